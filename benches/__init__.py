@@ -1,0 +1,1 @@
+"""The benchmark of boxwood beside its peers: see `python -m benches --help`."""

@@ -1,0 +1,100 @@
+"""Time boxwood beside its peers, and hold the ratios against their targets."""
+
+import argparse
+import multiprocessing
+import shlex
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from tqdm import tqdm
+
+from . import report
+from .measure import Settings, WrongResultError, measure, set_threads
+from .results import TARGET_THREADS, Result, describe_setup, load, save
+from .row import Row
+from .rows import all_rows
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benches", description=__doc__)
+    add = parser.add_argument
+    add("filters", nargs="*", metavar="FILTER", help="run rows whose name has every word of any one filter")
+    add("--threads", nargs="+", type=int, metavar="N", help="thread counts (default: 1 2)")
+    add("--seed", type=int, default=0, help="seed of the inputs (default: 0)")
+    add("--budget", type=float, metavar="SECONDS", help="time for a row at each thread count (default: 3)")
+    add("--quick", action="store_true", help="two threads, a budget of 1, and one round for slow peers")
+    add("--alone", action="store_true", help="leave out the peers, and so the check against them")
+    add("--list", action="store_true", help="name the rows and stop")
+    add("--write", action="store_true", help="store these rows and redraw the table and chart in docs/")
+    args = parser.parse_args()
+    args.threads = sorted(set(args.threads or ([TARGET_THREADS] if args.quick else [1, TARGET_THREADS])))
+    if args.threads[0] < 1:
+        parser.error("--threads must be 1 or more")
+    if args.write and (args.quick or args.alone or args.threads != [1, TARGET_THREADS]):
+        parser.error("--write needs the full method: no --quick, --alone or other --threads")
+    return args
+
+
+def choose(filters: list[str]) -> list[Row]:
+    def matches(pattern: str, name: str) -> bool:
+        return all(word in name for word in pattern.split())
+
+    rows = all_rows()
+    for pattern in filters:
+        if not any(matches(pattern, name) for name in rows):
+            sys.exit(f"No row matches {pattern!r}. --list names them.")
+    return [row for name, row in rows.items() if not filters or any(matches(pattern, name) for pattern in filters)]
+
+
+def run(rows: list[Row], thread_counts: list[int], settings: Settings) -> list[tuple[Row, Result]]:
+    setup, command = describe_setup(), shlex.join(["python", "-m", "benches", *sys.argv[1:]])
+    print(setup)
+    results = []
+    with ExitStack() as stack:
+        # A process for each thread count. They take turns, so that both sides of a speed-up are close in time.
+        spawn = multiprocessing.get_context("spawn")
+        workers = {n: stack.enter_context(ProcessPoolExecutor(1, spawn, set_threads, (n,))) for n in thread_counts}
+        progress = stack.enter_context(tqdm(rows, unit="row", leave=False, disable=None))
+        for row in progress:
+            progress.set_description(row.name)
+            by_threads = {n: worker.submit(measure, row.name, settings).result() for n, worker in workers.items()}
+            results.append((row, Result(setup, command, by_threads)))
+            progress.write(report.terminal(*results[-1]))
+            sys.stdout.flush()
+    return results
+
+
+def write(fresh: list[tuple[Row, Result]]) -> None:
+    from . import chart  # matplotlib is slow to load.
+
+    stem = DOCS / "benchmarks"
+    known = load(stem.with_suffix(".json")) | {row.name: result for row, result in fresh}
+    results = [(row, known[name]) for name, row in all_rows().items() if name in known]
+    save(stem.with_suffix(".json"), {row.name: result for row, result in results})
+    chart.draw(results, picture := stem.with_suffix(".svg"))
+    stem.with_suffix(".md").write_text(report.page(results, picture.name))
+    print(f"Wrote {stem}.md, .svg and .json")
+
+
+def main() -> None:
+    args = parse_arguments()
+    rows = choose(args.filters)
+    if args.list:
+        print(*(row.name for row in rows), sep="\n")
+        return
+    budget, least_rounds = (1, 1) if args.quick else (3, 3)
+    try:
+        results = run(rows, args.threads, Settings(args.seed, args.budget or budget, least_rounds, args.alone))
+    except WrongResultError as error:
+        sys.exit(str(error))
+    print(f"\n{report.tally(results)}")
+    if args.write:
+        write(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""Checking and timing one row at one thread count."""
+
+import gc
+import os
+import random
+import statistics
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from .memory import peak_memory
+from .row import BOXWOOD, Call, Contest, Contestant, Role, tensors
+from .rows import all_rows
+
+MOST_ROUNDS = 31
+# Longer than any contestant's idle workers spin, so that each turn starts with every core free.
+SETTLE_SECONDS = 0.01
+# A short call is repeated to fill its turn, or it would mostly measure the cold core that the pause leaves.
+TURN_SECONDS = 0.005
+SCRATCH_PER_THREAD = 32_000_000
+
+
+class WrongResultError(Exception):
+    """boxwood disagrees with the reference."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    budget: float  # Seconds for a row, shared equally by its contestants.
+    least_rounds: int
+    alone: bool
+
+
+@dataclass(frozen=True)
+class Timing:
+    role: Role
+    seconds: float
+    rounds: int
+    peak_bytes: int | None
+    difference: str | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    timings: dict[str, Timing]
+    allowed_bytes: int
+
+
+def set_threads(threads: int) -> None:
+    """Call once in a fresh process: a rayon pool keeps the size it starts with."""
+    os.environ["RAYON_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = str(threads)
+    torch.set_num_threads(threads)
+
+
+def measure(name: str, settings: Settings) -> Measurement:
+    torch.manual_seed(settings.seed)
+    contest = all_rows()[name].build()
+    entrants = [each for each in contest.contestants if not (settings.alone and each.role == "peer")]
+    calls = {each.name: each.prepare() for each in entrants}
+    first_seconds, differences = _check(name, contest, entrants, calls)
+    samples = _interleave(calls, first_seconds, settings)
+    timings = {
+        each.name: Timing(
+            each.role,
+            statistics.median(samples[each.name]),
+            len(samples[each.name]),
+            None if each.role == "peer" else peak_memory(calls[each.name]),
+            differences.get(each.name),
+        )
+        for each in entrants
+    }
+    data_bytes = sum(tensor.nbytes for tensor in [*contest.operands, *tensors(calls[BOXWOOD]())])
+    return Measurement(timings, data_bytes + SCRATCH_PER_THREAD * torch.get_num_threads())
+
+
+def _check(
+    row: str, contest: Contest, entrants: list[Contestant], calls: dict[str, Call]
+) -> tuple[dict[str, float], dict[str, str | None]]:
+    """Runs everyone once, and gives the time that took and how each result differs from the reference's."""
+    reference = next((each.name for each in entrants if each.role == "peer"), BOXWOOD)
+    seconds, differences = {}, {}
+    seconds[reference], expected = _timed(calls[reference])
+    for each in entrants:
+        if each.name == reference:
+            continue
+        seconds[each.name], result = _timed(calls[each.name])
+        if each.role != "yardstick":
+            differences[each.name] = contest.difference(result, expected)
+        if each.role == "ours" and differences[each.name]:
+            raise WrongResultError(f"{row}: {each.name} differs from {reference}: {differences[each.name]}")
+    return seconds, differences
+
+
+def _interleave(calls: dict[str, Call], first_seconds: dict[str, float], settings: Settings) -> dict[str, list[float]]:
+    """Each contestant's time in each of its rounds. A slow one sits out rounds, evenly, to keep to its share."""
+    share = settings.budget / len(calls)
+    # Warming up is a small part of a call that outlasts the budget, so that first call counts.
+    samples = {name: [seconds] if seconds > settings.budget else [] for name, seconds in first_seconds.items()}
+    order = random.Random(settings.seed)
+    gc.collect()
+    gc.disable()
+    try:
+        for done in range(MOST_ROUNDS):
+            for name in order.sample(list(calls), len(calls)):
+                typical = min(samples[name] or [first_seconds[name]])
+                rounds = min(
+                    max(int(share / (max(typical, TURN_SECONDS) + SETTLE_SECONDS)), settings.least_rounds), MOST_ROUNDS
+                )
+                if len(samples[name]) * MOST_ROUNDS < rounds * (done + 1):
+                    samples[name].append(_turn(calls[name]))
+    finally:
+        gc.enable()
+    return samples
+
+
+def _turn(call: Call) -> float:
+    time.sleep(SETTLE_SECONDS)
+    seconds, end = [], time.perf_counter() + TURN_SECONDS
+    while not seconds or time.perf_counter() < end:
+        seconds.append(_timed(call)[0])
+    return statistics.median(seconds)
+
+
+@cache
+def _busywork() -> torch.Tensor:
+    """The smallest tensor that torch splits between all its threads, so as to leave the caches alone."""
+    return torch.zeros(32_768 * torch.get_num_threads(), dtype=torch.uint8)
+
+
+def _timed(call: Call) -> tuple[float, Any]:
+    _busywork().add_(1)  # As in a model, torch's workers have just run and are still spinning.
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result

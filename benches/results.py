@@ -1,0 +1,65 @@
+"""A row's measurements with the set-up they were taken on, and the file that keeps them."""
+
+import json
+import os
+import platform
+import re
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from pathlib import Path
+
+import boxwood
+
+from .measure import Measurement, Timing
+from .row import BEST_PEER
+
+TARGET_THREADS = 2
+PACKAGES = {"torch", "torchvision", "numpy", "onnxruntime", "openvino", "lsnms", "powerboxes"}
+
+
+@dataclass(frozen=True)
+class Result:
+    setup: str
+    command: str
+    by_threads: dict[int, Measurement]
+
+    @property
+    def threads(self) -> int:
+        """The thread count that is held against the targets."""
+        return TARGET_THREADS if TARGET_THREADS in self.by_threads else max(self.by_threads)
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        return self.by_threads[self.threads].timings
+
+    def resolve(self, name: str, other_than: str | None = None) -> str | None:
+        """The contestant that `name` stands for, if it ran."""
+        if name != BEST_PEER:
+            return name if name in self.timings else None
+        peers = [peer for peer, timing in self.timings.items() if timing.role == "peer" and peer != other_than]
+        return min(peers, key=lambda peer: self.timings[peer].seconds, default=None)
+
+
+def describe_setup() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    versions = {each.name: each.version for each in metadata.distributions() if each.name in PACKAGES}
+    return (
+        f"{models[0] if models else platform.machine()}, {os.cpu_count()} logical cores, {platform.system()}; "
+        f"boxwood {boxwood.__version__} at SIMD level {boxwood.simd_level()}; Python {platform.python_version()}, "
+        + ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))
+    )
+
+
+def save(path: Path, results: dict[str, Result]) -> None:
+    path.write_text(json.dumps({name: asdict(result) for name, result in results.items()}, indent=1) + "\n")
+
+
+def load(path: Path) -> dict[str, Result]:
+    def measurement(timings: dict[str, dict], allowed_bytes: int) -> Measurement:
+        return Measurement({name: Timing(**timing) for name, timing in timings.items()}, allowed_bytes)
+
+    def result(setup: str, command: str, by_threads: dict[str, dict]) -> Result:
+        return Result(setup, command, {int(threads): measurement(**each) for threads, each in by_threads.items()})
+
+    return {name: result(**each) for name, each in json.loads(path.read_text()).items()} if path.exists() else {}

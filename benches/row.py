@@ -1,0 +1,102 @@
+"""What a row of the benchmark is made of: contestants, a way to compare their results, and targets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+BOXWOOD = "boxwood"
+TORCHVISION = "torchvision"
+BEST_PEER = "best peer"
+TENFOLD = "boxwood at 10x"
+
+Call = Callable[[], Any]
+Role = Literal["ours", "peer", "yardstick"]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    """One way to do a row's job. `prepare` does the untimed set-up and returns the call to time.
+
+    A result that differs from the first peer's is an error in "ours" and is flagged in a "peer".
+    A "yardstick", such as a plain convolution, does another job: it is only timed.
+    """
+
+    name: str
+    role: Role
+    prepare: Callable[[], Call]
+
+
+def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Call]:
+    """The `prepare` of a plain function call."""
+    return lambda: partial(function, *args, **kwargs)
+
+
+def backward(function: Callable[..., Tensor], *args: Any) -> Callable[[], Call]:
+    """The `prepare` of a backward pass alone, to every argument that requires a gradient."""
+
+    def prepare() -> Call:
+        output = function(*args)
+        # Drawn in logical order from a seed of its own, so that it is the same for every contestant and layout.
+        gradient = torch.empty_like(output).copy_(torch.randn(output.shape, generator=torch.Generator().manual_seed(0)))
+        leaves = [arg for arg in args if isinstance(arg, Tensor) and arg.requires_grad]
+        return partial(torch.autograd.grad, output, leaves, gradient, retain_graph=True)
+
+    return prepare
+
+
+def tensors(result: Any) -> list[Tensor]:
+    """A call's result, be it one tensor or array or several, as a list of tensors."""
+    return [torch.as_tensor(part) for part in (result if isinstance(result, tuple | list) else [result])]
+
+
+def float_difference(result: Any, expected: Any) -> str | None:
+    """How two results differ, or None if rounding explains it."""
+    for got, wanted in zip(tensors(result), tensors(expected), strict=True):
+        if got.shape != wanted.shape:
+            return f"shape {list(got.shape)}, not {list(wanted.shape)}"
+        error = float((got - wanted).norm() / wanted.norm())
+        if not error <= max(1e-4, 2 * torch.finfo(got.dtype).eps):
+            return f"relative error {error:.1e}"
+    return None
+
+
+@dataclass(frozen=True)
+class Contest:
+    """A row's contestants on one draw of its inputs. The `operands` set the memory allowance."""
+
+    operands: Sequence[Tensor]
+    contestants: Sequence[Contestant]
+    difference: Callable[[Any, Any], str | None] = float_difference
+
+
+@dataclass(frozen=True)
+class Target:
+    """`subject` is `factor` times as fast as `rival` or, with `at_most`, costs at most that multiple of it."""
+
+    rival: str
+    factor: float
+    subject: str = BOXWOOD
+    at_most: Literal["time", "memory"] | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """`build` draws the inputs, and runs only if the row is chosen. One contestant is named `BOXWOOD`."""
+
+    name: str
+    build: Callable[[], Contest]
+    targets: Sequence[Target]
+
+
+def scaling_row(name: str, at_scale: Callable[[int], tuple[Sequence[Tensor], Callable[[], Call]]]) -> Row:
+    """boxwood against itself on ten times the input. `at_scale` gives the operands and `prepare` for a multiple."""
+
+    def build() -> Contest:
+        (operands, small), (_, large) = at_scale(1), at_scale(10)
+        return Contest(operands, [Contestant(BOXWOOD, "ours", small), Contestant(TENFOLD, "yardstick", large)])
+
+    return Row(name, build, [Target(BOXWOOD, 12, TENFOLD, at_most=cost) for cost in ("time", "memory")])

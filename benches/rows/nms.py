@@ -1,0 +1,163 @@
+"""nms and batched_nms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from torch import Tensor
+
+import boxwood.numpy
+import boxwood.ops
+
+from .. import workloads
+from ..row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, scaling_row
+from ..runtimes import onnx_peers
+
+NUMPY = "boxwood.numpy"
+
+
+def kept_difference(scores: Tensor, result: Any, expected: Any) -> str | None:
+    """How two lists of kept indices differ, apart from the order of tied scores, which peers leave open."""
+    got, wanted = (np.asarray(kept, dtype=np.int64) for kept in (result, expected))
+    if strays := len(np.setxor1d(got, wanted)):
+        return f"{strays:,} boxes kept by only one of the two, of {len(wanted):,}"
+    return None if torch.equal(scores[got], scores[wanted]) else "another order"
+
+
+def lsnms_peer(boxes: Tensor, scores: Tensor, threshold: float) -> Contestant:
+    def prepare() -> Call:
+        import lsnms
+
+        # It refuses negative coordinates. In float64 the shift does not round them.
+        return partial(lsnms.nms, (boxes.double() - boxes.min()).numpy(), scores.double().numpy(), threshold)
+
+    return Contestant("lsnms", "peer", prepare)
+
+
+def powerboxes_peers(boxes: Tensor, scores: Tensor, threshold: float) -> list[Contestant]:
+    def prepare(function: str) -> Call:
+        import powerboxes
+
+        return partial(getattr(powerboxes, function), boxes.numpy(), scores.double().numpy(), threshold, 0.0)
+
+    # The plain form is quadratic: on many boxes it would only use up the row's time.
+    forms = {"powerboxes R-tree": "rtree_nms"} | ({"powerboxes": "nms"} if len(boxes) <= 5_000 else {})
+    return [Contestant(name, "peer", partial(prepare, function)) for name, function in forms.items()]
+
+
+def contest(boxes: Tensor, scores: Tensor, threshold: float, *extras: Contestant) -> Contest:
+    contestants = [
+        Contestant(BOXWOOD, "ours", bound(boxwood.ops.nms, boxes, scores, threshold)),
+        *extras,
+        Contestant(TORCHVISION, "peer", bound(torchvision.ops.nms, boxes, scores, threshold)),
+        *onnx_peers(
+            "NonMaxSuppression",
+            {"boxes": boxes[None], "scores": scores[None, None]},
+            {"max_output": torch.tensor([len(boxes)]), "threshold": torch.tensor([threshold])},
+            result_type=np.int64,
+            read=lambda kept: kept[:, 2],
+        ),
+        lsnms_peer(boxes, scores, threshold),
+        *powerboxes_peers(boxes, scores, threshold),
+    ]
+    return Contest([boxes, scores], contestants, partial(kept_difference, scores))
+
+
+def tiny() -> Contest:
+    boxes, scores, threshold = workloads.nms("tiny")
+    on_arrays = Contestant(NUMPY, "ours", bound(boxwood.numpy.nms, boxes.numpy(), scores.numpy(), threshold))
+    return contest(boxes, scores, threshold, on_arrays)
+
+
+def plain(workload: str, times_torchvision: float, times_best_peer: float) -> Row:
+    targets = [Target(TORCHVISION, times_torchvision), Target(BEST_PEER, times_best_peer)]
+    return Row(f"nms {workload}", lambda: contest(*workloads.nms(workload)), targets)
+
+
+def awkward(name: str, alter: Callable[[Tensor], Tensor], threshold: float = 0.5) -> Row:
+    """5,000 boxes of a kind that defeats a naive spatial index."""
+
+    def build() -> Contest:
+        boxes, scores, _ = workloads.nms("proposals")
+        return contest(alter(boxes), scores, threshold)
+
+    return Row(f"nms awkward {name}", build, [Target(TORCHVISION, 10)])
+
+
+def one_huge(boxes: Tensor) -> Tensor:
+    centres, half = (boxes[:, :2] + boxes[:, 2:]) / 2, 4 + 4 * torch.rand(len(boxes), 2)
+    small = torch.cat([centres - half, centres + half], 1)
+    small[0] = torch.tensor([-1e4, -1e4, 1e4, 1e4])
+    return small
+
+
+def far_outliers(boxes: Tensor) -> Tensor:
+    boxes[:10] += 1e6 * torch.randn(10, 2).repeat(1, 2)
+    return boxes
+
+
+def thin_strips(boxes: Tensor) -> Tensor:
+    """Half span the image's width and half its height, each one to three pixels thick."""
+    across, side = boxes[:, 1], boxes.max().expand(len(boxes))
+    strips = torch.stack([0 * side, across, side, across + 1 + 2 * torch.rand(len(boxes))], 1)
+    strips[::2] = strips[::2, [1, 0, 3, 2]]
+    return strips
+
+
+def batched(workload: str, times_torchvision: float, max_output: int | None = None) -> Row:
+    def build() -> Contest:
+        operands = workloads.recorded(workload)
+        contestants = [
+            Contestant(BOXWOOD, "ours", bound(boxwood.ops.batched_nms, *operands, 0.5, max_output=max_output)),
+            Contestant(TORCHVISION, "peer", bound(lambda: torchvision.ops.batched_nms(*operands, 0.5)[:max_output])),
+        ]
+        return Contest(operands, contestants, partial(kept_difference, operands[1]))
+
+    name = f"batched_nms {workload}" + (f" max_output={max_output}" if max_output else "")
+    return Row(name, build, [Target(TORCHVISION, times_torchvision)])
+
+
+def side_by_side(draws: list[tuple[Tensor, ...]]) -> list[Tensor]:
+    """Several draws of (boxes, scores, ...) as one, in two lines of tiles, so that the density stays the same."""
+    step = max(float(boxes.max() - boxes.min()) for boxes, *_ in draws)
+    tiles = [(boxes + step * torch.tensor(divmod(i, 2)).repeat(2), *rest) for i, (boxes, *rest) in enumerate(draws)]
+    return [torch.cat(column) for column in zip(*tiles, strict=True)]
+
+
+def scaling(workload: str) -> Row:
+    def at_scale(scale: int) -> tuple[list[Tensor], Callable[[], Call]]:
+        draws = [workloads.nms(workload) for _ in range(scale)]
+        operands = side_by_side([draw[:2] for draw in draws])
+        return operands, bound(boxwood.ops.nms, *operands, draws[0][2])
+
+    return scaling_row(f"nms scaling {workload}", at_scale)
+
+
+def batched_scaling(workload: str) -> Row:
+    def at_scale(scale: int) -> tuple[list[Tensor], Callable[[], Call]]:
+        operands = side_by_side([workloads.recorded(workload)] * scale)
+        return operands, bound(boxwood.ops.batched_nms, *operands, 0.5)
+
+    return scaling_row(f"batched_nms scaling {workload}", at_scale)
+
+
+ROWS = [
+    Row("nms tiny", tiny, [Target(TORCHVISION, 1.5), Target(BEST_PEER, 1, subject=NUMPY)]),
+    plain("frame", 10, 1.5),
+    plain("proposals", 150, 4),
+    plain("crowded", 50, 3),
+    plain("slide", 1_000, 10),
+    awkward("one huge box", one_huge),
+    awkward("far outliers", far_outliers),
+    awkward("thin strips", thin_strips),
+    awkward("threshold 0.2", lambda boxes: boxes, threshold=0.2),
+    scaling("proposals"),
+    scaling("slide"),
+    batched("detr_mosaic_multilabel", 15),
+    batched("detr_mosaic_multilabel", 50, max_output=300),
+    batched("mtcnn_astronaut_dense", 80),
+    batched_scaling("mtcnn_astronaut_dense"),
+]

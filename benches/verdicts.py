@@ -1,0 +1,56 @@
+"""A row's result held against its own targets, and against those that every row has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .results import TARGET_THREADS, Result
+from .row import BOXWOOD, Row, Target
+
+LEAST_SPEEDUP, SPEEDUP_APPLIES_ABOVE_SECONDS = 1.6, 0.005
+
+
+@dataclass(frozen=True)
+class Verdict:
+    what: str
+    reached: float
+    goal: float
+    at_most: bool = False
+    unit: str = "x"
+
+    @property
+    def met(self) -> bool:
+        return self.reached <= self.goal if self.at_most else self.reached >= self.goal
+
+
+def speedup(result: Result) -> float | None:
+    """How much faster boxwood is on the targets' thread count than on one thread, if both ran."""
+    if 1 not in result.by_threads or result.threads == 1:
+        return None
+    return result.by_threads[1].timings[BOXWOOD].seconds / result.timings[BOXWOOD].seconds
+
+
+def verdicts(row: Row, result: Result) -> Iterator[Verdict]:
+    """Leaves out the targets whose contestants did not run."""
+    yield from filter(None, (_judge(target, result) for target in row.targets))
+    ours = result.timings[BOXWOOD]
+    if (gain := speedup(result)) and result.threads == TARGET_THREADS and ours.seconds > SPEEDUP_APPLIES_ABOVE_SECONDS:
+        yield Verdict("two threads against one", gain, LEAST_SPEEDUP)
+    if ours.peak_bytes:
+        allowed = result.by_threads[result.threads].allowed_bytes
+        yield Verdict("peak memory", ours.peak_bytes / 1e6, allowed / 1e6, at_most=True, unit=" MB")
+
+
+def _judge(target: Target, result: Result) -> Verdict | None:
+    if not (name := result.resolve(target.rival)):
+        return None
+    subject, rival = result.timings[target.subject], result.timings[name]
+    who = "" if target.subject == BOXWOOD else f"{target.subject}: "
+    whom = name if name == target.rival else f"{target.rival} ({name})"
+    if target.at_most is None:
+        return Verdict(f"{who}speed against {whom}", rival.seconds / subject.seconds, target.factor)
+    cost, base = (
+        (subject.seconds, rival.seconds) if target.at_most == "time" else (subject.peak_bytes, rival.peak_bytes)
+    )
+    if cost is None or base is None:
+        return None
+    return Verdict(f"{who}{target.at_most} against {whom}", cost / base, target.factor, at_most=True)
