@@ -1,0 +1,73 @@
+"""What an operator tells the contract suite about itself, and tools for its arguments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import boxwood.numpy
+import boxwood.ops
+
+# Keyword arguments: tensors, lists of tensors, None and plain options. A result is a tensor or a tuple of them.
+Arguments = dict[str, object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """Makers of arguments draw from the global generators of `torch` and `random`, in float32, on the CPU."""
+
+    name: str
+    reference: Callable
+    peer: Callable
+    # Small enough for gradcheck. Dynamic sizes grow with the parameter, from 0 up; options stay the same.
+    typical: Callable[[int], Arguments]
+    # Enough work to be split between threads.
+    large: Callable[[], Arguments]
+    # Families of random input that, between them, reach every path of the kernels.
+    awkward: dict[str, Callable[[], Arguments]]
+    # Changes to typical arguments that give an empty result, each with the shapes of that result.
+    empty: dict[str, tuple[Arguments, list[tuple[int, ...]]]]
+    # Values that are refused in place of a typical argument, with an error that names it.
+    bad: dict[str, list]
+    # The argument whose dtype and layout the result takes.
+    features: str | None = None
+    differentiable: tuple[str, ...] = ()
+    may_be_integer: tuple[str, ...] = ()
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def function(self):
+        return getattr(boxwood.ops, self.name)
+
+    @property
+    def numpy_function(self):
+        return getattr(boxwood.numpy, self.name)
+
+    def through_numpy(self, arguments, prepare=np.asarray):
+        """Calls `boxwood.numpy`, with tensors in and a list of tensors out."""
+        result = self.numpy_function(**map_tensors(lambda tensor: prepare(tensor.numpy()), arguments))
+        return [torch.from_numpy(array) for array in tree_leaves(result)]
+
+
+def tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(function, tree):
+    return tree_map_only(torch.Tensor, function, tree)
+
+
+def moved(tree, device):
+    return map_tensors(lambda tensor: tensor.to(device), tree)
+
+
+def cast(tree, dtype):
+    return map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, tree)
+
+
+def float_names(arguments):
+    return [name for name, value in arguments.items() if any(t.is_floating_point() for t in tensors(value))]

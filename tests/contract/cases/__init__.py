@@ -1,0 +1,20 @@
+"""An operator joins the contract suite with one module here that defines `CASE`."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+CASES = [importlib.import_module(f"{__name__}.{module.name}").CASE for module in pkgutil.iter_modules(__path__)]
+
+every_case = pytest.mark.parametrize("case", CASES, ids=str)
+
+
+def cases_with(field):
+    """Parametrises a test over the cases that set `field`."""
+    return pytest.mark.parametrize("case", [case for case in CASES if getattr(case, field)], ids=str)
+
+
+def each_entry(field):
+    """Parametrises a test over `case` and `key`, for each key of the case's dictionary `field`."""
+    return pytest.mark.parametrize(("case", "key"), [(c, key) for c in CASES for key in getattr(c, field)], ids=str)

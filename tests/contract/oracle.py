@@ -1,0 +1,54 @@
+"""Runs a case forward and backward, and judges the outcome against its reference."""
+
+import torch
+
+from tests.contract.case import cast, map_tensors, moved, tensors
+from tests.support.accuracy import assert_accurate
+from tests.support.settings import poisoned
+
+
+def evaluate(function, arguments, wanted, precision=None, layout=lambda tensor: tensor):
+    """The outputs, and the gradients of the arguments named in `wanted`.
+
+    The incoming gradients are the same on every call, rounded to `precision` and arranged by `layout`.
+    """
+    leaves = {name: map_tensors(lambda t: t.detach().requires_grad_(), arguments[name]) for name in wanted}
+    with poisoned():
+        outputs = tensors(function(**arguments | leaves))
+        if not tensors(leaves):
+            return outputs, []
+        generator = torch.Generator().manual_seed(1)
+        floats = [output for output in outputs if output.is_floating_point()]
+        noise = [torch.randn(output.shape, dtype=torch.float64, generator=generator) for output in floats]
+        incoming = [layout(n.to(precision or o.dtype).to(o)) for n, o in zip(noise, floats, strict=True)]
+        gradients = torch.autograd.grad(floats, tensors(leaves), incoming)
+    return [output.detach() for output in outputs], list(gradients)
+
+
+class Oracle:
+    """The right answer to one call, computed once."""
+
+    def __init__(self, case, arguments):
+        self.case, self.arguments = case, arguments
+        self.dtype = tensors(arguments[case.features])[0].dtype if case.features else None
+        arguments, wanted = moved(arguments, "cpu"), case.differentiable
+        widened = arguments | {name: cast(arguments[name], torch.float64) for name in wanted}
+        self.truth = evaluate(case.reference, widened, wanted, self.dtype)
+        self.peer = evaluate(case.peer, cast(arguments, torch.float32), wanted, self.dtype)
+
+    def check(self, function=None, note="", **options):
+        """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right."""
+        wanted = self.case.differentiable
+        outputs, gradients = evaluate(function or self.case.function, self.arguments, wanted, **options)
+        self.check_outputs(outputs, note)
+        inputs = tensors([self.arguments[name] for name in wanted])
+        for input, gradient, truth, peer in zip(inputs, gradients, self.truth[1], self.peer[1], strict=True):
+            assert gradient.dtype == input.dtype
+            assert_accurate(gradient, truth, peer, f"gradient {note}")
+        return outputs, gradients
+
+    def check_outputs(self, outputs, note=""):
+        for output, truth, peer in zip(outputs, self.truth[0], self.peer[0], strict=True):
+            if self.dtype and truth.is_floating_point():
+                assert output.dtype == self.dtype
+            assert_accurate(output, truth, peer, f"output {note}")

@@ -1,0 +1,55 @@
+"""Bad input is an `InputError` that names the argument."""
+
+import pytest
+import torch
+
+from boxwood import InputError
+from tests.contract.case import float_names, map_tensors, moved
+from tests.contract.cases import CASES, every_case
+
+SPOILERS = {
+    "complex": lambda tensor: tensor.to(torch.complex64),
+    "quantized": lambda tensor: torch.quantize_per_tensor(tensor, 1.0, 0, torch.quint8),
+    "float8": lambda tensor: tensor.to(torch.float8_e5m2),
+    "extra axis": lambda tensor: torch.stack([tensor, tensor], -1),
+    "not a tensor": lambda tensor: "text",
+}
+
+BAD_VALUES = [
+    pytest.param(case, name, value, id=f"{case}-{name}-{index}")
+    for case in CASES
+    for name, values in case.bad.items()
+    for index, value in enumerate(values)
+]
+
+
+@pytest.mark.parametrize(("case", "name", "value"), BAD_VALUES)
+def test_bad_value(case, name, value, arguments, device):
+    with pytest.raises(InputError, match=name):
+        case.function(**arguments | {name: moved(value, device)})
+
+
+@pytest.mark.parametrize(("case", "name", "value"), BAD_VALUES)
+def test_bad_value_in_numpy(case, name, value):
+    with pytest.raises(InputError, match=name):
+        case.through_numpy(case.typical(0) | {name: value})
+
+
+@every_case
+@pytest.mark.parametrize("kind", SPOILERS)
+@pytest.mark.filterwarnings("ignore:.*quantize")
+def test_bad_tensor(case, arguments, kind):
+    for name in float_names(arguments):
+        spoiled = map_tensors(SPOILERS[kind], arguments[name])
+        with pytest.raises(InputError, match=name):
+            case.function(**arguments | {name: spoiled})
+
+
+@every_case
+@pytest.mark.parametrize("dtype", ["complex64", "U8", "datetime64[s]"])
+def test_bad_array(case, dtype):
+    arguments = map_tensors(torch.Tensor.numpy, case.typical(0))
+    for name in float_names(case.typical(0)):
+        spoiled = map_tensors(lambda tensor: tensor.long().numpy().astype(dtype), case.typical(0)[name])
+        with pytest.raises(InputError, match=name):
+            case.numpy_function(**arguments | {name: spoiled})

@@ -1,0 +1,93 @@
+"""The registered operators behave under opcheck, autocast, compile and export."""
+
+import pytest
+import torch
+from torch.fx.experimental import _config as shape_config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.contract.case import cast, map_tensors, moved, tensors
+from tests.contract.cases import each_entry, every_case
+from tests.contract.oracle import Oracle, evaluate
+from tests.support.accuracy import assert_identical
+from tests.support.layouts import channels_last
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "boxwood":
+            self.calls.append((operator, args, kwargs or {}))
+        return operator(*args, **kwargs or {})
+
+
+def recorded_calls(function, arguments, wanted):
+    """The calls of registered operators that `function` makes, forward and backward."""
+    with Recorder() as recorder:
+        evaluate(function, arguments, wanted)
+    return recorder.calls
+
+
+def opcheck(case, arguments, **options):
+    calls = recorded_calls(case.function, arguments, case.differentiable)
+    assert len(calls) >= (2 if case.differentiable else 1)
+    for operator, args, kwargs in calls:
+        args = map_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad), args)
+        torch.library.opcheck(operator, args, kwargs, **options)
+
+
+@every_case
+def test_forward_is_one_operator(case, arguments):
+    assert len(recorded_calls(case.function, arguments, ())) == 1
+
+
+@every_case
+@pytest.mark.parametrize(("dtype", "layout"), [(torch.float32, torch.clone), (torch.bfloat16, channels_last)])
+def test_opcheck(case, arguments, dtype, layout):
+    opcheck(case, map_tensors(layout, arguments | {name: cast(arguments[name], dtype) for name in case.differentiable}))
+
+
+@each_entry("empty")
+def test_fake_kernel_on_empty_input(case, key, arguments, device):
+    opcheck(case, arguments | moved(case.empty[key][0], device), test_utils="test_faketensor")
+
+
+@every_case
+@pytest.mark.parametrize("low", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("lowered", ["nothing", "features", "everything"])
+def test_autocast_changes_nothing(case, arguments, device, low, lowered):
+    names = {"nothing": (), "features": case.differentiable, "everything": arguments}[lowered]
+    arguments = arguments | {name: cast(arguments[name], low) for name in names}
+
+    def observe(function):
+        calls = recorded_calls(function, arguments, case.differentiable)
+        return evaluate(function, arguments, case.differentiable), tensors(calls)
+
+    assert_identical(observe(torch.autocast(device, low)(case.function)), observe(case.function))
+
+
+@every_case
+@shape_config.patch(use_duck_shape=False)  # sizes that are equal by chance are not tied together
+def test_compiles_once_for_every_size(case, device):
+    torch.compiler.reset()
+    compiled = torch.compile(case.function, fullgraph=True, dynamic=True)
+    for step in (1, 2, 3):
+        oracle = Oracle(case, moved(case.typical(step), device))
+        with torch.compiler.set_stance("default" if step == 1 else "fail_on_recompile"):
+            oracle.check(compiled)
+
+
+@every_case
+def test_export(case, arguments, device):
+    names = [name for name in arguments if tensors(arguments[name])]
+
+    class Model(torch.nn.Module):
+        def forward(self, inputs):
+            return case.function(**arguments | inputs)
+
+    example, other = ({name: moved(case.typical(step)[name], device) for name in names} for step in (1, 2))
+    shapes = map_tensors(lambda tensor: [torch.export.Dim.AUTO] * tensor.ndim, example)
+    program = torch.export.export(Model(), (example,), dynamic_shapes=(shapes,))
+    assert_identical(program.module()(other), Model()(other))

@@ -1,0 +1,124 @@
+"""Results and gradients are right in every dtype and layout, at every SIMD level, and repeatable."""
+
+import itertools
+import random
+
+import pytest
+import torch
+
+from tests.contract.case import cast, float_names, map_tensors, moved, tensors
+from tests.contract.cases import cases_with, each_entry, every_case
+from tests.contract.oracle import Oracle, evaluate
+from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.layouts import TENSOR_LAYOUTS, channels_last, wild_unit_strides
+from tests.support.settings import SIMD_LEVELS, poisoned, simd_level, torch_threads
+
+
+def drawn(make, seed):
+    random.seed(seed)
+    torch.manual_seed(seed)
+    return make()
+
+
+def laid_out(function, layout):
+    return lambda **arguments: function(**map_tensors(layout, arguments))
+
+
+@each_entry("awkward")
+def test_reference_agrees_with_peer(case, key):
+    arguments = drawn(case.awkward[key], key.encode()[0])
+    if case.features:
+        arguments = cast(arguments, torch.float64)
+    ours, theirs = (tensors(evaluate(f, arguments, case.differentiable)) for f in (case.reference, case.peer))
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_accurate(actual, expected)
+
+
+@each_entry("awkward")
+@pytest.mark.parametrize("seed", range(8))
+def test_awkward_input(case, key, seed, device):
+    arguments = moved(drawn(case.awkward[key], 1000 * list(case.awkward).index(key) + seed), device)
+    dtype = [torch.float16, torch.bfloat16, torch.float64, *[torch.float32] * 5][seed]
+    # Half types are for the features: boxes would lose what makes them awkward.
+    names = float_names(arguments) if dtype == torch.float64 else case.differentiable
+    oracle = Oracle(case, arguments | {name: cast(arguments[name], dtype) for name in names})
+    for level in SIMD_LEVELS:
+        with simd_level(level):
+            oracle.check(note=level)
+            if case.features:
+                oracle.check(laid_out(case.function, channels_last), f"{level}, channels last", layout=channels_last)
+
+
+@every_case
+@pytest.mark.parametrize(("dtype", "other"), list(itertools.product(FLOATS, FLOATS)), ids=str)
+def test_dtypes_mix_freely(case, arguments, dtype, other):
+    for name in float_names(arguments):
+        Oracle(case, cast(arguments, other) | {name: cast(arguments[name], dtype)}).check(note=name)
+
+
+@cases_with("may_be_integer")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], ids=str)
+def test_integer_boxes(case, arguments, dtype):
+    for name in case.may_be_integer:
+        whole = map_tensors(lambda tensor: tensor.clamp(0, 127).to(dtype), arguments[name])
+        expected = case.function(**arguments | {name: map_tensors(torch.Tensor.float, whole)})
+        assert_identical(case.function(**arguments | {name: whole}), expected)
+
+
+@every_case
+@pytest.mark.parametrize("layout", TENSOR_LAYOUTS)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_any_strides(case, arguments, layout, dtype):
+    arguments = cast(arguments, dtype)
+    Oracle(case, arguments).check(layout=layout, note="with the incoming gradient laid out")
+    Oracle(case, arguments).check(laid_out(case.function, layout), "with the arguments laid out")
+
+
+@every_case
+def test_broadcast_arguments(case, arguments):
+    for name in float_names(arguments):
+        repeated = map_tensors(lambda tensor: tensor[:1].expand_as(tensor), arguments[name])
+        Oracle(case, arguments | {name: repeated}).check(note=name)
+
+
+@each_entry("awkward")
+def test_strides_of_unit_axes_are_ignored(case, key, device):
+    oracle = Oracle(case, moved(case.awkward[key](), device))
+    with poisoned():
+        oracle.check_outputs(tensors(laid_out(case.function, wild_unit_strides)(**oracle.arguments)))
+
+
+@cases_with("features")
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_result_and_gradient_take_the_layout_of_the_features(case, arguments, memory_format):
+    if memory_format == torch.channels_last:
+        arguments[case.features] = map_tensors(channels_last, arguments[case.features])
+    for tensor in tensors(evaluate(case.function, arguments, [case.features])):
+        assert tensor.is_contiguous(memory_format=memory_format if tensor.ndim == 4 else torch.contiguous_format)
+
+
+@every_case
+def test_arguments_are_left_alone(case, arguments):
+    before = map_tensors(torch.clone, arguments)
+    evaluate(case.function, arguments, case.differentiable)
+    assert_identical(tensors(arguments), tensors(before))
+
+
+@each_entry("empty")
+def test_empty_input(case, key, arguments, device):
+    changes, shapes = case.empty[key]
+    outputs, gradients = evaluate(case.function, arguments | moved(changes, device), case.differentiable)
+    assert [output.shape for output in outputs] == shapes
+    assert [output.dtype for output in outputs] == [output.dtype for output in tensors(case.function(**arguments))]
+    assert not any(gradient.any() for gradient in gradients)
+
+
+@every_case
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_same_bits_on_every_run_and_thread_count(case, layout):
+    arguments = map_tensors(layout, case.large())
+    expected = evaluate(case.function, arguments, case.differentiable)
+    for count in (1, 2, 5):
+        with torch_threads(count):
+            assert_identical(evaluate(case.function, arguments, case.differentiable), expected, f"{count} threads")
+    assert_identical(case.through_numpy(arguments), expected[0], "on rayon")

@@ -1,0 +1,1 @@
+"""Naive operators, written from the definitions, that share nothing with the kernels."""

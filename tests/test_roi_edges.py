@@ -1,0 +1,209 @@
+"""The edges that the RoI operators share.
+
+An operator joins by adding to these lists a function `(input, boxes, output_size, **options)` on upright boxes.
+Maps have 4k channels and outputs are 2x2 or 1x1, which suits position-sensitive operators too.
+"""
+
+import copy
+import inspect
+import pickle
+from functools import partial
+from math import inf, nan
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+from boxwood import InputError, ops
+from tests.contract.oracle import evaluate
+from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.layouts import channels_last
+
+# Those that average bilinear samples and take a `sampling_ratio`.
+SAMPLING = {"roi_align": ops.roi_align, "aligned roi_align": partial(ops.roi_align, aligned=True)}
+OPERATORS = {**SAMPLING}
+# The name of a module, its function, and options in the constructor's order.
+MODULES = [("RoIAlign", ops.roi_align, ((2, 2), 0.5, 3, True))]
+
+every_operator = pytest.mark.parametrize("pool", OPERATORS.values(), ids=OPERATORS)
+sampling_operators = pytest.mark.parametrize("pool", SAMPLING.values(), ids=SAMPLING)
+every_module = pytest.mark.parametrize(("name", "function", "options"), MODULES)
+
+
+@pytest.fixture(params=[(4, torch.clone), (36, torch.clone), (36, channels_last)], ids=["narrow", "wide", "nhwc"])
+def features(request):
+    channels, layout = request.param
+    return layout(torch.randn(2, channels, 12, 14))
+
+
+@pytest.fixture
+def rois():
+    corners = 6 * torch.rand(6, 2)
+    return torch.column_stack([torch.tensor([0, 0, 1, 1, 1, 1]), corners, corners + 1 + 4 * torch.rand(6, 2)])
+
+
+def pooled(pool, features, boxes, incoming=torch.ones_like):
+    """The 2x2 result and the gradient of the features."""
+    arguments = {"input": features, "boxes": boxes, "output_size": 2}
+    (output,), (gradient,) = evaluate(pool, arguments, ["input"], layout=incoming)
+    return output, gradient
+
+
+@every_operator
+@pytest.mark.parametrize("index", [-1, 2, nan, inf, -inf, 2**32, 1e30])
+def test_bad_image_index_names_the_row(pool, features, rois, index):
+    rois[3, 0] = index
+    with pytest.raises(InputError, match=r"boxes.*row 3|row 3.*boxes"):
+        pool(features, rois, 2)
+
+
+@every_operator
+def test_boxes_on_a_zero_batch(pool, features, rois):
+    with pytest.raises(InputError, match="row 0"):
+        pool(features[:0], rois, 2)
+
+
+@every_operator
+def test_more_box_lists_than_images(pool, features, rois):
+    with pytest.raises(InputError, match="boxes"):
+        pool(features, list(rois[:, 1:].chunk(3)), 2)
+
+
+@every_operator
+@pytest.mark.parametrize("value", [nan, inf, -inf])
+@pytest.mark.parametrize("column", [1, 2, 3, 4])
+def test_non_finite_coordinate_spoils_only_its_row(pool, features, rois, value, column):
+    rois[3, column] = value
+    others = torch.arange(len(rois)) != 3
+    expected = pooled(pool, features, rois[others])
+    output, gradient = pooled(pool, features, rois)
+    assert output[3].isnan().all()
+    torch.testing.assert_close((output[others], gradient), expected)
+
+
+@every_operator
+def test_spoiled_row_ignores_its_incoming_nan(pool, features):
+    _, gradient = pooled(pool, features, torch.tensor([[0, 1, 1, nan, 5]]), partial(torch.full_like, fill_value=nan))
+    assert not gradient.any()
+
+
+@every_operator
+@pytest.mark.parametrize("box", [[40, 40, 50, 50], [-30, -30, -20, -20], [2, 40, 8, 50], [1e30, 1e30, 2e30, 2e30]])
+def test_roi_outside_the_map_reads_nothing(pool, features, box):
+    output, gradient = pooled(pool, features.fill_(inf), torch.tensor([[0.0, *box]]))
+    assert not output.any()
+    assert not gradient.any()
+
+
+@every_operator
+def test_non_finite_pixels_outside_the_roi_are_not_read(pool, features):
+    roi = torch.tensor([[1, 4.2, 4.2, 7.6, 7.6]])
+    surrounded = torch.full_like(features, nan)
+    surrounded[1, :, 3:10, 3:10] = features[1, :, 3:10, 3:10]
+    assert_identical(pool(surrounded, roi, 2), pool(features, roi, 2))
+
+
+@sampling_operators
+@pytest.mark.parametrize("side", [1e9, 1e18, 3e38])
+def test_cost_of_a_vast_box_is_bounded_by_the_map(pool, features, side):
+    """Visiting every sample would never end. Nearly all of them are outside the map."""
+    for tensor in pooled(pool, features, torch.tensor([[0, 0, 0, side, side], [1, -side, -side, side, side]])):
+        assert tensor.abs().max() < 1e-6
+
+
+@sampling_operators
+def test_largest_sampling_ratio(pool):
+    output = pool(torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 1, 1, 4, 4]]), 2, sampling_ratio=65_536)
+    assert_accurate(output, torch.ones_like(output).double())
+
+
+@every_operator
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_large_bin_is_summed_in_float32(pool, dtype):
+    output = pool(torch.ones(1, 4, 200, 200, dtype=dtype), torch.tensor([[0, 2, 2, 192, 192]], dtype=dtype), 1)
+    assert_accurate(output, torch.ones(1, 4, 1, 1).double())
+
+
+@every_operator
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("channels", [4, 36])
+def test_gradients_are_summed_in_float32(pool, dtype, channels):
+    features = torch.ones(1, channels, 4, 4, dtype=dtype)
+    rois = torch.tensor([[0.0, 0, 0, 2, 2]])
+    once = pooled(pool, features.double(), rois)[1]
+    assert_accurate(pooled(pool, features, rois.repeat(5000, 1))[1], 5000 * once)
+
+
+@every_operator
+@pytest.mark.parametrize("sequence", [list, tuple])
+def test_list_of_boxes_equals_the_table(pool, features, rois, sequence):
+    assert_identical(pooled(pool, features, sequence([rois[:2, 1:], rois[2:, 1:]])), pooled(pool, features, rois))
+    assert_identical(pool(features, sequence([rois[:0, 1:], rois[2:, 1:]]), 2), pool(features, rois[2:], 2))
+
+
+@every_operator
+@pytest.mark.parametrize("autocast", [False, True])
+def test_list_of_boxes_in_mixed_dtypes(pool, features, rois, autocast):
+    rois[:2] = rois[:2].half()
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        output = pool(features, [rois[:2, 1:].half(), rois[2:, 1:]], 2)
+    assert_identical(output, pool(features, rois, 2))
+
+
+@every_operator
+@pytest.mark.parametrize(("dtype", "count"), [(torch.bfloat16, 258), (torch.float16, 2050), (torch.uint8, 258)])
+def test_each_tensor_of_a_long_list_reads_its_own_image(pool, dtype, count):
+    images = torch.arange(float(count))
+    features = images[:, None, None, None].expand(count, 4, 4, 4)
+    output = pool(features, [torch.tensor([[1, 1, 2, 2]], dtype=dtype)] * count, 1)
+    assert_identical(output[:, 0, 0, 0].round(), images)
+
+
+@every_operator
+@pytest.mark.parametrize("size", [2, [2, 2], np.int64(2), (np.int32(2), 2), torch.Size([2, 2])], ids=repr)
+def test_forms_of_output_size(pool, features, rois, size):
+    assert_identical(pool(features, rois, size), pool(features, rois, (2, 2)))
+
+
+@every_operator
+def test_offsets_past_2_to_the_31(pool):
+    features = torch.from_numpy(np.zeros((2049, 16, 256, 256), np.float16))  # untouched pages take no memory
+    features[-1] = torch.randn(16, 256, 256)
+    box = [200.0, 210, 250, 240]
+    expected = pool(features[-1:], torch.tensor([[0, *box]]), 2)
+    torch.testing.assert_close(pool(features, torch.tensor([[2048, *box]]), 2), expected)
+
+
+@every_operator
+@pytest.mark.parametrize("size", [2**22, 2**31, 2**62])
+def test_result_that_cannot_be_allocated_is_an_exception(pool, features, rois, size):
+    with pytest.raises((MemoryError, RuntimeError)):
+        pool(features, rois, size)
+
+
+@every_operator
+def test_backward_does_not_keep_the_features(pool, features, rois):
+    activations = features.requires_grad_() * 2
+    storage = torch.multiprocessing.reductions.StorageWeakRef(activations.untyped_storage())
+    output = pool(activations, rois, 2)
+    del activations
+    assert storage.expired()
+    output.sum().backward()
+    torch.testing.assert_close(features.grad, 2 * pooled(pool, features, rois)[1])
+
+
+@every_module
+def test_module_calls_its_function(name, function, options, features, rois):
+    module = getattr(ops, name)(*options)
+    for twin in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert_identical(twin(features, rois), function(features, rois, *options))
+
+
+@every_module
+def test_module_is_torchvisions_from_outside(name, function, options):
+    ours, theirs = getattr(ops, name)(*options), getattr(torchvision.ops, name)(*options)
+    assert ours.state_dict() == theirs.state_dict()
+    assert list(inspect.signature(ours.forward).parameters) == list(inspect.signature(theirs.forward).parameters)
+    for option in inspect.signature(type(theirs)).parameters:
+        assert getattr(ours, option) == getattr(theirs, option)
