@@ -1,0 +1,51 @@
+# Every target sets up what it needs in .venv. Only Python, Rust and make are assumed.
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: build demo test lint format bench bench-rust clean
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/group-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --group $*
+	touch $@
+
+build: $(VENV)/group-dev
+	VIRTUAL_ENV=$(VENV) $(BIN)/maturin develop --release --locked
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build
+	cargo test --locked
+	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
+	  BOXWOOD_SIMD=$$level cargo test --locked --quiet --tests || exit 1; \
+	done
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/group-dev
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	cargo clippy --locked -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: $(VENV)/group-dev
+	cargo fmt
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+# For example: make bench ARGS='roi_align --quick'
+bench: build $(VENV)/group-bench
+	$(BIN)/python -m benches $(ARGS)
+
+bench-rust:
+	cargo bench --locked
+
+clean:
+	rm -rf .venv target out python/boxwood/_native.*.so

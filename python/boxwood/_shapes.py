@@ -1,0 +1,44 @@
+"""The shapes of results, for arrays and for real and symbolic tensors alike.
+
+Only what allocation depends on is checked here. The native operators check the rest.
+"""
+
+from collections.abc import Sequence
+
+from boxwood._errors import refusal
+
+_LONGEST_SIDE = 2**31 - 1
+
+
+def expect_axes(name: str, shape: Sequence[int], axes: str) -> None:
+    """`axes` names them, as in "[N, C, H, W]"."""
+    if len(shape) != axes.count(",") + 1:
+        raise refusal(name, f"shape {axes}", list(shape))
+
+
+def check_box_list(shapes: Sequence[Sequence[int]], features: Sequence[int], name: str = "input") -> None:
+    """Checks one table of boxes for each image of the features called `name`."""
+    expect_axes(name, features, "[N, C, H, W]")
+    if len(shapes) > features[0]:
+        got = f"{len(shapes)}: no image for boxes[{features[0]}], from row {sum(s[0] for s in shapes[: features[0]])}"
+        raise refusal("boxes", f"at most {features[0]} tables, one for each image", got)
+    for image, shape in enumerate(shapes):
+        if len(shape) != 2 or shape[1] != 4:
+            raise refusal(f"boxes[{image}]", "shape [L, 4]", list(shape))
+
+
+def pooled(
+    features: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], name: str = "input"
+) -> tuple[int, int, int, int]:
+    """The result of a RoI operator on the features called `name`."""
+    expect_axes(name, features, "[N, C, H, W]")
+    if len(boxes) != 2 or boxes[1] != 5:
+        raise refusal("boxes", "shape [K, 5], or a list of [L, 4]", list(boxes))
+    if len(output_size) != 2 or not (0 < output_size[0] <= _LONGEST_SIDE and 0 < output_size[1] <= _LONGEST_SIDE):
+        raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(output_size))
+    return boxes[0], features[1], output_size[0], output_size[1]
+
+
+def is_channels_last(shape: Sequence[int], strides: Sequence[int], unit: int = 1) -> bool:
+    """Whether features have adjacent channels. Strides of axes of size 1 are arbitrary, and have no say."""
+    return shape[1] > 1 and strides[1] == unit and (shape[2] > 1 or shape[3] > 1)

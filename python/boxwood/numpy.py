@@ -1,0 +1,58 @@
+"""The operators on NumPy arrays, forward only. This module never imports torch.
+
+Each function has the arguments and the meaning of its namesake in `boxwood.ops`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from boxwood import _arguments, _arrays, _native, _shapes
+from boxwood._arrays import Array
+
+__all__ = ["batched_nms", "nms", "roi_align"]
+
+
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> NDArray[np.int64]:
+    """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
+    return _native.nms(boxes, scores, None, *settings, _arrays.indices)
+
+
+def batched_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    idxs: ArrayLike,
+    iou_threshold: float,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> NDArray[np.int64]:
+    """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
+    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), *settings, _arrays.indices)
+
+
+def roi_align(
+    input: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Array:
+    """Pools `[K, 5]` boxes, or a list of `[L, 4]`, from `[N, C, H, W]` to `[K, C, *output_size]` by bilinear means."""
+    settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
+    input = _arrays.features("input", input)
+    boxes = _arrays.rois(boxes, input)
+    output = _arrays.like(input, _shapes.pooled(input.shape, boxes.shape, _arguments.pair("output_size", output_size)))
+    _native.roi_align(input, boxes, settings, output)
+    return output

@@ -1,0 +1,85 @@
+"""Autograd for registered operators. Every private torch name that this takes is in this file.
+
+The public routes fall short: with `torch.library.register_autograd`, `torch.func.grad` raises and `torch.func.jvp`
+silently gives zeros, and an `autograd.Function` around the operator breaks `fullgraph`. So the kernel at the Autograd
+key does what torch's own do: it records one node at the current level of `torch.func`, and redispatches.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+try:
+    from torch._functorch.utils import enable_single_level_autograd_function as _single_level
+    from torch.autograd.forward_ad import _set_fwd_grad_enabled
+    from torch.autograd.function import _SingleLevelFunction as _Function
+except ImportError:
+    # Plain autograd still works this way, and torch makes the transforms raise.
+    _single_level = _set_fwd_grad_enabled = nullcontext  # type: ignore[assignment, misc]
+    _Function = torch.autograd.Function  # type: ignore[assignment, misc]
+
+Operator: TypeAlias = torch._ops.OpOverload
+
+
+class Derivatives(NamedTuple):
+    """How to differentiate one call. The functions hold no tensors themselves: they get `saved` as last arguments.
+
+    Both count a list of tensors as its items, among differentiable inputs and among outputs.
+    """
+
+    saved: Sequence[Tensor | None]
+    backward: Callable[..., Sequence[Tensor | None]]
+    """From the outputs' gradients, and whether each input wants one, to the inputs' gradients."""
+    tangent: Callable[..., Any] | None
+    """From the inputs' tangents to the outputs'. Without it, forward mode raises."""
+
+
+Rule: TypeAlias = Callable[..., Derivatives]
+"""Takes the result of a call and then its arguments."""
+
+
+def kernel(operator: Operator, inputs: int, rule: Rule) -> Callable[..., Any]:
+    """The Autograd kernel of an operator that is differentiable in its first `inputs` arguments."""
+    returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
+
+    def below_autograd(keyset: torch.DispatchKeySet, args: Sequence[Any]) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
+
+    def forward(ctx: Any, call: tuple[torch.DispatchKeySet, Sequence[Any], bool], *_inputs: Tensor | None) -> Any:
+        keyset, args, grad_is_enabled = call
+        # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
+        with torch.set_grad_enabled(grad_is_enabled), _set_fwd_grad_enabled(True):
+            result = below_autograd(keyset, args)
+        saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *args)
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+        return tuple(result) if returns_list else result
+
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.backward_rule(grads, ctx.needs_input_grad[1:], *ctx.saved_tensors)
+
+    def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> Any:
+        if ctx.tangent_rule is None:
+            raise NotImplementedError(f"{operator.name()} does not support forward-mode differentiation")
+        result = ctx.tangent_rule(tangents, *ctx.saved_tensors)
+        return tuple(result) if returns_list else result
+
+    # Made by name, so that a graph's nodes say which operator they are.
+    methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
+    function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
+
+    def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+        grad_is_enabled = torch.is_grad_enabled()
+        if not (grad_is_enabled and torch._C._any_requires_grad(*args[:inputs])) and forward_ad._current_level < 0:
+            return below_autograd(keyset, args)
+        tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
+        with _single_level():
+            result = function.apply((keyset, args, grad_is_enabled), *tensors)
+        return list(result) if returns_list else result
+
+    return dispatch

@@ -1,0 +1,113 @@
+"""What the RoI operators share: their boxes, their results, and their derivatives."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from boxwood import _shapes
+from boxwood._errors import refusal
+from boxwood.ops import _registry, _tensors
+from boxwood.ops._autograd import Derivatives, Operator
+
+if TYPE_CHECKING:
+    Pair = int | Sequence[int]
+else:
+    # TorchScript turns an integer into a pair for this annotation alone.
+    Pair = torch.jit.annotations.BroadcastingList2[int]
+
+
+def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input") -> Tensor:
+    """A `[K, 5]` table, from one or from a list with an `[L, 4]` table for each image of `features`."""
+    if not torch.jit.is_scripting():
+        _check(boxes, features, name)
+    if isinstance(boxes, Tensor):
+        return boxes
+    # At least float32, which holds every image index that half types would round.
+    dtype = torch.float32
+    for entry in boxes:
+        if entry.dtype == torch.float64:
+            dtype = torch.float64
+    rows = [torch.constant_pad_nd(entry.to(dtype), [1, 0], float(image)) for image, entry in enumerate(boxes)]
+    if len(rows) == 0:
+        return torch.empty([0, 5], dtype=dtype, device=features.device)
+    return rows[0] if len(rows) == 1 else torch.cat(rows)
+
+
+def _check(boxes: object, features: Tensor, name: str) -> None:
+    _tensors.expect(name, features)
+    if isinstance(boxes, Tensor):
+        return
+    if not isinstance(boxes, list | tuple):
+        raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
+    for image, entry in enumerate(boxes):
+        _tensors.expect(f"boxes[{image}]", entry)
+        if entry.is_complex() or entry.is_quantized or entry.layout != torch.strided:
+            raise refusal(f"boxes[{image}]", "a dense tensor of real numbers", f"{entry.layout} of {entry.dtype}")
+        if entry.device != features.device:
+            raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)
+    _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name)
+
+
+def allocate_pooled(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
+    _tensors.expect_features("input", input)
+    return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size))
+
+
+def allocate_gradient(
+    grad_output: Tensor, _boxes: Tensor, input_size: Sequence[int], channels_last: bool, *_settings: Any
+) -> Tensor:
+    _tensors.expect_features("grad_output", grad_output)
+    _shapes.expect_axes("input_size", input_size, "[N, C, H, W]")
+    return _tensors.empty(input_size, grad_output.dtype, grad_output.device, channels_last)
+
+
+def define_linear(
+    name: str,
+    settings: str,
+    native: Callable[..., None],
+    native_backward: Callable[..., None],
+    allocate: Callable[..., Tensor] = allocate_pooled,
+) -> Operator:
+    """Registers a RoI operator that is linear in its features, and `<name>_backward`, its transpose.
+
+    Each is its own tangent and the other's backward, so derivatives of every order come from the two kernels.
+    `settings` is the end of both schemas, which the native functions take as a tuple.
+    """
+    forward = _registry.define_filling(
+        f"{name}(Tensor input, Tensor boxes, SymInt[2] output_size, {settings}) -> Tensor",
+        allocate,
+        lambda output, input, boxes, _output_size, *settings: native(input, boxes, settings, output),
+    )
+    backward = _registry.define_filling(
+        f"{name}_backward(Tensor grad_output, Tensor boxes, SymInt[4] input_size, bool channels_last, {settings})"
+        " -> Tensor",
+        allocate_gradient,
+        lambda result, grad, boxes, _size, _channels_last, *settings: native_backward(grad, boxes, settings, result),
+    )
+
+    def derivatives(boxes: Tensor, same: Callable[..., Tensor], transpose: Callable[..., Tensor]) -> Derivatives:
+        return Derivatives(
+            [boxes],
+            lambda grads, _wanted, boxes: [transpose(grads[0], boxes)],
+            lambda tangents, boxes: same(tangents[0], boxes),
+        )
+
+    def pair(output_size: Any, input_size: Any, channels_last: bool, settings: Any) -> list[Callable[..., Tensor]]:
+        return [
+            lambda input, boxes: forward(input, boxes, output_size, *settings),
+            lambda grad_output, boxes: backward(grad_output, boxes, input_size, channels_last, *settings),
+        ]
+
+    def forward_rule(_result: Tensor, input: Tensor, boxes: Tensor, output_size: Any, *settings: Any) -> Derivatives:
+        return derivatives(boxes, *pair(output_size, input.shape, _tensors.is_channels_last(input), settings))
+
+    def backward_rule(
+        _result: Tensor, grad_output: Tensor, boxes: Tensor, input_size: Any, channels_last: bool, *settings: Any
+    ) -> Derivatives:
+        return derivatives(boxes, *reversed(pair(grad_output.shape[2:], input_size, channels_last, settings)))
+
+    _registry.differentiate(forward, 1, forward_rule)
+    _registry.differentiate(backward, 1, backward_rule)
+    return forward

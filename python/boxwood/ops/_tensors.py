@@ -1,0 +1,36 @@
+"""Checks that arguments are tensors, and allocates results."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from boxwood import _shapes
+from boxwood._errors import refusal
+
+
+def expect(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise refusal(name, "a tensor", type(value).__name__)
+
+
+def expect_features(name: str, features: Tensor) -> None:
+    """Refuses what no result can be modelled on."""
+    if features.layout != torch.strided or features.is_nested:
+        raise refusal(name, "a dense tensor", "a nested one" if features.is_nested else features.layout)
+    if not features.is_floating_point():
+        raise refusal(name, "float16, bfloat16, float32 or float64", features.dtype)
+
+
+def is_channels_last(features: Tensor) -> bool:
+    return bool(_shapes.is_channels_last(features.shape, features.stride()))
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device, channels_last: bool) -> Tensor:
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
+
+
+def like(features: Tensor, shape: Sequence[int]) -> Tensor:
+    """An `[N, C, H, W]` result with the dtype, the device and the layout of `features`."""
+    return empty(shape, features.dtype, features.device, is_channels_last(features))

@@ -1,0 +1,78 @@
+"""Non-maximum suppression."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _native
+from boxwood.ops import _registry, _tensors
+
+_SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
+_indices = partial(torch.empty, dtype=torch.int64, device=torch.device("cpu"))
+
+
+def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
+    count: Any = torch.library.get_ctx().new_dynamic_size()
+    return boxes.new_empty(count, dtype=torch.int64)
+
+
+_nms = _registry.define(
+    f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
+    lambda boxes, scores, iou, score, most: _native.nms(boxes, scores, None, iou, score, most, _indices),
+    _fake,
+)
+_batched_nms = _registry.define(
+    f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
+    lambda boxes, scores, idxs, iou, score, most: _native.nms(boxes, scores, idxs, iou, score, most, _indices),
+    _fake,
+)
+_registry.never_differentiate(_nms)
+_registry.never_differentiate(_batched_nms)
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """Drops every box that overlaps a better one too much.
+
+    Args:
+        boxes: `[N, 4]`, as (x1, y1, x2, y2).
+        scores: `[N]`. NaN ranks first, and ties go to the lower index.
+        iou_threshold: A box is dropped if its IoU with a kept box is strictly above this.
+        score_threshold: If given, only boxes for which `scores > score_threshold` take part.
+        max_output: If given, work stops at this many kept boxes.
+
+    Returns:
+        The int64 indices of the kept boxes, best first.
+    """
+    if torch.jit.is_scripting():
+        return torch.ops.boxwood.nms(boxes, scores, iou_threshold, score_threshold, max_output)
+    _tensors.expect("boxes", boxes)
+    _tensors.expect("scores", scores)
+    return _nms(boxes, scores, *_arguments.nms(iou_threshold, score_threshold, max_output))
+
+
+def batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """`nms` in which only boxes with the same label suppress each other.
+
+    `idxs` is `[N]` and holds the labels: integers, or floats with whole values. `max_output` counts all labels together.
+    """
+    if torch.jit.is_scripting():
+        return torch.ops.boxwood.batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
+    _tensors.expect("boxes", boxes)
+    _tensors.expect("scores", scores)
+    _tensors.expect("idxs", idxs)
+    return _batched_nms(boxes, scores, idxs, *_arguments.nms(iou_threshold, score_threshold, max_output))

@@ -1,0 +1,61 @@
+"""RoIAlign."""
+
+import torch
+from torch import Tensor, nn
+
+from boxwood import _arguments, _native
+from boxwood.ops import _rois
+
+_roi_align = _rois.define_linear(
+    "roi_align", "float spatial_scale, int sampling_ratio, bool aligned", _native.roi_align, _native.roi_align_backward
+)
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: _rois.Pair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Cuts each box into a grid of bins, and gives each bin the mean of bilinear samples of `input`.
+
+    Args:
+        input: `[N, C, H, W]`.
+        boxes: `[K, 5]`, as (image index, x1, y1, x2, y2), or a list with an `[L, 4]` tensor for each image. They get
+            no gradient. A box with a coordinate that is not finite gives NaN.
+        output_size: The bins down and across, or one number for both.
+        spatial_scale: The factor from box coordinates to the pixels of `input`.
+        sampling_ratio: Samples per bin along each axis. With 0 or less, as many as the bin has pixels, rounded up.
+        aligned: Whether pixel centres lie at half-integers. If not, each side of a box is at least one pixel.
+
+    Returns:
+        `[K, C, *output_size]`, with the dtype and the memory format of `input`.
+    """
+    rois = _rois.table(boxes, input)
+    if torch.jit.is_scripting():
+        return torch.ops.boxwood.roi_align(input, rois, output_size, spatial_scale, sampling_ratio, aligned)
+    settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
+    return _roi_align(input, rois, _arguments.pair("output_size", output_size), *settings)
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` with fixed settings."""
+
+    def __init__(
+        self, output_size: _rois.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__()
+        _arguments.pair("output_size", output_size)
+        self.output_size = output_size
+        self.spatial_scale, self.sampling_ratio, self.aligned = _arguments.roi_align(
+            spatial_scale, sampling_ratio, aligned
+        )
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
+
+    def extra_repr(self) -> str:
+        names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)

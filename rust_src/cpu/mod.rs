@@ -1,0 +1,9 @@
+//! What the CPU kernels share.
+
+mod convert;
+pub(crate) mod copy;
+pub(crate) mod executor;
+pub(crate) mod roi;
+pub(crate) mod simd;
+pub(crate) mod sort;
+pub(crate) mod vector;

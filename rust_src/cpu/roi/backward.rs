@@ -1,0 +1,88 @@
+//! Cuts a backward pass into tasks that need no atomics.
+//!
+//! A task owns a block of channels over a band of rows of one image. It sums the gradients of every RoI that reaches
+//! the band into scratch, in an order that the RoIs alone decide, and then writes the band out once.
+
+use super::{Block, GROUP, Order, Pixels, Window, Workload};
+use crate::cpu::copy::copy;
+use crate::cpu::executor;
+use crate::memory::{self, Scratch};
+use crate::real::Real;
+use crate::tensor::{Layout, Tiles};
+use crate::{Result, View, ViewMut};
+
+/// A thread's share of L3, or so. Thinner bands would make more RoIs be visited twice.
+const BAND_BYTES: usize = 8 << 20;
+/// Planar bands are cheap to revisit, so they can fit L2.
+const PLANAR_BAND_BYTES: usize = 256 << 10;
+
+/// Adds the gradients of `rois` to `sums`, which holds a block's `Pixels`: whole rows, but maybe not all of them.
+pub(crate) type Kernel<'a, F> = dyn Fn(&mut [F], &Pixels, Block, &[usize]) -> Result<()> + Sync + 'a;
+
+pub(crate) struct Schedule<'a> {
+    workload: &'a Workload<'a>,
+    order: Order,
+    /// Channels per part.
+    channels: usize,
+    /// Channels per block.
+    pub width: usize,
+    cycles: usize,
+}
+
+impl<'a> Schedule<'a> {
+    /// `maps` are the layouts of the gradients, as `[image, channel, row, column]`. None may be empty.
+    pub fn new(workload: &'a Workload<'a>, maps: &[Layout]) -> Self {
+        let channels = maps[0].shape()[1] / workload.parts;
+        let [interleaved, planar] = [Order::Interleaved, Order::Planar].map(|order| {
+            let pooling = (0..workload.rois.len()).map(|roi| workload.cycles(roi, order, channels));
+            let copying = maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
+            let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
+            Self { workload, order, channels, width: if order == Order::Planar { 4 } else { GROUP }, cycles }
+        });
+        if planar.cycles < interleaved.cycles { planar } else { interleaved }
+    }
+
+    /// Overwrites `maps` with the sums that `kernel` makes.
+    pub fn run<F: Real>(&self, maps: Vec<ViewMut>, kernel: &Kernel<F>) -> Result<()> {
+        let &Self { workload, order, channels, width, .. } = self;
+        let rois = workload.order()?;
+        let pixel_bytes = Pixels::packed(order, Window::default(), width.min(channels)).depth * size_of::<F>();
+        let band_bytes = if order == Order::Planar { PLANAR_BAND_BYTES } else { BAND_BYTES };
+        let blocks = channels.div_ceil(width);
+
+        let (mut levels, mut tasks) = (Vec::new(), Vec::new());
+        for (level, map) in maps.into_iter().enumerate() {
+            let [images, _, height, map_width] = map.layout().dims("input", "[N, C, H, W]")?;
+            let band_rows = height.div_ceil((height * map_width).saturating_mul(pixel_bytes).div_ceil(band_bytes));
+            let counts = [images, blocks, workload.parts, height.div_ceil(band_rows)];
+            levels.push((Tiles::new(map.split(1, channels, workload.parts), [1, width, 1, band_rows])?, counts, band_rows));
+            memory::reserve(&mut tasks, counts.iter().product())?;
+            tasks.extend((0..counts.iter().product()).map(|task: usize| (level, task)));
+        }
+
+        executor::for_each(tasks, self.cycles, |(level, task)| {
+            let (tiles, [_, _, parts, bands], band_rows) = &levels[level];
+            let (band, part) = (task % bands, task / bands % parts);
+            let (index, image) = (task / bands / parts % blocks, task / bands / parts / blocks);
+            let target = tiles.claim([image, index, part, band]).select(2, 0).select(0, 0);
+            let rows = band * band_rows..band * band_rows + target.shape()[1];
+
+            let on_image = &rois[rois.partition_point(|&roi| workload.map_of(roi) < (level, image))..];
+            let on_image = &on_image[..on_image.partition_point(|&roi| workload.map_of(roi) == (level, image))];
+            let mut on_band = memory::with_capacity(on_image.len())?;
+            on_band.extend(on_image.iter().copied().filter(|&roi| {
+                let window = &workload.footprints[roi].window;
+                window.area() > 0 && window.rows.start < rows.end && rows.start < window.rows.end
+            }));
+
+            let pixels = Pixels::packed(order, Window { rows, columns: 0..target.shape()[2] }, target.shape()[0]);
+            let mut sums = Scratch::<F>::zeroed(&[pixels.window.area(), pixels.depth])?;
+            if !on_band.is_empty() {
+                kernel(&mut sums, &pixels, Block { part, index }, &on_band)?;
+            }
+            let (shape, strides) = pixels.axes();
+            copy(View::with_strides(&sums, &shape, &strides)?, target);
+            Ok(())
+        })
+    }
+}

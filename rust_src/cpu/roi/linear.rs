@@ -1,0 +1,60 @@
+//! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
+
+use super::weights::{Rule, Weights};
+use super::{Workload, backward, forward, separable};
+use crate::cpu::copy::copy;
+use crate::cpu::simd::dispatch;
+use crate::geometry::roi::RoiSet;
+use crate::memory::Scratch;
+use crate::real::Real;
+use crate::tensor::Tiles;
+use crate::{Result, View, ViewMut};
+
+fn workload<'a, F>(set: &'a RoiSet, weights: &'a Weights<F>) -> Workload<'a> {
+    Workload { rois: &set.rois, footprints: &weights.footprints, bins: set.bins[0] * set.bins[1], parts: 1 }
+}
+
+pub(crate) fn forward<F: Real>(set: &RoiSet, rule: &Rule, maps: &[View], output: ViewMut) -> Result<()> {
+    if output.layout().len() == 0 {
+        return Ok(());
+    }
+    let weights = Weights::<F>::new(set, rule)?;
+    let workload = workload(set, &weights);
+    let schedule = forward::Schedule::new::<F>(&workload, maps)?;
+    let output = Tiles::new(output, [1, schedule.width])?;
+    schedule.run::<F>(&|data, pixels, block, rois| {
+        let mut line = Scratch::<F>::new(&[weights.most_slots(rois), pixels.depth])?;
+        let mut tile = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
+        for &roi in rois {
+            match weights.of(roi) {
+                Some(taps) => dispatch!(simd => separable::pool(simd, taps, data, pixels, &mut line, &mut tile)),
+                None => tile.fill(if set.rois[roi].corners.is_some() { F::ZERO } else { F::NAN }),
+            }
+            copy(pixels.tile(&tile, set.bins)?, output.claim([roi, block.index]).select(0, 0));
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn backward<F: Real>(set: &RoiSet, rule: &Rule, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+    let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
+    if layouts[0].len() == 0 {
+        return Ok(());
+    }
+    let weights = Weights::<F>::new(set, rule)?;
+    let workload = workload(set, &weights);
+    let schedule = backward::Schedule::new(&workload, &layouts);
+    schedule.run::<F>(grad_maps, &|sums, pixels, block, rois| {
+        let mut line = Scratch::<F>::new(&[weights.most_slots(rois), pixels.depth])?;
+        let mut tile = Scratch::<F>::zeroed(&[workload.bins, pixels.depth])?;
+        let first = block.index * schedule.width;
+        let grad_output = grad_output.narrow(1, first..first + pixels.channels);
+        for &roi in rois {
+            if let Some(taps) = weights.of(roi) {
+                copy(grad_output.select(0, roi), pixels.tile_mut(&mut tile, set.bins)?);
+                dispatch!(simd => separable::spread(simd, taps, &tile, pixels, &mut line, sums));
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,132 @@
+//! Ranks scores: NaN first, then descending, with ties going to the lower index.
+
+use fearless_simd::Simd;
+
+use super::simd::dispatch;
+use super::vector::{LANES, Mask, V, Vector};
+use crate::Result;
+use crate::dtype::DType;
+use crate::memory::Scratch;
+use crate::real::Real;
+
+/// Which scores take part.
+#[derive(Clone, Copy)]
+pub(crate) struct Cutoff<F> {
+    /// Only numbers strictly above this, if it is given.
+    pub above: Option<F>,
+    pub nan: bool,
+}
+
+/// The indices of the scores that pass `cutoff`, best first. There must be fewer than 2³² scores.
+pub(crate) fn rank<F: Real>(scores: &[F], cutoff: Cutoff<F>) -> Result<Scratch<u32>> {
+    let mut keys = Scratch::<u64>::new(&[scores.len()])?;
+    let count = dispatch!(simd => pack(simd, scores, cutoff, &mut keys));
+    let keys = &mut keys[..count];
+    let mut order = Scratch::<u32>::new(&[count])?;
+    sort_by_high_half(keys)?;
+    if F::DTYPE == DType::F64 {
+        // Scores that differ only beyond float32 have been taken for ties.
+        for run in keys.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|run| run.len() > 1) {
+            let score = |key: u64| scores[key as u32 as usize];
+            run.sort_unstable_by(|&a, &b| score(b).partial_cmp(&score(a)).map_or(a.cmp(&b), |by| by.then(a.cmp(&b))));
+        }
+    }
+    for (index, &key) in order.iter_mut().zip(&*keys) {
+        *index = key as u32;
+    }
+    Ok(order)
+}
+
+/// A score that about `wanted` of `scores` lie above, judged from a sample. `None` if that would be most of them.
+pub(crate) fn quantile<F: Real>(scores: &[F], wanted: usize) -> Option<F> {
+    if wanted >= scores.len() / 2 {
+        return None;
+    }
+    // Thirty or so samples above the answer place it well enough. An odd step does not lock on to a class column.
+    let step = (wanted / 32).max(8) | 1;
+    let mut sample = Scratch::<u64>::new(&[scores.len().div_ceil(step)]).ok()?;
+    for (key, index) in sample.iter_mut().zip((0..scores.len()).step_by(step)) {
+        *key = packed(scores[index], index);
+    }
+    let key = *sample.select_nth_unstable(wanted / step).1;
+    Some(scores[key as u32 as usize].next_down()).filter(|score| score.is_finite())
+}
+
+/// A score above its index, in such a way that ascending keys are the ranking.
+#[inline(always)]
+fn packed<F: Real>(score: F, index: usize) -> u64 {
+    // Adding zero turns -0 into +0.
+    let score = score.to_f64() as f32 + 0.0;
+    let bits = score.to_bits();
+    let descending = bits ^ (!((bits as i32 >> 31) as u32) >> 1);
+    u64::from(if score.is_nan() { 0 } else { descending }) << 32 | index as u64
+}
+
+/// Writes the keys of the scores that pass, and returns their number.
+#[inline(always)]
+fn pack<S: Simd, F: Real>(simd: S, scores: &[F], cutoff: Cutoff<F>, keys: &mut [u64]) -> usize {
+    let Some(above) = cutoff.above else {
+        for (index, (key, &score)) in keys.iter_mut().zip(scores).enumerate() {
+            *key = packed(score, index);
+        }
+        return scores.len();
+    };
+    let mut count = 0;
+    let (vectors, tail) = scores.as_chunks::<LANES>();
+    let mut padded = [-F::INFINITY; LANES];
+    padded[..tail.len()].copy_from_slice(tail);
+    let limit = V::<F, S>::splat(simd, above);
+    for (number, vector) in vectors.iter().chain([&padded]).enumerate() {
+        let values = V::<F, S>::load(simd, vector);
+        let mut passing = if cutoff.nan { !values.le(limit).bits() } else { values.gt(limit).bits() };
+        while passing != 0 {
+            let lane = passing.trailing_zeros() as usize;
+            keys[count] = packed(vector[lane], number * LANES + lane);
+            count += 1;
+            passing &= passing - 1;
+        }
+    }
+    count
+}
+
+/// Sorts keys whose low halves already ascend.
+fn sort_by_high_half(keys: &mut [u64]) -> Result<()> {
+    match keys.len() {
+        0..200 => keys.sort_unstable(),
+        200..3000 => radix_sort::<256, 4>(keys)?,
+        // Three tables of this size, and the lines being written, still fit L1 and L2.
+        _ => radix_sort::<2048, 3>(keys)?,
+    }
+    Ok(())
+}
+
+fn radix_sort<const DIGITS: usize, const PASSES: usize>(keys: &mut [u64]) -> Result<()> {
+    let digit = |key: u64, pass: usize| (key >> (32 + pass * DIGITS.ilog2() as usize)) as usize % DIGITS;
+    let mut counts = [[0u32; DIGITS]; PASSES];
+    for &key in &*keys {
+        for (pass, counts) in counts.iter_mut().enumerate() {
+            counts[digit(key, pass)] += 1;
+        }
+    }
+    let mut spare = Scratch::<u64>::new(&[keys.len()])?;
+    let (mut from, mut to, mut moved) = (keys, &mut spare[..], false);
+    for (pass, places) in counts.iter_mut().enumerate() {
+        if places[digit(from[0], pass)] as usize == from.len() {
+            continue;
+        }
+        let mut total = 0;
+        for place in places.iter_mut() {
+            total += std::mem::replace(place, total);
+        }
+        for &key in &*from {
+            let place = &mut places[digit(key, pass)];
+            to[*place as usize] = key;
+            *place += 1;
+        }
+        (from, to, moved) = (to, from, !moved);
+    }
+    if moved {
+        to.copy_from_slice(from);
+    }
+    Ok(())
+}

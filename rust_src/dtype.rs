@@ -1,0 +1,99 @@
+//! Element types.
+
+use half::{bf16, f16};
+
+/// A type that a [`View`](crate::View) can hold: a float of 16, 32 or 64 bits, or an integer.
+pub trait Element: Scalar {}
+
+/// The crate's side of [`Element`]. It cannot be named outside, which seals that trait.
+pub trait Scalar: bytemuck::Pod + Send + Sync {
+    const DTYPE: DType;
+    fn to_f64(self) -> f64;
+    fn from_f64(value: f64) -> Self;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DType {
+    F16,
+    BF16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*; |$value:ident| $widen:expr, $narrow:expr) => {$(
+        impl Element for $type {}
+        impl Scalar for $type {
+            const DTYPE: DType = DType::$dtype;
+            #[inline(always)]
+            fn to_f64(self) -> f64 {
+                let $value = self;
+                $widen
+            }
+            #[inline(always)]
+            fn from_f64($value: f64) -> Self {
+                $narrow
+            }
+        }
+    )*};
+}
+
+elements!(f16 => F16, bf16 => BF16; |value| f64::from(value.to_f32_const()), Self::from_f32_const(value as f32));
+elements!(
+    f32 => F32, f64 => F64, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64;
+    |value| value as f64, value as Self
+);
+
+/// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::dtype::with_element!(@arms $dtype, $T, $body,
+            F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+    };
+    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $($crate::dtype::DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_element;
+
+impl DType {
+    #[inline]
+    pub fn size(self) -> usize {
+        with_element!(self, T => size_of::<T>())
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "float16",
+            Self::BF16 => "bfloat16",
+            Self::F32 => "float32",
+            Self::F64 => "float64",
+            Self::I8 => "int8",
+            Self::I16 => "int16",
+            Self::I32 => "int32",
+            Self::I64 => "int64",
+            Self::U8 => "uint8",
+            Self::U16 => "uint16",
+            Self::U32 => "uint32",
+            Self::U64 => "uint64",
+        }
+    }
+}

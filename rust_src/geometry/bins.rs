@@ -1,0 +1,111 @@
+//! How a RoI is cut into bins along one axis, and which pixels each bin reads.
+//!
+//! Bilinear sampling is separable: a bin's value is `Σ row weight × column weight × pixel`. So all of a bin's samples
+//! fold into one short list of weights per axis, which serves every channel.
+
+use crate::real::Real;
+
+/// The weighted pixels of each bin along one axis.
+#[derive(Default)]
+pub(crate) struct BinWeights {
+    /// Pixels and their weights, none of which is zero. Pixels ascend within a bin.
+    taps: Vec<(u32, f64)>,
+    /// Where each finished bin ends in `taps`.
+    ends: Vec<usize>,
+    open_bin: usize,
+}
+
+impl BinWeights {
+    pub fn clear(&mut self) {
+        self.taps.clear();
+        self.ends.clear();
+        self.open_bin = 0;
+    }
+
+    pub fn bins(&self) -> impl Iterator<Item = &[(u32, f64)]> {
+        self.ends.iter().scan(0, |start, &end| Some(&self.taps[std::mem::replace(start, end)..end]))
+    }
+
+    /// `pixel` may be at most one before the last one added to this bin.
+    #[inline]
+    fn add(&mut self, pixel: u32, weight: f64) {
+        match &mut self.taps[self.open_bin..] {
+            [.., tap] | [.., tap, _] if tap.0 == pixel => tap.1 += weight,
+            _ if weight > 0.0 => self.taps.push((pixel, weight)),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn end_bin(&mut self) {
+        self.open_bin = self.taps.len();
+        self.ends.push(self.open_bin);
+    }
+}
+
+/// One axis of a RoI on a map.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    /// The two corners, finite and not yet scaled.
+    pub corners: [f64; 2],
+    pub scale: f64,
+    /// The side of the map, in pixels. Not zero.
+    pub size: usize,
+    pub bins: usize,
+    /// Whether to compute in float64. Otherwise it is float32, which rounds as trained models expect.
+    pub double: bool,
+}
+
+/// RoIAlign's sampling.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sampling {
+    /// Samples per bin along each axis, or 0 for about one per pixel.
+    pub ratio: u32,
+    pub aligned: bool,
+}
+
+impl Sampling {
+    pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
+        // Far beyond the map, float32 is too coarse to place the few samples that fall on it.
+        let limit = 4.0 * extent.size as f64 + 1024.0;
+        if extent.double || extent.corners.iter().any(|corner| (corner * extent.scale).abs() > limit) {
+            self.weigh_in::<f64>(extent, weights);
+        } else {
+            self.weigh_in::<f32>(extent, weights);
+        }
+    }
+
+    fn weigh_in<F: Real>(self, extent: Extent, weights: &mut BinWeights) {
+        let shift = if self.aligned { F::HALF } else { F::ZERO };
+        let [start, end] = extent.corners.map(|corner| F::from_f64(corner) * F::from_f64(extent.scale) - shift);
+        let side = if self.aligned { end - start } else { (end - start).at_least(F::ONE) };
+        let bin_size = side / F::from_usize(extent.bins);
+        let samples = if self.ratio > 0 { f64::from(self.ratio) } else { bin_size.to_f64().ceil().max(0.0) };
+        // Adaptive samples are more than half a pixel apart, so only so many of them can be on the map.
+        let most_on_map = if self.ratio > 0 { samples } else { 2.0 * extent.size as f64 + 8.0 };
+        let (size, last) = (F::from_usize(extent.size), extent.size as u32 - 1);
+        let (count, share) = (samples.min(most_on_map) as usize, 1.0 / samples);
+
+        for bin in 0..extent.bins {
+            let bin_start = start + F::from_usize(bin) * bin_size;
+            let mut skipped = 0.0;
+            if samples > most_on_map {
+                let before_map = (-1.0 - bin_start.to_f64()) / (bin_size.to_f64() / samples) - 2.0;
+                skipped = before_map.floor().min(samples - most_on_map).max(0.0);
+            }
+            for step in 0..count {
+                let sample = if bin_size < F::ZERO { count - 1 - step } else { step };
+                let centre = F::from_f64(skipped + sample as f64) + F::HALF;
+                let position = bin_start + centre * bin_size / F::from_f64(samples);
+                if position >= -F::ONE && position <= size {
+                    let position = position.to_f64().clamp(0.0, f64::from(last));
+                    let low = position as u32;
+                    let fraction = position - f64::from(low);
+                    weights.add(low, (1.0 - fraction) * share);
+                    weights.add(low + 1, fraction * share);
+                }
+            }
+            weights.end_bin();
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The pure maths of the operators.
+
+pub(crate) mod bins;
+pub(crate) mod boxes;
+pub(crate) mod roi;

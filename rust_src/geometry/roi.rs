@@ -1,0 +1,46 @@
+//! A region of interest, once read and checked.
+
+use super::bins::Extent;
+use super::boxes::Corners;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Roi {
+    /// Which of the feature maps it reads.
+    pub level: usize,
+    pub image: usize,
+    /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient.
+    pub corners: Option<Corners<f64>>,
+}
+
+/// One feature map of a RoI operator.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Level {
+    /// Height and width, from 1 to `i32::MAX`.
+    pub size: [usize; 2],
+    pub scale: f64,
+}
+
+/// The RoIs of one call, with all that their bins depend on.
+pub(crate) struct RoiSet {
+    pub rois: Vec<Roi>,
+    pub levels: Vec<Level>,
+    /// Bins down and across, at least 1.
+    pub bins: [usize; 2],
+    /// Whether bins are placed in float64.
+    pub double: bool,
+}
+
+impl RoiSet {
+    /// The vertical and horizontal extent of a RoI, if it is finite.
+    #[inline]
+    pub fn extents(&self, roi: &Roi) -> Option<[Extent; 2]> {
+        let ([x1, y1, x2, y2], Level { size, scale }) = (roi.corners?, self.levels[roi.level]);
+        Some([(0, [y1, y2]), (1, [x1, x2])].map(|(axis, corners)| Extent {
+            corners,
+            scale,
+            size: size[axis],
+            bins: self.bins[axis],
+            double: self.double,
+        }))
+    }
+}

@@ -1,0 +1,34 @@
+//! The operators that object detectors are built from, with SIMD kernels chosen at run time.
+//!
+//! ```
+//! use boxwood::{NmsOptions, View, nms};
+//!
+//! let boxes = [0.0f32, 0.0, 10.0, 10.0, 1.0, 1.0, 11.0, 11.0, 20.0, 20.0, 30.0, 30.0];
+//! let scores = [0.8f32, 0.9, 0.7];
+//! let options = NmsOptions::new(0.5).score_threshold(0.05).max_output(100);
+//! assert_eq!(nms(View::new(&boxes, &[3, 4])?, View::new(&scores, &[3])?, &options)?, [1, 2]);
+//! # Ok::<(), boxwood::Error>(())
+//! ```
+//!
+//! An operator reads [`View`]s of any strides and element types, and writes into a [`ViewMut`] that the caller owns.
+//! Large jobs run on rayon: in the caller's pool inside `ThreadPool::install`, and in the global one otherwise. The
+//! result has the same bits at any number of threads. Bad input is an [`Error`], never a panic.
+
+mod cpu;
+mod dtype;
+mod error;
+mod geometry;
+mod memory;
+mod ops;
+#[cfg(feature = "python")]
+mod python;
+mod real;
+mod tensor;
+
+pub use cpu::simd::simd_level;
+pub use dtype::Element;
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use ops::nms::{NmsOptions, batched_nms, nms};
+pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
+pub use tensor::{View, ViewMut};

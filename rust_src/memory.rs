@@ -1,0 +1,142 @@
+//! Allocation that fails with an error, and working memory that is kept between calls.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Error, Result};
+
+/// Makes room for `additional` more items.
+#[inline]
+pub(crate) fn reserve<T>(items: &mut Vec<T>, additional: usize) -> Result<()> {
+    items.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes: additional.saturating_mul(size_of::<T>()) })
+}
+
+#[inline]
+pub(crate) fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    reserve(&mut items, capacity)?;
+    Ok(items)
+}
+
+#[inline]
+pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut items = with_capacity(source.len())?;
+    items.extend(source);
+    Ok(items)
+}
+
+pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
+    collect(std::iter::repeat_n(value, len))
+}
+
+/// Asks for huge pages under a large, fresh buffer. Faulting it in 4 KB at a time costs more than most kernels.
+pub(crate) fn advise_huge_pages(start: *const u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes < 2 * HUGE_PAGE {
+        return;
+    }
+    let skipped = start.align_offset(HUGE_PAGE);
+    let (_first, _len) = (start.wrapping_add(skipped), (bytes - skipped) / HUGE_PAGE * HUGE_PAGE);
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no contents and no protection, whatever the range; failure is harmless.
+    unsafe {
+        libc::madvise(_first.cast_mut().cast(), _len, libc::MADV_HUGEPAGE);
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+/// What a thread keeps of its returned scratch, so that the next call meets no page faults.
+const KEPT_BYTES: usize = 32 << 20;
+const KEPT_BUFFERS: usize = 16;
+
+thread_local! {
+    static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A cache-aligned slice with arbitrary contents, which returns to the thread's spares when dropped.
+pub(crate) struct Scratch<T> {
+    lines: Vec<CacheLine>,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    /// Room for the product of `sizes`.
+    pub fn new(sizes: &[usize]) -> Result<Self> {
+        const { assert!(align_of::<T>() <= align_of::<CacheLine>()) };
+        let len = sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
+        let needed = len.saturating_mul(size_of::<T>()).div_ceil(size_of::<CacheLine>());
+        let spare = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            let fitting = spare.iter().enumerate().filter(|(_, lines)| lines.len() >= needed);
+            let best = fitting.min_by_key(|(_, lines)| lines.len())?.0;
+            Some(spare.remove(best))
+        });
+        let lines = match spare {
+            Ok(Some(lines)) => lines,
+            _ => {
+                let mut lines = with_capacity::<CacheLine>(needed)?;
+                advise_huge_pages(lines.as_ptr().cast(), needed * size_of::<CacheLine>());
+                lines.resize(needed, CacheLine::zeroed());
+                lines
+            }
+        };
+        Ok(Self { lines, len, element: PhantomData })
+    }
+
+    pub fn zeroed(sizes: &[usize]) -> Result<Self> {
+        let mut scratch = Self::new(sizes)?;
+        bytemuck::fill_zeroes(&mut scratch);
+        Ok(scratch)
+    }
+
+    /// Lengthens the slice, keeping what it holds.
+    pub fn grow(&mut self, len: usize) -> Result<()> {
+        let mut longer = Self::new(&[len])?;
+        longer[..self.len].copy_from_slice(self);
+        *self = longer;
+        Ok(())
+    }
+}
+
+impl<T: Pod> Deref for Scratch<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `new` made the lines long enough and aligned enough for `len` items, and any bytes are a valid `T`.
+        unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for Scratch<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.lines.as_mut_ptr().cast(), self.len) }
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        let bytes = |lines: &Vec<CacheLine>| lines.len() * size_of::<CacheLine>();
+        if bytes(&self.lines) > KEPT_BYTES {
+            return;
+        }
+        // This fails only while the thread is exiting, when the memory should be freed anyway.
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            spare.push(std::mem::take(&mut self.lines));
+            while spare.len() > KEPT_BUFFERS || spare.iter().map(bytes).sum::<usize>() > KEPT_BYTES {
+                spare.remove(0);
+            }
+        });
+    }
+}

@@ -1,0 +1,288 @@
+//! A spatial index of kept boxes, for when there are too many to scan.
+//!
+//! An IoU above `t` bounds the distance between two centres, along each axis, by `(1 - t) / 2t` of either box's side.
+//! So a kept box is listed in every cell within that reach, and a candidate looks in the one cell of its centre. As `t`
+//! nears 0 that reach grows without limit; there each box reaches `(1 - t) / 2(1 + t)` of its own side instead, and a
+//! candidate looks in every cell that it reaches.
+//!
+//! Cells wrap around a table of buckets, so an outlier costs nothing. A box that would reach too many cells goes into
+//! a tier of coarser ones. Two cells that share a bucket only cost time: any kept box is a fair one to test.
+
+use std::ops::RangeInclusive;
+
+use fearless_simd::Simd;
+
+use super::kept::{self, Block, Candidate, KeptList};
+use crate::Result;
+use crate::cpu::vector::{LANES, prefetch};
+use crate::geometry::boxes::{self, Corners};
+use crate::memory::Scratch;
+use crate::real::Real;
+
+/// Below this threshold, candidates look in more than one cell.
+const ONE_CELL_THRESHOLD: f64 = 0.28;
+const MOST_CELLS_PER_BOX: u64 = 48;
+/// How many boxes, kept or not, a cell should have on average.
+const BOXES_PER_CELL: usize = 24;
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Link {
+    /// The block that continues this one, or 0.
+    next: u32,
+    /// For a bucket's first block: its last block, or 0 if that is the first, and how many boxes the bucket holds.
+    last: u32,
+    len: u32,
+}
+
+/// Cells `2^shift` times as wide as the finest, with the range of areas that a box must be in to clash with one there.
+struct Tier {
+    shift: u32,
+    areas: [f64; 2],
+}
+
+struct Cells([RangeInclusive<i32>; 2]);
+
+impl Cells {
+    #[inline(always)]
+    fn coarser(&self, shift: u32) -> Self {
+        Self([0, 1].map(|axis| self.0[axis].start() >> shift..=self.0[axis].end() >> shift))
+    }
+
+    #[inline(always)]
+    fn count(&self) -> u64 {
+        let along = |axis: usize| u64::from(self.0[axis].end().abs_diff(*self.0[axis].start())) + 1;
+        along(0).saturating_mul(along(1))
+    }
+}
+
+pub(super) struct Grid<F> {
+    origin: [f64; 2],
+    cells_per_unit: [f64; 2],
+    columns: u32,
+    bucket_mask: u32,
+    /// The threshold, lowered by more than rounding can raise an IoU.
+    threshold: f64,
+    /// How far from its centre a kept box is listed, and a candidate looks, as a share of its side.
+    listed_reach: f64,
+    searched_reach: f64,
+    /// The first blocks of the buckets, then the ones that continue them.
+    blocks: Scratch<Block<F>>,
+    links: Scratch<Link>,
+    used_blocks: usize,
+    coarse_tiers: Vec<Tier>,
+}
+
+impl<F: Real> Grid<F> {
+    /// Whether the bounds above survive rounding, which they may not when an intersection underflows.
+    pub fn can_hold(candidates: &[Corners<F>]) -> bool {
+        let least = F::MIN_POSITIVE / F::EPSILON;
+        candidates.iter().fold(true, |fine, &corners| fine & !(boxes::is_proper(corners) & (boxes::area(corners) < least)))
+    }
+
+    /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
+    pub fn new(candidates: &[Corners<F>], kept: &KeptList<F>, threshold: F) -> Result<Self> {
+        let threshold = threshold.to_f64().min(1.0) * (1.0 - 1e-5);
+        let (listed_reach, searched_reach) = if threshold < ONE_CELL_THRESHOLD {
+            let reach = (1.0 - threshold) / (2.0 * (1.0 + threshold)) + 1e-5;
+            (reach, reach)
+        } else {
+            ((1.0 - threshold) / (2.0 * threshold), 0.0)
+        };
+
+        let sample = candidates.iter().step_by(candidates.len().div_ceil(48)).copied();
+        let sample: Vec<_> = sample.filter(|&corners| boxes::is_proper(corners)).chain([kept.get(0)]).collect();
+        let mut values = vec![0.0; sample.len()];
+        let mut quantile = |share: f64, measure: &dyn Fn(Corners<F>) -> F| {
+            values.iter_mut().zip(&sample).for_each(|(value, &corners)| *value = measure(corners).to_f64());
+            *values.select_nth_unstable_by((share * sample.len() as f64) as usize, f64::total_cmp).1
+        };
+        // Quantiles, so that outliers have no say.
+        let [(x, width, box_width), (y, height, box_height)] = [0, 1].map(|axis| {
+            let [low, high] = [0.1, 0.9].map(|share| quantile(share, &|corners| corners[axis] + corners[axis + 2]) / 2.0);
+            let side = quantile(0.7, &|corners| corners[axis + 2] - corners[axis]);
+            let extent = (high - low) * 1.25 + side;
+            ((low + high - extent) / 2.0, extent, side)
+        });
+        // A cell is some multiple of a typical box: enough that a box is in few cells, more if boxes are sparse, and
+        // not so much that a far-off cluster falls into a single one.
+        let wanted_cells = candidates.len().div_ceil(BOXES_PER_CELL) as f64;
+        let (across, down) = (width / box_width, height / box_height);
+        let even_share = (across * down / wanted_cells).sqrt().max(across.max(down) / wanted_cells);
+        let multiple = even_share.min(8.0).max(1.5 * listed_reach);
+        let (columns, rows) = (across / multiple + 1.0, down / multiple + 1.0);
+        let buckets = ((columns * rows).min(2.0 * wanted_cells) as usize).next_power_of_two();
+
+        let mut grid = Self {
+            origin: [x, y],
+            cells_per_unit: [1.0 / (box_width * multiple), 1.0 / (box_height * multiple)],
+            columns: columns as u32 | 1,
+            bucket_mask: buckets as u32 - 1,
+            threshold,
+            listed_reach,
+            searched_reach,
+            blocks: Scratch::new(&[2 * buckets + 64])?,
+            links: Scratch::zeroed(&[2 * buckets + 64])?,
+            used_blocks: buckets,
+            coarse_tiers: Vec::new(),
+        };
+        // Coordinates near the ends of the number range can spoil the estimates. Then everything shares one cell.
+        for axis in 0..2 {
+            if !(grid.origin[axis].is_finite() && grid.cells_per_unit[axis].is_finite()) {
+                (grid.origin[axis], grid.cells_per_unit[axis]) = (0.0, 0.0);
+            }
+        }
+        bytemuck::fill_zeroes(&mut grid.blocks[..buckets]);
+        (0..kept.len()).try_for_each(|index| grid.insert(kept.get(index)))?;
+        Ok(grid)
+    }
+
+    /// Never decreases as `position` grows, which is all that correctness needs.
+    #[inline(always)]
+    fn cell(&self, axis: usize, position: f64) -> i32 {
+        ((position - self.origin[axis]) * self.cells_per_unit[axis]) as i32
+    }
+
+    #[inline(always)]
+    fn centre(corners: Corners<F>, axis: usize) -> f64 {
+        corners[axis].to_f64() * 0.5 + corners[axis + 2].to_f64() * 0.5
+    }
+
+    #[inline(always)]
+    fn cells_within(&self, corners: Corners<F>, reach: f64) -> Cells {
+        Cells([0, 1].map(|axis| {
+            let centre = Self::centre(corners, axis);
+            let side = corners[axis + 2].to_f64() - corners[axis].to_f64();
+            let reach = reach * side + 4.0 * f64::EPSILON * centre.abs();
+            self.cell(axis, centre - reach)..=self.cell(axis, centre + reach)
+        }))
+    }
+
+    #[inline(always)]
+    fn bucket(&self, shift: u32, column: i32, row: i32) -> usize {
+        let cell = (row as u32).wrapping_mul(self.columns).wrapping_add(column as u32);
+        (cell.wrapping_add(shift.wrapping_mul(0x9e37_79b9)) & self.bucket_mask) as usize
+    }
+
+    /// The finest cell of a box's centre.
+    #[inline(always)]
+    pub fn home(&self, corners: Corners<F>) -> [i32; 2] {
+        [self.cell(0, Self::centre(corners, 0)), self.cell(1, Self::centre(corners, 1))]
+    }
+
+    /// Whether the buckets outgrow L2, so that [`Self::prefetch`] pays.
+    pub fn is_large(&self) -> bool {
+        self.bucket_mask as usize * size_of::<Block<F>>() > 256 << 10
+    }
+
+    #[inline(always)]
+    pub fn prefetch<S: Simd>(&self, simd: S, [column, row]: [i32; 2]) {
+        for field in &self.blocks[self.bucket(0, column, row)] {
+            prefetch(simd, field);
+        }
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, corners: Corners<F>) -> Result<()> {
+        let (mut cells, mut shift) = (self.cells_within(corners, self.listed_reach), 0);
+        while cells.count() > MOST_CELLS_PER_BOX {
+            (cells, shift) = (cells.coarser(2), shift + 2);
+        }
+        if shift > 0 {
+            self.note_coarse(shift, boxes::area(corners).to_f64());
+        }
+        let [columns, rows] = cells.0;
+        for row in rows {
+            for column in columns.clone() {
+                let bucket = self.bucket(shift, column, row);
+                let len = self.links[bucket].len as usize;
+                if len > 0 && len.is_multiple_of(LANES) {
+                    self.extend(bucket)?;
+                }
+                let last = self.last_block(bucket);
+                kept::put(&mut self.blocks[last], len, corners);
+                self.links[bucket].len += 1;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn last_block(&self, bucket: usize) -> usize {
+        bucket.max(self.links[bucket].last as usize)
+    }
+
+    fn note_coarse(&mut self, shift: u32, area: f64) {
+        // An IoU is at most the ratio of the two areas.
+        let areas = [area * self.threshold, area / self.threshold];
+        match self.coarse_tiers.iter_mut().find(|tier| tier.shift == shift) {
+            Some(tier) => tier.areas = [tier.areas[0].min(areas[0]), tier.areas[1].max(areas[1])],
+            None => self.coarse_tiers.push(Tier { shift, areas }),
+        }
+    }
+
+    fn extend(&mut self, bucket: usize) -> Result<()> {
+        let fresh = self.used_blocks;
+        if fresh == self.blocks.len() {
+            self.blocks.grow(2 * fresh)?;
+            self.links.grow(2 * fresh)?;
+        }
+        let last = self.last_block(bucket);
+        self.blocks[fresh] = [[F::ZERO; LANES]; 5];
+        self.links[fresh].next = 0;
+        (self.links[last].next, self.links[bucket].last) = (fresh as u32, fresh as u32);
+        self.used_blocks += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn bucket_suppresses<S: Simd>(&self, mut block: usize, candidate: &Candidate<S, F>) -> bool {
+        while !candidate.is_suppressed_by(&self.blocks[block]) {
+            block = self.links[block].next as usize;
+            if block == 0 {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// `home` is the candidate's [`Self::home`], and `all` lists the same boxes as this grid.
+    #[inline(always)]
+    pub fn suppresses<S: Simd>(
+        &self,
+        candidate: &Candidate<S, F>,
+        corners: Corners<F>,
+        [column, row]: [i32; 2],
+        all: &KeptList<F>,
+    ) -> bool {
+        if self.bucket_suppresses(self.bucket(0, column, row), candidate) {
+            return true;
+        }
+        let area = boxes::area(corners).to_f64();
+        let tiers = self.coarse_tiers.iter().filter(|tier| tier.areas[0] <= area && area <= tier.areas[1]);
+        if self.searched_reach == 0.0 {
+            for Tier { shift, .. } in tiers {
+                if self.bucket_suppresses(self.bucket(*shift, column >> shift, row >> shift), candidate) {
+                    return true;
+                }
+            }
+            return false;
+        }
+        let cells = self.cells_within(corners, self.searched_reach);
+        if cells.count() > (all.len() / LANES) as u64 {
+            return all.suppresses(candidate);
+        }
+        for shift in [0].into_iter().chain(tiers.map(|tier| tier.shift)) {
+            let [columns, rows] = cells.coarser(shift).0;
+            for other_row in rows {
+                for other_column in columns.clone() {
+                    let is_home = (shift, other_column, other_row) == (0, column, row);
+                    if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate) {
+                        return true;
+                    }
+                }
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,107 @@
+//! Non-maximum suppression.
+
+mod cpu;
+mod grid;
+mod kept;
+mod labels;
+
+use crate::dtype::{Scalar, with_element};
+use crate::tensor::Layout;
+use crate::{Error, Result, View};
+
+/// The settings of [`nms`] and [`batched_nms`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct NmsOptions {
+    pub(crate) iou_threshold: f64,
+    pub(crate) score_threshold: Option<f64>,
+    pub(crate) max_output: Option<usize>,
+}
+
+impl NmsOptions {
+    /// Drops a box when its IoU with a better, kept box is strictly above `iou_threshold`.
+    pub fn new(iou_threshold: f64) -> Self {
+        Self { iou_threshold, score_threshold: None, max_output: None }
+    }
+
+    /// Considers only boxes whose score is strictly above `threshold`, rounded to the type of the scores.
+    #[must_use]
+    pub fn score_threshold(self, threshold: f64) -> Self {
+        Self { score_threshold: Some(threshold), ..self }
+    }
+
+    /// Stops at the first `count` boxes of the full result.
+    #[must_use]
+    pub fn max_output(self, count: usize) -> Self {
+        Self { max_output: Some(count), ..self }
+    }
+}
+
+/// Checked arguments.
+pub(crate) struct Plan {
+    iou_threshold: f64,
+    score_threshold: Option<f64>,
+    /// At most the number of boxes.
+    max_output: usize,
+}
+
+impl Plan {
+    fn new(boxes: &Layout, scores: &Layout, idxs: Option<&Layout>, options: &NmsOptions) -> Result<Self> {
+        let [count, 4] = *boxes.shape() else { return Err(boxes.wrong_shape("boxes", "[N, 4]")) };
+        if u32::try_from(count).is_err() {
+            return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
+        }
+        scores.expect_shape("scores", &[count])?;
+        idxs.map_or(Ok(()), |idxs| idxs.expect_shape("idxs", &[count]))?;
+        if options.iou_threshold.is_nan() {
+            return Err(Error::input("iou_threshold", "a number", "NaN"));
+        }
+        if options.score_threshold.is_some_and(f64::is_nan) {
+            return Err(Error::input("score_threshold", "a number", "NaN"));
+        }
+        // A score of 0.3 is not above a threshold of 0.3, just as `scores > 0.3` has it.
+        let as_a_score = |threshold| match scores.dtype.is_float() {
+            true => with_element!(scores.dtype, T => <T as Scalar>::from_f64(threshold).to_f64()),
+            false => threshold,
+        };
+        Ok(Self {
+            iou_threshold: options.iou_threshold,
+            score_threshold: options.score_threshold.map(as_a_score),
+            max_output: options.max_output.map_or(count, |most| most.min(count)),
+        })
+    }
+}
+
+/// Drops every box that overlaps a better one too much, and returns the indices of the rest, best first.
+///
+/// `boxes` is `[N, 4]`, as (x1, y1, x2, y2), and `scores` is `[N]`. NaN scores come first, and ties go to the lower
+/// index.
+///
+/// ```
+/// use boxwood::{NmsOptions, View, nms};
+///
+/// let boxes = [0.0f32, 0.0, 10.0, 10.0, 1.0, 1.0, 11.0, 11.0, 20.0, 20.0, 30.0, 30.0];
+/// let scores = [0.8f32, 0.9, 0.7];
+/// let keep = nms(View::new(&boxes, &[3, 4])?, View::new(&scores, &[3])?, &NmsOptions::new(0.5))?;
+/// assert_eq!(keep, [1, 2]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn nms(boxes: View, scores: View, options: &NmsOptions) -> Result<Vec<usize>> {
+    cpu::run(&Plan::new(boxes.layout(), scores.layout(), None, options)?, boxes, scores, None)
+}
+
+/// [`nms`] in which only boxes with the same label suppress each other.
+///
+/// `idxs` is `[N]` and holds the labels: integers, or floats with whole values.
+///
+/// ```
+/// use boxwood::{NmsOptions, View, batched_nms};
+///
+/// let boxes = [0.0f32, 0.0, 10.0, 10.0].repeat(3);
+/// let (scores, labels) = ([0.9f32, 0.8, 0.7], [5u8, 5, 2]);
+/// let (boxes, scores, labels) = (View::new(&boxes, &[3, 4])?, View::new(&scores, &[3])?, View::new(&labels, &[3])?);
+/// assert_eq!(batched_nms(boxes, scores, labels, &NmsOptions::new(0.5))?, [0, 2]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn batched_nms(boxes: View, scores: View, idxs: View, options: &NmsOptions) -> Result<Vec<usize>> {
+    cpu::run(&Plan::new(boxes.layout(), scores.layout(), Some(idxs.layout()), options)?, boxes, scores, Some(idxs))
+}

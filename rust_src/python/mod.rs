@@ -1,0 +1,73 @@
+//! The extension module `boxwood._native`. It is private to the Python package, which allocates every result.
+
+mod dlpack;
+mod nms;
+mod roi;
+mod torch;
+
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+
+use crate::Error;
+use crate::cpu::{executor, simd};
+
+pyo3::import_exception!(boxwood._errors, InputError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Input { .. } => InputError::new_err(error.to_string()),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+        }
+    }
+}
+
+/// Runs an operator without the GIL, on torch's threads if `lead` came from torch.
+fn run<R: Send>(py: Python, lead: &dlpack::Tensor, operator: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
+    let pool = lead.is_torch().then(torch::pool).flatten();
+    Ok(py.detach(|| executor::with_host_pool(pool, operator))?)
+}
+
+#[pyfunction]
+fn simd_level() -> &'static str {
+    crate::simd_level()
+}
+
+#[pyfunction]
+fn simd_levels() -> Vec<&'static str> {
+    simd::available().iter().map(|level| level.0).collect()
+}
+
+#[pyfunction]
+fn set_simd_level(name: &str) -> PyResult<()> {
+    Ok(simd::force(name)?)
+}
+
+#[pyfunction]
+fn rayon_threads() -> usize {
+    rayon::current_num_threads()
+}
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        nms::nms,
+        rayon_threads,
+        roi::{roi_align, roi_align_backward},
+        set_simd_level, simd_level, simd_levels,
+        torch::attach_torch,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        // Asking now records this process as the one that owns the thread pools.
+        crate::cpu::executor::is_forked();
+        Ok(crate::cpu::simd::choose()?)
+    }
+}

@@ -1,0 +1,85 @@
+//! The two types that arithmetic is done in. Narrower data is widened a tile at a time.
+
+use std::ops::Neg;
+
+use fearless_simd::{Simd, SimdElement};
+
+use crate::cpu::vector::{F32Vector, F64Vector, Vector};
+use crate::dtype::Scalar;
+
+/// `f32` or `f64`.
+pub(crate) trait Real: crate::Element + SimdElement + Neg<Output = Self> {
+    type Vector<S: Simd>: Vector<S, Self>;
+    const ZERO: Self;
+    const ONE: Self;
+    const HALF: Self;
+    const NAN: Self;
+    const INFINITY: Self;
+    const EPSILON: Self;
+    const MIN_POSITIVE: Self;
+
+    fn is_finite(self) -> bool;
+    fn next_down(self) -> Self;
+
+    #[inline(always)]
+    fn from_usize(value: usize) -> Self {
+        Self::from_f64(value as i64 as f64)
+    }
+
+    /// The larger of the two, or `self` if either is NaN: one instruction, unlike `f32::max`.
+    #[inline(always)]
+    fn at_least(self, other: Self) -> Self {
+        if self < other { other } else { self }
+    }
+
+    /// The smaller of the two, or `self` if either is NaN.
+    #[inline(always)]
+    fn at_most(self, other: Self) -> Self {
+        if other < self { other } else { self }
+    }
+
+    /// The largest value not above `limit`, so that `x > result` exactly when `f64::from(x) > limit`.
+    fn round_down(limit: f64) -> Self {
+        let nearest = Self::from_f64(limit);
+        if Scalar::to_f64(nearest) > limit { nearest.next_down() } else { nearest }
+    }
+}
+
+macro_rules! real {
+    ($type:ident, $vector:ident) => {
+        impl Real for $type {
+            type Vector<S: Simd> = $vector<S>;
+            const ZERO: Self = 0.0;
+            const ONE: Self = 1.0;
+            const HALF: Self = 0.5;
+            const NAN: Self = $type::NAN;
+            const INFINITY: Self = $type::INFINITY;
+            const EPSILON: Self = $type::EPSILON;
+            const MIN_POSITIVE: Self = $type::MIN_POSITIVE;
+
+            #[inline(always)]
+            fn is_finite(self) -> bool {
+                $type::is_finite(self)
+            }
+            fn next_down(self) -> Self {
+                $type::next_down(self)
+            }
+        }
+    };
+}
+real!(f32, F32Vector);
+real!(f64, F64Vector);
+
+/// Evaluates `$body` with `$F` naming `f64` if any of the dtypes is float64, and `f32` if none is.
+macro_rules! with_real {
+    ($dtypes:expr, $F:ident => $body:expr) => {
+        if $dtypes.into_iter().any(|dtype| dtype == $crate::dtype::DType::F64) {
+            type $F = f64;
+            $body
+        } else {
+            type $F = f32;
+            $body
+        }
+    };
+}
+pub(crate) use with_real;

@@ -1,0 +1,193 @@
+//! Borrowed, strided views of tensors. They belong to no framework.
+#![allow(unsafe_code)]
+
+mod layout;
+mod tiles;
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+pub(crate) use layout::{Layout, MAX_AXES};
+pub(crate) use tiles::Tiles;
+
+use crate::dtype::Scalar;
+use crate::{Element, Error, Result};
+
+/// A tensor that an operator reads: a borrowed slice with a shape and strides.
+///
+/// ```
+/// use boxwood::View;
+///
+/// // Rows of (x1, y1, x2, y2, score): the boxes and the scores are read in place.
+/// let table = [0.0f32, 0.0, 4.0, 4.0, 0.9, 1.0, 1.0, 5.0, 5.0, 0.8];
+/// let boxes = View::with_strides(&table, &[2, 4], &[5, 1])?;
+/// let scores = View::with_strides(&table[4..], &[2], &[5])?;
+/// assert_eq!((boxes.shape(), scores.shape()), (&[2, 4][..], &[2][..]));
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy)]
+pub struct View<'a> {
+    /// Aligned, and readable for `layout.span()` elements.
+    data: *const u8,
+    layout: Layout,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+/// A tensor that an operator writes. Every element is overwritten, so its old contents do not matter.
+#[derive(Debug)]
+pub struct ViewMut<'a> {
+    /// Aligned. The elements that `layout` indexes are distinct and this view's alone; the gaps between them are not.
+    data: *mut u8,
+    layout: Layout,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: a `View` is a shared borrow of plain numbers.
+unsafe impl Send for View<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for View<'_> {}
+// SAFETY: a `ViewMut` is an exclusive borrow of plain numbers.
+unsafe impl Send for ViewMut<'_> {}
+// SAFETY: nothing is written through `&ViewMut`.
+unsafe impl Sync for ViewMut<'_> {}
+
+#[inline]
+fn layout_within<T: Element>(len: usize, shape: &[usize], strides: Option<&[usize]>) -> Result<Layout> {
+    let layout = Layout::new("shape", T::DTYPE, shape, strides)?;
+    let span = layout.span();
+    if len < span || (strides.is_none() && len > span) {
+        return Err(Error::input("data", format!("{span} elements for shape {shape:?}"), len));
+    }
+    Ok(layout)
+}
+
+impl<'a> View<'a> {
+    /// Views all of `data` in row-major order.
+    #[inline]
+    pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
+        let layout = layout_within::<T>(data.len(), shape, None)?;
+        Ok(Self { data: data.as_ptr().cast(), layout, borrow: PhantomData })
+    }
+
+    /// Views `data` with `strides`, counted in elements.
+    #[inline]
+    pub fn with_strides<T: Element>(data: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
+        let layout = layout_within::<T>(data.len(), shape, Some(strides))?;
+        Ok(Self { data: data.as_ptr().cast(), layout, borrow: PhantomData })
+    }
+
+    /// # Safety
+    /// `data` must be aligned for the dtype and readable for `layout.span()` elements during `'a`.
+    #[cfg(feature = "python")]
+    pub(crate) unsafe fn from_raw(data: *const u8, layout: Layout) -> Self {
+        Self { data, layout, borrow: PhantomData }
+    }
+
+    /// Everything from the first element to the last, if the elements are `T`s.
+    #[inline]
+    pub(crate) fn span<T: Scalar>(&self) -> Option<&'a [T]> {
+        (T::DTYPE == self.layout.dtype).then(|| match self.layout.span() {
+            0 => &[][..],
+            // SAFETY: the invariant of `data`, and the dtype has just been checked.
+            span => unsafe { std::slice::from_raw_parts(self.data.cast(), span) },
+        })
+    }
+
+    pub(crate) fn as_ptr(&self) -> *const u8 {
+        self.data
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    /// Views all of `data` in row-major order.
+    #[inline]
+    pub fn new<T: Element>(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
+        let layout = layout_within::<T>(data.len(), shape, None)?;
+        Ok(Self { data: data.as_mut_ptr().cast(), layout, borrow: PhantomData })
+    }
+
+    /// Views `data` with `strides`, counted in elements. No two indices may share an element.
+    pub fn with_strides<T: Element>(data: &'a mut [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
+        let layout = layout_within::<T>(data.len(), shape, Some(strides))?;
+        // SAFETY: the slice is borrowed exclusively and holds the whole span.
+        unsafe { Self::from_raw(data.as_mut_ptr().cast(), layout) }
+    }
+
+    /// # Safety
+    /// `data` must be aligned for the dtype, and its `layout.span()` elements used by nothing else during `'a`.
+    pub(crate) unsafe fn from_raw(data: *mut u8, layout: Layout) -> Result<Self> {
+        if !layout.is_disjoint() {
+            return Err(Error::input("strides", "elements that do not overlap", format!("{:?}", layout.strides())));
+        }
+        Ok(Self { data, layout, borrow: PhantomData })
+    }
+
+    #[inline]
+    pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut { data: self.data, layout: self.layout, borrow: PhantomData }
+    }
+
+    /// The elements as a slice, if they are `T`s in row-major order.
+    #[inline]
+    pub(crate) fn into_slice<T: Scalar>(self) -> Option<&'a mut [T]> {
+        (T::DTYPE == self.layout.dtype && self.layout.is_row_major()).then(|| match self.layout.len() {
+            0 => &mut [][..],
+            // SAFETY: a row-major view has no gaps, so all of the slice is this view's alone.
+            len => unsafe { std::slice::from_raw_parts_mut(self.data.cast(), len) },
+        })
+    }
+
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.data
+    }
+}
+
+/// The ways to look at part of a view, or at its axes in another order. All of them keep its invariant.
+macro_rules! reshaping {
+    ($view:ident) => {
+        #[allow(dead_code, reason = "both kinds of view get the whole set")]
+        impl $view<'_> {
+            /// The size of each axis.
+            #[inline]
+            pub fn shape(&self) -> &[usize] {
+                self.layout.shape()
+            }
+
+            #[inline]
+            pub(crate) fn layout(&self) -> &Layout {
+                &self.layout
+            }
+
+            #[inline]
+            pub(crate) fn dtype(&self) -> crate::dtype::DType {
+                self.layout.dtype
+            }
+
+            #[inline]
+            pub(crate) fn narrow(mut self, axis: usize, range: Range<usize>) -> Self {
+                self.data = self.data.wrapping_add(self.layout.narrow(axis, range) * self.layout.dtype.size());
+                self
+            }
+
+            #[inline]
+            pub(crate) fn select(mut self, axis: usize, index: usize) -> Self {
+                self.data = self.data.wrapping_add(self.layout.select(axis, index) * self.layout.dtype.size());
+                self
+            }
+
+            #[inline]
+            pub(crate) fn permute<const N: usize>(mut self, order: [usize; N]) -> Self {
+                self.layout.permute(order);
+                self
+            }
+
+            #[inline]
+            pub(crate) fn split(mut self, axis: usize, outer: usize, inner: usize) -> Self {
+                self.layout.split(axis, outer, inner);
+                self
+            }
+        }
+    };
+}
+reshaping!(View);
+reshaping!(ViewMut);
