@@ -33,7 +33,7 @@ def whole(name: str, value: Any) -> int:
             value = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
         except TypeError:
             raise refusal(name, "an integer", repr(value)) from None
-    return value if -_LARGEST < value < _LARGEST else _LARGEST if value > 0 else 1 - _LARGEST  # type: ignore[no-any-return]
+    return value if -_LARGEST < value < _LARGEST else _LARGEST if value > 0 else 1 - _LARGEST
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,7 +1,6 @@
 """Brings NumPy arguments into a form that DLPack can carry, and allocates results."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +13,11 @@ Array: TypeAlias = NDArray[Any]
 
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
-indices = partial(np.empty, dtype=np.int64)
+_INT64 = np.dtype(np.int64)
+
+
+def indices(count: int) -> NDArray[np.int64]:
+    return np.empty(count, _INT64)
 
 
 def array(name: str, value: Any) -> Array:
@@ -33,7 +36,7 @@ def array(name: str, value: Any) -> Array:
 def table(name: str, value: Any, columns: int) -> Array:
     """Like `array`, but an empty list is a table with no rows."""
     rows = array(name, value)
-    return rows.reshape(0, columns) if rows.shape == (0,) else rows
+    return rows.reshape(0, columns) if rows.ndim == 1 and not rows.size else rows
 
 
 def features(name: str, value: Any) -> Array:

@@ -22,9 +22,9 @@ def nms(
     max_output: int | None = None,
 ) -> NDArray[np.int64]:
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    iou, score, most = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, None, *settings, _arrays.indices)
+    return _native.nms(boxes, scores, None, iou, score, most, _arrays.indices)
 
 
 def batched_nms(
@@ -36,9 +36,9 @@ def batched_nms(
     max_output: int | None = None,
 ) -> NDArray[np.int64]:
     """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    iou, score, most = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), *settings, _arrays.indices)
+    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), iou, score, most, _arrays.indices)
 
 
 def roi_align(

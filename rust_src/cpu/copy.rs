@@ -9,6 +9,7 @@ use half::{bf16, f16};
 
 use super::convert::{Narrow, transpose};
 use super::simd::dispatch;
+use super::vector::prefetch;
 use crate::dtype::{DType, Scalar, with_element};
 use crate::memory::Scratch;
 use crate::tensor::MAX_AXES;
@@ -66,7 +67,9 @@ pub(crate) fn copy(source: View, mut target: ViewMut) {
 fn simplify(source: &View, target: &ViewMut) -> ([Axis; MAX_AXES], usize) {
     let mut axes = [UNIT; MAX_AXES];
     let mut sorted = 0;
-    for ((&len, &from), &to) in source.shape().iter().zip(source.layout().strides()).zip(target.layout().strides()).rev() {
+    for ((&len, &from), &to) in
+        source.shape().iter().zip(source.layout().strides()).zip(target.layout().strides()).rev()
+    {
         if len > 1 {
             let mut place = sorted;
             while place > 0 && axes[place - 1].to > to {
@@ -124,7 +127,10 @@ unsafe fn scalars<A: Scalar, B: Scalar>(plane: Plane) {
                 // SAFETY: `(i, j)` is within the plane.
                 unsafe {
                     let value = plane.source.cast::<A>().add(i * inner.from + j * outer.from).read();
-                    let value = bytemuck::try_cast(value).ok().filter(|_| A::DTYPE == B::DTYPE).unwrap_or_else(|| B::from_f64(value.to_f64()));
+                    let value = bytemuck::try_cast(value)
+                        .ok()
+                        .filter(|_| A::DTYPE == B::DTYPE)
+                        .unwrap_or_else(|| B::from_f64(value.to_f64()));
                     plane.target.cast::<B>().add(i * inner.to + j * outer.to).write(value);
                 }
             }
@@ -183,17 +189,31 @@ unsafe fn transposed<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
         for inner_start in (0..inner.len).step_by(BLOCK) {
             for j in eights(outer_start..outer.len.min(outer_start + BLOCK)) {
                 for i in eights(inner_start..inner.len.min(inner_start + BLOCK)) {
+                    // One side is dozens of long streams, more than the hardware follows. A square uses half a line of
+                    // each of its eight, so it asks for the next block's lines of four.
+                    for row in 0..4 {
+                        if outer.len > inner.len {
+                            let row = i + row + j % 16 / 8 * 4;
+                            prefetch(simd, plane.source.cast::<A>().wrapping_add(row * inner.from + j + BLOCK));
+                        } else {
+                            let row = j + row + i % 16 / 8 * 4;
+                            prefetch(simd, plane.target.cast::<B>().wrapping_add(row * outer.to + i + BLOCK));
+                        }
+                    }
                     let mut square = [f32x8::splat(simd, 0.0); 8];
                     for (row, vector) in square.iter_mut().enumerate() {
                         // SAFETY: `(i + row, j..j + 8)` is within the plane.
-                        let values = unsafe { plane.source.cast::<A>().add((i + row) * inner.from + j).cast::<[A; 8]>().read() };
+                        let values =
+                            unsafe { plane.source.cast::<A>().add((i + row) * inner.from + j).cast::<[A; 8]>().read() };
                         *vector = A::widen(simd, values);
                     }
                     let square = transpose(simd, square);
                     for (row, &vector) in square.iter().enumerate() {
                         let values = B::narrow(simd, vector);
                         // SAFETY: `(i..i + 8, j + row)` is within the plane.
-                        unsafe { plane.target.cast::<B>().add(i + (j + row) * outer.to).cast::<[B; 8]>().write(values) };
+                        unsafe {
+                            plane.target.cast::<B>().add(i + (j + row) * outer.to).cast::<[B; 8]>().write(values)
+                        };
                     }
                 }
             }

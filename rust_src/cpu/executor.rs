@@ -79,7 +79,8 @@ pub(crate) fn map<T: Send>(count: usize, cycles: usize, run: impl Fn(usize) -> R
 
 fn run_workers(host: Option<&dyn HostPool>, most: usize, worker: &(dyn Fn() + Sync)) {
     if is_forked() {
-        let threads = host.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), HostPool::threads);
+        let threads =
+            host.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), HostPool::threads);
         std::thread::scope(|scope| {
             for _ in 1..threads.min(most) {
                 // If no thread can be had, the calling one does its share.

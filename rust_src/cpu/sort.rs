@@ -1,6 +1,7 @@
 //! Ranks scores: NaN first, then descending, with ties going to the lower index.
 
-use fearless_simd::Simd;
+use fearless_simd::i32x16;
+use fearless_simd::prelude::*;
 
 use super::simd::dispatch;
 use super::vector::{LANES, Mask, V, Vector};
@@ -92,14 +93,41 @@ fn pack<S: Simd, F: Real>(simd: S, scores: &[F], cutoff: Cutoff<F>, keys: &mut [
 /// Sorts keys whose low halves already ascend.
 fn sort_by_high_half(keys: &mut [u64]) -> Result<()> {
     match keys.len() {
-        0..200 => keys.sort_unstable(),
-        200..3000 => radix_sort::<256, 4>(keys)?,
+        ..=FEW => dispatch!(simd => counting_sort(simd, keys)),
+        len if len < 3000 => radix_sort::<256, 4>(keys)?,
         // Three tables of this size, and the lines being written, still fit L1 and L2.
         _ => radix_sort::<2048, 3>(keys)?,
     }
     Ok(())
 }
 
+const FEW: usize = 160;
+
+/// Places each key by counting the smaller ones. That is quadratic, but all vectors and no branches.
+#[inline(always)]
+fn counting_sort<S: Simd>(simd: S, keys: &mut [u64]) {
+    let (mut unsorted, mut highs) = ([0; FEW], [0; FEW]);
+    for (index, &key) in keys.iter().enumerate() {
+        (unsorted[index], highs[index]) = (key, (key >> 32) as i32 ^ i32::MIN);
+    }
+    let mut smaller = [[0; LANES]; FEW / LANES];
+    for group in 0..keys.len().div_ceil(LANES) {
+        let (values, mut counts) = (i32x16::from_slice(simd, &highs[group * LANES..][..LANES]), i32x16::splat(simd, 0));
+        for &other in &highs[..keys.len()] {
+            // A true lane is -1.
+            counts -= values.simd_gt(other).to_vector();
+        }
+        smaller[group] = counts.into();
+    }
+    let mut ties = [0u8; FEW];
+    for (&key, &smaller) in unsorted[..keys.len()].iter().zip(smaller.as_flattened()) {
+        let ties = &mut ties[smaller as usize];
+        keys[smaller as usize + usize::from(*ties)] = key;
+        *ties += 1;
+    }
+}
+
+#[inline(never)]
 fn radix_sort<const DIGITS: usize, const PASSES: usize>(keys: &mut [u64]) -> Result<()> {
     let digit = |key: u64, pass: usize| (key >> (32 + pass * DIGITS.ilog2() as usize)) as usize % DIGITS;
     let mut counts = [[0u32; DIGITS]; PASSES];

@@ -121,17 +121,6 @@ macro_rules! vector {
 vector!(F32Vector, F32Mask, f32, f32x16, mask32x16, 1, [0]);
 vector!(F64Vector, F64Mask, f64, f64x8, mask64x8, 2, [0, 1]);
 
-/// The first vector's worth of `values`.
-#[inline(always)]
-pub(crate) fn lanes<F>(values: &[F]) -> &Lanes<F> {
-    values.first_chunk().expect("a whole vector is in bounds")
-}
-
-#[inline(always)]
-pub(crate) fn lanes_mut<F>(values: &mut [F]) -> &mut Lanes<F> {
-    values.first_chunk_mut().expect("a whole vector is in bounds")
-}
-
 /// Asks for the cache line of `value` ahead of its use.
 #[inline(always)]
 pub(crate) fn prefetch<S: Simd, T>(_simd: S, _value: *const T) {

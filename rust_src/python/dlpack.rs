@@ -9,7 +9,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyDict;
+use pyo3::types::{PyCapsule, PyDict};
 
 use super::torch;
 use crate::dtype::DType;
@@ -34,20 +34,27 @@ impl Tensor {
     pub fn borrow(name: &'static str, object: &Bound<PyAny>) -> PyResult<Self> {
         let py = object.py();
         let refuse = |expected: &str, got: &dyn std::fmt::Display| PyErr::from(Error::input(name, expected, got));
-        let torch = torch::attached().filter(|torch| object.get_type().is_subclass(torch.tensor_type.bind(py)).unwrap_or(false));
+        let torch = torch::attached()
+            .filter(|torch| object.get_type().is_subclass(torch.tensor_type.bind(py)).unwrap_or(false));
         // DLPack has no place for a pending negation, and torch exports the tensor without it.
         if torch.is_some() && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
             return Self::borrow(name, &object.call_method0(intern!(py, "resolve_neg"))?);
         }
         let owner = import(object, torch).map_err(|cause| {
             let reason = cause.value(py).to_string();
-            let error = refuse("a dense tensor of real numbers", &format!("one that cannot be read ({})", reason.lines().next().unwrap_or("")));
+            let error = refuse(
+                "a dense tensor of real numbers",
+                &format!("one that cannot be read ({})", reason.lines().next().unwrap_or("")),
+            );
             error.set_cause(py, Some(cause));
             error
         })?;
         let tensor = owner.validate().map_err(|error| refuse("a valid DLPack tensor", &error))?;
         if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST].contains(&tensor.device().device_type) {
-            return Err(refuse("a tensor on the CPU", &format!("DLPack device type {}", tensor.device().device_type.0)));
+            return Err(refuse(
+                "a tensor on the CPU",
+                &format!("DLPack device type {}", tensor.device().device_type.0),
+            ));
         }
         let dtype = dtype(tensor.dtype()).map_err(|got| refuse("floats of 16 to 64 bits, or integers", &got))?;
 
@@ -127,7 +134,7 @@ fn import(object: &Bound<PyAny>, torch: Option<&torch::Torch>) -> PyResult<Impor
             capsule => capsule,
         }?
     };
-    from_dlpack(capsule.as_borrowed(), None, None)
+    from_dlpack(capsule.cast::<PyCapsule>()?.as_any().as_borrowed(), None, None)
 }
 
 fn dtype(dtype: DLDataType) -> Result<DType, String> {

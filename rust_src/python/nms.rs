@@ -19,7 +19,9 @@ pub(super) fn nms<'py>(
     let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let idxs = Tensor::borrow_optional("idxs", idxs)?;
     let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let max_output = max_output.map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most))).transpose()?;
+    let max_output = max_output
+        .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
+        .transpose()?;
     let options = NmsOptions { iou_threshold, score_threshold, max_output };
     let keep = super::run(allocate.py(), &lead, || match idxs {
         Some(idxs) => crate::batched_nms(boxes, scores, idxs, &options),

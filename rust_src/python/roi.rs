@@ -14,17 +14,32 @@ fn align_options((spatial_scale, sampling_ratio, aligned): AlignSettings) -> Roi
 }
 
 #[pyfunction]
-pub(super) fn roi_align(input: &Bound<PyAny>, boxes: &Bound<PyAny>, settings: AlignSettings, output: &Bound<PyAny>) -> PyResult<()> {
+pub(super) fn roi_align(
+    input: &Bound<PyAny>,
+    boxes: &Bound<PyAny>,
+    settings: AlignSettings,
+    output: &Bound<PyAny>,
+) -> PyResult<()> {
     let py = input.py();
-    let (lead, boxes, mut output) = (Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?, Tensor::borrow("output", output)?);
+    let (lead, boxes, mut output) =
+        (Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?, Tensor::borrow("output", output)?);
     let (input, boxes, output) = (lead.view(), boxes.view(), output.view_mut()?);
     super::run(py, &lead, || crate::roi_align(input, boxes, &align_options(settings), output))
 }
 
 #[pyfunction]
-pub(super) fn roi_align_backward(grad_output: &Bound<PyAny>, boxes: &Bound<PyAny>, settings: AlignSettings, grad_input: &Bound<PyAny>) -> PyResult<()> {
+pub(super) fn roi_align_backward(
+    grad_output: &Bound<PyAny>,
+    boxes: &Bound<PyAny>,
+    settings: AlignSettings,
+    grad_input: &Bound<PyAny>,
+) -> PyResult<()> {
     let py = boxes.py();
-    let (lead, boxes, mut grad_input) = (Tensor::borrow("grad_output", grad_output)?, Tensor::borrow("boxes", boxes)?, Tensor::borrow("grad_input", grad_input)?);
+    let (lead, boxes, mut grad_input) = (
+        Tensor::borrow("grad_output", grad_output)?,
+        Tensor::borrow("boxes", boxes)?,
+        Tensor::borrow("grad_input", grad_input)?,
+    );
     let (grad_output, boxes, grad_input) = (lead.view(), boxes.view(), grad_input.view_mut()?);
     super::run(py, &lead, || crate::roi_align_backward(grad_output, boxes, &align_options(settings), grad_input))
 }

@@ -20,9 +20,8 @@ try:
 except ImportError:
     # Plain autograd still works this way, and torch makes the transforms raise.
     _single_level = _set_fwd_grad_enabled = nullcontext  # type: ignore[assignment, misc]
-    _Function = torch.autograd.Function  # type: ignore[assignment, misc]
+    _Function = torch.autograd.Function  # type: ignore[misc]
 
-Operator: TypeAlias = torch._ops.OpOverload
 
 
 class Derivatives(NamedTuple):
@@ -42,7 +41,7 @@ Rule: TypeAlias = Callable[..., Derivatives]
 """Takes the result of a call and then its arguments."""
 
 
-def kernel(operator: Operator, inputs: int, rule: Rule) -> Callable[..., Any]:
+def kernel(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable[..., Any]:
     """The Autograd kernel of an operator that is differentiable in its first `inputs` arguments."""
     returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
 
@@ -70,7 +69,7 @@ def kernel(operator: Operator, inputs: int, rule: Rule) -> Callable[..., Any]:
         return tuple(result) if returns_list else result
 
     # Made by name, so that a graph's nodes say which operator they are.
-    methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
 
     def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:

@@ -5,26 +5,29 @@ autocast an operator does just what it does outside: nothing is cast, and nothin
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from boxwood.ops import _autograd
 
+Operator: TypeAlias = Callable[..., Any]
+"""An entry of `torch.ops.boxwood`. TorchScript can call it too."""
+
 _library = torch.library.Library("boxwood", "DEF")
 
 
-def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> _autograd.Operator:
+def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
     """Registers an operator. Its schema must have no defaults, which the dispatcher would leave out of calls."""
     name = schema[: schema.index("(")]
     # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"boxwood::{name}", fake, lib=_library)
-    return getattr(torch.ops.boxwood, name).default  # type: ignore[no-any-return]
+    return getattr(torch.ops.boxwood, name)  # type: ignore[no-any-return]
 
 
-def define_filling(schema: str, allocate: Callable[..., Any], fill: Callable[..., None]) -> _autograd.Operator:
+def define_filling(schema: str, allocate: Callable[..., Any], fill: Callable[..., None]) -> Operator:
     """Registers an operator whose result `allocate(*args)` makes, real or fake, and `fill(result, *args)` computes."""
 
     def kernel(*args: Any) -> Any:
@@ -35,11 +38,11 @@ def define_filling(schema: str, allocate: Callable[..., Any], fill: Callable[...
     return define(schema, kernel, allocate)
 
 
-def differentiate(operator: _autograd.Operator, inputs: int, rule: _autograd.Rule) -> None:
+def differentiate(operator: Any, inputs: int, rule: _autograd.Rule) -> None:
     """Makes `operator` differentiable in its first `inputs` arguments."""
-    _library.impl(operator, _autograd.kernel(operator, inputs, rule), "Autograd", with_keyset=True)
+    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, rule), "Autograd", with_keyset=True)
 
 
-def never_differentiate(operator: _autograd.Operator) -> None:
+def never_differentiate(operator: Any) -> None:
     """Lets calls of an operator with integer results skip autograd."""
-    _library.impl(operator, torch.library.fallthrough_kernel, "Autograd")
+    _library.impl(operator.default, torch.library.fallthrough_kernel, "Autograd")

@@ -9,7 +9,7 @@ from torch import Tensor
 from boxwood import _shapes
 from boxwood._errors import refusal
 from boxwood.ops import _registry, _tensors
-from boxwood.ops._autograd import Derivatives, Operator
+from boxwood.ops._autograd import Derivatives
 
 if TYPE_CHECKING:
     Pair = int | Sequence[int]
@@ -69,7 +69,7 @@ def define_linear(
     native: Callable[..., None],
     native_backward: Callable[..., None],
     allocate: Callable[..., Tensor] = allocate_pooled,
-) -> Operator:
+) -> Callable[..., Tensor]:
     """Registers a RoI operator that is linear in its features, and `<name>_backward`, its transpose.
 
     Each is its own tangent and the other's backward, so derivatives of every order come from the two kernels.

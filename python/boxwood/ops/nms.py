@@ -1,5 +1,6 @@
 """Non-maximum suppression."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,12 +19,12 @@ def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
     return boxes.new_empty(count, dtype=torch.int64)
 
 
-_nms = _registry.define(
+_nms: Callable[..., Tensor] = _registry.define(
     f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
     lambda boxes, scores, iou, score, most: _native.nms(boxes, scores, None, iou, score, most, _indices),
     _fake,
 )
-_batched_nms = _registry.define(
+_batched_nms: Callable[..., Tensor] = _registry.define(
     f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
     lambda boxes, scores, idxs, iou, score, most: _native.nms(boxes, scores, idxs, iou, score, most, _indices),
     _fake,
@@ -51,11 +52,11 @@ def nms(
     Returns:
         The int64 indices of the kept boxes, best first.
     """
-    if torch.jit.is_scripting():
-        return torch.ops.boxwood.nms(boxes, scores, iou_threshold, score_threshold, max_output)
-    _tensors.expect("boxes", boxes)
-    _tensors.expect("scores", scores)
-    return _nms(boxes, scores, *_arguments.nms(iou_threshold, score_threshold, max_output))
+    if not torch.jit.is_scripting():
+        _tensors.expect("boxes", boxes)
+        _tensors.expect("scores", scores)
+        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
+    return _nms(boxes, scores, iou_threshold, score_threshold, max_output)
 
 
 def batched_nms(
@@ -68,11 +69,11 @@ def batched_nms(
 ) -> Tensor:
     """`nms` in which only boxes with the same label suppress each other.
 
-    `idxs` is `[N]` and holds the labels: integers, or floats with whole values. `max_output` counts all labels together.
+    `idxs` is `[N]` and holds the labels: integers, or floats with whole values. `max_output` counts all labels.
     """
-    if torch.jit.is_scripting():
-        return torch.ops.boxwood.batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
-    _tensors.expect("boxes", boxes)
-    _tensors.expect("scores", scores)
-    _tensors.expect("idxs", idxs)
-    return _batched_nms(boxes, scores, idxs, *_arguments.nms(iou_threshold, score_threshold, max_output))
+    if not torch.jit.is_scripting():
+        _tensors.expect("boxes", boxes)
+        _tensors.expect("scores", scores)
+        _tensors.expect("idxs", idxs)
+        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
+    return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)

@@ -33,11 +33,10 @@ def roi_align(
     Returns:
         `[K, C, *output_size]`, with the dtype and the memory format of `input`.
     """
-    rois = _rois.table(boxes, input)
-    if torch.jit.is_scripting():
-        return torch.ops.boxwood.roi_align(input, rois, output_size, spatial_scale, sampling_ratio, aligned)
-    settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
-    return _roi_align(input, rois, _arguments.pair("output_size", output_size), *settings)
+    if not torch.jit.is_scripting():
+        output_size = _arguments.pair("output_size", output_size)
+        spatial_scale, sampling_ratio, aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
+    return _roi_align(input, _rois.table(boxes, input), output_size, spatial_scale, sampling_ratio, aligned)
 
 
 class RoIAlign(nn.Module):

@@ -35,7 +35,8 @@ impl<'a> Schedule<'a> {
         let channels = maps[0].shape()[1] / workload.parts;
         let [interleaved, planar] = [Order::Interleaved, Order::Planar].map(|order| {
             let pooling = (0..workload.rois.len()).map(|roi| workload.cycles(roi, order, channels));
-            let copying = maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
+            let copying =
+                maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
             let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
             Self { workload, order, channels, width: if order == Order::Planar { 4 } else { GROUP }, cycles }
         });
@@ -55,7 +56,11 @@ impl<'a> Schedule<'a> {
             let [images, _, height, map_width] = map.layout().dims("input", "[N, C, H, W]")?;
             let band_rows = height.div_ceil((height * map_width).saturating_mul(pixel_bytes).div_ceil(band_bytes));
             let counts = [images, blocks, workload.parts, height.div_ceil(band_rows)];
-            levels.push((Tiles::new(map.split(1, channels, workload.parts), [1, width, 1, band_rows])?, counts, band_rows));
+            levels.push((
+                Tiles::new(map.split(1, channels, workload.parts), [1, width, 1, band_rows])?,
+                counts,
+                band_rows,
+            ));
             memory::reserve(&mut tasks, counts.iter().product())?;
             tasks.extend((0..counts.iter().product()).map(|task: usize| (level, task)));
         }

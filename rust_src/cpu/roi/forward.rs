@@ -54,8 +54,16 @@ impl<'a> Schedule<'a> {
     pub fn new<F: Real>(workload: &'a Workload<'a>, maps: &'a [View<'a>]) -> Result<Self> {
         let channels = maps[0].shape()[1] / workload.parts;
         let rois = workload.order()?;
-        let mut schedule =
-            Self { workload, maps, rois, order: Order::Planar, runs: Vec::new(), channels, width: 1, cycles: usize::MAX };
+        let mut schedule = Self {
+            workload,
+            maps,
+            rois,
+            order: Order::Planar,
+            runs: Vec::new(),
+            channels,
+            width: 1,
+            cycles: usize::MAX,
+        };
         for order in [Order::Interleaved, Order::Planar] {
             let in_place = maps.iter().all(|map| schedule.is_readable_in_place::<F>(map, order));
             let width = match order {
@@ -75,7 +83,9 @@ impl<'a> Schedule<'a> {
         let strides = map.layout().strides();
         map.dtype() == F::DTYPE
             && match order {
-                Order::Interleaved => strides[1] == 1 && self.workload.parts == 1 && self.channels.is_multiple_of(GROUP),
+                Order::Interleaved => {
+                    strides[1] == 1 && self.workload.parts == 1 && self.channels.is_multiple_of(GROUP)
+                }
                 Order::Planar => strides[3] == 1,
             }
     }
@@ -154,8 +164,12 @@ impl<'a> Schedule<'a> {
                         unreachable!("a block has three axes")
                     };
                     let packed = Pixels::packed(self.order, Window { rows: 0..height, columns: 0..width }, channels);
-                    let pixels =
-                        Pixels { channel_stride: strides[0], row_stride: strides[1], pixel_stride: strides[2], ..packed };
+                    let pixels = Pixels {
+                        channel_stride: strides[0],
+                        row_stride: strides[1],
+                        pixel_stride: strides[2],
+                        ..packed
+                    };
                     kernel(map.span().expect("the dtype has been checked"), &pixels, block, rois)
                 }
                 Source::Shared(window) => {

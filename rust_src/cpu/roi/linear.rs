@@ -1,7 +1,7 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
 use super::weights::{Rule, Weights};
-use super::{Workload, backward, forward, separable};
+use super::{Upcoming, Workload, backward, forward, separable};
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::geometry::roi::RoiSet;
@@ -26,11 +26,15 @@ pub(crate) fn forward<F: Real>(set: &RoiSet, rule: &Rule, maps: &[View], output:
         let mut line = Scratch::<F>::new(&[weights.most_slots(rois), pixels.depth])?;
         let mut tile = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
         for &roi in rois {
+            let mut target = output.claim([roi, block.index]).select(0, 0);
+            let upcoming = Upcoming::new(target.as_mut_ptr(), target.layout());
             match weights.of(roi) {
-                Some(taps) => dispatch!(simd => separable::pool(simd, taps, data, pixels, &mut line, &mut tile)),
+                Some(taps) => {
+                    dispatch!(simd => separable::pool(simd, taps, data, pixels, &mut line, &mut tile, upcoming))
+                }
                 None => tile.fill(if set.rois[roi].corners.is_some() { F::ZERO } else { F::NAN }),
             }
-            copy(pixels.tile(&tile, set.bins)?, output.claim([roi, block.index]).select(0, 0));
+            copy(pixels.tile(&tile, set.bins)?, target);
         }
         Ok(())
     })
@@ -49,10 +53,12 @@ pub(crate) fn backward<F: Real>(set: &RoiSet, rule: &Rule, grad_output: View, gr
         let mut tile = Scratch::<F>::zeroed(&[workload.bins, pixels.depth])?;
         let first = block.index * schedule.width;
         let grad_output = grad_output.narrow(1, first..first + pixels.channels);
-        for &roi in rois {
+        for (position, &roi) in rois.iter().enumerate() {
+            let next = grad_output.select(0, *rois.get(position + 1).unwrap_or(&roi));
+            let upcoming = Upcoming::new(next.as_ptr(), next.layout());
             if let Some(taps) = weights.of(roi) {
                 copy(grad_output.select(0, roi), pixels.tile_mut(&mut tile, set.bins)?);
-                dispatch!(simd => separable::spread(simd, taps, &tile, pixels, &mut line, sums));
+                dispatch!(simd => separable::spread(simd, taps, &tile, pixels, &mut line, sums, upcoming));
             }
         }
         Ok(())

@@ -12,9 +12,12 @@ mod weights;
 
 use std::ops::Range;
 
-use super::vector::{LANES, Lanes};
+use fearless_simd::Simd;
+
+use super::vector::{LANES, Lanes, prefetch};
 use crate::geometry::roi::Roi;
 use crate::real::Real;
+use crate::tensor::Layout;
 use crate::{Result, View, ViewMut, memory};
 
 /// Interleaved channels come in groups of two vectors: 128 bytes of `f32`, which the CPU fetches together.
@@ -76,11 +79,12 @@ pub(crate) struct Workload<'a> {
 impl Workload<'_> {
     /// RoI indices by level, image and position, so that neighbours find their pixels still in cache.
     fn order(&self) -> Result<Vec<usize>> {
-        let mut keys = memory::collect(self.rois.iter().zip(self.footprints).enumerate().map(|(index, (roi, footprint))| {
-            let Window { rows, columns } = &footprint.window;
-            let band = (rows.start + rows.end) as u128 / 32;
-            (((roi.level as u128) << 60 | roi.image as u128) << 60 | band << 32 | columns.start as u128, index)
-        }))?;
+        let mut keys =
+            memory::collect(self.rois.iter().zip(self.footprints).enumerate().map(|(index, (roi, footprint))| {
+                let Window { rows, columns } = &footprint.window;
+                let band = (rows.start + rows.end) as u128 / 32;
+                (((roi.level as u128) << 60 | roi.image as u128) << 60 | band << 32 | columns.start as u128, index)
+            }))?;
         keys.sort_unstable();
         memory::collect(keys.into_iter().map(|key| key.1))
     }
@@ -121,6 +125,37 @@ impl Order {
             Self::Planar if strides[3] == 1 => channels.div_ceil(3),
             Self::Planar => channels,
         }
+    }
+}
+
+/// A RoI's share of the pooled tensor that is about to be copied. Fetching it bin by bin, while the kernel computes,
+/// hides a wait for memory that is as long as the computing.
+#[derive(Clone, Copy)]
+pub(crate) struct Upcoming {
+    start: *const u8,
+    bin_bytes: usize,
+    group_bytes: usize,
+}
+
+impl Upcoming {
+    /// `start` and `layout` describe `[channel, row, column]`.
+    pub fn new(start: *const u8, layout: &Layout) -> Self {
+        let size = layout.dtype.size();
+        let per_bin = if layout.strides()[0] == 1 { layout.strides()[2] } else { layout.shape()[0] };
+        Self { start, bin_bytes: per_bin * size, group_bytes: GROUP * size }
+    }
+
+    #[inline(always)]
+    pub fn fetch<S: Simd>(self, simd: S, bin: usize, group: usize) {
+        let address = self.start.wrapping_add(bin * self.bin_bytes + group * self.group_bytes);
+        prefetch(simd, address);
+        prefetch(simd, address.wrapping_add(self.group_bytes / 2));
+    }
+
+    /// What is left after `bins`.
+    #[inline(always)]
+    pub fn skip(self, bins: usize) -> Self {
+        Self { start: self.start.wrapping_add(bins * self.bin_bytes), ..self }
     }
 }
 

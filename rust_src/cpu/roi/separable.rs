@@ -6,20 +6,29 @@
 use fearless_simd::Simd;
 
 use super::weights::{AxisTaps, RoiTaps, Tap};
-use super::{GROUP, Group, Order, Pixels, groups, groups_mut};
-use crate::cpu::vector::{LANES, V, Vector};
+use super::{GROUP, Group, Order, Pixels, Upcoming, groups, groups_mut};
+use crate::cpu::vector::{LANES, V, Vector, prefetch};
 use crate::real::Real;
 
 /// Fills `tile`, which is `[row, column, depth]`. `line` has room for `taps.slots` pixels.
 #[inline(always)]
-pub(super) fn pool<S: Simd, F: Real>(simd: S, taps: RoiTaps<F>, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F]) {
+pub(super) fn pool<S: Simd, F: Real>(
+    simd: S,
+    taps: RoiTaps<F>,
+    data: &[F],
+    pixels: &Pixels,
+    line: &mut [F],
+    tile: &mut [F],
+    upcoming: Upcoming,
+) {
     let (depth, columns) = (pixels.depth, taps.columns);
-    let tile_row = columns.taps.len() / columns.per_bin * depth;
+    let tile_row = columns.bins * depth;
     let (passes, line_depth) = if pixels.order == Order::Planar { (depth, 1) } else { (1, depth) };
     line[..line_depth].fill(F::ZERO);
     for channel in 0..passes {
         let data = &data[channel * pixels.channel_stride..];
-        for (bin_row, bins) in tile.chunks_exact_mut(tile_row).enumerate() {
+        for bin_row in 0..taps.rows.bins {
+            let bins = &mut tile[bin_row * tile_row..][..tile_row];
             let rows = taps.rows.of(bin_row);
             if rows.is_empty() {
                 line[..taps.slots * line_depth].fill(F::ZERO);
@@ -31,18 +40,19 @@ pub(super) fn pool<S: Simd, F: Real>(simd: S, taps: RoiTaps<F>, data: &[F], pixe
                 blend.rows::<true>(more, line);
             }
             if pixels.order == Order::Planar {
-                for (bin, taps) in bins.chunks_exact_mut(depth).zip(columns.taps.chunks_exact(columns.per_bin)) {
-                    bin[channel] = taps.iter().fold(F::ZERO, |sum, tap| sum + tap.weight * line[tap.slot as usize]);
+                for bin in 0..columns.bins {
+                    bins[bin * depth + channel] =
+                        columns.padded(bin).iter().fold(F::ZERO, |sum, tap| sum + tap.weight * line[tap.slot as usize]);
                 }
                 continue;
             }
             // Constant counts let the common cases unroll.
-            let (line, bins) = (groups(line), groups_mut(bins));
+            let (line, bins, upcoming) = (groups(line), groups_mut(bins), upcoming.skip(bin_row * columns.bins));
             match (columns.per_bin, depth / GROUP) {
-                (2, 1) => blend_columns(simd, columns.taps, 2, 1, line, bins),
-                (3, 1) => blend_columns(simd, columns.taps, 3, 1, line, bins),
-                (4, 1) => blend_columns(simd, columns.taps, 4, 1, line, bins),
-                (per_bin, per_pixel) => blend_columns(simd, columns.taps, per_bin, per_pixel, line, bins),
+                (2, 1) => blend_columns(simd, columns, 2, 1, line, bins, upcoming),
+                (3, 1) => blend_columns(simd, columns, 3, 1, line, bins, upcoming),
+                (4, 1) => blend_columns(simd, columns, 4, 1, line, bins, upcoming),
+                (per_bin, per_pixel) => blend_columns(simd, columns, per_bin, per_pixel, line, bins, upcoming),
             }
         }
     }
@@ -92,8 +102,13 @@ impl<S: Simd, F: Real> Blend<'_, S, F> {
                     sources[row] = &self.data[offsets[row] + start..][..len];
                 }
                 for (index, lanes) in target.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                    // The next row of bins will want the rows below these.
+                    for below in 1..N.max(2) {
+                        prefetch(simd, sources[N - 1].as_ptr().wrapping_add(below * pixels.row_stride + index * LANES));
+                    }
                     let first = V::<F, S>::load(simd, &sources[0].as_chunks().0[index]);
-                    let mut sum = if ADD { first.mul_add(weights[0], Vector::load(simd, lanes)) } else { first * weights[0] };
+                    let mut sum =
+                        if ADD { first.mul_add(weights[0], Vector::load(simd, lanes)) } else { first * weights[0] };
                     for row in 1..N {
                         sum = V::<F, S>::load(simd, &sources[row].as_chunks().0[index]).mul_add(weights[row], sum);
                     }
@@ -115,14 +130,17 @@ impl<S: Simd, F: Real> Blend<'_, S, F> {
 #[inline(always)]
 fn blend_columns<S: Simd, F: Real>(
     simd: S,
-    taps: &[Tap<F>],
+    AxisTaps { taps, bins: count, .. }: AxisTaps<F>,
     per_bin: usize,
     per_pixel: usize,
     line: &[Group<F>],
     bins: &mut [Group<F>],
+    upcoming: Upcoming,
 ) {
-    for (bin, taps) in bins.chunks_exact_mut(per_pixel).zip(taps.chunks_exact(per_bin)) {
-        for (group, target) in bin.iter_mut().enumerate() {
+    for bin in 0..count {
+        let taps = &taps[bin * per_bin..][..per_bin];
+        for (group, target) in bins[bin * per_pixel..][..per_pixel].iter_mut().enumerate() {
+            upcoming.fetch(simd, bin, group);
             let mut sums = [V::<F, S>::splat(simd, F::ZERO); 2];
             for tap in taps {
                 let (weight, source) = (Vector::splat(simd, tap.weight), &line[tap.slot as usize * per_pixel + group]);
@@ -139,24 +157,35 @@ fn blend_columns<S: Simd, F: Real>(
 
 /// Adds the gradient of [`pool`] to the rows of `sums` that `pixels` covers. They are packed, at most a group deep.
 #[inline(always)]
-pub(super) fn spread<S: Simd, F: Real>(simd: S, taps: RoiTaps<F>, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F]) {
+pub(super) fn spread<S: Simd, F: Real>(
+    simd: S,
+    taps: RoiTaps<F>,
+    tile: &[F],
+    pixels: &Pixels,
+    line: &mut [F],
+    sums: &mut [F],
+    upcoming: Upcoming,
+) {
     let (depth, columns) = (pixels.depth, taps.columns);
-    let tile_row = columns.taps.len() / columns.per_bin * depth;
+    let tile_row = columns.bins * depth;
     let (passes, line_depth) = if pixels.order == Order::Planar { (depth, 1) } else { (1, depth) };
     let line = &mut line[..taps.slots * line_depth];
-    for (bin_row, bins) in tile.chunks_exact(tile_row).enumerate() {
-        let mut rows = taps.rows.of(bin_row).iter().filter(|row| pixels.window.rows.contains(&(row.pixel as usize))).peekable();
+    for bin_row in 0..taps.rows.bins {
+        let bins = &tile[bin_row * tile_row..][..tile_row];
+        let mut rows =
+            taps.rows.of(bin_row).iter().filter(|row| pixels.window.rows.contains(&(row.pixel as usize))).peekable();
         if rows.peek().is_none() {
             continue;
         }
         for channel in 0..passes {
             line.fill(F::ZERO);
             if pixels.order == Order::Planar {
-                for (bin, taps) in bins.chunks_exact(depth).zip(columns.taps.chunks_exact(columns.per_bin)) {
-                    taps.iter().for_each(|tap| line[tap.slot as usize] += tap.weight * bin[channel]);
+                for bin in 0..columns.bins {
+                    let grad = bins[bin * depth + channel];
+                    columns.padded(bin).iter().for_each(|tap| line[tap.slot as usize] += tap.weight * grad);
                 }
             } else {
-                spread_columns(simd, columns, groups(bins), groups_mut(line));
+                spread_columns(simd, columns, groups(bins), groups_mut(line), upcoming.skip(bin_row * columns.bins));
             }
             for row in rows.clone() {
                 let offset = channel * pixels.channel_stride + pixels.row_offset(row.pixel as usize);
@@ -173,10 +202,17 @@ pub(super) fn spread<S: Simd, F: Real>(simd: S, taps: RoiTaps<F>, tile: &[F], pi
 }
 
 #[inline(always)]
-fn spread_columns<S: Simd, F: Real>(simd: S, columns: AxisTaps<F>, bins: &[Group<F>], line: &mut [Group<F>]) {
-    for (bin, taps) in bins.iter().zip(columns.taps.chunks_exact(columns.per_bin)) {
+fn spread_columns<S: Simd, F: Real>(
+    simd: S,
+    columns: AxisTaps<F>,
+    bins: &[Group<F>],
+    line: &mut [Group<F>],
+    upcoming: Upcoming,
+) {
+    for (index, bin) in bins.iter().enumerate() {
+        upcoming.fetch(simd, index, 0);
         let values = [V::<F, S>::load(simd, &bin[0]), V::<F, S>::load(simd, &bin[1])];
-        for tap in taps {
+        for tap in columns.padded(index) {
             let (weight, target) = (Vector::splat(simd, tap.weight), &mut line[tap.slot as usize]);
             for half in 0..2 {
                 values[half].mul_add(weight, Vector::load(simd, &target[half])).store(&mut target[half]);

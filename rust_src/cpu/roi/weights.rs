@@ -22,14 +22,20 @@ pub(super) struct Tap<F> {
 #[derive(Clone, Copy)]
 pub(super) struct AxisTaps<'a, F> {
     pub taps: &'a [Tap<F>],
+    pub bins: usize,
     pub per_bin: usize,
 }
 
 impl<'a, F: Real> AxisTaps<'a, F> {
+    #[inline(always)]
+    pub fn padded(&self, bin: usize) -> &'a [Tap<F>] {
+        &self.taps[bin * self.per_bin..][..self.per_bin]
+    }
+
     /// The taps of a bin, without the unused ones.
     #[inline(always)]
     pub fn of(&self, bin: usize) -> &'a [Tap<F>] {
-        let taps = &self.taps[bin * self.per_bin..][..self.per_bin];
+        let taps = self.padded(bin);
         &taps[..taps.iter().filter(|tap| tap.slot != 0).count()]
     }
 }
@@ -67,6 +73,7 @@ pub(crate) type Rule<'a> = dyn Fn(Extent, &mut BinWeights) + Sync + 'a;
 
 pub(super) struct Weights<F> {
     batches: Vec<Batch<F>>,
+    bins: [usize; 2],
     pub footprints: Vec<Footprint>,
 }
 
@@ -90,7 +97,7 @@ impl<F: Real> Weights<F> {
         })?;
         let mut footprints = memory::with_capacity(set.rois.len())?;
         batches.iter_mut().for_each(|batch| footprints.append(&mut batch.footprints));
-        Ok(Self { batches, footprints })
+        Ok(Self { batches, bins: set.bins, footprints })
     }
 
     /// `None` if the RoI reads no pixel.
@@ -98,7 +105,11 @@ impl<F: Real> Weights<F> {
     pub fn of(&self, roi: usize) -> Option<RoiTaps<'_, F>> {
         let batch = &self.batches[roi / BATCH];
         let entry = &batch.entries[roi % BATCH];
-        let axis = |axis: usize| AxisTaps { taps: &batch.taps[entry.taps[axis].clone()], per_bin: entry.per_bin[axis] };
+        let axis = |axis: usize| AxisTaps {
+            taps: &batch.taps[entry.taps[axis].clone()],
+            bins: self.bins[axis],
+            per_bin: entry.per_bin[axis],
+        };
         let stretches = &batch.stretches[entry.stretches.clone()];
         (!stretches.is_empty()).then(|| RoiTaps { rows: axis(0), columns: axis(1), stretches, slots: entry.slots })
     }
@@ -120,7 +131,7 @@ impl<F: Real> Batch<F> {
             return Ok(());
         }
 
-        let mut reach = [usize::MAX..0, usize::MAX..0];
+        let mut reach = [(usize::MAX, 0); 2];
         // The stretch being built, and its first slot.
         let (mut stretch, mut base) = (0..0, 1);
         for axis in 0..2 {
@@ -129,7 +140,7 @@ impl<F: Real> Batch<F> {
             for bin in weights[axis].bins() {
                 for &(pixel, weight) in bin {
                     let at = pixel as usize;
-                    reach[axis] = reach[axis].start.min(at)..reach[axis].end.max(at + 1);
+                    reach[axis] = (reach[axis].0.min(at), reach[axis].1.max(at + 1));
                     let mut slot = 1;
                     if axis == 1 {
                         // Reading one unused column is cheaper than starting a new stretch.
@@ -143,7 +154,8 @@ impl<F: Real> Batch<F> {
                     }
                     self.taps.push(Tap { pixel, slot: slot as u32, weight: F::from_f64(weight) });
                 }
-                self.taps.extend(std::iter::repeat_n(Tap { pixel: 0, slot: 0, weight: F::ZERO }, per_bin[axis] - bin.len()));
+                self.taps
+                    .extend(std::iter::repeat_n(Tap { pixel: 0, slot: 0, weight: F::ZERO }, per_bin[axis] - bin.len()));
             }
             entry.taps[axis] = first_tap..self.taps.len();
         }
@@ -151,7 +163,7 @@ impl<F: Real> Batch<F> {
         self.stretches.push(stretch);
         entry.stretches.end = self.stretches.len();
 
-        let [rows, columns] = reach;
+        let [rows, columns] = reach.map(|(start, end)| start..end);
         let reads = weights[0].bins().map(<[_]>::len).sum::<usize>() * (entry.slots + 8 * (entry.stretches.len() - 1));
         self.footprints.push(Footprint { window: Window { rows, columns }, reads });
         self.entries.push(entry);

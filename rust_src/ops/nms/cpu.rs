@@ -12,9 +12,9 @@ use super::grid::Grid;
 use super::kept::{Candidate, KeptList};
 use super::{Plan, labels};
 use crate::cpu::copy::RowMajor;
+use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
-use crate::cpu::executor;
 use crate::dtype::DType;
 use crate::geometry::boxes::{self, Corners};
 use crate::memory::{self, Scratch};
@@ -63,7 +63,9 @@ fn select<F: Real>(plan: &Plan, boxes: &[Corners<F>], labels: Option<&[i64]>, or
         let mut grouped_is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
         let (mut positions, mut flags) = (&groups.positions[..], &mut grouped_is_kept[..]);
         let mut tasks = memory::with_capacity(groups.sizes.len())?;
-        tasks.extend(groups.sizes.iter().map_while(|&size| positions.split_off(..size).zip(flags.split_off_mut(..size))));
+        tasks.extend(
+            groups.sizes.iter().map_while(|&size| positions.split_off(..size).zip(flags.split_off_mut(..size))),
+        );
         // Longest first, so that no thread is left with a long one at the end.
         tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
         executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, is_kept)| {

@@ -8,8 +8,6 @@
 //! Cells wrap around a table of buckets, so an outlier costs nothing. A box that would reach too many cells goes into
 //! a tier of coarser ones. Two cells that share a bucket only cost time: any kept box is a fair one to test.
 
-use std::ops::RangeInclusive;
-
 use fearless_simd::Simd;
 
 use super::kept::{self, Block, Candidate, KeptList};
@@ -23,7 +21,7 @@ use crate::real::Real;
 const ONE_CELL_THRESHOLD: f64 = 0.28;
 const MOST_CELLS_PER_BOX: u64 = 48;
 /// How many boxes, kept or not, a cell should have on average.
-const BOXES_PER_CELL: usize = 24;
+const BOXES_PER_CELL: usize = 36;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -41,18 +39,36 @@ struct Tier {
     areas: [f64; 2],
 }
 
-struct Cells([RangeInclusive<i32>; 2]);
+/// A rectangle of cells, as first and last column and row.
+#[derive(Clone, Copy)]
+struct Cells {
+    columns: [i32; 2],
+    rows: [i32; 2],
+}
 
 impl Cells {
     #[inline(always)]
-    fn coarser(&self, shift: u32) -> Self {
-        Self([0, 1].map(|axis| self.0[axis].start() >> shift..=self.0[axis].end() >> shift))
+    fn coarser(self, shift: u32) -> Self {
+        let Self { columns: [left, right], rows: [top, bottom] } = self;
+        Self { columns: [left >> shift, right >> shift], rows: [top >> shift, bottom >> shift] }
     }
 
     #[inline(always)]
-    fn count(&self) -> u64 {
-        let along = |axis: usize| u64::from(self.0[axis].end().abs_diff(*self.0[axis].start())) + 1;
-        along(0).saturating_mul(along(1))
+    fn count(self) -> u64 {
+        let Self { columns: [left, right], rows: [top, bottom] } = self;
+        (u64::from(right.abs_diff(left)) + 1).saturating_mul(u64::from(bottom.abs_diff(top)) + 1)
+    }
+
+    /// Column and row of each, in one loop: two short ones would mispredict twice as often.
+    #[inline(always)]
+    fn iter(self) -> impl Iterator<Item = (i32, i32)> {
+        let (mut column, mut row) = (self.columns[0], self.rows[0]);
+        (0..self.count()).map(move |_| {
+            let (cell, ends_row) = ((column, row), column == self.columns[1]);
+            column = std::hint::select_unpredictable(ends_row, self.columns[0], column.wrapping_add(1));
+            row = row.wrapping_add(i32::from(ends_row));
+            cell
+        })
     }
 }
 
@@ -77,7 +93,9 @@ impl<F: Real> Grid<F> {
     /// Whether the bounds above survive rounding, which they may not when an intersection underflows.
     pub fn can_hold(candidates: &[Corners<F>]) -> bool {
         let least = F::MIN_POSITIVE / F::EPSILON;
-        candidates.iter().fold(true, |fine, &corners| fine & !(boxes::is_proper(corners) & (boxes::area(corners) < least)))
+        candidates
+            .iter()
+            .fold(true, |fine, &corners| fine & !(boxes::is_proper(corners) & (boxes::area(corners) < least)))
     }
 
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
@@ -99,7 +117,8 @@ impl<F: Real> Grid<F> {
         };
         // Quantiles, so that outliers have no say.
         let [(x, width, box_width), (y, height, box_height)] = [0, 1].map(|axis| {
-            let [low, high] = [0.1, 0.9].map(|share| quantile(share, &|corners| corners[axis] + corners[axis + 2]) / 2.0);
+            let [low, high] =
+                [0.1, 0.9].map(|share| quantile(share, &|corners| corners[axis] + corners[axis + 2]) / 2.0);
             let side = quantile(0.7, &|corners| corners[axis + 2] - corners[axis]);
             let extent = (high - low) * 1.25 + side;
             ((low + high - extent) / 2.0, extent, side)
@@ -109,7 +128,7 @@ impl<F: Real> Grid<F> {
         let wanted_cells = candidates.len().div_ceil(BOXES_PER_CELL) as f64;
         let (across, down) = (width / box_width, height / box_height);
         let even_share = (across * down / wanted_cells).sqrt().max(across.max(down) / wanted_cells);
-        let multiple = even_share.min(8.0).max(1.5 * listed_reach);
+        let multiple = even_share.min(8.0).max(2.0 * listed_reach);
         let (columns, rows) = (across / multiple + 1.0, down / multiple + 1.0);
         let buckets = ((columns * rows).min(2.0 * wanted_cells) as usize).next_power_of_two();
 
@@ -150,12 +169,14 @@ impl<F: Real> Grid<F> {
 
     #[inline(always)]
     fn cells_within(&self, corners: Corners<F>, reach: f64) -> Cells {
-        Cells([0, 1].map(|axis| {
-            let centre = Self::centre(corners, axis);
-            let side = corners[axis + 2].to_f64() - corners[axis].to_f64();
-            let reach = reach * side + 4.0 * f64::EPSILON * centre.abs();
-            self.cell(axis, centre - reach)..=self.cell(axis, centre + reach)
-        }))
+        Cells { columns: self.span(corners, reach, 0), rows: self.span(corners, reach, 1) }
+    }
+
+    #[inline(always)]
+    fn span(&self, corners: Corners<F>, reach: f64, axis: usize) -> [i32; 2] {
+        let centre = Self::centre(corners, axis);
+        let reach = reach * (corners[axis + 2].to_f64() - corners[axis].to_f64()) + 4.0 * f64::EPSILON * centre.abs();
+        [self.cell(axis, centre - reach), self.cell(axis, centre + reach)]
     }
 
     #[inline(always)]
@@ -177,9 +198,11 @@ impl<F: Real> Grid<F> {
 
     #[inline(always)]
     pub fn prefetch<S: Simd>(&self, simd: S, [column, row]: [i32; 2]) {
-        for field in &self.blocks[self.bucket(0, column, row)] {
+        let bucket = self.bucket(0, column, row);
+        for field in &self.blocks[bucket] {
             prefetch(simd, field);
         }
+        prefetch(simd, &self.links[bucket]);
     }
 
     #[inline(always)]
@@ -191,18 +214,15 @@ impl<F: Real> Grid<F> {
         if shift > 0 {
             self.note_coarse(shift, boxes::area(corners).to_f64());
         }
-        let [columns, rows] = cells.0;
-        for row in rows {
-            for column in columns.clone() {
-                let bucket = self.bucket(shift, column, row);
-                let len = self.links[bucket].len as usize;
-                if len > 0 && len.is_multiple_of(LANES) {
-                    self.extend(bucket)?;
-                }
-                let last = self.last_block(bucket);
-                kept::put(&mut self.blocks[last], len, corners);
-                self.links[bucket].len += 1;
+        for (column, row) in cells.iter() {
+            let bucket = self.bucket(shift, column, row);
+            let len = self.links[bucket].len as usize;
+            if len > 0 && len.is_multiple_of(LANES) {
+                self.extend(bucket)?;
             }
+            let last = self.last_block(bucket);
+            kept::put(&mut self.blocks[last], len, corners);
+            self.links[bucket].len += 1;
         }
         Ok(())
     }
@@ -273,13 +293,10 @@ impl<F: Real> Grid<F> {
             return all.suppresses(candidate);
         }
         for shift in [0].into_iter().chain(tiers.map(|tier| tier.shift)) {
-            let [columns, rows] = cells.coarser(shift).0;
-            for other_row in rows {
-                for other_column in columns.clone() {
-                    let is_home = (shift, other_column, other_row) == (0, column, row);
-                    if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate) {
-                        return true;
-                    }
+            for (other_column, other_row) in cells.coarser(shift).iter() {
+                let is_home = (shift, other_column, other_row) == (0, column, row);
+                if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate) {
+                    return true;
                 }
             }
         }

@@ -34,7 +34,12 @@ impl<S: Simd, F: Real> Candidate<S, F> {
         let [x1, y1, x2, y2] = corners;
         Self {
             simd,
-            corners: [Vector::splat(simd, x1), Vector::splat(simd, y1), Vector::splat(simd, x2), Vector::splat(simd, y2)],
+            corners: [
+                Vector::splat(simd, x1),
+                Vector::splat(simd, y1),
+                Vector::splat(simd, x2),
+                Vector::splat(simd, y2),
+            ],
             area: Vector::splat(simd, boxes::area(corners)),
             threshold: Vector::splat(simd, threshold),
         }

@@ -67,7 +67,12 @@ pub fn roi_align(input: View, boxes: View, options: &RoiAlignOptions, output: Vi
 }
 
 /// Overwrites `grad_input` with the gradient of [`roi_align`]'s input, given that of its output.
-pub fn roi_align_backward(grad_output: View, boxes: View, options: &RoiAlignOptions, grad_input: ViewMut) -> Result<()> {
+pub fn roi_align_backward(
+    grad_output: View,
+    boxes: View,
+    options: &RoiAlignOptions,
+    grad_input: ViewMut,
+) -> Result<()> {
     let sampling = roi::sampling(options.sampling_ratio, options.aligned)?;
     let maps = [(*grad_input.layout(), options.spatial_scale)];
     let plan = Plan::new(Names::BACKWARD, &maps, boxes.layout(), grad_output.layout())?;

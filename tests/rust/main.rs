@@ -1,0 +1,5 @@
+//! The crate's public interface, against naive references. `make test` runs this at every SIMD level.
+
+mod nms;
+mod roi;
+mod views;
