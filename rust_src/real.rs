@@ -1,15 +1,16 @@
 //! The two types that arithmetic is done in. Narrower data is widened a tile at a time.
 
-use std::ops::Neg;
 
-use fearless_simd::{Simd, SimdElement};
+use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement, f32x8, f64x8, i32x8};
 
 use crate::cpu::vector::{F32Vector, F64Vector, Vector};
 use crate::dtype::Scalar;
 
 /// `f32` or `f64`.
-pub(crate) trait Real: crate::Element + SimdElement + Neg<Output = Self> {
+pub(crate) trait Real: crate::Element + SimdFloatElement {
     type Vector<S: Simd>: Vector<S, Self>;
+    /// Eight lanes, for channels that come in small numbers.
+    type Octet<S: Simd>: SimdFloat<S, Element = Self>;
     const ZERO: Self;
     const ONE: Self;
     const HALF: Self;
@@ -20,6 +21,8 @@ pub(crate) trait Real: crate::Element + SimdElement + Neg<Output = Self> {
 
     fn is_finite(self) -> bool;
     fn next_down(self) -> Self;
+    /// Each lane must be within the range of an `i32`.
+    fn truncate<S: Simd>(values: Self::Octet<S>) -> i32x8<S>;
 
     #[inline(always)]
     fn from_usize(value: usize) -> Self {
@@ -46,9 +49,10 @@ pub(crate) trait Real: crate::Element + SimdElement + Neg<Output = Self> {
 }
 
 macro_rules! real {
-    ($type:ident, $vector:ident) => {
+    ($type:ident, $vector:ident, $octet:ident, |$values:ident| $truncate:expr) => {
         impl Real for $type {
             type Vector<S: Simd> = $vector<S>;
+            type Octet<S: Simd> = $octet<S>;
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
             const HALF: Self = 0.5;
@@ -64,11 +68,15 @@ macro_rules! real {
             fn next_down(self) -> Self {
                 $type::next_down(self)
             }
+            #[inline(always)]
+            fn truncate<S: Simd>($values: $octet<S>) -> i32x8<S> {
+                $truncate
+            }
         }
     };
 }
-real!(f32, F32Vector);
-real!(f64, F64Vector);
+real!(f32, F32Vector, f32x8, |values| values.to_int());
+real!(f64, F64Vector, f64x8, |values| i32x8::from_fn(values.simd, |lane| values[lane] as i32));
 
 /// Evaluates `$body` with `$F` naming `f64` if any of the dtypes is float64, and `f32` if none is.
 macro_rules! with_real {

@@ -1,8 +1,10 @@
 """Turns settings, as people pass them, into plain numbers. The native operators check their values."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
+from boxwood import _shapes
 from boxwood._errors import refusal
 
 _LARGEST = 2**62
@@ -64,3 +66,19 @@ def nms(iou_threshold: Any, score_threshold: Any, max_output: Any) -> tuple[floa
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:
     return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
+
+
+def convolution(weight: Sequence[int], stride: Any, padding: Any, dilation: Any) -> tuple[list[int], list[int], list[int]]:
+    """Stride, padding as top, bottom, left and right, and dilation, for a weight of the given shape."""
+    steps, gaps = list(pair("stride", stride)), list(pair("dilation", dilation))
+    if not isinstance(padding, str):
+        vertical, horizontal = pair("padding", padding)
+        return steps, [vertical, vertical, horizontal, horizontal], gaps
+    if padding == "valid":
+        return steps, [0, 0, 0, 0], gaps
+    if padding != "same":
+        raise refusal("padding", 'an integer, a pair of them, "same" or "valid"', repr(padding))
+    if steps != [1, 1]:
+        raise refusal("stride", '1 with padding="same"', stride)
+    _shapes.expect_axes("weight", weight, _shapes.WEIGHT_AXES)
+    return steps, _shapes.same_padding(list(weight), gaps), gaps

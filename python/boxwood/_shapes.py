@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from boxwood._errors import refusal
 
 _LONGEST_SIDE = 2**31 - 1
+WEIGHT_AXES = "[O, C / groups, height, width]"
 
 
 def expect_axes(name: str, shape: Sequence[int], axes: str) -> None:
@@ -37,6 +38,30 @@ def pooled(
     if len(output_size) != 2 or not (0 < output_size[0] <= _LONGEST_SIDE and 0 < output_size[1] <= _LONGEST_SIDE):
         raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(output_size))
     return boxes[0], features[1], output_size[0], output_size[1]
+
+
+def same_padding(weight: list[int], dilation: list[int]) -> list[int]:
+    """Top, bottom, left and right. An odd pixel goes at the end, as in `conv2d`."""
+    vertical, horizontal = (weight[2] - 1) * dilation[0], (weight[3] - 1) * dilation[1]
+    return [vertical // 2, vertical - vertical // 2, horizontal // 2, horizontal - horizontal // 2]
+
+
+def check_convolution(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:
+    for name, values, count, least in ("stride", stride, 2, 1), ("dilation", dilation, 2, 1), ("padding", padding, 4, 0):
+        if len(values) != count or not all(least <= value <= _LONGEST_SIDE for value in values):
+            raise refusal(name, f"{count} numbers from {least} to 2^31 - 1", list(values))
+
+
+def convolved(
+    input: Sequence[int], offset: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+) -> tuple[int, int, int, int]:
+    """The result of a deformable convolution. It has the size of the offsets, if those are right."""
+    expect_axes("input", input, "[N, C, H, W]")
+    expect_axes("weight", weight, WEIGHT_AXES)
+    check_convolution(stride, padding, dilation)
+    # Wrong offsets are for the native operator to describe, with the shape that it expected.
+    rows, columns = offset[2:] if len(offset) == 4 else (0, 0)
+    return input[0], weight[0], rows, columns
 
 
 def is_channels_last(shape: Sequence[int], strides: Sequence[int], unit: int = 1) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from boxwood import _arguments, _arrays, _native, _shapes
 from boxwood._arrays import Array
 
-__all__ = ["batched_nms", "nms", "roi_align"]
+__all__ = ["batched_nms", "deform_conv2d", "nms", "roi_align"]
 
 
 def nms(
@@ -55,4 +55,23 @@ def roi_align(
     boxes = _arrays.rois(boxes, input)
     output = _arrays.like(input, _shapes.pooled(input.shape, boxes.shape, _arguments.pair("output_size", output_size)))
     _native.roi_align(input, boxes, settings, output)
+    return output
+
+
+def deform_conv2d(
+    input: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] | str = (0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Convolves `[N, C, H, W]` with `[O, C / groups, kh, kw]`, each tap shifted by its offset, to `[N, O, h, w]`."""
+    input, offset, weight = map(_arrays.features, ("input", "offset", "weight"), (input, offset, weight))
+    optional = [None if value is None else _arrays.features(name, value) for name, value in (("bias", bias), ("mask", mask))]
+    settings = _arguments.convolution(weight.shape, stride, padding, dilation)
+    output = _arrays.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
+    _native.deform_conv2d([input, offset, weight, *optional], settings, output)
     return output

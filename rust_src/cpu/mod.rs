@@ -1,8 +1,10 @@
 //! What the CPU kernels share.
 
+pub(crate) mod bilinear;
 mod convert;
 pub(crate) mod copy;
 pub(crate) mod executor;
+pub(crate) mod gemm;
 pub(crate) mod roi;
 pub(crate) mod simd;
 pub(crate) mod sort;

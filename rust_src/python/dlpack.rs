@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyDict};
 
-use super::torch;
+use super::{Host, torch};
 use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::tensor::{Layout, MAX_AXES};
@@ -96,8 +96,8 @@ impl Tensor {
         object.map(|object| Self::borrow(name, object)).transpose()
     }
 
-    pub fn is_torch(&self) -> bool {
-        self.is_torch
+    pub fn host(&self) -> Host {
+        Host { is_torch: self.is_torch }
     }
 
     pub fn view(&self) -> View<'_> {

@@ -1,5 +1,6 @@
 //! The extension module `boxwood._native`. It is private to the Python package, which allocates every result.
 
+mod deform_conv2d;
 mod dlpack;
 mod nms;
 mod roi;
@@ -22,10 +23,18 @@ impl From<Error> for PyErr {
     }
 }
 
-/// Runs an operator without the GIL, on torch's threads if `lead` came from torch.
-fn run<R: Send>(py: Python, lead: &dlpack::Tensor, operator: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
-    let pool = lead.is_torch().then(torch::pool).flatten();
-    Ok(py.detach(|| executor::with_host_pool(pool, operator))?)
+/// The framework that a call comes from.
+#[derive(Clone, Copy)]
+struct Host {
+    is_torch: bool,
+}
+
+impl Host {
+    /// Runs an operator without the GIL, on this host's threads.
+    fn run<R: Send>(self, py: Python, operator: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
+        let pool = self.is_torch.then(torch::pool).flatten();
+        Ok(py.detach(|| executor::with_host_pool(pool, operator))?)
+    }
 }
 
 #[pyfunction]
@@ -54,6 +63,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        deform_conv2d::{deform_conv2d, deform_conv2d_backward},
         nms::nms,
         rayon_threads,
         roi::{roi_align, roi_align_backward},

@@ -23,7 +23,7 @@ pub(super) fn nms<'py>(
         .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
         .transpose()?;
     let options = NmsOptions { iou_threshold, score_threshold, max_output };
-    let keep = super::run(allocate.py(), &lead, || match idxs {
+    let keep = lead.host().run(allocate.py(), || match idxs {
         Some(idxs) => crate::batched_nms(boxes, scores, idxs, &options),
         None => crate::nms(boxes, scores, &options),
     })?;

@@ -24,7 +24,7 @@ pub(super) fn roi_align(
     let (lead, boxes, mut output) =
         (Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?, Tensor::borrow("output", output)?);
     let (input, boxes, output) = (lead.view(), boxes.view(), output.view_mut()?);
-    super::run(py, &lead, || crate::roi_align(input, boxes, &align_options(settings), output))
+    lead.host().run(py, || crate::roi_align(input, boxes, &align_options(settings), output))
 }
 
 #[pyfunction]
@@ -41,5 +41,5 @@ pub(super) fn roi_align_backward(
         Tensor::borrow("grad_input", grad_input)?,
     );
     let (grad_output, boxes, grad_input) = (lead.view(), boxes.view(), grad_input.view_mut()?);
-    super::run(py, &lead, || crate::roi_align_backward(grad_output, boxes, &align_options(settings), grad_input))
+    lead.host().run(py, || crate::roi_align_backward(grad_output, boxes, &align_options(settings), grad_input))
 }

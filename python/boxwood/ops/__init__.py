@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from boxwood.ops import _attach  # noqa: F401
+from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.nms import batched_nms, nms
 from boxwood.ops.roi_align import RoIAlign, roi_align
 
-__all__ = ["RoIAlign", "batched_nms", "nms", "roi_align"]
+__all__ = ["DeformConv2d", "RoIAlign", "batched_nms", "deform_conv2d", "nms", "roi_align"]

@@ -34,3 +34,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device, channe
 def like(features: Tensor, shape: Sequence[int]) -> Tensor:
     """An `[N, C, H, W]` result with the dtype, the device and the layout of `features`."""
     return empty(shape, features.dtype, features.device, is_channels_last(features))
+
+
+def gradient_of(tensor: Tensor) -> Tensor:
+    return like(tensor, tensor.shape) if tensor.ndim == 4 else tensor.new_empty(tensor.shape)

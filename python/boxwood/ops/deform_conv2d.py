@@ -1,0 +1,154 @@
+"""Deformable convolution."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from boxwood import _arguments, _native, _shapes
+from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
+from boxwood._errors import refusal
+from boxwood.ops import _nonlinear, _registry, _tensors
+
+if TYPE_CHECKING:
+    _Pair = int | Sequence[int]
+else:
+    # As TorchScript can read it.
+    _Pair = int | tuple[int, int] | list[int]
+
+_NAMES = "input", "offset", "weight", "bias", "mask"
+_ARGUMENTS = (
+    "Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, "
+    "SymInt[2] stride, SymInt[4] padding, SymInt[2] dilation"
+)
+
+
+def _allocate(input: Tensor, offset: Tensor, weight: Tensor, _bias: Any, _mask: Any, *settings: Any) -> Tensor:
+    _tensors.expect_features("input", input)
+    return _tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
+
+
+def _allocate_gradients(_grad_output: Tensor, *args: Any) -> list[Tensor]:
+    *settings, wanted = args[5:]
+    _shapes.convolved(*(tensor.shape for tensor in args[:3]), *settings)
+    if any(is_wanted and tensor is None for tensor, is_wanted in zip(args, wanted, strict=False)):
+        raise refusal("wanted", "gradients only of tensors that are given", wanted)
+    return [_tensors.gradient_of(tensor) for tensor, is_wanted in zip(args, wanted, strict=False) if is_wanted]
+
+
+def _fill_gradients(gradients: list[Tensor], grad_output: Tensor, *args: Any) -> None:
+    remaining = iter(gradients)
+    targets = [next(remaining) if is_wanted else None for is_wanted in args[-1]]
+    _native.deform_conv2d_backward(grad_output, args[:5], args[5:8], targets)
+
+
+_deform_conv2d: Callable[..., Tensor] = _registry.define_filling(
+    f"deform_conv2d({_ARGUMENTS}) -> Tensor",
+    _allocate,
+    lambda output, *args: _native.deform_conv2d(args[:5], args[5:], output),
+)
+_backward = _registry.define_filling(
+    f"deform_conv2d_backward(Tensor grad_output, {_ARGUMENTS}, bool[5] wanted) -> Tensor[]",
+    _allocate_gradients,
+    _fill_gradients,
+)
+_nonlinear.differentiate(_deform_conv2d, _backward, len(_NAMES), decomposition)
+
+
+def _scripted_pair(value: _Pair) -> list[int]:
+    if isinstance(value, int):
+        return [value, value]
+    if isinstance(value, list):
+        return [value[0], value[-1]]
+    return [value[0], value[1]]
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Pair = (1, 1),
+    padding: _Pair | str = (0, 0),
+    dilation: _Pair = (1, 1),
+    mask: Tensor | None = None,
+) -> Tensor:
+    """A convolution whose taps are each shifted by an offset, and sampled bilinearly with zeros outside the map.
+
+    The number of weight groups follows from `weight`, and the number G of offset groups from `offset`.
+
+    Args:
+        input: `[N, C, H, W]`.
+        offset: `[N, G * kh * kw * 2, out_h, out_w]`: a shift down, then one to the right, for each tap.
+        weight: `[O, C / groups, kh, kw]`.
+        bias: `[O]`.
+        stride: As for `conv2d`.
+        padding: As for `conv2d`, `"same"` and `"valid"` included.
+        dilation: As for `conv2d`.
+        mask: `[N, G * kh * kw, out_h, out_w]`: a factor for each tap, which makes this version 2.
+
+    Returns:
+        `[N, O, out_h, out_w]`, with the dtype and the memory format of `input`.
+    """
+    if torch.jit.is_scripting():
+        steps, gaps = _scripted_pair(stride), _scripted_pair(dilation)
+        if isinstance(padding, str):
+            assert padding == "valid" or (padding == "same" and steps == [1, 1]), 'padding: "valid", or "same" at stride 1'
+            sides = _shapes.same_padding(list(weight.shape), gaps) if padding == "same" else [0, 0, 0, 0]
+        else:
+            ends = _scripted_pair(padding)
+            sides = [ends[0], ends[0], ends[1], ends[1]]
+    else:
+        for name, tensor in zip(_NAMES, (input, offset, weight, bias, mask), strict=True):
+            if tensor is not None or name in _NAMES[:3]:
+                _tensors.expect(name, tensor)
+        steps, sides, gaps = _arguments.convolution(weight.shape, stride, padding, dilation)
+    return _deform_conv2d(input, offset, weight, bias, mask, steps, sides, gaps)
+
+
+class DeformConv2d(nn.Module):
+    """`deform_conv2d` with its own weight and bias, which are shaped and initialised like those of `nn.Conv2d`."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _Pair,
+        stride: _Pair = 1,
+        padding: _Pair | str = 0,
+        dilation: _Pair = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        counts = {"groups": groups, "in_channels": in_channels, "out_channels": out_channels}
+        self.groups, self.in_channels, self.out_channels = (_arguments.whole(*count) for count in counts.items())
+        for name in counts:
+            if getattr(self, name) < 1 or getattr(self, name) % self.groups:
+                expected = "1 or more" if name == "groups" else f"a positive multiple of groups, {groups}"
+                raise refusal(name, expected, counts[name])
+        self.kernel_size = _arguments.pair("kernel_size", kernel_size)
+        if min(self.kernel_size) < 1:
+            raise refusal("kernel_size", "1 or more", kernel_size)
+        self.stride = _arguments.pair("stride", stride)
+        self.padding = padding if isinstance(padding, str) else _arguments.pair("padding", padding)
+        self.dilation = _arguments.pair("dilation", dilation)
+        self.weight = nn.Parameter(torch.empty(self.out_channels, self.in_channels // self.groups, *self.kernel_size))
+        self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else self.register_parameter("bias", None)  # type: ignore[func-returns-value]
+        _shapes.check_convolution(*_arguments.convolution(self.weight.shape, stride, padding, dilation))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.kaiming_uniform_(self.weight, a=math.sqrt(5))
+        if self.bias is not None:
+            bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
+            nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
+
+    def extra_repr(self) -> str:
+        settings = (f"{name}={getattr(self, name)!r}" for name in ("kernel_size", "stride", "padding", "dilation", "groups"))
+        return f"{self.in_channels}, {self.out_channels}, {', '.join(settings)}, bias={self.bias is not None}"

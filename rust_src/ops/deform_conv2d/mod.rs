@@ -1,0 +1,120 @@
+//! Deformable convolution, versions 1 and 2.
+
+mod backward;
+mod columns;
+mod forward;
+mod plan;
+mod tiling;
+
+use crate::real::with_real;
+use crate::{Result, View, ViewMut};
+pub(crate) use plan::Plan;
+
+/// The settings of [`deform_conv2d`], each as (vertical, horizontal). The default is stride 1, no padding and no
+/// dilation. The numbers of groups follow from the shapes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeformConv2dOptions {
+    stride: [usize; 2],
+    /// Before and after, for each axis.
+    padding: [[usize; 2]; 2],
+    dilation: [usize; 2],
+}
+
+impl Default for DeformConv2dOptions {
+    fn default() -> Self {
+        Self { stride: [1; 2], padding: [[0; 2]; 2], dilation: [1; 2] }
+    }
+}
+
+impl DeformConv2dOptions {
+    /// The distance between the kernel's positions.
+    #[must_use]
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Zeros added at both ends of each axis.
+    #[must_use]
+    pub fn padding(self, [vertical, horizontal]: [usize; 2]) -> Self {
+        self.uneven_padding([vertical, vertical, horizontal, horizontal])
+    }
+
+    /// Zeros added at the top, bottom, left and right.
+    #[must_use]
+    pub fn uneven_padding(self, [top, bottom, left, right]: [usize; 4]) -> Self {
+        Self { padding: [[top, bottom], [left, right]], ..self }
+    }
+
+    /// The distance between the kernel's taps.
+    #[must_use]
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+}
+
+/// The tensors that [`deform_conv2d`] reads. `G` is the number of offset groups.
+#[derive(Debug, Clone, Copy)]
+pub struct DeformConv2dInputs<'a> {
+    /// `[N, C, H, W]`.
+    pub input: View<'a>,
+    /// `[N, G * kernel height * kernel width * 2, output height, output width]`: a shift down, then one to the right,
+    /// for each tap.
+    pub offset: View<'a>,
+    /// `[O, C / groups, kernel height, kernel width]`.
+    pub weight: View<'a>,
+    /// `[O]`.
+    pub bias: Option<View<'a>>,
+    /// `[N, G * kernel height * kernel width, output height, output width]`: a factor for each tap.
+    pub mask: Option<View<'a>>,
+}
+
+/// Where [`deform_conv2d_backward`] writes the gradients that are wanted. Each has the shape of its tensor.
+#[derive(Debug, Default)]
+#[allow(missing_docs, reason = "they are the fields of `DeformConv2dInputs`")]
+pub struct DeformConv2dGradients<'a> {
+    pub input: Option<ViewMut<'a>>,
+    pub offset: Option<ViewMut<'a>>,
+    pub weight: Option<ViewMut<'a>>,
+    pub bias: Option<ViewMut<'a>>,
+    pub mask: Option<ViewMut<'a>>,
+}
+
+/// A convolution whose taps are each shifted by an offset, and sampled bilinearly with zeros outside the map.
+///
+/// `output` is `[N, O, output height, output width]`, as for an ordinary convolution.
+///
+/// ```
+/// use boxwood::{DeformConv2dInputs, DeformConv2dOptions, View, ViewMut, deform_conv2d};
+///
+/// // A 1x1 kernel of weight 10, which looks half a pixel to the right.
+/// let inputs = DeformConv2dInputs {
+///     input: View::new(&[1.0f32, 3.0], &[1, 1, 1, 2])?,
+///     offset: View::new(&[0.0f32, 0.0, 0.5, 0.5], &[1, 2, 1, 2])?,
+///     weight: View::new(&[10.0f32], &[1, 1, 1, 1])?,
+///     bias: None,
+///     mask: None,
+/// };
+/// let mut output = [0.0f32; 2];
+/// deform_conv2d(inputs, &DeformConv2dOptions::default(), ViewMut::new(&mut output, &[1, 1, 1, 2])?)?;
+/// assert_eq!(output, [20.0, 15.0]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn deform_conv2d(inputs: DeformConv2dInputs, options: &DeformConv2dOptions, output: ViewMut) -> Result<()> {
+    let plan = Plan::new(&inputs, options, ("output", output.layout()))?;
+    with_real!([plan.sum_dtype], F => forward::run::<F>(&plan, &inputs, output))
+}
+
+/// Overwrites the wanted `gradients` of [`deform_conv2d`]'s inputs, given that of its output. No work is done for the
+/// others.
+///
+/// At a whole position, the gradient of an offset is the derivative from the right.
+pub fn deform_conv2d_backward(
+    grad_output: View,
+    inputs: DeformConv2dInputs,
+    options: &DeformConv2dOptions,
+    gradients: DeformConv2dGradients,
+) -> Result<()> {
+    let plan = Plan::new(&inputs, options, ("grad_output", grad_output.layout()))?;
+    plan.check_gradients(&inputs, &gradients)?;
+    with_real!([plan.sum_dtype], F => backward::run::<F>(&plan, &inputs, grad_output, gradients))
+}
