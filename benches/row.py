@@ -54,12 +54,13 @@ def tensors(result: Any) -> list[Tensor]:
 
 
 def float_difference(result: Any, expected: Any) -> str | None:
-    """How two results differ, or None if rounding explains it."""
+    """How two results differ, or None if rounding to the result's coarsest dtype explains it."""
+    allowed = max(1e-4, *(2 * torch.finfo(got.dtype).eps for got in tensors(result)))
     for got, wanted in zip(tensors(result), tensors(expected), strict=True):
         if got.shape != wanted.shape:
             return f"shape {list(got.shape)}, not {list(wanted.shape)}"
         error = float((got - wanted).norm() / wanted.norm())
-        if not error <= max(1e-4, 2 * torch.finfo(got.dtype).eps):
+        if not error <= allowed:
             return f"relative error {error:.1e}"
     return None
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,18 @@ def onnx_peers(
     constants: dict[str, Tensor],
     result_type: type = np.float32,
     read: Callable[[np.ndarray], np.ndarray] = lambda output: output,
+    order: Sequence[str] = (),
     **attributes: Any,
 ) -> list[Contestant]:
-    """Both runtimes on `operator(*inputs, *constants)`. `read` is timed too, so it should only take a view."""
+    """Both runtimes on `operator(*inputs, *constants)`, or on those tensors in `order`.
+
+    `read` is timed too, so it should only take a view.
+    """
     feed = {name: tensor.detach().contiguous().numpy() for name, tensor in inputs.items()}
 
     def contestant(name: str, load: Callable[[bytes, Arrays], Call]) -> Contestant:
         def prepare() -> Call:
-            run = load(_model(operator, feed, constants, result_type, attributes), feed)
+            run = load(_model(operator, order or [*feed, *constants], feed, constants, result_type, attributes), feed)
             return lambda: read(run()[0])
 
         return Contestant(name, "peer", prepare)
@@ -40,13 +44,18 @@ def onnx_peers(
 
 
 def _model(
-    operator: str, feed: Arrays, constants: dict[str, Tensor], result_type: type, attributes: dict[str, Any]
+    operator: str,
+    order: Sequence[str],
+    feed: Arrays,
+    constants: dict[str, Tensor],
+    result_type: type,
+    attributes: dict[str, Any],
 ) -> bytes:
     from onnx import helper, numpy_helper
 
     element = helper.np_dtype_to_tensor_dtype
     graph = helper.make_graph(
-        [helper.make_node(operator, [*feed, *constants], ["result"], **attributes)],
+        [helper.make_node(operator, order, ["result"], **attributes)],
         operator,
         [helper.make_tensor_value_info(name, element(array.dtype), array.shape) for name, array in feed.items()],
         [helper.make_tensor_value_info("result", element(np.dtype(result_type)), None)],

@@ -4,33 +4,19 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-import torchvision
 from torch import Tensor
 
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contest, Contestant, Row, Target, backward, bound, scaling_row
+from ..row import BEST_PEER, TORCHVISION, Call, Contest, Row, Target, scaling_row
 from ..runtimes import onnx_peers
-
-VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "boxwood channels-last": lambda features: features.contiguous(memory_format=torch.channels_last),
-    "boxwood bfloat16": Tensor.bfloat16,
-}
-# The name of each pass in a row, and how to time it.
-PASSES = {"forward": bound, "backward": backward}
+from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, leaf
 
 
 def contest(workload: str, direction: str) -> Contest:
     features, rois, size, scale, ratio = workloads.roi(workload)
-
-    def prepare(function: Callable[..., Tensor], features: Tensor) -> Callable[[], Call]:
-        leaf = features.detach().requires_grad_(direction == "backward")
-        return PASSES[direction](function, leaf, rois, size, scale, ratio)
-
-    ours = {BOXWOOD: features} | {name: convert(features) for name, convert in VARIANTS.items()}
-    contestants = [Contestant(name, "ours", prepare(boxwood.ops.roi_align, given)) for name, given in ours.items()]
-    contestants.append(Contestant(TORCHVISION, "peer", prepare(torchvision.ops.roi_align, features)))
+    contestants = beside_torchvision("roi_align", direction, features, rois, size, scale, ratio)
     if direction == "forward":
         contestants += onnx_peers(
             "RoiAlign",
@@ -49,7 +35,7 @@ def row(workload: str, direction: str, times_torchvision: float, times_best_peer
     targets = [
         Target(TORCHVISION, times_torchvision),
         *([Target(BEST_PEER, times_best_peer)] if times_best_peer else []),
-        *(Target(BOXWOOD, 1, subject=variant, at_most="time") for variant in VARIANTS),
+        *VARIANT_TARGETS,
     ]
     return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), targets)
 
@@ -59,7 +45,7 @@ def scaling(direction: str, grow_map: bool) -> Row:
 
     def at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
         maps, boxes, sizes, scales, ratios = zip(*(workloads.roi("box_head") for _ in range(multiple)), strict=True)
-        features = (torch.cat(maps, 3) if grow_map else maps[0]).requires_grad_(direction == "backward")
+        features = leaf(torch.cat(maps, 3) if grow_map else maps[0], direction)
         step = maps[0].shape[3] / scales[0] * grow_map
         rois = torch.cat([part + i * step * torch.tensor([0, 1, 0, 1, 0]) for i, part in enumerate(boxes)])
         return [features, rois], PASSES[direction](

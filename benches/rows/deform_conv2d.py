@@ -1,0 +1,77 @@
+"""deform_conv2d, forward and backward, with torch's channels-last convolution as the yardstick."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import boxwood.ops
+
+from .. import workloads
+from ..row import BEST_PEER, Call, Contest, Contestant, Row, Target, scaling_row
+from ..runtimes import onnx_peers
+from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf
+
+CONV2D = "conv2d"
+
+
+def draw(workload: str, direction: str, widen: int = 1) -> tuple[list[Tensor], tuple]:
+    """The tensors, and all the arguments in order."""
+    layer = workloads.DEFORM_CONV[workload]
+    operands = [leaf(tensor, direction) for tensor in workloads.deform_conv(workload, widen)]
+    *leading, mask = operands
+    return operands, (*leading, layer.stride, layer.padding, 1, mask)
+
+
+def contest(workload: str, direction: str) -> Contest:
+    layer = workloads.DEFORM_CONV[workload]
+    operands, arguments = draw(workload, direction)
+    input, offset, weight, bias, mask = operands
+    # Positions become exact in float32, or rounding would pick the side of a pixel whose slope is the gradient.
+    offset.detach().mul_(4096).round_().div_(4096)
+    contestants = beside_torchvision("deform_conv2d", direction, *arguments)
+    if direction == "forward":
+        contestants += onnx_peers(
+            "DeformConv",
+            {"input": input, "offset": offset, "mask": mask},
+            {"weight": weight, "bias": bias},
+            order=["input", "weight", "offset", "bias", "mask"],
+            group=layer.groups,
+            kernel_shape=[layer.kernel] * 2,
+            offset_group=layer.offset_groups,
+            pads=[layer.padding] * 4,
+            strides=[layer.stride] * 2,
+        )
+    plain = [leaf(channels_last(tensor), direction) for tensor in (input, weight)]
+    convolve = PASSES[direction](torch.nn.functional.conv2d, *plain, bias, layer.stride, layer.padding, 1, layer.groups)
+    return Contest(operands, [*contestants, Contestant(CONV2D, "yardstick", convolve)])
+
+
+def row(workload: str, direction: str, times_conv2d: float | None = None, times_best_peer: float | None = None) -> Row:
+    targets = [
+        *([Target(CONV2D, times_conv2d, at_most="time")] if times_conv2d else []),
+        *([Target(BEST_PEER, times_best_peer)] if times_best_peer else []),
+        *VARIANT_TARGETS,
+    ]
+    return Row(f"deform_conv2d {direction} {workload}", partial(contest, workload, direction), targets)
+
+
+def scaling(direction: str) -> Row:
+    def at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+        operands, arguments = draw("res4", direction, multiple)
+        return operands, PASSES[direction](boxwood.ops.deform_conv2d, *arguments)
+
+    return scaling_row(f"deform_conv2d {direction} scaling pixels", at_scale)
+
+
+ROWS = [
+    row("res3", "forward", 1.3, 1.2),
+    row("res4", "forward", 1.3, 1.2),
+    row("video", "forward", 2.2, 3),
+    row("res3", "backward", 1.6),
+    row("res4", "backward", 1.6),
+    row("video", "backward", 3),
+    *(row(name, direction, times_best_peer=1) for direction in PASSES for name in workloads.AWKWARD_DEFORM_CONV),
+    *(scaling(direction) for direction in PASSES),
+]
