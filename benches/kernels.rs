@@ -1,7 +1,9 @@
 //! The crate alone, with no Python and with outputs allocated beforehand.
 #![allow(missing_docs)]
 
-use boxwood::{NmsOptions, RoiAlignOptions, View, ViewMut};
+use boxwood::{
+    DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, NmsOptions, RoiAlignOptions, View, ViewMut,
+};
 use criterion::{Criterion, criterion_group, criterion_main};
 use fastrand::Rng;
 
@@ -64,5 +66,25 @@ fn rois(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, nms, rois);
+fn deform_conv2d(criterion: &mut Criterion) {
+    let rng = &mut Rng::with_seed(0);
+    let (map, offset_shape, weight_shape) = (&[2, 256, 50, 76], &[2, 18, 50, 76], &[256, 256, 3, 3]);
+    let [input, offset, weight] = [map, offset_shape, weight_shape].map(|shape| noise(rng, shape.iter().product()));
+    let offset: Vec<f32> = offset.iter().map(|shift| 7.0 * shift).collect();
+    let [input, offset, weight] = [(&input, map), (&offset, offset_shape), (&weight, weight_shape)]
+        .map(|(data, shape)| View::new(data, shape).unwrap());
+    let inputs = DeformConv2dInputs { input, offset, weight, bias: None, mask: None };
+    let options = &DeformConv2dOptions::default().padding([1, 1]);
+    time(criterion, "deform_conv2d", map, map, |_, to| boxwood::deform_conv2d(inputs, options, to));
+    time(criterion, "deform_conv2d_backward/input", map, map, |from, to| {
+        boxwood::deform_conv2d_backward(
+            from,
+            inputs,
+            options,
+            DeformConv2dGradients { input: Some(to), ..Default::default() },
+        )
+    });
+}
+
+criterion_group!(benches, nms, rois, deform_conv2d);
 criterion_main!(benches);

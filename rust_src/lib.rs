@@ -29,7 +29,9 @@ pub use cpu::simd::simd_level;
 pub use dtype::Element;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::deform_conv2d::{DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward};
+pub use ops::deform_conv2d::{
+    DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
+};
 pub use ops::nms::{NmsOptions, batched_nms, nms};
 pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
 pub use tensor::{View, ViewMut};

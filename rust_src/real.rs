@@ -1,6 +1,5 @@
 //! The two types that arithmetic is done in. Narrower data is widened a tile at a time.
 
-
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement, f32x8, f64x8, i32x8};
 
 use crate::cpu::vector::{F32Vector, F64Vector, Vector};

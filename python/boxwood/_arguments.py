@@ -68,7 +68,9 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
 
 
-def convolution(weight: Sequence[int], stride: Any, padding: Any, dilation: Any) -> tuple[list[int], list[int], list[int]]:
+def convolution(
+    weight: Sequence[int], stride: Any, padding: Any, dilation: Any
+) -> tuple[list[int], list[int], list[int]]:
     """Stride, padding as top, bottom, left and right, and dilation, for a weight of the given shape."""
     steps, gaps = list(pair("stride", stride)), list(pair("dilation", dilation))
     if not isinstance(padding, str):

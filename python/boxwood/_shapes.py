@@ -47,13 +47,22 @@ def same_padding(weight: list[int], dilation: list[int]) -> list[int]:
 
 
 def check_convolution(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:
-    for name, values, count, least in ("stride", stride, 2, 1), ("dilation", dilation, 2, 1), ("padding", padding, 4, 0):
+    for name, values, count, least in (
+        ("stride", stride, 2, 1),
+        ("dilation", dilation, 2, 1),
+        ("padding", padding, 4, 0),
+    ):
         if len(values) != count or not all(least <= value <= _LONGEST_SIDE for value in values):
             raise refusal(name, f"{count} numbers from {least} to 2^31 - 1", list(values))
 
 
 def convolved(
-    input: Sequence[int], offset: Sequence[int], weight: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+    input: Sequence[int],
+    offset: Sequence[int],
+    weight: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
 ) -> tuple[int, int, int, int]:
     """The result of a deformable convolution. It has the size of the offsets, if those are right."""
     expect_axes("input", input, "[N, C, H, W]")

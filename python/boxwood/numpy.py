@@ -70,7 +70,9 @@ def deform_conv2d(
 ) -> Array:
     """Convolves `[N, C, H, W]` with `[O, C / groups, kh, kw]`, each tap shifted by its offset, to `[N, O, h, w]`."""
     input, offset, weight = map(_arrays.features, ("input", "offset", "weight"), (input, offset, weight))
-    optional = [None if value is None else _arrays.features(name, value) for name, value in (("bias", bias), ("mask", mask))]
+    optional = [
+        None if value is None else _arrays.features(name, value) for name, value in (("bias", bias), ("mask", mask))
+    ]
     settings = _arguments.convolution(weight.shape, stride, padding, dilation)
     output = _arrays.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
     _native.deform_conv2d([input, offset, weight, *optional], settings, output)

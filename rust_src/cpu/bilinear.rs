@@ -98,10 +98,19 @@ impl<F: Real> Samples<F> {
     ///
     /// At exactly -1 a sample is zero but has a slope, so it counts as inside only `for_gradient`.
     #[inline(always)]
-    pub fn new<S: Simd>(simd: S, map: Bordered, [y, x, scale]: [Octet<F, S>; 3], origin: &Eight<i32>, for_gradient: bool) -> Self {
+    pub fn new<S: Simd>(
+        simd: S,
+        map: Bordered,
+        [y, x, scale]: [Octet<F, S>; 3],
+        origin: &Eight<i32>,
+        for_gradient: bool,
+    ) -> Self {
         let lowest = if for_gradient { (-F::ONE).next_down() } else { -F::ONE };
         let (zero, one) = (splat(simd, F::ZERO), splat(simd, F::ONE));
-        let inside = y.simd_gt(lowest) & x.simd_gt(lowest) & y.simd_lt(F::from_usize(map.height)) & x.simd_lt(F::from_usize(map.width));
+        let inside = y.simd_gt(lowest)
+            & x.simd_gt(lowest)
+            & y.simd_lt(F::from_usize(map.height))
+            & x.simd_lt(F::from_usize(map.width));
         let outside = (y.simd_eq(y) & x.simd_eq(x)).select(zero, splat(simd, F::NAN));
         let (top, left) = (y.floor(), x.floor());
         let (down, right) = (inside.select(y - top, outside), inside.select(x - left, outside));
@@ -157,7 +166,15 @@ impl<F: Real> Samples<F> {
 
     /// Adds to `dots` the products of one sample's gradient with each of its four pixels.
     #[inline(always)]
-    pub fn correlate<S: Simd>(&self, simd: S, lane: usize, grad: &[Eight<F>], maps: &[Eight<F>], pitch: usize, dots: &mut [Eight<F>; 4]) {
+    pub fn correlate<S: Simd>(
+        &self,
+        simd: S,
+        lane: usize,
+        grad: &[Eight<F>],
+        maps: &[Eight<F>],
+        pitch: usize,
+        dots: &mut [Eight<F>; 4],
+    ) {
         let depth = grad.len();
         let (upper, lower) = neighbours(maps, self.corner[lane], pitch, depth);
         let mut sums = [splat(simd, F::ZERO); 4];

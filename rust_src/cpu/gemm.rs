@@ -64,7 +64,13 @@ impl<F: Real> Product<'_, F> {
     }
 
     #[inline(always)]
-    fn in_blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S, result: &mut [F], pitch: usize, add: bool) {
+    fn in_blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        result: &mut [F],
+        pitch: usize,
+        add: bool,
+    ) {
         let Self { left, right, steps, .. } = self;
         let (rows, vectors) = (self.rows.next_multiple_of(2), self.columns.div_ceil(LANES));
         if rows == 0 || vectors == 0 {

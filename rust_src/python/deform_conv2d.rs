@@ -21,7 +21,13 @@ fn borrow(names: [&'static str; 5], objects: &Five) -> PyResult<[Option<Tensor>;
 fn inputs(tensors: &[Option<Tensor>; 5]) -> PyResult<DeformConv2dInputs<'_>> {
     let optional = |nth: usize| tensors[nth].as_ref().map(Tensor::view);
     let required = |nth: usize| optional(nth).ok_or_else(|| Error::input(INPUTS[nth], "a tensor", "None"));
-    Ok(DeformConv2dInputs { input: required(0)?, offset: required(1)?, weight: required(2)?, bias: optional(3), mask: optional(4) })
+    Ok(DeformConv2dInputs {
+        input: required(0)?,
+        offset: required(1)?,
+        weight: required(2)?,
+        bias: optional(3),
+        mask: optional(4),
+    })
 }
 
 fn options((stride, padding, dilation): Settings) -> DeformConv2dOptions {
@@ -36,10 +42,16 @@ pub(super) fn deform_conv2d(tensors: Five, settings: Settings, output: &Bound<Py
 }
 
 #[pyfunction]
-pub(super) fn deform_conv2d_backward(grad_output: &Bound<PyAny>, tensors: Five, settings: Settings, gradients: Five) -> PyResult<()> {
+pub(super) fn deform_conv2d_backward(
+    grad_output: &Bound<PyAny>,
+    tensors: Five,
+    settings: Settings,
+    gradients: Five,
+) -> PyResult<()> {
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
     let (tensors, mut gradients) = (borrow(INPUTS, &tensors)?, borrow(GRADIENTS, &gradients)?);
-    let [input, offset, weight, bias, mask] = gradients.each_mut().map(|gradient| gradient.as_mut().map(Tensor::view_mut).transpose());
+    let [input, offset, weight, bias, mask] =
+        gradients.each_mut().map(|gradient| gradient.as_mut().map(Tensor::view_mut).transpose());
     let gradients = DeformConv2dGradients { input: input?, offset: offset?, weight: weight?, bias: bias?, mask: mask? };
     let (inputs, host, grad_output) = (inputs(&tensors)?, grad_output.host(), grad_output.view());
     host.run(py, || crate::deform_conv2d_backward(grad_output, inputs, &options(settings), gradients))

@@ -9,7 +9,7 @@ def roi_align(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, a
     if not isinstance(boxes, torch.Tensor):
         rows = [[image, *box] for image, table in enumerate(boxes) for box in table.tolist()]
     else:
-        rows = boxes.tolist()
+        rows = [[value.item() for value in row] for row in boxes]  # under torch.func, old torch has no tolist
     bins_y, bins_x = (output_size, output_size) if isinstance(output_size, int) else output_size
     images, (height, width) = input.double().unbind(), input.shape[2:]
     crops = []

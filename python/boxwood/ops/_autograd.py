@@ -23,7 +23,6 @@ except ImportError:
     _Function = torch.autograd.Function  # type: ignore[misc]
 
 
-
 class Derivatives(NamedTuple):
     """How to differentiate one call. The functions hold no tensors themselves: they get `saved` as last arguments.
 
@@ -41,7 +40,13 @@ Rule: TypeAlias = Callable[..., Derivatives]
 """Takes the result of a call and then its arguments."""
 
 
-def kernel(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable[..., Any]:
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def kernel(
+    operator: torch._ops.OpOverload, inputs: int, rule: Rule, for_forward_mode: Callable[..., Any] | None
+) -> Callable[..., Any]:
     """The Autograd kernel of an operator that is differentiable in its first `inputs` arguments."""
     returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
 
@@ -74,7 +79,10 @@ def kernel(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable
 
     def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
         grad_is_enabled = torch.is_grad_enabled()
-        if not (grad_is_enabled and torch._C._any_requires_grad(*args[:inputs])) and forward_ad._current_level < 0:
+        if in_forward_mode():
+            if for_forward_mode is not None:
+                return for_forward_mode(*args)
+        elif not (grad_is_enabled and torch._C._any_requires_grad(*args[:inputs])):
             return below_autograd(keyset, args)
         tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
         with _single_level():

@@ -38,9 +38,17 @@ def define_filling(schema: str, allocate: Callable[..., Any], fill: Callable[...
     return define(schema, kernel, allocate)
 
 
-def differentiate(operator: Any, inputs: int, rule: _autograd.Rule) -> None:
-    """Makes `operator` differentiable in its first `inputs` arguments."""
-    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, rule), "Autograd", with_keyset=True)
+def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, for_forward_mode: Operator | None = None) -> None:
+    """Makes `operator` differentiable in its first `inputs` arguments.
+
+    If `rule` gives no tangent, `for_forward_mode` can stand in for the whole operator while forward mode is on.
+    """
+    _library.impl(
+        operator.default,
+        _autograd.kernel(operator.default, inputs, rule, for_forward_mode),
+        "Autograd",
+        with_keyset=True,
+    )
 
 
 def never_differentiate(operator: Any) -> None:

@@ -95,7 +95,9 @@ def deform_conv2d(
     if torch.jit.is_scripting():
         steps, gaps = _scripted_pair(stride), _scripted_pair(dilation)
         if isinstance(padding, str):
-            assert padding == "valid" or (padding == "same" and steps == [1, 1]), 'padding: "valid", or "same" at stride 1'
+            assert padding == "valid" or (padding == "same" and steps == [1, 1]), (
+                'padding: "valid", or "same" at stride 1'
+            )
             sides = _shapes.same_padding(list(weight.shape), gaps) if padding == "same" else [0, 0, 0, 0]
         else:
             ends = _scripted_pair(padding)
@@ -150,5 +152,7 @@ class DeformConv2d(nn.Module):
         return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
 
     def extra_repr(self) -> str:
-        settings = (f"{name}={getattr(self, name)!r}" for name in ("kernel_size", "stride", "padding", "dilation", "groups"))
+        settings = (
+            f"{name}={getattr(self, name)!r}" for name in ("kernel_size", "stride", "padding", "dilation", "groups")
+        )
         return f"{self.in_channels}, {self.out_channels}, {', '.join(settings)}, bias={self.bias is not None}"

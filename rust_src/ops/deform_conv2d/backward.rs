@@ -55,11 +55,17 @@ struct Backward<'a, F> {
     filter_pitch: usize,
 }
 
-pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, grad_output: View, gradients: DeformConv2dGradients) -> Result<()> {
+pub(super) fn run<F: Real>(
+    plan: &Plan,
+    inputs: &DeformConv2dInputs,
+    grad_output: View,
+    gradients: DeformConv2dGradients,
+) -> Result<()> {
     let DeformConv2dGradients { input, offset, weight, bias, mask } = gradients;
     let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
     bias.map_or(Ok(()), |bias| sum_bias::<F>(&tiling, grad_output, bias))?;
-    let (wants_input, wants_weight, wants_positions) = (input.is_some(), weight.is_some(), offset.is_some() || mask.is_some());
+    let (wants_input, wants_weight, wants_positions) =
+        (input.is_some(), weight.is_some(), offset.is_some() || mask.is_some());
     if !(wants_input || wants_weight || wants_positions) {
         return Ok(());
     }
@@ -68,7 +74,8 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, grad_output
     let bundle_len = (3 * plan.taps()).div_ceil(slabs.depth.min(slabs.unit)).min(slabs.per_offset_group);
     let per_group = slabs.per_offset_group.div_ceil(bundle_len);
     let bundles = memory::collect((0..plan.offset_groups * per_group).map(|bundle| {
-        let start = |within: usize| bundle / per_group * slabs.per_offset_group + within * slabs.per_offset_group / per_group;
+        let start =
+            |within: usize| bundle / per_group * slabs.per_offset_group + within * slabs.per_offset_group / per_group;
         start(bundle % per_group)..start(bundle % per_group + 1)
     }))?;
     let by_image = ENOUGH_TASKS.div_ceil(bundles.len()).min(plan.images);
@@ -77,9 +84,23 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, grad_output
 
     let maps = (wants_weight || wants_positions).then(|| Maps::new(plan, &slabs, inputs.input)).transpose()?;
     let filter_pitch = if plan.is_depthwise() { 1 } else { gemm::pitch(slabs.group_filters) };
-    let backward = Backward::<F> { plan, inputs, grad_output, slabs, tiling, bundles, shares, maps, wants_input, wants_weight, wants_positions, filter_pitch };
+    let backward = Backward::<F> {
+        plan,
+        inputs,
+        grad_output,
+        slabs,
+        tiling,
+        bundles,
+        shares,
+        maps,
+        wants_input,
+        wants_weight,
+        wants_positions,
+        filter_pitch,
+    };
     let cycles = plan.cycles().saturating_mul(2);
-    let mut sums = executor::map(backward.bundles.len() * count, cycles, |task| backward.sum(task / count, task % count))?;
+    let mut sums =
+        executor::map(backward.bundles.len() * count, cycles, |task| backward.sum(task / count, task % count))?;
     backward.write_positions(&sums, offset, mask)?;
     backward.write_input_and_weight(&mut sums, input, weight)
 }
@@ -87,7 +108,11 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, grad_output
 impl<F: Real> Backward<'_, F> {
     fn images(&self, share: usize) -> Range<usize> {
         let Range { start, end } = self.shares[share];
-        if start == end { 0..0 } else { self.tiling.tile(start).ranges[0].start..self.tiling.tile(end - 1).ranges[0].end }
+        if start == end {
+            0..0
+        } else {
+            self.tiling.tile(start).ranges[0].start..self.tiling.tile(end - 1).ranges[0].end
+        }
     }
 
     /// The lengths of one map, one slab and one tile in the three [`Sums`].
@@ -110,7 +135,8 @@ impl<F: Real> Backward<'_, F> {
         // `[slab][filter][tap][padded channel]`, with room to read a whole vector from any tap.
         let weight_pitch = gemm::pitch(taps * depth + LANES);
         let wants_columns = self.wants_input || self.wants_positions;
-        let mut weights = Scratch::<F>::zeroed(&[wants_columns.into(), bundle.len(), slabs.group_filters, weight_pitch])?;
+        let mut weights =
+            Scratch::<F>::zeroed(&[wants_columns.into(), bundle.len(), slabs.group_filters, weight_pitch])?;
         for (slab, target) in bundle.clone().zip(weights.chunks_exact_mut(slabs.group_filters * weight_pitch)) {
             slabs.copy_weights(plan, self.inputs.weight, slab, target, weight_pitch)?;
         }
@@ -127,7 +153,8 @@ impl<F: Real> Backward<'_, F> {
             let mut loaded = 0..0;
             for (nth, slab) in bundle.clone().enumerate() {
                 let first = slab / slabs.per_group() * slabs.group_filters;
-                let filters = if plan.is_depthwise() { slabs.channels(slab) } else { first..first + slabs.group_filters };
+                let filters =
+                    if plan.is_depthwise() { slabs.channels(slab) } else { first..first + slabs.group_filters };
                 if std::mem::replace(&mut loaded, filters.clone()) != filters {
                     if plan.is_depthwise() && filters.len() < depth {
                         grad.fill(F::ZERO);
@@ -141,7 +168,13 @@ impl<F: Real> Backward<'_, F> {
                     let (start, len) = (run.start * depth, run.len() * depth);
                     if wants_columns {
                         let weights = &weights[nth * slabs.group_filters * weight_pitch + start..];
-                        self.column_gradient(&tile, grad, Factor { data: weights, outer: LANES, shared: weight_pitch }, len, &mut columns);
+                        self.column_gradient(
+                            &tile,
+                            grad,
+                            Factor { data: weights, outer: LANES, shared: weight_pitch },
+                            len,
+                            &mut columns,
+                        );
                     }
                     if self.wants_positions {
                         sampler.correlate(&columns, depth, run.clone(), maps, &mut dots);
@@ -173,7 +206,8 @@ impl<F: Real> Backward<'_, F> {
     fn column_gradient(&self, tile: &Tile, grad: Factor<F>, weights: Factor<F>, len: usize, columns: &mut [F]) {
         if !self.plan.is_depthwise() {
             let steps = self.slabs.group_filters;
-            return Product { left: grad, right: weights, rows: tile.pixels(), columns: len, steps }.write_to(columns, PITCH);
+            return Product { left: grad, right: weights, rows: tile.pixels(), columns: len, steps }
+                .write_to(columns, PITCH);
         }
         let weights = weights.data[..len].as_chunks::<OCTET>().0;
         dispatch!(simd => for pixel in 0..tile.pixels() {
@@ -212,7 +246,10 @@ impl<F: Real> Backward<'_, F> {
         let Self { plan, tiling, .. } = self;
         let (taps, [.., len], [images, rows, columns]) = (plan.taps(), self.lens(), tiling.size);
         let cut = |target, kinds: usize| Tiles::new(target, [images, kinds * taps, rows, columns]);
-        let targets = [(offset.map(|offset| cut(offset, 2)).transpose()?, 0..2), (mask.map(|mask| cut(mask, 1)).transpose()?, 2..3)];
+        let targets = [
+            (offset.map(|offset| cut(offset, 2)).transpose()?, 0..2),
+            (mask.map(|mask| cut(mask, 1)).transpose()?, 2..3),
+        ];
         let per_group = self.bundles.len() / plan.offset_groups;
         let tasks = if self.wants_positions { tiling.len() * plan.offset_groups } else { 0 };
         executor::for_each(0..tasks, tasks * per_group * len, |task| {
@@ -220,59 +257,97 @@ impl<F: Real> Backward<'_, F> {
             let (tile, share) = (tiling.tile(index), self.shares.partition_point(|share| share.end <= index));
             let mut total = Scratch::<F>::zeroed(&[len])?;
             for bundle in group * per_group..(group + 1) * per_group {
-                add(&mut total, &sums[bundle * self.shares.len() + share].positions[(index - self.shares[share].start) * len..]);
+                add(
+                    &mut total,
+                    &sums[bundle * self.shares.len() + share].positions[(index - self.shares[share].start) * len..],
+                );
             }
             let (shape, strides) = tile.axes(3 * taps, tiling.capacity(), 1);
             let total = View::with_strides(&total, &shape, &strides)?.split(1, taps, 3);
             let [image, row, column] = tile.position;
             for (target, kinds) in &targets {
                 if let Some(target) = target {
-                    copy(total.narrow(2, kinds.clone()), target.claim([image, group, row, column]).split(1, taps, kinds.len()));
+                    copy(
+                        total.narrow(2, kinds.clone()),
+                        target.claim([image, group, row, column]).split(1, taps, kinds.len()),
+                    );
                 }
             }
             Ok(())
         })
     }
 
-    fn write_input_and_weight(&self, sums: &mut [Sums<F>], input: Option<ViewMut>, weight: Option<ViewMut>) -> Result<()> {
+    fn write_input_and_weight(
+        &self,
+        sums: &mut [Sums<F>],
+        input: Option<ViewMut>,
+        weight: Option<ViewMut>,
+    ) -> Result<()> {
         let Self { plan, slabs, .. } = self;
         let ([map_len, weight_len, _], depth) = (self.lens(), slabs.depth);
-        let input = input.map(|input| Tiles::new(input.split(1, plan.channels / slabs.unit, slabs.unit), [1, 1, depth])).transpose()?;
-        let weight = weight.map(|weight| {
-            let weight = if plan.is_depthwise() { weight.permute([1, 0, 2, 3]) } else { weight };
-            Tiles::new(weight.split(1, slabs.per_group() / slabs.per_unit, slabs.unit), [slabs.group_filters, 1, depth])
-        }).transpose()?;
+        let input = input
+            .map(|input| Tiles::new(input.split(1, plan.channels / slabs.unit, slabs.unit), [1, 1, depth]))
+            .transpose()?;
+        let weight = weight
+            .map(|weight| {
+                let weight = if plan.is_depthwise() { weight.permute([1, 0, 2, 3]) } else { weight };
+                Tiles::new(
+                    weight.split(1, slabs.per_group() / slabs.per_unit, slabs.unit),
+                    [slabs.group_filters, 1, depth],
+                )
+            })
+            .transpose()?;
 
         let cycles = sums.iter().map(|sums| sums.input.len() + sums.weight.len()).sum();
-        executor::for_each(self.bundles.iter().zip(sums.chunks_exact_mut(self.shares.len())), cycles, |(bundle, sums)| {
-            for (nth, slab) in bundle.clone().enumerate() {
-                let within = slab % slabs.per_unit;
-                if let Some(weight) = &weight {
-                    let (first, others) = sums.split_first_mut().expect("there is a share");
-                    let total = &mut first.weight[nth * weight_len..][..weight_len];
-                    others.iter().for_each(|other| add(total, &other.weight[nth * weight_len..]));
-                    let target = weight.claim([slab / slabs.per_group(), slab % slabs.per_group() / slabs.per_unit, within]).select(1, 0);
-                    let tap = depth * self.filter_pitch;
-                    copy(View::with_strides(total, target.shape(), &[1, self.filter_pitch, plan.kernel[1] * tap, tap])?, target);
-                }
-                let Some(input) = &input else { continue };
-                // An image that several shares have is carried forward to the last of them.
-                for share in 0..sums.len() {
-                    let images = self.images(share);
-                    for image in images.clone() {
-                        let (own, later) = sums[share..].split_first_mut().expect("the share exists");
-                        let map = &own.input[(nth * images.len() + image - images.start) * map_len..][..map_len];
-                        let next = later.first_mut().map(|next| (next, self.images(share + 1)));
-                        if let Some((next, images)) = next.filter(|(_, images)| images.contains(&image)) {
-                            add(&mut next.input[(nth * images.len() + image - images.start) * map_len..][..map_len], map);
-                        } else {
-                            plan.map.drain(map, depth, input.claim([image, slab / slabs.per_unit, within]).select(1, 0).select(0, 0))?;
+        executor::for_each(
+            self.bundles.iter().zip(sums.chunks_exact_mut(self.shares.len())),
+            cycles,
+            |(bundle, sums)| {
+                for (nth, slab) in bundle.clone().enumerate() {
+                    let within = slab % slabs.per_unit;
+                    if let Some(weight) = &weight {
+                        let (first, others) = sums.split_first_mut().expect("there is a share");
+                        let total = &mut first.weight[nth * weight_len..][..weight_len];
+                        others.iter().for_each(|other| add(total, &other.weight[nth * weight_len..]));
+                        let target = weight
+                            .claim([slab / slabs.per_group(), slab % slabs.per_group() / slabs.per_unit, within])
+                            .select(1, 0);
+                        let tap = depth * self.filter_pitch;
+                        copy(
+                            View::with_strides(
+                                total,
+                                target.shape(),
+                                &[1, self.filter_pitch, plan.kernel[1] * tap, tap],
+                            )?,
+                            target,
+                        );
+                    }
+                    let Some(input) = &input else { continue };
+                    // An image that several shares have is carried forward to the last of them.
+                    for share in 0..sums.len() {
+                        let images = self.images(share);
+                        for image in images.clone() {
+                            let (own, later) = sums[share..].split_first_mut().expect("the share exists");
+                            let map = &own.input[(nth * images.len() + image - images.start) * map_len..][..map_len];
+                            let next = later.first_mut().map(|next| (next, self.images(share + 1)));
+                            if let Some((next, images)) = next.filter(|(_, images)| images.contains(&image)) {
+                                add(
+                                    &mut next.input[(nth * images.len() + image - images.start) * map_len..][..map_len],
+                                    map,
+                                );
+                            } else {
+                                plan.map.drain(
+                                    map,
+                                    depth,
+                                    input.claim([image, slab / slabs.per_unit, within]).select(1, 0).select(0, 0),
+                                )?;
+                            }
                         }
                     }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 }
 

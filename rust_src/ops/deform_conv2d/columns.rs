@@ -87,7 +87,8 @@ impl<'a, F: Real> Sampler<'a, F> {
             // The pixels that pad the last octet are outside the map.
             rows.fill(-F::INFINITY);
             self.origins.fill(0);
-            let start = |axis: usize, at: usize| F::from_usize(at * plan.stride[axis]) - F::from_usize(plan.padding[axis]);
+            let start =
+                |axis: usize, at: usize| F::from_usize(at * plan.stride[axis]) - F::from_usize(plan.padding[axis]);
             let mut pixel = 0;
             for image in 0..tile.ranges[0].len() {
                 for row in tile.ranges[1].clone() {
@@ -115,8 +116,10 @@ impl<'a, F: Real> Sampler<'a, F> {
                 let plane = |plane: usize| &planes[plane * origins.len() + octet];
                 let y = load(simd, plane(3 * taps)) + down + load(simd, plane(2 * tap));
                 let x = load(simd, plane(3 * taps + 1)) + right + load(simd, plane(2 * tap + 1));
-                let scale = if self.inputs.mask.is_some() { load(simd, plane(2 * taps + tap)) } else { splat(simd, F::ONE) };
-                self.samples[octet * taps + tap] = Samples::new(simd, plan.map, [y, x, scale], &origins[octet], self.for_gradient);
+                let scale =
+                    if self.inputs.mask.is_some() { load(simd, plane(2 * taps + tap)) } else { splat(simd, F::ONE) };
+                self.samples[octet * taps + tap] =
+                    Samples::new(simd, plan.map, [y, x, scale], &origins[octet], self.for_gradient);
             }
         }
     }
@@ -139,7 +142,14 @@ impl<'a, F: Real> Sampler<'a, F> {
     }
 
     /// Adds to `dots`, which is laid out like the samples, what the gradients of offsets and mask need of this slab.
-    pub fn correlate(&self, grad: &[F], depth: usize, taps: Range<usize>, maps: &[Eight<F>], dots: &mut [[Eight<F>; 4]]) {
+    pub fn correlate(
+        &self,
+        grad: &[F],
+        depth: usize,
+        taps: Range<usize>,
+        maps: &[Eight<F>],
+        dots: &mut [[Eight<F>; 4]],
+    ) {
         let pitch = self.plan.map.pitch();
         dispatch!(simd => for_each_sample!(self, depth, taps, depth, |samples, index, lane, at, depth| {
             samples.correlate(simd, lane, grad[at..][..depth].as_chunks().0, maps, pitch, &mut dots[index]);

@@ -41,13 +41,19 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, output: Vie
     }
     let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
     let pack = if plan.is_depthwise() { pack_depthwise } else { pack_dense };
-    let forward = Forward { plan, slabs, maps: Maps::<F>::new(plan, &slabs, inputs.input)?, weights: pack(plan, &slabs, inputs.weight)? };
+    let forward = Forward {
+        plan,
+        slabs,
+        maps: Maps::<F>::new(plan, &slabs, inputs.input)?,
+        weights: pack(plan, &slabs, inputs.weight)?,
+    };
     let bias = inputs.bias.map(RowMajor::<F>::of).transpose()?;
 
     // Outputs form sets, each computed on its own: the weight groups, or if depthwise, the offset groups.
     let (sets, granule) = if plan.is_depthwise() { (plan.offset_groups, slabs.depth) } else { (plan.groups, LANES) };
     let set_len = plan.filters / sets;
-    let task_filters = (plan.filters / ENOUGH_TASKS.div_ceil(tiling.len())).clamp(LEAST_TASK_FILTERS, MOST_TASK_FILTERS);
+    let task_filters =
+        (plan.filters / ENOUGH_TASKS.div_ceil(tiling.len())).clamp(LEAST_TASK_FILTERS, MOST_TASK_FILTERS);
     let width = set_len.div_ceil(set_len.div_ceil(task_filters)).next_multiple_of(granule);
     let task_sets = (task_filters / width).clamp(1, sets);
     let (set_pieces, filter_pieces) = (sets.div_ceil(task_sets), set_len.div_ceil(width));
@@ -82,13 +88,25 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, output: Vie
 
 impl<F: Real> Forward<'_, F> {
     /// Adds `filters` of `group` to `sums`, which has as many rows as `columns`.
-    fn add_dense(&self, tile: &Tile, group: usize, filters: Range<usize>, sampler: &mut Sampler<F>, columns: &mut [F], sums: &mut [F]) -> Result<()> {
+    fn add_dense(
+        &self,
+        tile: &Tile,
+        group: usize,
+        filters: Range<usize>,
+        sampler: &mut Sampler<F>,
+        columns: &mut [F],
+        sums: &mut [F],
+    ) -> Result<()> {
         let Self { plan, slabs, .. } = self;
         let pitch = sums.len() / (columns.len() / PITCH);
         let strip = plan.channels / plan.groups * plan.taps() * LANES;
-        let mut weights = &self.weights[(group * slabs.group_filters.div_ceil(LANES) + filters.start / LANES) * strip..];
+        let mut weights =
+            &self.weights[(group * slabs.group_filters.div_ceil(LANES) + filters.start / LANES) * strip..];
         let mut multiply = |columns: &[F], steps: usize| {
-            let (left, right) = (Factor { data: columns, outer: PITCH, shared: 1 }, Factor { data: weights, outer: strip, shared: LANES });
+            let (left, right) = (
+                Factor { data: columns, outer: PITCH, shared: 1 },
+                Factor { data: weights, outer: strip, shared: LANES },
+            );
             Product { left, right, rows: tile.pixels(), columns: filters.len(), steps }.add_to(sums, pitch);
             weights = &weights[steps * LANES..];
         };
@@ -110,7 +128,15 @@ impl<F: Real> Forward<'_, F> {
     }
 
     /// Adds `channels` of `offset_group` to `sums`, which has as many rows as `columns`.
-    fn add_depthwise(&self, tile: &Tile, offset_group: usize, channels: Range<usize>, sampler: &mut Sampler<F>, columns: &mut [F], sums: &mut [F]) -> Result<()> {
+    fn add_depthwise(
+        &self,
+        tile: &Tile,
+        offset_group: usize,
+        channels: Range<usize>,
+        sampler: &mut Sampler<F>,
+        columns: &mut [F],
+        sums: &mut [F],
+    ) -> Result<()> {
         let (Self { plan, slabs, .. }, depth) = (self, self.slabs.depth);
         let pitch = sums.len() / (columns.len() / PITCH);
         sampler.aim(tile, offset_group)?;
@@ -118,7 +144,9 @@ impl<F: Real> Forward<'_, F> {
             let slab = offset_group * slabs.per_offset_group + first / depth;
             for taps in slabs.tap_runs(plan.taps()) {
                 sampler.gather(self.maps.of(slab, tile), depth, taps.clone(), depth, columns);
-                let weights = self.weights[(slab * plan.taps() + taps.start) * depth..][..taps.len() * depth].as_chunks::<OCTET>().0;
+                let weights = self.weights[(slab * plan.taps() + taps.start) * depth..][..taps.len() * depth]
+                    .as_chunks::<OCTET>()
+                    .0;
                 dispatch!(simd => for pixel in 0..tile.pixels() {
                     let samples = &columns[pixel * PITCH..].as_chunks::<OCTET>().0[..weights.len()];
                     let sums = sums[pixel * pitch + first - channels.start..][..depth].as_chunks_mut::<OCTET>().0;

@@ -29,11 +29,23 @@ const LARGEST_FLOAT32_SIDE: usize = 1 << 23;
 
 impl Plan {
     /// `result` is the output or its gradient, with its name.
-    pub(super) fn new(inputs: &DeformConv2dInputs, options: &DeformConv2dOptions, result: (&'static str, &Layout)) -> Result<Self> {
+    pub(super) fn new(
+        inputs: &DeformConv2dInputs,
+        options: &DeformConv2dOptions,
+        result: (&'static str, &Layout),
+    ) -> Result<Self> {
         let (input, offset, weight) = (inputs.input.layout(), inputs.offset.layout(), inputs.weight.layout());
-        let (bias, mask) = (inputs.bias.as_ref().map(|bias| bias.layout()), inputs.mask.as_ref().map(|mask| mask.layout()));
+        let (bias, mask) =
+            (inputs.bias.as_ref().map(|bias| bias.layout()), inputs.mask.as_ref().map(|mask| mask.layout()));
         let mut is_double = false;
-        for (name, layout) in [("input", Some(input)), ("offset", Some(offset)), ("weight", Some(weight)), ("bias", bias), ("mask", mask), (result.0, Some(result.1))] {
+        for (name, layout) in [
+            ("input", Some(input)),
+            ("offset", Some(offset)),
+            ("weight", Some(weight)),
+            ("bias", bias),
+            ("mask", mask),
+            (result.0, Some(result.1)),
+        ] {
             layout.map_or(Ok(()), |layout| layout.expect_float(name))?;
             is_double |= layout.is_some_and(|layout| layout.dtype == DType::F64);
         }
@@ -44,14 +56,20 @@ impl Plan {
             return Err(input.wrong_shape("input", "[N, C, H, W] with at least one channel, and from 1 to 2^31 pixels"));
         }
         let [filters, group_channels, kernel @ ..] = weight.dims::<4>("weight", "[O, C / groups, height, width]")?;
-        if weight.len() == 0 || !channels.is_multiple_of(group_channels) || !filters.is_multiple_of(channels / group_channels) {
-            let expected = format!("[O, {channels} / groups, height, width], not empty and with O a multiple of groups");
+        if weight.len() == 0
+            || !channels.is_multiple_of(group_channels)
+            || !filters.is_multiple_of(channels / group_channels)
+        {
+            let expected =
+                format!("[O, {channels} / groups, height, width], not empty and with O a multiple of groups");
             return Err(weight.wrong_shape("weight", &expected));
         }
         bias.map_or(Ok(()), |bias| bias.expect_shape("bias", &[filters]))?;
 
         let &DeformConv2dOptions { stride, padding, dilation } = options;
-        for (name, values, least) in [("stride", &stride[..], 1), ("padding", padding.as_flattened(), 0), ("dilation", &dilation, 1)] {
+        for (name, values, least) in
+            [("stride", &stride[..], 1), ("padding", padding.as_flattened(), 0), ("dilation", &dilation, 1)]
+        {
             if values.iter().any(|value| !(least..=LARGEST_SETTING).contains(value)) {
                 return Err(Error::input(name, format!("numbers from {least} to 2^31 - 1"), format!("{values:?}")));
             }
@@ -61,7 +79,8 @@ impl Plan {
             let padded = side.saturating_add(padding[axis][0] + padding[axis][1]);
             let reach = (kernel[axis] - 1).saturating_mul(dilation[axis]);
             if reach >= padded {
-                return Err(input.wrong_shape("input", "[N, C, H, W] that, with its padding, is as large as the dilated kernel"));
+                return Err(input
+                    .wrong_shape("input", "[N, C, H, W] that, with its padding, is as large as the dilated kernel"));
             }
             output[axis] = (padded - reach - 1) / stride[axis] + 1;
             is_double |= padded > LARGEST_FLOAT32_SIDE;
@@ -69,8 +88,14 @@ impl Plan {
 
         let (taps, [rows, columns]) = (kernel[0] * kernel[1], output);
         let offset_groups = offset.shape().get(1).map_or(0, |size| size / 2 / taps);
-        if offset_groups == 0 || !channels.is_multiple_of(offset_groups) || offset.shape()[1] != 2 * taps * offset_groups {
-            let expected = format!("[{images}, {}, {rows}, {columns}], or with G times the channels for G offset groups that divide {channels}", 2 * taps);
+        if offset_groups == 0
+            || !channels.is_multiple_of(offset_groups)
+            || offset.shape()[1] != 2 * taps * offset_groups
+        {
+            let expected = format!(
+                "[{images}, {}, {rows}, {columns}], or with G times the channels for G offset groups that divide {channels}",
+                2 * taps
+            );
             return Err(offset.wrong_shape("offset", &expected));
         }
         offset.expect_shape("offset", &[images, 2 * taps * offset_groups, rows, columns])?;
@@ -79,7 +104,20 @@ impl Plan {
 
         let (groups, padding) = (channels / group_channels, padding.map(|ends| ends[0]));
         let sum_dtype = if is_double { DType::F64 } else { DType::F32 };
-        Ok(Self { images, channels, map, filters, groups, offset_groups, kernel, output, stride, padding, dilation, sum_dtype })
+        Ok(Self {
+            images,
+            channels,
+            map,
+            filters,
+            groups,
+            offset_groups,
+            kernel,
+            output,
+            stride,
+            padding,
+            dilation,
+            sum_dtype,
+        })
     }
 
     pub(super) fn check_gradients(&self, inputs: &DeformConv2dInputs, gradients: &DeformConv2dGradients) -> Result<()> {

@@ -52,7 +52,9 @@ impl Tiling {
     pub fn tile(&self, index: usize) -> Tile {
         let [_, down, across] = self.counts;
         let position = [index / across / down, index / across % down, index % across];
-        let range = |axis: usize| position[axis] * self.size[axis]..self.whole[axis].min((position[axis] + 1) * self.size[axis]);
+        let range = |axis: usize| {
+            position[axis] * self.size[axis]..self.whole[axis].min((position[axis] + 1) * self.size[axis])
+        };
         Tile { position, ranges: [0, 1, 2].map(range) }
     }
 }
@@ -93,7 +95,8 @@ pub(super) struct Slabs {
 
 impl Slabs {
     pub fn new(plan: &Plan) -> Self {
-        let (groups, group_filters) = if plan.is_depthwise() { (1, 1) } else { (plan.groups, plan.filters / plan.groups) };
+        let (groups, group_filters) =
+            if plan.is_depthwise() { (1, 1) } else { (plan.groups, plan.filters / plan.groups) };
         let (mut unit, mut other) = (plan.channels / groups, plan.channels / plan.offset_groups);
         while other > 0 {
             (unit, other) = (other, unit % other);
@@ -120,9 +123,19 @@ impl Slabs {
     }
 
     /// Copies the weights that meet `slab` to `target`, as `[filter][tap][padded channel]` with filters `pitch` apart.
-    pub fn copy_weights<F: Real>(&self, plan: &Plan, weight: View, slab: usize, target: &mut [F], pitch: usize) -> Result<()> {
+    pub fn copy_weights<F: Real>(
+        &self,
+        plan: &Plan,
+        weight: View,
+        slab: usize,
+        target: &mut [F],
+        pitch: usize,
+    ) -> Result<()> {
         let source = self.weights(plan, weight, slab);
-        copy(source, ViewMut::with_strides(target, source.shape(), &[pitch, 1, plan.kernel[1] * self.depth, self.depth])?);
+        copy(
+            source,
+            ViewMut::with_strides(target, source.shape(), &[pitch, 1, plan.kernel[1] * self.depth, self.depth])?,
+        );
         Ok(())
     }
 
@@ -131,6 +144,8 @@ impl Slabs {
         let weight = if plan.is_depthwise() { weight.permute([1, 0, 2, 3]) } else { weight };
         let (group, channels) = (slab / self.per_group(), self.channels(slab));
         let first = channels.start - group * weight.shape()[1];
-        weight.narrow(0, group * self.group_filters..(group + 1) * self.group_filters).narrow(1, first..first + channels.len())
+        weight
+            .narrow(0, group * self.group_filters..(group + 1) * self.group_filters)
+            .narrow(1, first..first + channels.len())
     }
 }
