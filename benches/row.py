@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 BOXWOOD = "boxwood"
 TORCHVISION = "torchvision"
@@ -42,7 +43,7 @@ def backward(function: Callable[..., Tensor], *args: Any) -> Callable[[], Call]:
         output = function(*args)
         # Drawn in logical order from a seed of its own, so that it is the same for every contestant and layout.
         gradient = torch.empty_like(output).copy_(torch.randn(output.shape, generator=torch.Generator().manual_seed(0)))
-        leaves = [arg for arg in args if isinstance(arg, Tensor) and arg.requires_grad]
+        leaves = [arg for arg in tree_leaves(args) if isinstance(arg, Tensor) and arg.requires_grad]
         return partial(torch.autograd.grad, output, leaves, gradient, retain_graph=True)
 
     return prepare

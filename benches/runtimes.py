@@ -1,4 +1,4 @@
-"""onnxruntime and OpenVINO as contestants on any single ONNX operator. Import them only through this file."""
+"""onnxruntime and OpenVINO as contestants on any single operator. Import them only through this file."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ def onnx_peers(
 
     `read` is timed too, so it should only take a view.
     """
-    feed = {name: tensor.detach().contiguous().numpy() for name, tensor in inputs.items()}
+    feed = _arrays(inputs)
 
     def contestant(name: str, load: Callable[[bytes, Arrays], Call]) -> Contestant:
         def prepare() -> Call:
@@ -41,6 +41,25 @@ def onnx_peers(
         return Contestant(name, "peer", prepare)
 
     return [contestant("onnxruntime", _onnxruntime), contestant("OpenVINO", _openvino)]
+
+
+def openvino_peer(operator: str, inputs: dict[str, Tensor], **attributes: Any) -> Contestant:
+    """OpenVINO on `operator(*inputs)` from its own operator set."""
+    feed = _arrays(inputs)
+
+    def prepare() -> Call:
+        import openvino
+        from openvino import opset13
+
+        parameters = [opset13.parameter(array.shape, array.dtype, name=name) for name, array in feed.items()]
+        run = _openvino(openvino.Model(getattr(opset13, operator)(*parameters, **attributes), parameters), feed)
+        return lambda: run()[0]
+
+    return Contestant("OpenVINO", "peer", prepare)
+
+
+def _arrays(inputs: dict[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().contiguous().numpy() for name, tensor in inputs.items()}
 
 
 def _model(
@@ -75,7 +94,8 @@ def _onnxruntime(model: bytes, feed: Arrays) -> Call:
     return lambda: session.run(None, feed)
 
 
-def _openvino(model: bytes, feed: Arrays) -> Call:
+def _openvino(model: Any, feed: Arrays) -> Call:
+    """`model` is OpenVINO's own, or the bytes of an ONNX one."""
     import openvino
 
     core = openvino.Core()
@@ -85,5 +105,6 @@ def _openvino(model: bytes, feed: Arrays) -> Call:
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,  # The calling thread is every contestant's.
     }
-    request = core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+    graph = core.read_model(model) if isinstance(model, bytes) else model
+    request = core.compile_model(graph, "CPU", options).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)

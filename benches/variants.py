@@ -6,10 +6,11 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 import boxwood.ops
 
-from .row import BOXWOOD, TORCHVISION, Call, Contestant, Target, backward, bound
+from .row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contestant, Target, backward, bound
 
 # The name of each pass in a row, and how to time it.
 PASSES = {"forward": bound, "backward": backward}
@@ -23,18 +24,29 @@ VARIANTS = {"boxwood channels-last": channels_last, "boxwood bfloat16": Tensor.b
 VARIANT_TARGETS = [Target(BOXWOOD, 1, subject=variant, at_most="time") for variant in VARIANTS]
 
 
+def targets(times_torchvision: float, times_best_peer: float | None = None) -> list[Target]:
+    best_peer = [Target(BEST_PEER, times_best_peer)] if times_best_peer else []
+    return [Target(TORCHVISION, times_torchvision), *best_peer, *VARIANT_TARGETS]
+
+
 def leaf(tensor: Tensor, direction: str) -> Tensor:
     """The tensor, wanting a gradient if the pass is backward."""
     return tensor.detach().requires_grad_(direction == "backward")
 
 
-def beside_torchvision(operator: str, direction: str, features: Tensor, *others: Any) -> list[Contestant]:
-    """boxwood, its variants and torchvision, on one pass of `operator(features, *others)`."""
+def beside_torchvision(
+    operator: str | Callable[[Any], Callable[..., Tensor]], direction: str, features: Any, *others: Any
+) -> list[Contestant]:
+    """boxwood, its variants and torchvision, on one pass of `operator(features, *others)`.
 
-    def prepare(library: Any, features: Tensor) -> Callable[[], Call]:
-        return PASSES[direction](getattr(library, operator), leaf(features, direction), *others)
+    `operator` is a name in both libraries, or makes the callable from either. `features` may be a collection.
+    """
 
-    ours = {BOXWOOD: features} | {name: convert(features) for name, convert in VARIANTS.items()}
+    def prepare(library: Any, features: Any) -> Callable[[], Call]:
+        function = getattr(library, operator) if isinstance(operator, str) else operator(library)
+        return PASSES[direction](function, tree_map(lambda tensor: leaf(tensor, direction), features), *others)
+
+    ours = {BOXWOOD: features} | {name: tree_map(convert, features) for name, convert in VARIANTS.items()}
     return [
         *(Contestant(name, "ours", prepare(boxwood.ops, given)) for name, given in ours.items()),
         Contestant(TORCHVISION, "peer", prepare(torchvision.ops, features)),

@@ -16,6 +16,16 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(
+    params=[(4, torch.contiguous_format), (36, torch.contiguous_format), (36, torch.channels_last)],
+    ids=["narrow", "wide", "nhwc"],
+)
+def features(request):
+    """Two 12x14 maps, in each of the forms that RoI kernels tell apart."""
+    channels, layout = request.param
+    return torch.randn(2, channels, 12, 14).contiguous(memory_format=layout)
+
+
 @pytest.fixture(params=["cpu"])
 def device(request):
     """Each device that has kernels."""

@@ -18,23 +18,31 @@ import torchvision
 from boxwood import InputError, ops
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
-from tests.support.layouts import channels_last
+
+
+def two_levels(input, boxes, output_size, **options):
+    return ops.multi_scale_roi_align([input, input[..., ::2, ::2]], boxes, output_size, [1.0, 0.5], **options)
+
 
 # Those that average bilinear samples and take a `sampling_ratio`.
-SAMPLING = {"roi_align": ops.roi_align, "aligned roi_align": partial(ops.roi_align, aligned=True)}
-OPERATORS = {**SAMPLING}
+SAMPLING = {
+    "roi_align": ops.roi_align,
+    "aligned roi_align": partial(ops.roi_align, aligned=True),
+    "ps_roi_align": ops.ps_roi_align,
+    "multi_scale_roi_align": two_levels,
+}
+OPERATORS = {**SAMPLING, "roi_pool": ops.roi_pool, "ps_roi_pool": ops.ps_roi_pool}
 # The name of a module, its function, and options in the constructor's order.
-MODULES = [("RoIAlign", ops.roi_align, ((2, 2), 0.5, 3, True))]
+MODULES = [
+    ("RoIAlign", ops.roi_align, ((2, 2), 0.5, 3, True)),
+    ("RoIPool", ops.roi_pool, ((2, 2), 0.5)),
+    ("PSRoIAlign", ops.ps_roi_align, ((2, 2), 0.5, 3)),
+    ("PSRoIPool", ops.ps_roi_pool, ((2, 2), 0.5)),
+]
 
 every_operator = pytest.mark.parametrize("pool", OPERATORS.values(), ids=OPERATORS)
 sampling_operators = pytest.mark.parametrize("pool", SAMPLING.values(), ids=SAMPLING)
 every_module = pytest.mark.parametrize(("name", "function", "options"), MODULES)
-
-
-@pytest.fixture(params=[(4, torch.clone), (36, torch.clone), (36, channels_last)], ids=["narrow", "wide", "nhwc"])
-def features(request):
-    channels, layout = request.param
-    return layout(torch.randn(2, channels, 12, 14))
 
 
 @pytest.fixture
@@ -110,6 +118,13 @@ def test_cost_of_a_vast_box_is_bounded_by_the_map(pool, features, side):
     """Visiting every sample would never end. Nearly all of them are outside the map."""
     for tensor in pooled(pool, features, torch.tensor([[0, 0, 0, side, side], [1, -side, -side, side, side]])):
         assert tensor.abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("pool", [ops.roi_pool, ops.ps_roi_pool])
+@pytest.mark.parametrize("side", [1e9, 1e18, 3e38])
+def test_vast_bin_is_clipped_to_the_map(pool, features, side):
+    vast, covering = (torch.tensor([[1.0, 0, 0, end, end]]) for end in (side, 100))
+    assert_identical(pooled(pool, features, vast), pooled(pool, features, covering))
 
 
 @sampling_operators

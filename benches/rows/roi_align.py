@@ -1,4 +1,4 @@
-"""roi_align, forward and backward."""
+"""roi_align, on one map and on a pyramid, forward and backward."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +9,9 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, TORCHVISION, Call, Contest, Row, Target, scaling_row
+from ..row import Call, Contest, Row, scaling_row
 from ..runtimes import onnx_peers
-from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, leaf
+from ..variants import PASSES, beside_torchvision, leaf, targets
 
 
 def contest(workload: str, direction: str) -> Contest:
@@ -25,19 +25,22 @@ def contest(workload: str, direction: str) -> Contest:
             coordinate_transformation_mode="output_half_pixel",
             output_height=size,
             output_width=size,
-            sampling_ratio=ratio,
+            sampling_ratio=max(ratio, 0),
             spatial_scale=scale,
         )
     return Contest([features, rois], contestants)
 
 
-def row(workload: str, direction: str, times_torchvision: float, times_best_peer: float | None = None) -> Row:
-    targets = [
-        Target(TORCHVISION, times_torchvision),
-        *([Target(BEST_PEER, times_best_peer)] if times_best_peer else []),
-        *VARIANT_TARGETS,
-    ]
-    return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), targets)
+def row(workload: str, direction: str, *factors: float) -> Row:
+    return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), targets(*factors))
+
+
+def pyramid(direction: str) -> Contest:
+    features, boxes, image_shapes = workloads.pyramid()
+    contestants = beside_torchvision(
+        lambda library: library.MultiScaleRoIAlign(list(features), 7, 2), direction, features, boxes, image_shapes
+    )
+    return Contest([*features.values(), *boxes], contestants)
 
 
 def scaling(direction: str, grow_map: bool) -> Row:
@@ -60,6 +63,11 @@ ROWS = [
     row("mask_head", "forward", 20, 8),
     row("c4", "forward", 15, 8),
     row("few", "forward", 2),
+    row("mask_targets", "forward", 3),
+    row("small_map", "forward", 3),
     *(row(workload, "backward", 50) for workload in ("box_head", "mask_head", "c4")),
+    row("small_map", "backward", 3),
     *(scaling(direction, grow_map) for direction in PASSES for grow_map in (False, True)),
+    Row("MultiScaleRoIAlign forward pyramid", partial(pyramid, "forward"), targets(15)),
+    Row("MultiScaleRoIAlign backward pyramid", partial(pyramid, "backward"), targets(40)),
 ]

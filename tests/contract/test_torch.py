@@ -15,12 +15,14 @@ from tests.support.layouts import channels_last
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls = []
+        self.calls, self.results = [], []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
         if operator.namespace == "boxwood":
             self.calls.append((operator, args, kwargs or {}))
-        return operator(*args, **kwargs or {})
+            self.results.append(result)
+        return result
 
 
 def recorded_calls(function, arguments, wanted):

@@ -7,10 +7,15 @@ from tests.contract.case import Case
 from tests.references.roi_align import roi_align
 
 
-def peer(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, aligned=False):
+def samplable(boxes, sampling_ratio):
     """torchvision fails on a negative number of samples, so inverted sides, which get none, are made flat for it."""
     if sampling_ratio <= 0 and isinstance(boxes, torch.Tensor):
-        boxes = torch.cat([boxes[:, :3], boxes[:, 3:].maximum(boxes[:, 1:3])], 1)
+        return torch.cat([boxes[:, :3], boxes[:, 3:].maximum(boxes[:, 1:3])], 1)
+    return boxes
+
+
+def peer(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, aligned=False):
+    boxes = samplable(boxes, sampling_ratio)
     return torchvision.ops.roi_align(input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
 
 
