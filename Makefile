@@ -25,7 +25,7 @@ test: build
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level cargo test --locked --quiet --tests || exit 1; \
 	done
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 lint: $(VENV)/group-dev
 	cargo fmt --check

@@ -2,7 +2,8 @@
 #![allow(missing_docs)]
 
 use boxwood::{
-    DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, NmsOptions, RoiAlignOptions, View, ViewMut,
+    DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, NmsOptions, PsRoiAlignOptions, RoiAlignOptions,
+    RoiPoolOptions, View, ViewMut,
 };
 use criterion::{Criterion, criterion_group, criterion_main};
 use fastrand::Rng;
@@ -61,6 +62,12 @@ fn rois(criterion: &mut Criterion) {
     let (map, pooled) = (&[1, 256, 200, 304], &[1000, 256, 7, 7]);
     let options = &RoiAlignOptions::default().spatial_scale(0.25).sampling_ratio(2);
     time(criterion, "roi_align", map, pooled, |from, to| boxwood::roi_align(from, boxes, options, to));
+    let pool = &RoiPoolOptions::default().spatial_scale(0.25);
+    time(criterion, "roi_pool", map, pooled, |from, to| boxwood::roi_pool(from, boxes, pool, to, None));
+    let (scores, votes) = (&[1, 21 * 49, 50, 76], &[1000, 21, 7, 7]);
+    let (align, pool) = (&PsRoiAlignOptions::default().spatial_scale(0.0625), &pool.spatial_scale(0.0625));
+    time(criterion, "ps_roi_align", scores, votes, |from, to| boxwood::ps_roi_align(from, boxes, align, to));
+    time(criterion, "ps_roi_pool", scores, votes, |from, to| boxwood::ps_roi_pool(from, boxes, pool, to));
     time(criterion, "roi_align_backward", pooled, map, |from, to| {
         boxwood::roi_align_backward(from, boxes, options, to)
     });

@@ -32,6 +32,12 @@ pub use half::{bf16, f16};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
 };
+pub use ops::multi_scale_roi_align::{
+    MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
+};
 pub use ops::nms::{NmsOptions, batched_nms, nms};
+pub use ops::ps_roi_align::{PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward};
+pub use ops::ps_roi_pool::{ps_roi_pool, ps_roi_pool_backward};
 pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
+pub use ops::roi_pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
 pub use tensor::{View, ViewMut};

@@ -20,6 +20,9 @@ pub(crate) trait Real: crate::Element + SimdFloatElement {
 
     fn is_finite(self) -> bool;
     fn next_down(self) -> Self;
+    /// A value whose bits hold `integer`, so that integers can be selected in the same lanes as reals.
+    fn carrying(integer: i32) -> Self;
+    fn carried(self) -> i32;
     /// Each lane must be within the range of an `i32`.
     fn truncate<S: Simd>(values: Self::Octet<S>) -> i32x8<S>;
 
@@ -66,6 +69,14 @@ macro_rules! real {
             }
             fn next_down(self) -> Self {
                 $type::next_down(self)
+            }
+            #[inline(always)]
+            fn carrying(integer: i32) -> Self {
+                Self::from_bits((integer as u32).into())
+            }
+            #[inline(always)]
+            fn carried(self) -> i32 {
+                self.to_bits() as i32
             }
             #[inline(always)]
             fn truncate<S: Simd>($values: $octet<S>) -> i32x8<S> {

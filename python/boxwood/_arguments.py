@@ -68,6 +68,20 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
 
 
+def pyramid(
+    spatial_scales: Any, sampling_ratio: Any, aligned: Any, canonical_scale: Any, canonical_level: Any
+) -> tuple[list[float], int, bool, float, int]:
+    if not (isinstance(spatial_scales, tuple | list) or getattr(spatial_scales, "ndim", 0) == 1):
+        raise refusal("spatial_scales", "a list of numbers", repr(spatial_scales))
+    return (
+        [real("spatial_scales", scale) for scale in spatial_scales],
+        whole("sampling_ratio", sampling_ratio),
+        flag("aligned", aligned),
+        real("canonical_scale", canonical_scale),
+        whole("canonical_level", canonical_level),
+    )
+
+
 def convolution(
     weight: Sequence[int], stride: Any, padding: Any, dilation: Any
 ) -> tuple[list[int], list[int], list[int]]:

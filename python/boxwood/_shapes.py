@@ -40,6 +40,22 @@ def pooled(
     return boxes[0], features[1], output_size[0], output_size[1]
 
 
+def position_sensitive(
+    features: Sequence[int], boxes: Sequence[int], output_size: Sequence[int]
+) -> tuple[int, int, int, int]:
+    count, channels, rows, columns = pooled(features, boxes, output_size)
+    if channels % (rows * columns) != 0:
+        raise refusal("input", f"channels that are a multiple of output_size, {rows} x {columns}", channels)
+    return count, channels // (rows * columns), rows, columns
+
+
+def expect_levels(features: object) -> None:
+    if not isinstance(features, list | tuple):
+        raise refusal("features", "a list of maps", type(features).__name__)
+    if not features:
+        raise refusal("features", "at least one map", "none")
+
+
 def same_padding(weight: list[int], dilation: list[int]) -> list[int]:
     """Top, bottom, left and right. An odd pixel goes at the end, as in `conv2d`."""
     vertical, horizontal = (weight[2] - 1) * dilation[0], (weight[3] - 1) * dilation[1]

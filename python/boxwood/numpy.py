@@ -3,7 +3,8 @@
 Each function has the arguments and the meaning of its namesake in `boxwood.ops`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from boxwood import _arguments, _arrays, _native, _shapes
 from boxwood._arrays import Array
 
-__all__ = ["batched_nms", "deform_conv2d", "nms", "roi_align"]
+__all__ = [
+    "batched_nms",
+    "deform_conv2d",
+    "multi_scale_roi_align",
+    "nms",
+    "ps_roi_align",
+    "ps_roi_pool",
+    "roi_align",
+    "roi_pool",
+]
 
 
 def nms(
@@ -41,6 +51,16 @@ def batched_nms(
     return _native.nms(boxes, scores, _arrays.array("idxs", idxs), iou, score, most, _arrays.indices)
 
 
+def _pool(
+    native: Callable[..., None], shape: Callable[..., Sequence[int]], input: Any, boxes: Any, size: Any, *settings: Any
+) -> Array:
+    input = _arrays.features("input", input)
+    boxes = _arrays.rois(boxes, input)
+    output = _arrays.like(input, shape(input.shape, boxes.shape, _arguments.pair("output_size", size)))
+    native(input, boxes, settings, output)
+    return output
+
+
 def roi_align(
     input: ArrayLike,
     boxes: ArrayLike | Sequence[ArrayLike],
@@ -51,10 +71,60 @@ def roi_align(
 ) -> Array:
     """Pools `[K, 5]` boxes, or a list of `[L, 4]`, from `[N, C, H, W]` to `[K, C, *output_size]` by bilinear means."""
     settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
-    input = _arrays.features("input", input)
-    boxes = _arrays.rois(boxes, input)
-    output = _arrays.like(input, _shapes.pooled(input.shape, boxes.shape, _arguments.pair("output_size", output_size)))
-    _native.roi_align(input, boxes, settings, output)
+    return _pool(_native.roi_align, _shapes.pooled, input, boxes, output_size, *settings)
+
+
+def roi_pool(
+    input: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+) -> Array:
+    """Like `roi_align`, with the maximum of whole pixels in each bin."""
+    scale = _arguments.real("spatial_scale", spatial_scale)
+    return _pool(_native.roi_pool, _shapes.pooled, input, boxes, output_size, scale)
+
+
+def ps_roi_align(
+    input: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Array:
+    """Pools `[N, C * h * w, H, W]` to `[K, C, h, w]` by bilinear means, each bin from channels of its own."""
+    scale, ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
+    return _pool(_native.ps_roi_align, _shapes.position_sensitive, input, boxes, output_size, scale, ratio)
+
+
+def ps_roi_pool(
+    input: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+) -> Array:
+    """Like `ps_roi_align`, with the mean of whole pixels in each bin."""
+    scale = _arguments.real("spatial_scale", spatial_scale)
+    return _pool(_native.ps_roi_pool, _shapes.position_sensitive, input, boxes, output_size, scale)
+
+
+def multi_scale_roi_align(
+    features: Sequence[ArrayLike],
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    canonical_scale: float = 224.0,
+    canonical_level: int = 4,
+) -> Array:
+    """`roi_align` in which each box reads the one of the `[N, C, H, W]` maps, finest first, that suits its size."""
+    settings = _arguments.pyramid(spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level)
+    _shapes.expect_levels(features)
+    maps = [_arrays.features("features", level) for level in features]
+    boxes, size = _arrays.rois(boxes, maps[0], "features"), _arguments.pair("output_size", output_size)
+    output = _arrays.like(maps[0], _shapes.pooled(maps[0].shape, boxes.shape, size, "features"))
+    _native.multi_scale_roi_align(maps, boxes, settings, output)
     return output
 
 

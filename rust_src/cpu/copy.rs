@@ -8,11 +8,12 @@ use fearless_simd::{Simd, SimdBase, f32x8};
 use half::{bf16, f16};
 
 use super::convert::{Narrow, transpose};
+use super::executor;
 use super::simd::dispatch;
 use super::vector::prefetch;
 use crate::dtype::{DType, Scalar, with_element};
 use crate::memory::Scratch;
-use crate::tensor::MAX_AXES;
+use crate::tensor::{MAX_AXES, Tiles};
 use crate::{Element, Result, View, ViewMut};
 
 /// An axis that source and target share, with the stride of each.
@@ -62,6 +63,18 @@ pub(crate) fn copy(source: View, mut target: ViewMut) {
     }
 }
 
+/// [`copy`], with the first axis shared between tasks.
+pub(crate) fn copy_in_parallel(source: View, target: ViewMut) -> Result<()> {
+    const TASK_ELEMENTS: usize = 1 << 15;
+    let (len, elements) = (source.shape()[0], source.layout().len());
+    let step = len.div_ceil(elements.div_ceil(TASK_ELEMENTS).max(1)).max(1);
+    let target = Tiles::new(target, [step])?;
+    executor::for_each(0..len.div_ceil(step), elements, |task| {
+        copy(source.narrow(0, task * step..len.min((task + 1) * step)), target.claim([task]));
+        Ok(())
+    })
+}
+
 /// Merges axes that run on from each other. The target's densest axis comes first, then the source's densest other.
 #[inline]
 fn simplify(source: &View, target: &ViewMut) -> ([Axis; MAX_AXES], usize) {
@@ -98,12 +111,12 @@ fn simplify(source: &View, target: &ViewMut) -> ([Axis; MAX_AXES], usize) {
 
 fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
     match (source, target) {
-        (DType::F32, DType::F32) => vectors::<f32, f32>,
+        // Moving floats leaves their bits alone.
+        (DType::F32, DType::F32) | (DType::I32, DType::I32) => vectors::<f32, f32>,
         (DType::F32, DType::F16) => vectors::<f32, f16>,
         (DType::F32, DType::BF16) => vectors::<f32, bf16>,
         (DType::F16, DType::F32) => vectors::<f16, f32>,
         (DType::BF16, DType::F32) => vectors::<bf16, f32>,
-        (DType::I32, DType::I32) => scalars::<i32, i32>,
         (DType::I64, DType::I64) => scalars::<i64, i64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),
         (_, DType::F64) => with_element!(source, T => scalars::<T, f64>),
@@ -194,10 +207,10 @@ unsafe fn transposed<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
                     for row in 0..4 {
                         if outer.len > inner.len {
                             let row = i + row + j % 16 / 8 * 4;
-                            prefetch(simd, plane.source.cast::<A>().wrapping_add(row * inner.from + j + BLOCK));
+                            prefetch(plane.source.cast::<A>().wrapping_add(row * inner.from + j + BLOCK));
                         } else {
                             let row = j + row + i % 16 / 8 * 4;
-                            prefetch(simd, plane.target.cast::<B>().wrapping_add(row * outer.to + i + BLOCK));
+                            prefetch(plane.target.cast::<B>().wrapping_add(row * outer.to + i + BLOCK));
                         }
                     }
                     let mut square = [f32x8::splat(simd, 0.0); 8];

@@ -123,9 +123,9 @@ vector!(F64Vector, F64Mask, f64, f64x8, mask64x8, 2, [0, 1]);
 
 /// Asks for the cache line of `value` ahead of its use.
 #[inline(always)]
-pub(crate) fn prefetch<S: Simd, T>(_simd: S, _value: *const T) {
+pub(crate) fn prefetch<T>(_value: *const T) {
     #[cfg(target_arch = "x86_64")]
-    if let Some(sse2) = _simd.level().as_sse2() {
+    if let Some(sse2) = fearless_simd::Level::baseline().as_sse2() {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         fearless_simd::kernel!(
             #[inline(always)]

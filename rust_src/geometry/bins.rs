@@ -3,6 +3,8 @@
 //! Bilinear sampling is separable: a bin's value is `Σ row weight × column weight × pixel`. So all of a bin's samples
 //! fold into one short list of weights per axis, which serves every channel.
 
+use std::ops::Range;
+
 use crate::real::Real;
 
 /// The weighted pixels of each bin along one axis.
@@ -56,8 +58,48 @@ pub(crate) struct Extent {
     pub double: bool,
 }
 
+/// What a bin is made of.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum BinRule {
+    /// The mean of bilinear samples.
+    Sampled(Sampling),
+    /// The mean of whole pixels. The far corner is not part of the RoI, nor the last pixel of the map.
+    Mean,
+    /// The maximum of whole pixels. The far corner is part of the RoI.
+    Max,
+}
+
+impl BinRule {
+    pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
+        if let Self::Sampled(sampling) = self {
+            return sampling.weigh(extent, weights);
+        }
+        for pixels in self.whole_bins(extent) {
+            let share = 1.0 / pixels.len() as f64;
+            weights.taps.extend(pixels.map(|pixel| (pixel, share)));
+            weights.end_bin();
+        }
+    }
+
+    /// The pixels of each bin. Neither their starts nor their ends ever decrease.
+    pub fn whole_bins(self, extent: Extent) -> impl Iterator<Item = Range<u32>> {
+        // Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is.
+        let rounded = move |value: f64| {
+            if extent.double || value.abs() > f32::MAX.into() { value } else { (value as f32).into() }
+        };
+        let [start, end] = extent.corners.map(|corner| rounded(rounded(corner) * rounded(extent.scale)).round());
+        let [start, end] = [start, end].map(|corner| corner.clamp(-f64::MAX / 4.0, f64::MAX / 4.0));
+        let inclusive = f64::from(self == Self::Max);
+        let bin_size = rounded(rounded((end - start + inclusive).max(1.0)) / extent.bins as f64);
+        let clipped = move |edge: f64| (start + edge).clamp(0.0, extent.size as f64 - 1.0 + inclusive) as u32;
+        (0..extent.bins).map(move |bin| {
+            clipped(rounded(bin as f64 * bin_size).floor())..clipped(rounded((bin + 1) as f64 * bin_size).ceil())
+        })
+    }
+}
+
 /// RoIAlign's sampling.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Sampling {
     /// Samples per bin along each axis, or 0 for about one per pixel.
     pub ratio: u32,
@@ -65,7 +107,7 @@ pub(crate) struct Sampling {
 }
 
 impl Sampling {
-    pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
+    fn weigh(self, extent: Extent, weights: &mut BinWeights) {
         // Far beyond the map, float32 is too coarse to place the few samples that fall on it.
         let limit = 4.0 * extent.size as f64 + 1024.0;
         if extent.double || extent.corners.iter().any(|corner| (corner * extent.scale).abs() > limit) {

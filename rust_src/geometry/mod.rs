@@ -2,4 +2,5 @@
 
 pub(crate) mod bins;
 pub(crate) mod boxes;
+pub(crate) mod pyramid;
 pub(crate) mod roi;

@@ -1,7 +1,8 @@
 //! A region of interest, once read and checked.
 
-use super::bins::Extent;
+use super::bins::{BinRule, Extent};
 use super::boxes::Corners;
+use crate::real::Real;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Roi {
@@ -10,6 +11,13 @@ pub(crate) struct Roi {
     pub image: usize,
     /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient.
     pub corners: Option<Corners<f64>>,
+}
+
+impl Roi {
+    /// What its bins hold if they read nothing.
+    pub fn value_without_pixels<F: Real>(&self) -> F {
+        if self.corners.is_some() { F::ZERO } else { F::NAN }
+    }
 }
 
 /// One feature map of a RoI operator.
@@ -23,6 +31,7 @@ pub(crate) struct Level {
 /// The RoIs of one call, with all that their bins depend on.
 pub(crate) struct RoiSet {
     pub rois: Vec<Roi>,
+    pub rule: BinRule,
     pub levels: Vec<Level>,
     /// Bins down and across, at least 1.
     pub bins: [usize; 2],

@@ -1,78 +1,151 @@
-//! The checks that all RoI operators share.
+//! The checks that all RoI operators share, and the entry points of those that are linear in the features.
 
 use crate::cpu::copy::RowMajor;
+use crate::cpu::roi::{linear, position_sensitive};
 use crate::dtype::DType;
-use crate::geometry::bins::Sampling;
+use crate::geometry::bins::{BinRule, Sampling};
+use crate::geometry::pyramid::{AreaLimits, Pyramid};
 use crate::geometry::roi::{Level, Roi, RoiSet};
+use crate::real::with_real;
 use crate::tensor::Layout;
-use crate::{Error, Result, View, memory};
+use crate::{Error, Result, View, ViewMut, memory};
 
 const MAX_SAMPLING_RATIO: u32 = 65_536;
 
-pub(super) fn sampling(ratio: u32, aligned: bool) -> Result<Sampling> {
-    if ratio > MAX_SAMPLING_RATIO {
-        return Err(Error::input("sampling_ratio", format!("at most {MAX_SAMPLING_RATIO}"), ratio));
+/// What sets one RoI operator, with its settings, apart from the others.
+pub(super) struct Operator<'a> {
+    pub rule: BinRule,
+    /// One for each map.
+    pub scales: &'a [f64],
+    /// Whether each bin reads channels of its own.
+    pub position_sensitive: bool,
+    pub pyramid: Option<Pyramid>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Direction {
+    Forward,
+    Backward,
+}
+
+impl<'a> Operator<'a> {
+    pub fn new(rule: BinRule, scale: &'a f64) -> Self {
+        Self { rule, scales: std::slice::from_ref(scale), position_sensitive: false, pyramid: None }
     }
-    Ok(Sampling { ratio, aligned })
-}
 
-/// What the caller calls the feature maps (or their gradients), their scales, and the pooled tensor.
-#[derive(Clone, Copy)]
-pub(super) struct Names {
-    pub maps: &'static str,
-    pub scales: &'static str,
-    pub pooled: &'static str,
-}
+    pub fn forward(&self, maps: &[View], boxes: View, output: ViewMut) -> Result<()> {
+        let layouts: Vec<_> = maps.iter().map(|map| *map.layout()).collect();
+        let plan = self.plan(Direction::Forward, &layouts, boxes.layout(), output.layout())?;
+        let set = plan.read(boxes)?;
+        with_real!([plan.sum_dtype], F => match self.position_sensitive {
+            _ if output.layout().len() == 0 => Ok(()),
+            false => linear::forward::<F>(&set, maps, output),
+            true => position_sensitive::forward::<F>(&set, maps, output),
+        })
+    }
 
-impl Names {
-    pub const FORWARD: Self = Self { maps: "input", scales: "spatial_scale", pooled: "output" };
-    pub const BACKWARD: Self = Self { maps: "grad_input", scales: "spatial_scale", pooled: "grad_output" };
-}
+    pub fn backward(&self, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+        let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
+        let plan = self.plan(Direction::Backward, &layouts, boxes.layout(), grad_output.layout())?;
+        let set = plan.read(boxes)?;
+        with_real!([plan.sum_dtype], F => match self.position_sensitive {
+            _ if layouts[0].len() == 0 => Ok(()),
+            false => linear::backward::<F>(&set, grad_output, grad_maps),
+            true => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
+        })
+    }
 
-/// Checked shapes: maps `[N, C, H, W]`, boxes `[K, 5]` and a pooled tensor `[K, C, rows, columns]`.
-pub(super) struct Plan {
-    images: usize,
-    levels: Vec<Level>,
-    bins: [usize; 2],
-    /// Whether sums are float64.
-    pub sum_dtype: DType,
-    /// Whether bins are placed in float64.
-    double: bool,
-}
-
-impl Plan {
-    pub fn new(names: Names, maps: &[(Layout, f64)], boxes: &Layout, pooled: &Layout) -> Result<Self> {
-        let Some((first, _)) = maps.first() else { return Err(Error::input(names.maps, "at least one map", "none")) };
-        let [images, channels, ..] = first.dims::<4>(names.maps, "[N, C, H, W]")?;
+    /// Checks maps `[N, C, H, W]`, boxes `[K, 5]` and a pooled tensor `[K, C, rows, columns]`. Going backward, the maps
+    /// and the pooled tensor are gradients.
+    pub fn plan(&self, direction: Direction, maps: &[Layout], boxes: &Layout, pooled: &Layout) -> Result<Plan> {
+        let (maps_name, pooled_name) = match (direction, self.pyramid) {
+            (Direction::Forward, None) => ("input", "output"),
+            (Direction::Forward, Some(_)) => ("features", "output"),
+            (Direction::Backward, None) => ("grad_input", "grad_output"),
+            (Direction::Backward, Some(_)) => ("grad_features", "grad_output"),
+        };
+        let Some(first) = maps.first() else { return Err(Error::input(maps_name, "at least one map", "none")) };
+        let [images, channels, ..] = first.dims::<4>(maps_name, "[N, C, H, W]")?;
+        self.check_settings(maps.len())?;
         let mut levels = Vec::new();
-        for &(ref map, scale) in maps {
-            map.expect_float(names.maps)?;
+        for (map, &scale) in maps.iter().zip(self.scales) {
+            map.expect_float(maps_name)?;
             let size = match *map.shape() {
                 [n, c, height, width] if (n, c) == (images, channels) => [height, width],
-                _ => return Err(map.wrong_shape(names.maps, &format!("[{images}, {channels}, H, W] at every level"))),
+                _ => return Err(map.wrong_shape(maps_name, &format!("[{images}, {channels}, H, W] at every level"))),
             };
             if size.iter().any(|&side| side == 0 || side > i32::MAX as usize) {
-                return Err(map.wrong_shape(names.maps, "[N, C, H, W] with H and W from 1 to 2^31 - 1"));
-            }
-            if !scale.is_finite() {
-                return Err(Error::input(names.scales, "a finite number", scale));
+                return Err(map.wrong_shape(maps_name, "[N, C, H, W] with H and W from 1 to 2^31 - 1"));
             }
             levels.push(Level { size, scale });
         }
+
         let [count, 5] = *boxes.shape() else { return Err(boxes.wrong_shape("boxes", "[K, 5]")) };
-        pooled.expect_float(names.pooled)?;
-        let bins = match *pooled.shape() {
-            [k, c, rows, columns] if (k, c) == (count, channels) && rows.min(columns) > 0 => [rows, columns],
-            _ => return Err(pooled.wrong_shape(names.pooled, &format!("[{count}, {channels}, 1 or more, 1 or more]"))),
-        };
-        let wide_sums = maps.iter().map(|map| &map.0).chain([pooled]).any(|layout| layout.dtype == DType::F64);
-        let sum_dtype = if wide_sums { DType::F64 } else { DType::F32 };
-        Ok(Self { images, levels, bins, sum_dtype, double: wide_sums || boxes.dtype == DType::F64 })
+        pooled.expect_float(pooled_name)?;
+        let [.., rows, columns] = pooled.dims::<4>(pooled_name, "[K, C, rows, columns]")?;
+        if rows.min(columns) == 0 {
+            return Err(pooled.wrong_shape(pooled_name, "[K, C, rows, columns] with at least one row and column"));
+        }
+        let parts = if self.position_sensitive { rows * columns } else { 1 };
+        if !channels.is_multiple_of(parts) {
+            return Err(Error::input(maps_name, format!("a multiple of {rows} x {columns} channels"), channels));
+        }
+        pooled.expect_shape(pooled_name, &[count, channels / parts, rows, columns])?;
+
+        let wide_sums = maps.iter().chain([pooled]).any(|layout| layout.dtype == DType::F64);
+        let wide_boxes = boxes.dtype == DType::F64;
+        Ok(Plan {
+            rule: self.rule,
+            images,
+            levels,
+            bins: [rows, columns],
+            sum_dtype: if wide_sums { DType::F64 } else { DType::F32 },
+            // Whole edges are a matter of rounding, so the features' dtype must have no say in them.
+            double: wide_boxes || (wide_sums && matches!(self.rule, BinRule::Sampled(_))),
+            limits: self.pyramid.map(|pyramid| pyramid.limits(self.scales, wide_boxes)),
+        })
     }
 
-    /// Reads the boxes that this plan was made for, and puts them all on the first level.
-    pub fn read(self, boxes: View) -> Result<RoiSet> {
-        let Self { images, levels, bins, double, .. } = self;
+    fn check_settings(&self, maps: usize) -> Result<()> {
+        if let BinRule::Sampled(Sampling { ratio, .. }) = self.rule
+            && ratio > MAX_SAMPLING_RATIO
+        {
+            return Err(Error::input("sampling_ratio", format!("at most {MAX_SAMPLING_RATIO}"), ratio));
+        }
+        let is_positive = |scale: &f64| *scale > 0.0 && scale.is_finite();
+        let scales = self.scales;
+        match self.pyramid {
+            None if !scales[0].is_finite() => Err(Error::input("spatial_scale", "a finite number", scales[0])),
+            Some(_)
+                if scales.len() != maps || !scales.iter().all(is_positive) || !scales.is_sorted_by(|a, b| a >= b) =>
+            {
+                let expected = format!("a positive number for each of the {maps} features, largest first");
+                Err(Error::input("spatial_scales", expected, format!("{scales:?}")))
+            }
+            Some(Pyramid { canonical_scale, .. }) if !is_positive(&canonical_scale) => {
+                Err(Error::input("canonical_scale", "a positive number", canonical_scale))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Checked shapes and settings.
+pub(super) struct Plan {
+    pub rule: BinRule,
+    pub images: usize,
+    pub levels: Vec<Level>,
+    pub bins: [usize; 2],
+    pub sum_dtype: DType,
+    /// Whether bins are placed in float64.
+    pub double: bool,
+    pub limits: Option<AreaLimits>,
+}
+
+impl Plan {
+    /// Reads and checks the boxes that this plan was made for.
+    pub fn read(&self, boxes: View) -> Result<RoiSet> {
+        let &Self { rule, images, bins, double, .. } = self;
         let rows = RowMajor::<f64>::of(boxes)?;
         let mut rois = memory::with_capacity(boxes.shape()[0])?;
         for (row, &[image, corners @ ..]) in rows.as_chunks::<5>().0.iter().enumerate() {
@@ -80,9 +153,10 @@ impl Plan {
                 let expected = format!("an image index of at least 0 and below {images}");
                 return Err(Error::input("boxes", expected, format!("{image} in row {row}")));
             }
+            let level = self.limits.as_ref().map_or(0, |limits| limits.level(corners));
             let corners = Some(corners).filter(|corners| corners.iter().all(|corner| corner.is_finite()));
-            rois.push(Roi { level: 0, image: image as usize, corners });
+            rois.push(Roi { level, image: image as usize, corners });
         }
-        Ok(RoiSet { rois, levels, bins, double })
+        Ok(RoiSet { rois, rule, levels: self.levels.clone(), bins, double })
     }
 }

@@ -66,7 +66,10 @@ mod _native {
         deform_conv2d::{deform_conv2d, deform_conv2d_backward},
         nms::nms,
         rayon_threads,
-        roi::{roi_align, roi_align_backward},
+        roi::{
+            multi_scale_roi_align, multi_scale_roi_align_backward, ps_roi_align, ps_roi_align_backward, ps_roi_pool,
+            ps_roi_pool_backward, roi_align, roi_align_backward, roi_pool, roi_pool_backward,
+        },
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,
     };

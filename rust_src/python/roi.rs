@@ -1,45 +1,122 @@
-//! Bindings of the RoI operators. Each fills its last argument.
+//! Bindings of the RoI operators. Each takes its source, the boxes, a tuple of settings, and what it fills.
 
 use pyo3::prelude::*;
 
 use super::dlpack::Tensor;
-use crate::RoiAlignOptions;
+use crate::{MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiPoolOptions};
 
-/// The scale, the sampling ratio and whether to align.
-type AlignSettings = (f64, i64, bool);
+type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
-fn align_options((spatial_scale, sampling_ratio, aligned): AlignSettings) -> RoiAlignOptions {
-    let sampling_ratio = sampling_ratio.clamp(0, u32::MAX.into()) as u32;
-    RoiAlignOptions::default().spatial_scale(spatial_scale).sampling_ratio(sampling_ratio).aligned(aligned)
+/// Python says "adaptive" with any number below 1.
+fn ratio(sampling_ratio: i64) -> u32 {
+    sampling_ratio.clamp(0, u32::MAX.into()) as u32
+}
+
+fn align_options((scale, sampling_ratio, aligned): (f64, i64, bool)) -> RoiAlignOptions {
+    RoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio)).aligned(aligned)
+}
+
+fn ps_align_options((scale, sampling_ratio): (f64, i64)) -> PsRoiAlignOptions {
+    PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+}
+
+fn pool_options((scale,): (f64,)) -> RoiPoolOptions {
+    RoiPoolOptions::default().spatial_scale(scale)
+}
+
+type PyramidSettings = (Vec<f64>, i64, bool, f64, i64);
+
+fn pyramid_options((scales, sampling_ratio, aligned, scale, level): PyramidSettings) -> MultiScaleRoiAlignOptions {
+    let level = level.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    MultiScaleRoiAlignOptions::new(&scales)
+        .sampling_ratio(ratio(sampling_ratio))
+        .aligned(aligned)
+        .canonical(scale, level)
+}
+
+macro_rules! linear {
+    ($forward:ident, $backward:ident, $options:ident) => {
+        linear!(@one $forward, "input", "output", $options);
+        linear!(@one $backward, "grad_output", "grad_input", $options);
+    };
+    (@one $name:ident, $source:literal, $target:literal, $options:ident) => {
+        #[pyfunction]
+        pub(super) fn $name(source: Object, boxes: Object, settings: Object, target: Object) -> PyResult<()> {
+            let (py, options) = (source.py(), $options(settings.extract()?));
+            let (source, boxes) = (Tensor::borrow($source, source)?, Tensor::borrow("boxes", boxes)?);
+            let mut target = Tensor::borrow($target, target)?;
+            let (host, source, boxes, target) = (source.host(), source.view(), boxes.view(), target.view_mut()?);
+            host.run(py, || crate::$name(source, boxes, &options, target))
+        }
+    };
+}
+linear!(roi_align, roi_align_backward, align_options);
+linear!(ps_roi_align, ps_roi_align_backward, ps_align_options);
+linear!(ps_roi_pool, ps_roi_pool_backward, pool_options);
+
+#[pyfunction]
+#[pyo3(signature = (input, boxes, settings, output, argmax=None))]
+pub(super) fn roi_pool(
+    input: Object,
+    boxes: Object,
+    settings: (f64,),
+    output: Object,
+    argmax: Option<Object>,
+) -> PyResult<()> {
+    let (py, input, boxes) = (input.py(), Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?);
+    let (mut output, mut argmax) = (Tensor::borrow("output", output)?, Tensor::borrow_optional("argmax", argmax)?);
+    let (output, argmax) = (output.view_mut()?, argmax.as_mut().map(Tensor::view_mut).transpose()?);
+    let (host, input, boxes) = (input.host(), input.view(), boxes.view());
+    host.run(py, || crate::roi_pool(input, boxes, &pool_options(settings), output, argmax))
 }
 
 #[pyfunction]
-pub(super) fn roi_align(
-    input: &Bound<PyAny>,
-    boxes: &Bound<PyAny>,
-    settings: AlignSettings,
-    output: &Bound<PyAny>,
+pub(super) fn roi_pool_backward(
+    grad_output: Object,
+    boxes: Object,
+    argmax: Object,
+    settings: (f64,),
+    grad_input: Object,
 ) -> PyResult<()> {
-    let py = input.py();
-    let (lead, boxes, mut output) =
-        (Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?, Tensor::borrow("output", output)?);
-    let (input, boxes, output) = (lead.view(), boxes.view(), output.view_mut()?);
-    lead.host().run(py, || crate::roi_align(input, boxes, &align_options(settings), output))
+    let (py, grad_output, boxes) =
+        (boxes.py(), Tensor::borrow("grad_output", grad_output)?, Tensor::borrow("boxes", boxes)?);
+    let (argmax, mut grad_input) = (Tensor::borrow("argmax", argmax)?, Tensor::borrow("grad_input", grad_input)?);
+    let (host, grad_output, boxes, argmax) = (grad_output.host(), grad_output.view(), boxes.view(), argmax.view());
+    let grad_input = grad_input.view_mut()?;
+    host.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &pool_options(settings), grad_input))
+}
+
+fn borrow_all(name: &'static str, objects: &[Bound<PyAny>]) -> PyResult<Vec<Tensor>> {
+    objects.iter().map(|object| Tensor::borrow(name, object)).collect()
 }
 
 #[pyfunction]
-pub(super) fn roi_align_backward(
-    grad_output: &Bound<PyAny>,
-    boxes: &Bound<PyAny>,
-    settings: AlignSettings,
-    grad_input: &Bound<PyAny>,
+pub(super) fn multi_scale_roi_align(
+    features: Vec<Bound<PyAny>>,
+    boxes: Object,
+    settings: PyramidSettings,
+    output: Object,
 ) -> PyResult<()> {
-    let py = boxes.py();
-    let (lead, boxes, mut grad_input) = (
-        Tensor::borrow("grad_output", grad_output)?,
-        Tensor::borrow("boxes", boxes)?,
-        Tensor::borrow("grad_input", grad_input)?,
-    );
-    let (grad_output, boxes, grad_input) = (lead.view(), boxes.view(), grad_input.view_mut()?);
-    lead.host().run(py, || crate::roi_align_backward(grad_output, boxes, &align_options(settings), grad_input))
+    let (py, features, boxes) = (boxes.py(), borrow_all("features", &features)?, Tensor::borrow("boxes", boxes)?);
+    let mut output = Tensor::borrow("output", output)?;
+    let features: Vec<_> = features.iter().map(Tensor::view).collect();
+    let (host, boxes, output) = (boxes.host(), boxes.view(), output.view_mut()?);
+    host.run(py, || crate::multi_scale_roi_align(&features, boxes, &pyramid_options(settings), output))
+}
+
+#[pyfunction]
+pub(super) fn multi_scale_roi_align_backward(
+    grad_output: Object,
+    boxes: Object,
+    settings: PyramidSettings,
+    grad_features: Vec<Bound<PyAny>>,
+) -> PyResult<()> {
+    let (py, grad_output, boxes) =
+        (boxes.py(), Tensor::borrow("grad_output", grad_output)?, Tensor::borrow("boxes", boxes)?);
+    let mut grad_features = borrow_all("grad_features", &grad_features)?;
+    let grad_features = grad_features.iter_mut().map(Tensor::view_mut).collect::<PyResult<_>>()?;
+    let (host, grad_output, boxes) = (boxes.host(), grad_output.view(), boxes.view());
+    host.run(py, || {
+        crate::multi_scale_roi_align_backward(grad_output, boxes, &pyramid_options(settings), grad_features)
+    })
 }

@@ -25,7 +25,7 @@ def multi_scale_roi_align(
 
 def _nearest_level(box, scales, canonical_scale, canonical_level):
     x1, y1, x2, y2 = box
-    if x2 <= x1 or y2 <= y1:
+    if (x2 - x1) * (y2 - y1) <= 0:
         return 0
     wanted = math.floor(canonical_level + math.log2(math.sqrt((x2 - x1) * (y2 - y1)) / canonical_scale) + 1e-6)
     return min(range(len(scales)), key=lambda level: abs(-math.log2(scales[level]) - wanted))

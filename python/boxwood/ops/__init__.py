@@ -13,7 +13,26 @@ except ModuleNotFoundError as error:
 
 from boxwood.ops import _attach  # noqa: F401
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
+from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from boxwood.ops.nms import batched_nms, nms
+from boxwood.ops.ps_roi_align import PSRoIAlign, ps_roi_align
+from boxwood.ops.ps_roi_pool import PSRoIPool, ps_roi_pool
 from boxwood.ops.roi_align import RoIAlign, roi_align
+from boxwood.ops.roi_pool import RoIPool, roi_pool
 
-__all__ = ["DeformConv2d", "RoIAlign", "batched_nms", "deform_conv2d", "nms", "roi_align"]
+__all__ = [
+    "DeformConv2d",
+    "MultiScaleRoIAlign",
+    "PSRoIAlign",
+    "PSRoIPool",
+    "RoIAlign",
+    "RoIPool",
+    "batched_nms",
+    "deform_conv2d",
+    "multi_scale_roi_align",
+    "nms",
+    "ps_roi_align",
+    "ps_roi_pool",
+    "roi_align",
+    "roi_pool",
+]

@@ -44,27 +44,43 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def kernel(
+def _below_autograd(operator: torch._ops.OpOverload, keyset: torch.DispatchKeySet, args: Sequence[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
+
+
+def kernel(operator: torch._ops.OpOverload, inputs: int, record: Callable[..., Any]) -> Callable[..., Any]:
+    """An Autograd kernel that goes to `record` only if a derivative in the first `inputs` arguments is wanted."""
+
+    def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+        if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:inputs])):
+            return record(keyset, *args)
+        return _below_autograd(operator, keyset, args)
+
+    return dispatch
+
+
+def recorder(
     operator: torch._ops.OpOverload, inputs: int, rule: Rule, for_forward_mode: Callable[..., Any] | None
 ) -> Callable[..., Any]:
-    """The Autograd kernel of an operator that is differentiable in its first `inputs` arguments."""
+    """A function that calls `operator` and records the call in the graph."""
     returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
-
-    def below_autograd(keyset: torch.DispatchKeySet, args: Sequence[Any]) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
 
     def forward(ctx: Any, call: tuple[torch.DispatchKeySet, Sequence[Any], bool], *_inputs: Tensor | None) -> Any:
         keyset, args, grad_is_enabled = call
         # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
         with torch.set_grad_enabled(grad_is_enabled), _set_fwd_grad_enabled(True):
-            result = below_autograd(keyset, args)
+            result = _below_autograd(operator, keyset, args)
         saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *args)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
+        # A second result is indices, for which autograd would make a gradient of zeros.
+        ctx.set_materialize_grads(not isinstance(result, tuple))
         return tuple(result) if returns_list else result
 
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grads[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         return None, *ctx.backward_rule(grads, ctx.needs_input_grad[1:], *ctx.saved_tensors)
 
     def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> Any:
@@ -77,16 +93,12 @@ def kernel(
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
 
-    def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
-        grad_is_enabled = torch.is_grad_enabled()
-        if in_forward_mode():
-            if for_forward_mode is not None:
-                return for_forward_mode(*args)
-        elif not (grad_is_enabled and torch._C._any_requires_grad(*args[:inputs])):
-            return below_autograd(keyset, args)
+    def record(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+        if for_forward_mode is not None and in_forward_mode():
+            return for_forward_mode(*args)
         tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
         with _single_level():
-            result = function.apply((keyset, args, grad_is_enabled), *tensors)
+            result = function.apply((keyset, args, torch.is_grad_enabled()), *tensors)
         return list(result) if returns_list else result
 
-    return dispatch
+    return record

@@ -43,12 +43,14 @@ def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, for_forward_
 
     If `rule` gives no tangent, `for_forward_mode` can stand in for the whole operator while forward mode is on.
     """
-    _library.impl(
-        operator.default,
-        _autograd.kernel(operator.default, inputs, rule, for_forward_mode),
-        "Autograd",
-        with_keyset=True,
-    )
+    record = _autograd.recorder(operator.default, inputs, rule, for_forward_mode)
+    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, record), "Autograd", with_keyset=True)
+
+
+def differentiate_as(operator: Any, inputs: int, replacement: Operator) -> None:
+    """Calls `replacement` instead of `operator` when a derivative in its first `inputs` arguments is wanted."""
+    kernel = _autograd.kernel(operator.default, inputs, lambda _keyset, *args: replacement(*args))
+    _library.impl(operator.default, kernel, "Autograd", with_keyset=True)
 
 
 def never_differentiate(operator: Any) -> None:

@@ -1,12 +1,12 @@
-"""What the RoI operators share: their boxes, their results, and their derivatives."""
+"""What the RoI operators share: their boxes, results, derivatives and modules."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from boxwood import _shapes
+from boxwood import _arguments, _shapes
 from boxwood._errors import refusal
 from boxwood.ops import _registry, _tensors
 from boxwood.ops._autograd import Derivatives
@@ -55,12 +55,26 @@ def allocate_pooled(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_
     return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size))
 
 
+def allocate_position_sensitive(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
+    _tensors.expect_features("input", input)
+    return _tensors.like(input, _shapes.position_sensitive(input.shape, boxes.shape, output_size))
+
+
 def allocate_gradient(
     grad_output: Tensor, _boxes: Tensor, input_size: Sequence[int], channels_last: bool, *_settings: Any
 ) -> Tensor:
     _tensors.expect_features("grad_output", grad_output)
     _shapes.expect_axes("input_size", input_size, "[N, C, H, W]")
     return _tensors.empty(input_size, grad_output.dtype, grad_output.device, channels_last)
+
+
+def linear(saved: Sequence[Tensor], same: Callable[..., Any], transpose: Callable[..., Tensor]) -> Derivatives:
+    """The derivatives of `same(tensor, *saved)`, which is linear in `tensor`."""
+    return Derivatives(
+        saved,
+        lambda grads, _wanted, *saved: [transpose(grads[0], *saved)],
+        lambda tangents, *saved: same(tangents[0], *saved),
+    )
 
 
 def define_linear(
@@ -87,13 +101,6 @@ def define_linear(
         lambda result, grad, boxes, _size, _channels_last, *settings: native_backward(grad, boxes, settings, result),
     )
 
-    def derivatives(boxes: Tensor, same: Callable[..., Tensor], transpose: Callable[..., Tensor]) -> Derivatives:
-        return Derivatives(
-            [boxes],
-            lambda grads, _wanted, boxes: [transpose(grads[0], boxes)],
-            lambda tangents, boxes: same(tangents[0], boxes),
-        )
-
     def pair(output_size: Any, input_size: Any, channels_last: bool, settings: Any) -> list[Callable[..., Tensor]]:
         return [
             lambda input, boxes: forward(input, boxes, output_size, *settings),
@@ -101,13 +108,27 @@ def define_linear(
         ]
 
     def forward_rule(_result: Tensor, input: Tensor, boxes: Tensor, output_size: Any, *settings: Any) -> Derivatives:
-        return derivatives(boxes, *pair(output_size, input.shape, _tensors.is_channels_last(input), settings))
+        return linear([boxes], *pair(output_size, input.shape, _tensors.is_channels_last(input), settings))
 
     def backward_rule(
         _result: Tensor, grad_output: Tensor, boxes: Tensor, input_size: Any, channels_last: bool, *settings: Any
     ) -> Derivatives:
-        return derivatives(boxes, *reversed(pair(grad_output.shape[2:], input_size, channels_last, settings)))
+        return linear([boxes], *reversed(pair(grad_output.shape[2:], input_size, channels_last, settings)))
 
     _registry.differentiate(forward, 1, forward_rule)
     _registry.differentiate(backward, 1, backward_rule)
     return forward
+
+
+class Module(nn.Module):
+    """A RoI operator with fixed settings."""
+
+    def __init__(self, output_size: Pair, spatial_scale: float) -> None:
+        super().__init__()
+        size = _arguments.pair("output_size", output_size)
+        self.output_size = output_size if type(output_size) is int else size
+        self.spatial_scale = _arguments.real("spatial_scale", spatial_scale)
+
+    def extra_repr(self) -> str:
+        names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names if hasattr(self, name))

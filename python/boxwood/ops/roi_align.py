@@ -1,7 +1,7 @@
 """RoIAlign."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from boxwood import _arguments, _native
 from boxwood.ops import _rois
@@ -39,22 +39,14 @@ def roi_align(
     return _roi_align(input, _rois.table(boxes, input), output_size, spatial_scale, sampling_ratio, aligned)
 
 
-class RoIAlign(nn.Module):
+class RoIAlign(_rois.Module):
     """`roi_align` with fixed settings."""
 
     def __init__(
         self, output_size: _rois.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
-        super().__init__()
-        _arguments.pair("output_size", output_size)
-        self.output_size = output_size
-        self.spatial_scale, self.sampling_ratio, self.aligned = _arguments.roi_align(
-            spatial_scale, sampling_ratio, aligned
-        )
+        super().__init__(output_size, spatial_scale)
+        _, self.sampling_ratio, self.aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
-
-    def extra_repr(self) -> str:
-        names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)

@@ -1,6 +1,6 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
-use super::weights::{Rule, Weights};
+use super::weights::Weights;
 use super::{Upcoming, Workload, backward, forward, separable};
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
@@ -10,16 +10,9 @@ use crate::real::Real;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
 
-fn workload<'a, F>(set: &'a RoiSet, weights: &'a Weights<F>) -> Workload<'a> {
-    Workload { rois: &set.rois, footprints: &weights.footprints, bins: set.bins[0] * set.bins[1], parts: 1 }
-}
-
-pub(crate) fn forward<F: Real>(set: &RoiSet, rule: &Rule, maps: &[View], output: ViewMut) -> Result<()> {
-    if output.layout().len() == 0 {
-        return Ok(());
-    }
-    let weights = Weights::<F>::new(set, rule)?;
-    let workload = workload(set, &weights);
+pub(crate) fn forward<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
+    let weights = Weights::<F>::new(set)?;
+    let workload = Workload::new(set, &weights.footprints);
     let schedule = forward::Schedule::new::<F>(&workload, maps)?;
     let output = Tiles::new(output, [1, schedule.width])?;
     schedule.run::<F>(&|data, pixels, block, rois| {
@@ -32,7 +25,7 @@ pub(crate) fn forward<F: Real>(set: &RoiSet, rule: &Rule, maps: &[View], output:
                 Some(taps) => {
                     dispatch!(simd => separable::pool(simd, taps, data, pixels, &mut line, &mut tile, upcoming))
                 }
-                None => tile.fill(if set.rois[roi].corners.is_some() { F::ZERO } else { F::NAN }),
+                None => tile.fill(set.rois[roi].value_without_pixels()),
             }
             copy(pixels.tile(&tile, set.bins)?, target);
         }
@@ -40,13 +33,10 @@ pub(crate) fn forward<F: Real>(set: &RoiSet, rule: &Rule, maps: &[View], output:
     })
 }
 
-pub(crate) fn backward<F: Real>(set: &RoiSet, rule: &Rule, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+pub(crate) fn backward<F: Real>(set: &RoiSet, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
     let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
-    if layouts[0].len() == 0 {
-        return Ok(());
-    }
-    let weights = Weights::<F>::new(set, rule)?;
-    let workload = workload(set, &weights);
+    let weights = Weights::<F>::new(set)?;
+    let workload = Workload::new(set, &weights.footprints);
     let schedule = backward::Schedule::new(&workload, &layouts);
     schedule.run::<F>(grad_maps, &|sums, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[weights.most_slots(rois), pixels.depth])?;

@@ -7,15 +7,14 @@
 pub(crate) mod backward;
 pub(crate) mod forward;
 pub(crate) mod linear;
+pub(crate) mod position_sensitive;
 mod separable;
 mod weights;
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
-
 use super::vector::{LANES, Lanes, prefetch};
-use crate::geometry::roi::Roi;
+use crate::geometry::roi::{Roi, RoiSet};
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut, memory};
@@ -76,7 +75,11 @@ pub(crate) struct Workload<'a> {
     pub parts: usize,
 }
 
-impl Workload<'_> {
+impl<'a> Workload<'a> {
+    pub fn new(set: &'a RoiSet, footprints: &'a [Footprint]) -> Self {
+        Self { rois: &set.rois, footprints, bins: set.bins[0] * set.bins[1], parts: 1 }
+    }
+
     /// RoI indices by level, image and position, so that neighbours find their pixels still in cache.
     fn order(&self) -> Result<Vec<usize>> {
         let mut keys =
@@ -97,6 +100,8 @@ impl Workload<'_> {
     fn cycles(&self, index: usize, order: Order, channels: usize) -> usize {
         let (reads, bins) = (self.footprints[index].reads / self.parts, self.bins / self.parts);
         let per_channel = match order {
+            // A lone bin has no line to vectorise along.
+            Order::Planar if self.parts > 1 => 3 * reads + 4,
             Order::Planar => reads / 2 + 12 * bins + 4,
             Order::Interleaved => 3 * reads + 20 * bins + 20,
         };
@@ -146,10 +151,10 @@ impl Upcoming {
     }
 
     #[inline(always)]
-    pub fn fetch<S: Simd>(self, simd: S, bin: usize, group: usize) {
+    pub fn fetch(self, bin: usize, group: usize) {
         let address = self.start.wrapping_add(bin * self.bin_bytes + group * self.group_bytes);
-        prefetch(simd, address);
-        prefetch(simd, address.wrapping_add(self.group_bytes / 2));
+        prefetch(address);
+        prefetch(address.wrapping_add(self.group_bytes / 2));
     }
 
     /// What is left after `bins`.

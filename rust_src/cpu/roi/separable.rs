@@ -104,7 +104,7 @@ impl<S: Simd, F: Real> Blend<'_, S, F> {
                 for (index, lanes) in target.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
                     // The next row of bins will want the rows below these.
                     for below in 1..N.max(2) {
-                        prefetch(simd, sources[N - 1].as_ptr().wrapping_add(below * pixels.row_stride + index * LANES));
+                        prefetch(sources[N - 1].as_ptr().wrapping_add(below * pixels.row_stride + index * LANES));
                     }
                     let first = V::<F, S>::load(simd, &sources[0].as_chunks().0[index]);
                     let mut sum =
@@ -140,7 +140,7 @@ fn blend_columns<S: Simd, F: Real>(
     for bin in 0..count {
         let taps = &taps[bin * per_bin..][..per_bin];
         for (group, target) in bins[bin * per_pixel..][..per_pixel].iter_mut().enumerate() {
-            upcoming.fetch(simd, bin, group);
+            upcoming.fetch(bin, group);
             let mut sums = [V::<F, S>::splat(simd, F::ZERO); 2];
             for tap in taps {
                 let (weight, source) = (Vector::splat(simd, tap.weight), &line[tap.slot as usize * per_pixel + group]);
@@ -210,7 +210,7 @@ fn spread_columns<S: Simd, F: Real>(
     upcoming: Upcoming,
 ) {
     for (index, bin) in bins.iter().enumerate() {
-        upcoming.fetch(simd, index, 0);
+        upcoming.fetch(index, 0);
         let values = [V::<F, S>::load(simd, &bin[0]), V::<F, S>::load(simd, &bin[1])];
         for tap in columns.padded(index) {
             let (weight, target) = (Vector::splat(simd, tap.weight), &mut line[tap.slot as usize]);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Footprint, Window};
 use crate::cpu::executor;
-use crate::geometry::bins::{BinWeights, Extent};
+use crate::geometry::bins::BinWeights;
 use crate::geometry::roi::RoiSet;
 use crate::real::Real;
 use crate::{Result, memory};
@@ -68,9 +68,6 @@ struct Batch<F> {
 
 const BATCH: usize = 32;
 
-/// Turns one axis of a RoI into weights.
-pub(crate) type Rule<'a> = dyn Fn(Extent, &mut BinWeights) + Sync + 'a;
-
 pub(super) struct Weights<F> {
     batches: Vec<Batch<F>>,
     bins: [usize; 2],
@@ -78,7 +75,7 @@ pub(super) struct Weights<F> {
 }
 
 impl<F: Real> Weights<F> {
-    pub fn new(set: &RoiSet, rule: &Rule) -> Result<Self> {
+    pub fn new(set: &RoiSet) -> Result<Self> {
         let cycles = set.rois.len().saturating_mul(set.bins[0] + set.bins[1]).saturating_mul(100);
         let mut batches = executor::map(set.rois.len().div_ceil(BATCH), cycles, |number| {
             let rois = &set.rois[number * BATCH..set.rois.len().min((number + 1) * BATCH)];
@@ -89,7 +86,7 @@ impl<F: Real> Weights<F> {
             for roi in rois {
                 weights.iter_mut().for_each(BinWeights::clear);
                 for (weights, extent) in weights.iter_mut().zip(set.extents(roi).into_iter().flatten()) {
-                    rule(extent, weights);
+                    set.rule.weigh(extent, weights);
                 }
                 batch.push(&weights, set.bins)?;
             }

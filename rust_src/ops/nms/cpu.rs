@@ -144,7 +144,7 @@ fn suppress_overlapping<S: Simd, F: Real>(
     let (homes, prefetching) = (&homes[..], grid.is_large());
     for (index, (&corners, flag)) in candidates.iter().zip(is_kept).enumerate() {
         if let Some(&later) = homes.get(index + AHEAD).filter(|_| prefetching) {
-            grid.prefetch(simd, later);
+            grid.prefetch(later);
         }
         if boxes::is_proper(corners) {
             if grid.suppresses(&Candidate::new(simd, corners, threshold), corners, homes[index], &kept) {

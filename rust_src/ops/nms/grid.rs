@@ -197,12 +197,12 @@ impl<F: Real> Grid<F> {
     }
 
     #[inline(always)]
-    pub fn prefetch<S: Simd>(&self, simd: S, [column, row]: [i32; 2]) {
+    pub fn prefetch(&self, [column, row]: [i32; 2]) {
         let bucket = self.bucket(0, column, row);
         for field in &self.blocks[bucket] {
-            prefetch(simd, field);
+            prefetch(field);
         }
-        prefetch(simd, &self.links[bucket]);
+        prefetch(&self.links[bucket]);
     }
 
     #[inline(always)]

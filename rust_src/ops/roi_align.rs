@@ -1,8 +1,7 @@
 //! RoIAlign.
 
-use super::roi::{self, Names, Plan};
-use crate::cpu::roi::linear;
-use crate::real::with_real;
+use super::roi::Operator;
+use crate::geometry::bins::{BinRule, Sampling};
 use crate::{Result, View, ViewMut};
 
 /// The settings of [`roi_align`]. The default is a scale of 1, adaptive sampling and no alignment.
@@ -37,6 +36,11 @@ impl RoiAlignOptions {
     pub fn aligned(self, aligned: bool) -> Self {
         Self { aligned, ..self }
     }
+
+    fn operator(&self) -> Operator<'_> {
+        let sampling = Sampling { ratio: self.sampling_ratio, aligned: self.aligned };
+        Operator::new(BinRule::Sampled(sampling), &self.spatial_scale)
+    }
 }
 
 /// Cuts each box into a grid of bins, and gives each bin the mean of bilinear samples of `input`.
@@ -60,10 +64,7 @@ impl RoiAlignOptions {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn roi_align(input: View, boxes: View, options: &RoiAlignOptions, output: ViewMut) -> Result<()> {
-    let sampling = roi::sampling(options.sampling_ratio, options.aligned)?;
-    let plan = Plan::new(Names::FORWARD, &[(*input.layout(), options.spatial_scale)], boxes.layout(), output.layout())?;
-    let rule = |extent, weights: &mut _| sampling.weigh(extent, weights);
-    with_real!([plan.sum_dtype], F => linear::forward::<F>(&plan.read(boxes)?, &rule, &[input], output))
+    options.operator().forward(&[input], boxes, output)
 }
 
 /// Overwrites `grad_input` with the gradient of [`roi_align`]'s input, given that of its output.
@@ -73,9 +74,5 @@ pub fn roi_align_backward(
     options: &RoiAlignOptions,
     grad_input: ViewMut,
 ) -> Result<()> {
-    let sampling = roi::sampling(options.sampling_ratio, options.aligned)?;
-    let maps = [(*grad_input.layout(), options.spatial_scale)];
-    let plan = Plan::new(Names::BACKWARD, &maps, boxes.layout(), grad_output.layout())?;
-    let rule = |extent, weights: &mut _| sampling.weigh(extent, weights);
-    with_real!([plan.sum_dtype], F => linear::backward::<F>(&plan.read(boxes)?, &rule, grad_output, vec![grad_input]))
+    options.operator().backward(grad_output, boxes, vec![grad_input])
 }

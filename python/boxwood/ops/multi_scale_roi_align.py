@@ -1,0 +1,192 @@
+"""RoIAlign over a feature pyramid."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boxwood import _arguments, _native, _shapes
+from boxwood._errors import refusal
+from boxwood.ops import _registry, _rois, _tensors
+from boxwood.ops._autograd import Derivatives
+
+_SETTINGS = "float[] spatial_scales, int sampling_ratio, bool aligned, float canonical_scale, int canonical_level"
+
+
+def _allocate(features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
+    _shapes.expect_levels(features)
+    _tensors.expect_features("features", features[0])
+    return _tensors.like(features[0], _shapes.pooled(features[0].shape, boxes.shape, output_size, "features"))
+
+
+def _allocate_gradients(
+    grad: Tensor, boxes: Tensor, sizes: Sequence[int], channels_last: Sequence[bool], *_: Any
+) -> list[Tensor]:
+    return [
+        _rois.allocate_gradient(grad, boxes, sizes[4 * level : 4 * level + 4], flag)
+        for level, flag in enumerate(channels_last)
+    ]
+
+
+_forward: Callable[..., Tensor] = _registry.define_filling(
+    f"multi_scale_roi_align(Tensor[] features, Tensor boxes, SymInt[2] output_size, {_SETTINGS}) -> Tensor",
+    _allocate,
+    lambda output, features, boxes, _size, *settings: _native.multi_scale_roi_align(features, boxes, settings, output),
+)
+# `feature_sizes` has four numbers for each level.
+_backward = _registry.define_filling(
+    "multi_scale_roi_align_backward(Tensor grad_output, Tensor boxes, SymInt[] feature_sizes, bool[] channels_last, "
+    f"{_SETTINGS}) -> Tensor[]",
+    _allocate_gradients,
+    lambda results, grad, boxes, _sizes, _flags, *rest: _native.multi_scale_roi_align_backward(
+        grad, boxes, rest, results
+    ),
+)
+
+
+def _forward_rule(_result: Tensor, features: Sequence[Tensor], boxes: Tensor, size: Any, *settings: Any) -> Derivatives:
+    layouts = [side for level in features for side in level.shape], list(map(_tensors.is_channels_last, features))
+    # If the levels' dtypes differ, autograd rounds each gradient down from this one.
+    dtype = reduce(torch.promote_types, (level.dtype for level in features))
+    return Derivatives(
+        [boxes],
+        lambda grads, _wanted, boxes: _backward(grads[0].to(dtype), boxes, *layouts, *settings),
+        lambda tangents, boxes: _forward(tangents, boxes, size, *settings),
+    )
+
+
+def _backward_rule(_results: Any, grad: Tensor, boxes: Tensor, *rest: Any) -> Derivatives:
+    size = grad.shape[2:]
+    return Derivatives(
+        [boxes],
+        lambda grads, _wanted, boxes: [_forward(grads, boxes, size, *rest[2:])],
+        lambda tangents, boxes: _backward(tangents[0], boxes, *rest),
+    )
+
+
+_registry.differentiate(_forward, 1, _forward_rule)
+_registry.differentiate(_backward, 1, _backward_rule)
+
+
+def multi_scale_roi_align(
+    features: list[Tensor],
+    boxes: Tensor | list[Tensor],
+    output_size: _rois.Pair,
+    spatial_scales: list[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    canonical_scale: float = 224.0,
+    canonical_level: int = 4,
+) -> Tensor:
+    """`roi_align` in which each box reads the level of a feature pyramid that suits its size.
+
+    A box wants level `floor(canonical_level + log2(sqrt(area) / canonical_scale) + 1e-6)`, where level k has a scale
+    of 2⁻ᵏ. It gets the nearest level present, and the finer one on a tie.
+
+    Args:
+        features: `[N, C, H, W]` maps, finest first.
+        boxes: As for `roi_align`.
+        output_size: As for `roi_align`.
+        spatial_scales: The factor from box coordinates to the pixels of each map.
+        sampling_ratio: As for `roi_align`.
+        aligned: As for `roi_align`.
+        canonical_scale: The side of a box that belongs on `canonical_level`.
+        canonical_level: See above.
+
+    Returns:
+        `[K, C, *output_size]` in the order of `boxes`, with the dtype and the memory format of the first map.
+    """
+    if not torch.jit.is_scripting():
+        _shapes.expect_levels(features)
+        for level in features:
+            _tensors.expect("features", level)
+        output_size = _arguments.pair("output_size", output_size)
+        spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level = _arguments.pyramid(
+            spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
+        )
+    rois = _rois.table(boxes, features[0], "features")
+    return _forward(
+        features, rois, output_size, spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
+    )
+
+
+def _nearest_power_of_two(numerator: int, denominator: int) -> float:
+    """By comparisons alone, so that a compiled graph holds for a range of sizes."""
+    power = 1.0
+    while numerator < 0.7071067811865476 * power * denominator and numerator > 0:
+        power /= 2
+    while numerator > 1.4142135623730951 * power * denominator and denominator > 0:
+        power *= 2
+    return power
+
+
+def _infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
+    """Each map's height over the tallest image's, to the nearest power of two."""
+    if not torch.jit.is_scripting():
+        if len(image_shapes) == 0:
+            raise refusal("image_shapes", "the size of at least one image", "none")
+        for level in features:
+            _tensors.expect("features", level)
+            _shapes.expect_axes("features", level.shape, "[N, C, H, W]")
+    tallest = max([shape[0] for shape in image_shapes])
+    return [_nearest_power_of_two(level.shape[2], tallest) for level in features]
+
+
+class MultiScaleRoIAlign(nn.Module):
+    """`multi_scale_roi_align` on the maps of a dictionary that are named in `featmap_names`, in the dictionary's order.
+
+    Without `spatial_scales`, the first call infers them from the sizes of maps and images, and keeps them in `scales`.
+    """
+
+    scales: list[float] | None
+
+    def __init__(
+        self,
+        featmap_names: list[str],
+        output_size: _rois.Pair,
+        sampling_ratio: int,
+        *,
+        canonical_scale: float = 224,
+        canonical_level: int = 4,
+        spatial_scales: Sequence[float] | None = None,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.featmap_names = list(featmap_names)
+        self.output_size = _arguments.pair("output_size", output_size)
+        scales, self.sampling_ratio, self.aligned, self.canonical_scale, self.canonical_level = _arguments.pyramid(
+            [] if spatial_scales is None else spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
+        )
+        self.scales = None if spatial_scales is None else scales
+
+    def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
+        features: list[Tensor] = []
+        for name, level in x.items():
+            if name in self.featmap_names:
+                features.append(level)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
+            if not features:
+                raise refusal("x", f"a map named in featmap_names, {self.featmap_names}", list(x))
+        scales = self.scales
+        if scales is None:
+            scales = _infer_scales(features, image_shapes)
+        output = multi_scale_roi_align(
+            features,
+            boxes,
+            self.output_size,
+            scales,
+            self.sampling_ratio,
+            self.aligned,
+            self.canonical_scale,
+            self.canonical_level,
+        )
+        if self.scales is None:
+            self.scales = scales
+        return output
+
+    def extra_repr(self) -> str:
+        return (
+            f"featmap_names={self.featmap_names}, output_size={self.output_size}, sampling_ratio={self.sampling_ratio}"
+        )

@@ -1,0 +1,44 @@
+"""Position-sensitive RoIAlign."""
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _native
+from boxwood.ops import _rois
+
+_ps_roi_align = _rois.define_linear(
+    "ps_roi_align",
+    "float spatial_scale, int sampling_ratio",
+    _native.ps_roi_align,
+    _native.ps_roi_align_backward,
+    _rois.allocate_position_sensitive,
+)
+
+
+def ps_roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: _rois.Pair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """`roi_align` with `aligned=True`, in which each bin reads channels of its own.
+
+    `input` is `[N, C * height * width, H, W]` for an `output_size` of (height, width), and the result is
+    `[K, C, height, width]`. Output `(c, i, j)` reads channel `(c * height + i) * width + j`.
+    """
+    if not torch.jit.is_scripting():
+        output_size = _arguments.pair("output_size", output_size)
+        spatial_scale, sampling_ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
+    return _ps_roi_align(input, _rois.table(boxes, input), output_size, spatial_scale, sampling_ratio)
+
+
+class PSRoIAlign(_rois.Module):
+    """`ps_roi_align` with fixed settings."""
+
+    def __init__(self, output_size: _rois.Pair, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
