@@ -9,7 +9,8 @@ typedef unsigned long long u64;
 typedef unsigned int u32;
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Asking for only one resident block keeps the assembler from trading registers for spills.
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 
 constexpr int BLOCK = 256;
 

@@ -35,7 +35,10 @@ KERNEL(BLOCK) roi_records(const RoiParams p) {
     rois(p)[row] = roi;
 }
 
-template <class T> DEVICE void roi_gather(const RoiParams& p) {
+// Each kind is a kernel of its own, which then needs fewer registers.
+enum Kind { LINEAR, POSITION_SENSITIVE, MAXIMUM };
+
+template <class T, Kind KIND> DEVICE void roi_gather(const RoiParams& p) {
     typedef typename Access<T>::Real F;
     __shared__ u32 hits[BLOCK / 32];
     // Two sets of each, so that one barrier for each round is enough.
@@ -62,7 +65,7 @@ template <class T> DEVICE void roi_gather(const RoiParams& p) {
     const int count = is_inside ? min(channels - channel, u32(THREAD_CHANNELS)) : 0;
     // If each bin has channels of its own: the pooled channel and the bin of this thread's first.
     u32 own_channel = channel;
-    const u32 own_column = peel(own_channel, u32(p.parts == 1 ? 1 : p.bins[1])), own_row = peel(own_channel, u32(p.parts == 1 ? 1 : p.bins[0]));
+    const u32 own_column = peel(own_channel, u32(p.bins[1])), own_row = peel(own_channel, u32(p.bins[0]));
 
     F sums[THREAD_CHANNELS] = {};
     int round = 0;
@@ -71,7 +74,7 @@ template <class T> DEVICE void roi_gather(const RoiParams& p) {
         {
             int axis = threadIdx.x / (TILE * BINS), place = threadIdx.x / BINS % TILE;
             i64 bin = (axis ? first_column : first_row) + threadIdx.x % BINS;
-            F value = bin < (axis ? p.bins[1] : p.bins[0]) ? F(weight(p.rule, rois(p)[roi].axes[axis], bin, (axis ? left : top) + place)) : F(0);
+            F value = bin < (axis ? p.bins[1] : p.bins[0]) ? F(weight(KIND == MAXIMUM ? MAX : p.rule, rois(p)[roi].axes[axis], bin, (axis ? left : top) + place)) : F(0);
             weights[round][axis][place][threadIdx.x % BINS] = value;
             u32 mask = __ballot_sync(~0u, value != 0);
             if (threadIdx.x % 32 == 0) nonzero[round][threadIdx.x / 32] = mask;
@@ -82,7 +85,7 @@ template <class T> DEVICE void roi_gather(const RoiParams& p) {
         if (!is_inside || !rows || !columns) return;
         const F *down = weights[round][0][row], *across = weights[round][1][column];
 
-        if (p.parts > 1) {
+        if (KIND == POSITION_SENSITIVE) {
             u32 c = own_channel, i = own_row, j = own_column;
             for (int k = 0; k < THREAD_CHANNELS; k++) {
                 u32 di = i - u32(first_row), dj = j - u32(first_column);
@@ -100,7 +103,7 @@ template <class T> DEVICE void roi_gather(const RoiParams& p) {
             for (u32 columns_left = columns; columns_left; columns_left &= columns_left - 1) {
                 int i = __ffs(rows_left) - 1, j = __ffs(columns_left) - 1;
                 i64 at = p.pooled.at(roi, channel, first_row + i, first_column + j), step = p.pooled.strides[1];
-                if (p.rule == MAX) {
+                if (KIND == MAXIMUM) {
                     for (int k = 0; k < THREAD_CHANNELS; k++) {
                         i64 place = p.argmax.at(roi, channel + k, first_row + i, first_column + j);
                         if (k < count && element<int>(p.argmax, place) == y * level.size[1] + x) sums[k] += Access<T>::get(p.pooled, at + k * step);
@@ -146,4 +149,10 @@ template <class T> DEVICE void roi_gather(const RoiParams& p) {
         if (k < count) Access<T>::set_four(level.map, level.map.at(image, channel + k, y, x), count - k, sums + k);
     }
 }
-FOR_EACH_ACCESS(roi_gather, RoiParams)
+
+template <class T> DEVICE void roi_gather_linear(const RoiParams& p) { roi_gather<T, LINEAR>(p); }
+template <class T> DEVICE void roi_gather_parts(const RoiParams& p) { roi_gather<T, POSITION_SENSITIVE>(p); }
+template <class T> DEVICE void roi_gather_max(const RoiParams& p) { roi_gather<T, MAXIMUM>(p); }
+FOR_EACH_ACCESS(roi_gather_linear, RoiParams)
+FOR_EACH_ACCESS(roi_gather_parts, RoiParams)
+FOR_EACH_ACCESS(roi_gather_max, RoiParams)

@@ -5,7 +5,7 @@
 #include "roi.cuh"
 
 constexpr int PATCH = 32;       // bins along each axis
-constexpr int CACHED_TAPS = 512;  // for each axis; a patch with more works them out as it goes
+constexpr int CACHED_TAPS = 512;  // for each axis; a patch with more takes them in several rounds
 
 struct Job {
     i64 roi, first_channel, first_bin[2];
@@ -22,21 +22,30 @@ struct Job {
         roi = index;
     }
 
-    // Calls `pool(row, column, channel, count)` for each bin of the patch and up to four channels.
-    template <class Pool> DEVICE void for_each_item(const RoiParams& p, Pool pool) const {
-        u32 quads = (channels + 3) / 4, area = bins[0] * bins[1];
-#pragma unroll 1
-        for (u32 item = threadIdx.x; item < quads * area; item += BLOCK) {
-            bool channels_are_adjacent = p.pooled.strides[1] == 1 && p.parts == 1;
-            u32 outer = item, inner = peel(outer, channels_are_adjacent ? quads : area);
-            u32 quad = channels_are_adjacent ? inner : outer, row = channels_are_adjacent ? outer : inner;
-            u32 column = peel(row, u32(bins[1]));
-            pool(int(row), int(column), first_channel + 4 * quad, min(4, channels - 4 * int(quad)));
-        }
+    DEVICE int items() const { return (channels + 3) / 4 * bins[0] * bins[1]; }
+};
+
+// One bin of the patch, for `count` channels: at most four.
+struct Item {
+    int row, column, count;
+    i64 channel;
+
+    DEVICE Item(const RoiParams& p, const Job& job, u32 index) {
+        bool channels_are_adjacent = p.pooled.strides[1] == 1 && p.parts == 1;
+        u32 inner = peel(index, u32(channels_are_adjacent ? (job.channels + 3) / 4 : job.bins[0] * job.bins[1]));
+        u32 quad = channels_are_adjacent ? inner : index, bin = channels_are_adjacent ? index : inner;
+        column = peel(bin, u32(job.bins[1]));
+        row = bin;
+        channel = job.first_channel + 4 * quad;
+        count = min(4, job.channels - 4 * int(quad));
+    }
+
+    DEVICE i64 in(const Tensor& tensor, const Job& job) const {
+        return tensor.at(job.roi, channel, job.first_bin[0] + row, job.first_bin[1] + column);
     }
 };
 
-template <class F> struct Tap { int pixel; F weight; };
+template <class F> struct __align__(8) Tap { int pixel; F weight; };
 
 // How many taps each bin has room for, and whether they go sample by sample, which is less if samples are far apart.
 struct Taps { int per_bin; bool by_sample; };
@@ -61,56 +70,62 @@ template <class F> DEVICE Tap<F> make_tap(i64 rule, const Axis& axis, Taps taps,
 template <class T> DEVICE void roi_linear(const RoiParams& p) {
     typedef typename Access<T>::Real F;
     __shared__ Roi roi;
+    __shared__ Taps taps[2];
     __shared__ Tap<F> cache[2][CACHED_TAPS];
     const Job job(p);
-    if (threadIdx.x == 0) roi = read_roi(p, job.roi);
-    __syncthreads();
-
-    const bool is_valid = roi.image >= 0;
-    const Taps none = {0, false};
-    const Taps down = is_valid ? count_taps(p.rule, roi.axes[0]) : none, across = is_valid ? count_taps(p.rule, roi.axes[1]) : none;
-    const bool is_cached = max(i64(down.per_bin) * job.bins[0], i64(across.per_bin) * job.bins[1]) <= CACHED_TAPS;
-    if (is_cached) {
-        // Half the block for each axis.
-        int axis = threadIdx.x / (BLOCK / 2), bins = axis ? job.bins[1] : job.bins[0];
-        Taps taps = axis ? across : down;
-#pragma unroll 1
-        for (int at = threadIdx.x % (BLOCK / 2); at < bins * taps.per_bin; at += BLOCK / 2) {
-            i64 bin = (axis ? job.first_bin[1] : job.first_bin[0]) + at / taps.per_bin;
-            cache[axis][at] = make_tap<F>(p.rule, roi.axes[axis], taps, bin, at % taps.per_bin);
-        }
+    if (threadIdx.x == 0) {
+        roi = read_roi(p, job.roi);
+        for (int axis = 0; axis < 2; axis++) taps[axis] = roi.image < 0 ? Taps{0, false} : count_taps(p.rule, roi.axes[axis]);
     }
     __syncthreads();
 
-    const Tensor map = p.levels[roi.level].map;
-    const i64 image = roi.image;
-    auto pool = [&](auto tap_of) {
-        job.for_each_item(p, [&](int row, int column, i64 channel, int count) {
-            i64 bin_row = job.first_bin[0] + row, bin_column = job.first_bin[1] + column;
-            i64 start = map.at(image, p.parts == 1 ? channel : channel * p.parts + bin_row * p.bins[1] + bin_column);
-            F nothing = is_valid ? F(0) : not_a_number<F>(), sums[4] = {nothing, nothing, nothing, nothing};
+    // How many of each bin's taps the cache has room for.
+    const int down = min(taps[0].per_bin, CACHED_TAPS / job.bins[0]), across = min(taps[1].per_bin, CACHED_TAPS / job.bins[1]);
+    const bool all_fit = down == taps[0].per_bin && across == taps[1].per_bin;
+    auto fill_cache = [&](int first_down, int first_across) {
+        // Half the block for each axis.
+        const int axis = threadIdx.x / (BLOCK / 2), room = axis ? across : down;
+        __syncthreads();
 #pragma unroll 1
-            for (int i = 0; i < down.per_bin; i++) {
-                Tap<F> y = tap_of(0, down, row, i);
-                if (y.weight == 0) continue;
-                F line[4] = {};
-#pragma unroll 1
-                for (int j = 0; j < across.per_bin; j++) {
-                    Tap<F> x = tap_of(1, across, column, j);
-                    if (x.weight == 0) continue;
-                    F values[4] = {};
-                    Access<T>::get_four(map, start + map.at(0, 0, y.pixel, x.pixel), p.parts * map.strides[1], count, values);
-                    for (int k = 0; k < 4; k++) line[k] = fma(x.weight, values[k], line[k]);
-                }
-                for (int k = 0; k < 4; k++) sums[k] = fma(y.weight, line[k], sums[k]);
-            }
-            Access<T>::set_four(p.pooled, p.pooled.at(job.roi, channel, bin_row, bin_column), count, sums);
-        });
+        for (int at = threadIdx.x % (BLOCK / 2); at < (axis ? job.bins[1] : job.bins[0]) * room; at += BLOCK / 2) {
+            i64 bin = (axis ? job.first_bin[1] : job.first_bin[0]) + at / room;
+            int k = (axis ? first_across : first_down) + at % room;
+            cache[axis][at] = k < taps[axis].per_bin ? make_tap<F>(p.rule, roi.axes[axis], taps[axis], bin, k) : Tap<F>{0, 0};
+        }
+        __syncthreads();
     };
-    if (is_cached) {
-        pool([&](int axis, Taps taps, int bin, int k) { return cache[axis][bin * taps.per_bin + k]; });
-    } else {
-        pool([&](int axis, Taps taps, int bin, int k) { return make_tap<F>(p.rule, roi.axes[axis], taps, job.first_bin[axis] + bin, k); });
+
+    const Tensor map = p.levels[roi.level].map;
+#pragma unroll 1
+    for (int first = 0; first < job.items(); first += BLOCK) {
+        const bool has_item = first + threadIdx.x < job.items();
+        const Item item(p, job, first + threadIdx.x);
+        const i64 part = p.parts == 1 ? 0 : (job.first_bin[0] + item.row) * p.bins[1] + job.first_bin[1] + item.column;
+        const i64 start = map.at(roi.image, item.channel * p.parts + part);
+        F nothing = roi.image < 0 ? not_a_number<F>() : F(0), sums[4] = {nothing, nothing, nothing, nothing};
+#pragma unroll 1
+        for (int first_down = 0; first_down < taps[0].per_bin; first_down += down) {
+#pragma unroll 1
+            for (int first_across = 0; first_across < taps[1].per_bin; first_across += across) {
+                if (first == 0 || !all_fit) fill_cache(first_down, first_across);
+#pragma unroll 1
+                for (int i = 0; i < down && has_item; i++) {
+                    Tap<F> y = cache[0][item.row * down + i];
+                    if (y.weight == 0) continue;
+                    F line[4] = {};
+#pragma unroll 1
+                    for (int j = 0; j < across; j++) {
+                        Tap<F> x = cache[1][item.column * across + j];
+                        if (x.weight == 0) continue;
+                        F values[4] = {};
+                        Access<T>::get_four(map, start + map.at(0, 0, y.pixel, x.pixel), p.parts * map.strides[1], item.count, values);
+                        for (int k = 0; k < 4; k++) line[k] = fma(x.weight, values[k], line[k]);
+                    }
+                    for (int k = 0; k < 4; k++) sums[k] = fma(y.weight, line[k], sums[k]);
+                }
+            }
+        }
+        if (has_item) Access<T>::set_four(p.pooled, item.in(p.pooled, job), item.count, sums);
     }
 }
 FOR_EACH_ACCESS(roi_linear, RoiParams)
@@ -130,8 +145,10 @@ template <class T> DEVICE void roi_max(const RoiParams& p) {
     __syncthreads();
 
     const Level& level = p.levels[0];
-    job.for_each_item(p, [&](int row, int column, i64 channel, int count) {
-        Span rows = spans[0][row], columns = spans[1][column];
+#pragma unroll 1
+    for (int index = threadIdx.x; index < job.items(); index += BLOCK) {
+        const Item item(p, job, index);
+        Span rows = spans[0][item.row], columns = spans[1][item.column];
         bool is_empty = rows.first >= rows.end || columns.first >= columns.end;
         F best[4];
         int places[4];
@@ -144,7 +161,7 @@ template <class T> DEVICE void roi_max(const RoiParams& p) {
 #pragma unroll 1
             for (int x = columns.first; x < columns.end; x++) {
                 F values[4] = {};
-                Access<T>::get_four(level.map, level.map.at(roi.image, channel, y, x), level.map.strides[1], count, values);
+                Access<T>::get_four(level.map, level.map.at(roi.image, item.channel, y, x), level.map.strides[1], item.count, values);
                 for (int k = 0; k < 4; k++) {
                     // Any number beats the NaN that a bin starts with.
                     if (!(values[k] <= best[k]) && values[k] == values[k]) {
@@ -154,12 +171,10 @@ template <class T> DEVICE void roi_max(const RoiParams& p) {
                 }
             }
         }
-        i64 bin_row = job.first_bin[0] + row, bin_column = job.first_bin[1] + column;
-        Access<T>::set_four(p.pooled, p.pooled.at(job.roi, channel, bin_row, bin_column), count, best);
-        if (!p.argmax.data) return;
+        Access<T>::set_four(p.pooled, item.in(p.pooled, job), item.count, best);
         for (int k = 0; k < 4; k++) {
-            if (k < count) element<int>(p.argmax, p.argmax.at(job.roi, channel + k, bin_row, bin_column)) = places[k];
+            if (p.argmax.data && k < item.count) element<int>(p.argmax, item.in(p.argmax, job) + k * p.argmax.strides[1]) = places[k];
         }
-    });
+    }
 }
 FOR_EACH_ACCESS(roi_max, RoiParams)
