@@ -24,12 +24,24 @@ pub enum Error {
         /// The size of the request, saturated at `usize::MAX`.
         bytes: usize,
     },
+    /// A GPU cannot be used, or has failed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Device {
+        /// What went wrong.
+        message: String,
+    },
 }
 
 /// The result of every fallible function in this crate.
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    #[cfg(feature = "cuda")]
+    pub(crate) fn device(message: impl Display) -> Self {
+        Self::Device { message: message.to_string() }
+    }
+
     #[cold]
     pub(crate) fn input(argument: &'static str, expected: impl Display, got: impl Display) -> Self {
         Self::Input { argument, expected: expected.to_string(), got: got.to_string() }

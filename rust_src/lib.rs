@@ -15,6 +15,9 @@
 //! result has the same bits at any number of threads. Bad input is an [`Error`], never a panic.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod device;
 mod dtype;
 mod error;
 mod geometry;

@@ -38,6 +38,7 @@ struct Plane {
 /// Copies `source` to `target`, converting each element. Their shapes must be equal.
 pub(crate) fn copy(source: View, mut target: ViewMut) {
     assert!(source.shape().len() == target.shape().len() && source.shape().iter().eq(target.shape()));
+    assert!(source.gpu().is_none() && target.gpu().is_none());
     if source.shape().contains(&0) {
         return;
     }

@@ -1,7 +1,9 @@
-//! A region of interest, once read and checked.
+//! Regions of interest and their maps, once checked.
 
 use super::bins::{BinRule, Extent};
 use super::boxes::Corners;
+use super::pyramid::AreaLimits;
+use crate::dtype::DType;
 use crate::real::Real;
 
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +28,21 @@ pub(crate) struct Level {
     /// Height and width, from 1 to `i32::MAX`.
     pub size: [usize; 2],
     pub scale: f64,
+}
+
+/// The checked shapes and settings of a RoI operator.
+pub(crate) struct Plan {
+    pub rule: BinRule,
+    pub images: usize,
+    pub levels: Vec<Level>,
+    pub bins: [usize; 2],
+    /// 1, or the number of bins if each reads channels of its own.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub parts: usize,
+    pub sum_dtype: DType,
+    /// Whether bins are placed in float64.
+    pub double: bool,
+    pub limits: Option<AreaLimits>,
 }
 
 /// The RoIs of one call, with all that their bins depend on.

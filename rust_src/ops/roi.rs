@@ -2,10 +2,11 @@
 
 use crate::cpu::copy::RowMajor;
 use crate::cpu::roi::{linear, position_sensitive};
+use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::geometry::bins::{BinRule, Sampling};
-use crate::geometry::pyramid::{AreaLimits, Pyramid};
-use crate::geometry::roi::{Level, Roi, RoiSet};
+use crate::geometry::pyramid::Pyramid;
+use crate::geometry::roi::{Level, Plan, Roi, RoiSet};
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut, memory};
@@ -36,6 +37,9 @@ impl<'a> Operator<'a> {
     pub fn forward(&self, maps: &[View], boxes: View, output: ViewMut) -> Result<()> {
         let layouts: Vec<_> = maps.iter().map(|map| *map.layout()).collect();
         let plan = self.plan(Direction::Forward, &layouts, boxes.layout(), output.layout())?;
+        let named = maps.iter().map(|map| (self.names(Direction::Forward).0, map.gpu()));
+        let gpu = device::common(named.chain([("boxes", boxes.gpu()), ("output", output.gpu())]))?;
+        return_on_gpu!(gpu => crate::cuda::roi::forward(gpu, &plan, maps, boxes, output, None));
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if output.layout().len() == 0 => Ok(()),
@@ -47,6 +51,10 @@ impl<'a> Operator<'a> {
     pub fn backward(&self, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
         let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
         let plan = self.plan(Direction::Backward, &layouts, boxes.layout(), grad_output.layout())?;
+        let named = grad_maps.iter().map(|map| (self.names(Direction::Backward).0, map.gpu()));
+        let gpu =
+            device::common([("grad_output", grad_output.gpu()), ("boxes", boxes.gpu())].into_iter().chain(named))?;
+        return_on_gpu!(gpu => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, None, grad_maps));
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if layouts[0].len() == 0 => Ok(()),
@@ -58,12 +66,7 @@ impl<'a> Operator<'a> {
     /// Checks maps `[N, C, H, W]`, boxes `[K, 5]` and a pooled tensor `[K, C, rows, columns]`. Going backward, the maps
     /// and the pooled tensor are gradients.
     pub fn plan(&self, direction: Direction, maps: &[Layout], boxes: &Layout, pooled: &Layout) -> Result<Plan> {
-        let (maps_name, pooled_name) = match (direction, self.pyramid) {
-            (Direction::Forward, None) => ("input", "output"),
-            (Direction::Forward, Some(_)) => ("features", "output"),
-            (Direction::Backward, None) => ("grad_input", "grad_output"),
-            (Direction::Backward, Some(_)) => ("grad_features", "grad_output"),
-        };
+        let (maps_name, pooled_name) = self.names(direction);
         let Some(first) = maps.first() else { return Err(Error::input(maps_name, "at least one map", "none")) };
         let [images, channels, ..] = first.dims::<4>(maps_name, "[N, C, H, W]")?;
         self.check_settings(maps.len())?;
@@ -99,11 +102,22 @@ impl<'a> Operator<'a> {
             images,
             levels,
             bins: [rows, columns],
+            parts,
             sum_dtype: if wide_sums { DType::F64 } else { DType::F32 },
             // Whole edges are a matter of rounding, so the features' dtype must have no say in them.
             double: wide_boxes || (wide_sums && matches!(self.rule, BinRule::Sampled(_))),
             limits: self.pyramid.map(|pyramid| pyramid.limits(self.scales, wide_boxes)),
         })
+    }
+
+    /// What errors call the maps and the pooled tensor.
+    fn names(&self, direction: Direction) -> (&'static str, &'static str) {
+        match (direction, self.pyramid) {
+            (Direction::Forward, None) => ("input", "output"),
+            (Direction::Forward, Some(_)) => ("features", "output"),
+            (Direction::Backward, None) => ("grad_input", "grad_output"),
+            (Direction::Backward, Some(_)) => ("grad_features", "grad_output"),
+        }
     }
 
     fn check_settings(&self, maps: usize) -> Result<()> {
@@ -128,18 +142,6 @@ impl<'a> Operator<'a> {
             _ => Ok(()),
         }
     }
-}
-
-/// Checked shapes and settings.
-pub(super) struct Plan {
-    pub rule: BinRule,
-    pub images: usize,
-    pub levels: Vec<Level>,
-    pub bins: [usize; 2],
-    pub sum_dtype: DType,
-    /// Whether bins are placed in float64.
-    pub double: bool,
-    pub limits: Option<AreaLimits>,
 }
 
 impl Plan {

@@ -12,6 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyDict};
 
 use super::{Host, torch};
+use crate::cuda::Gpu;
 use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::tensor::{Layout, MAX_AXES};
@@ -24,6 +25,7 @@ pub(super) struct Tensor {
     data: *mut u8,
     layout: Layout,
     is_torch: bool,
+    gpu: Option<Gpu>,
     owner: ImportedDlpack,
     /// Holds the elements instead if the original's strides are negative, or its address is not aligned.
     repacked: Option<Scratch<u8>>,
@@ -40,7 +42,7 @@ impl Tensor {
         if torch.is_some() && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
             return Self::borrow(name, &object.call_method0(intern!(py, "resolve_neg"))?);
         }
-        let owner = import(object, torch).map_err(|cause| {
+        let (owner, stream) = import(object, torch).map_err(|cause| {
             let reason = cause.value(py).to_string();
             let error = refuse(
                 "a dense tensor of real numbers",
@@ -50,12 +52,13 @@ impl Tensor {
             error
         })?;
         let tensor = owner.validate().map_err(|error| refuse("a valid DLPack tensor", &error))?;
-        if ![DLDeviceType::CPU, DLDeviceType::CUDAHOST].contains(&tensor.device().device_type) {
-            return Err(refuse(
-                "a tensor on the CPU",
-                &format!("DLPack device type {}", tensor.device().device_type.0),
-            ));
-        }
+        let gpu = match tensor.device().device_type {
+            DLDeviceType::CPU | DLDeviceType::CUDAHOST => None,
+            DLDeviceType::CUDA => Some(super::cuda::gpu(py, name, tensor.device().device_id as usize, stream)?),
+            other => {
+                return Err(refuse("a tensor on the CPU or a CUDA device", &format!("DLPack device type {}", other.0)));
+            }
+        };
         let dtype = dtype(tensor.dtype()).map_err(|got| refuse("floats of 16 to 64 bits, or integers", &got))?;
 
         let axes = tensor.ndim();
@@ -82,6 +85,9 @@ impl Tensor {
         let mut data = tensor.data_ptr().cast::<u8>().cast_mut().wrapping_add(tensor.byte_offset() as usize);
         let mut repacked = None;
         if layout.len() > 0 && (is_reversed || !data.addr().is_multiple_of(dtype.size())) {
+            if gpu.is_some() {
+                return Err(refuse("a GPU tensor that is aligned and has no negative stride", &"another"));
+            }
             let strides = tensor.strides_or_compact().map_err(|error| refuse("a valid DLPack tensor", &error))?;
             let mut bytes = Scratch::<u8>::new(&[layout.len(), dtype.size()])?;
             // SAFETY: the producer vouches for every element that its shape and strides index.
@@ -89,7 +95,7 @@ impl Tensor {
             (data, layout) = (bytes.as_mut_ptr(), Layout::new(name, dtype, &shape[..axes], None)?);
             repacked = Some(bytes);
         }
-        Ok(Self { name, data, layout, is_torch: torch.is_some(), owner, repacked })
+        Ok(Self { name, data, layout, is_torch: torch.is_some(), gpu, owner, repacked })
     }
 
     pub fn borrow_optional(name: &'static str, object: Option<&Bound<PyAny>>) -> PyResult<Option<Self>> {
@@ -102,7 +108,7 @@ impl Tensor {
 
     pub fn view(&self) -> View<'_> {
         // SAFETY: the invariant of `data`; `self` keeps the memory alive.
-        unsafe { View::from_raw(self.data, self.layout) }
+        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 
     /// For a result that the package has just allocated, and that nothing else refers to yet.
@@ -110,18 +116,22 @@ impl Tensor {
         if self.repacked.is_some() || self.owner.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED) {
             return Err(Error::input(self.name, "a tensor that can be written in place", "one that cannot").into());
         }
-        memory::advise_huge_pages(self.data, self.layout.span() * self.layout.dtype.size());
+        if self.gpu.is_none() {
+            memory::advise_huge_pages(self.data, self.layout.span() * self.layout.dtype.size());
+        }
         // SAFETY: as in `view`, and a fresh result shares memory with no input.
-        Ok(unsafe { ViewMut::from_raw(self.data, self.layout) }?)
+        Ok(unsafe { ViewMut::from_raw(self.data, self.layout, self.gpu.as_ref()) }?)
     }
 }
 
-fn import(object: &Bound<PyAny>, torch: Option<&torch::Torch>) -> PyResult<ImportedDlpack> {
+/// Also returns the producer's current stream, if it tells.
+fn import(object: &Bound<PyAny>, torch: Option<&torch::Torch>) -> PyResult<(ImportedDlpack, Option<usize>)> {
     static VERSIONED: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = object.py();
     let capsule = if let Some(torch) = torch {
         if let Some(api) = ExchangeApi::from_object(object.as_borrowed())? {
-            return Ok(ImportedDlpack::Versioned(api.import_managed_no_sync(object.as_borrowed())?.into_parts().0));
+            let (tensor, stream) = api.import_managed_no_sync(object.as_borrowed())?.into_parts();
+            return Ok((ImportedDlpack::Versioned(tensor), Some(stream as usize)));
         }
         torch.to_dlpack.bind(py).call1((object,))?
     } else {
@@ -134,7 +144,7 @@ fn import(object: &Bound<PyAny>, torch: Option<&torch::Torch>) -> PyResult<Impor
             capsule => capsule,
         }?
     };
-    from_dlpack(capsule.cast::<PyCapsule>()?.as_any().as_borrowed(), None, None)
+    Ok((from_dlpack(capsule.cast::<PyCapsule>()?.as_any().as_borrowed(), None, None)?, None))
 }
 
 fn dtype(dtype: DLDataType) -> Result<DType, String> {

@@ -1,12 +1,13 @@
 //! The extension module `boxwood._native`. It is private to the Python package, which allocates every result.
 
+mod cuda;
 mod deform_conv2d;
 mod dlpack;
 mod nms;
 mod roi;
 mod torch;
 
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
 
 use crate::Error;
@@ -19,6 +20,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Input { .. } => InputError::new_err(error.to_string()),
             Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
+            Error::Device { message } => cuda::take_cause().unwrap_or_else(|| PyRuntimeError::new_err(message)),
         }
     }
 }
@@ -63,6 +65,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        cuda::set_cuda_host,
         deform_conv2d::{deform_conv2d, deform_conv2d_backward},
         nms::nms,
         rayon_threads,

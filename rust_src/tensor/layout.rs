@@ -40,6 +40,17 @@ impl Layout {
         Ok(layout)
     }
 
+    /// A layout over a buffer of `len` elements, which it must fill if it is row-major.
+    #[inline]
+    pub fn within(dtype: DType, len: usize, shape: &[usize], strides: Option<&[usize]>) -> Result<Self> {
+        let layout = Self::new("shape", dtype, shape, strides)?;
+        let span = layout.span();
+        if len < span || (strides.is_none() && len > span) {
+            return Err(Error::input("data", format!("{span} elements for shape {shape:?}"), len));
+        }
+        Ok(layout)
+    }
+
     #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape[..self.axes]

@@ -10,6 +10,7 @@ use std::ops::Range;
 pub(crate) use layout::{Layout, MAX_AXES};
 pub(crate) use tiles::Tiles;
 
+use crate::device::Gpu;
 use crate::dtype::Scalar;
 use crate::{Element, Error, Result};
 
@@ -30,6 +31,8 @@ pub struct View<'a> {
     /// Aligned, and readable for `layout.span()` elements.
     data: *const u8,
     layout: Layout,
+    /// If there is one, `data` is an address on it, which the host must not touch.
+    gpu: Option<&'a Gpu>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -39,6 +42,8 @@ pub struct ViewMut<'a> {
     /// Aligned. The elements that `layout` indexes are distinct and this view's alone; the gaps between them are not.
     data: *mut u8,
     layout: Layout,
+    /// If there is one, `data` is an address on it, which the host must not touch.
+    gpu: Option<&'a Gpu>,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -51,42 +56,32 @@ unsafe impl Send for ViewMut<'_> {}
 // SAFETY: nothing is written through `&ViewMut`.
 unsafe impl Sync for ViewMut<'_> {}
 
-#[inline]
-fn layout_within<T: Element>(len: usize, shape: &[usize], strides: Option<&[usize]>) -> Result<Layout> {
-    let layout = Layout::new("shape", T::DTYPE, shape, strides)?;
-    let span = layout.span();
-    if len < span || (strides.is_none() && len > span) {
-        return Err(Error::input("data", format!("{span} elements for shape {shape:?}"), len));
-    }
-    Ok(layout)
-}
-
 impl<'a> View<'a> {
     /// Views all of `data` in row-major order.
     #[inline]
     pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
-        let layout = layout_within::<T>(data.len(), shape, None)?;
-        Ok(Self { data: data.as_ptr().cast(), layout, borrow: PhantomData })
+        let layout = Layout::within(T::DTYPE, data.len(), shape, None)?;
+        Ok(Self { data: data.as_ptr().cast(), layout, gpu: None, borrow: PhantomData })
     }
 
     /// Views `data` with `strides`, counted in elements.
     #[inline]
     pub fn with_strides<T: Element>(data: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
-        let layout = layout_within::<T>(data.len(), shape, Some(strides))?;
-        Ok(Self { data: data.as_ptr().cast(), layout, borrow: PhantomData })
+        let layout = Layout::within(T::DTYPE, data.len(), shape, Some(strides))?;
+        Ok(Self { data: data.as_ptr().cast(), layout, gpu: None, borrow: PhantomData })
     }
 
     /// # Safety
     /// `data` must be aligned for the dtype and readable for `layout.span()` elements during `'a`.
-    #[cfg(feature = "python")]
-    pub(crate) unsafe fn from_raw(data: *const u8, layout: Layout) -> Self {
-        Self { data, layout, borrow: PhantomData }
+    #[cfg(feature = "cuda")]
+    pub(crate) unsafe fn from_raw(data: *const u8, layout: Layout, gpu: Option<&'a Gpu>) -> Self {
+        Self { data, layout, gpu, borrow: PhantomData }
     }
 
     /// Everything from the first element to the last, if the elements are `T`s.
     #[inline]
     pub(crate) fn span<T: Scalar>(&self) -> Option<&'a [T]> {
-        (T::DTYPE == self.layout.dtype).then(|| match self.layout.span() {
+        (self.gpu.is_none() && T::DTYPE == self.layout.dtype).then(|| match self.layout.span() {
             0 => &[][..],
             // SAFETY: the invariant of `data`, and the dtype has just been checked.
             span => unsafe { std::slice::from_raw_parts(self.data.cast(), span) },
@@ -102,38 +97,40 @@ impl<'a> ViewMut<'a> {
     /// Views all of `data` in row-major order.
     #[inline]
     pub fn new<T: Element>(data: &'a mut [T], shape: &[usize]) -> Result<Self> {
-        let layout = layout_within::<T>(data.len(), shape, None)?;
-        Ok(Self { data: data.as_mut_ptr().cast(), layout, borrow: PhantomData })
+        let layout = Layout::within(T::DTYPE, data.len(), shape, None)?;
+        Ok(Self { data: data.as_mut_ptr().cast(), layout, gpu: None, borrow: PhantomData })
     }
 
     /// Views `data` with `strides`, counted in elements. No two indices may share an element.
     pub fn with_strides<T: Element>(data: &'a mut [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
-        let layout = layout_within::<T>(data.len(), shape, Some(strides))?;
+        let layout = Layout::within(T::DTYPE, data.len(), shape, Some(strides))?;
         // SAFETY: the slice is borrowed exclusively and holds the whole span.
-        unsafe { Self::from_raw(data.as_mut_ptr().cast(), layout) }
+        unsafe { Self::from_raw(data.as_mut_ptr().cast(), layout, None) }
     }
 
     /// # Safety
     /// `data` must be aligned for the dtype, and its `layout.span()` elements used by nothing else during `'a`.
-    pub(crate) unsafe fn from_raw(data: *mut u8, layout: Layout) -> Result<Self> {
+    pub(crate) unsafe fn from_raw(data: *mut u8, layout: Layout, gpu: Option<&'a Gpu>) -> Result<Self> {
         if !layout.is_disjoint() {
             return Err(Error::input("strides", "elements that do not overlap", format!("{:?}", layout.strides())));
         }
-        Ok(Self { data, layout, borrow: PhantomData })
+        Ok(Self { data, layout, gpu, borrow: PhantomData })
     }
 
     #[inline]
     pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
-        ViewMut { data: self.data, layout: self.layout, borrow: PhantomData }
+        ViewMut { data: self.data, layout: self.layout, gpu: self.gpu, borrow: PhantomData }
     }
 
     /// The elements as a slice, if they are `T`s in row-major order.
     #[inline]
     pub(crate) fn into_slice<T: Scalar>(self) -> Option<&'a mut [T]> {
-        (T::DTYPE == self.layout.dtype && self.layout.is_row_major()).then(|| match self.layout.len() {
-            0 => &mut [][..],
-            // SAFETY: a row-major view has no gaps, so all of the slice is this view's alone.
-            len => unsafe { std::slice::from_raw_parts_mut(self.data.cast(), len) },
+        (self.gpu.is_none() && T::DTYPE == self.layout.dtype && self.layout.is_row_major()).then(|| {
+            match self.layout.len() {
+                0 => &mut [][..],
+                // SAFETY: a row-major view has no gaps, so all of the slice is this view's alone.
+                len => unsafe { std::slice::from_raw_parts_mut(self.data.cast(), len) },
+            }
         })
     }
 
@@ -146,7 +143,7 @@ impl<'a> ViewMut<'a> {
 macro_rules! reshaping {
     ($view:ident) => {
         #[allow(dead_code, reason = "both kinds of view get the whole set")]
-        impl $view<'_> {
+        impl<'a> $view<'a> {
             /// The size of each axis.
             #[inline]
             pub fn shape(&self) -> &[usize] {
@@ -156,6 +153,11 @@ macro_rules! reshaping {
             #[inline]
             pub(crate) fn layout(&self) -> &Layout {
                 &self.layout
+            }
+
+            #[inline]
+            pub(crate) fn gpu(&self) -> Option<&'a Gpu> {
+                self.gpu
             }
 
             #[inline]

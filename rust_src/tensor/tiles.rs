@@ -26,7 +26,8 @@ impl<'a, const N: usize> Tiles<'a, N> {
     #[inline]
     pub fn claim(&self, position: [usize; N]) -> ViewMut<'a> {
         // The copy of the whole view is cut down to a tile that no other view has before anyone sees it.
-        let mut view = ViewMut { data: self.whole.data, layout: self.whole.layout, borrow: PhantomData };
+        let mut view =
+            ViewMut { data: self.whole.data, layout: self.whole.layout, gpu: self.whole.gpu, borrow: PhantomData };
         let mut flag = 0;
         // The first axis varies fastest: a task mostly walks along it, and so keeps to its own cache lines of flags.
         for axis in (0..N).rev() {

@@ -8,6 +8,7 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from boxwood import _native
+from boxwood.ops._cuda import TorchHost
 
 
 def _threading_functions() -> tuple[int, int] | None:
@@ -26,3 +27,4 @@ def _threading_functions() -> tuple[int, int] | None:
 _threading = _threading_functions()
 USES_TORCH_THREADS = _threading is not None
 _native.attach_torch(torch.Tensor, to_dlpack, _threading)
+_native.set_cuda_host(TorchHost())

@@ -17,11 +17,15 @@ Operator: TypeAlias = Callable[..., Any]
 _library = torch.library.Library("boxwood", "DEF")
 
 
-def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
-    """Registers an operator. Its schema must have no defaults, which the dispatcher would leave out of calls."""
+def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], waits: bool = False) -> Operator:
+    """Registers an operator. Its schema must have no defaults, which the dispatcher would leave out of calls.
+
+    One that `waits` for the GPU is kept out of CUDA graphs.
+    """
     name = schema[: schema.index("(")]
     # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+    _library.define(schema, tags=[*tags, torch.Tag.cudagraph_unsafe] if waits else tags)
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"boxwood::{name}", fake, lib=_library)
     return getattr(torch.ops.boxwood, name)  # type: ignore[no-any-return]

@@ -11,7 +11,11 @@ from boxwood import _arguments, _native
 from boxwood.ops import _registry, _tensors
 
 _SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
-_indices = partial(torch.empty, dtype=torch.int64, device=torch.device("cpu"))
+
+
+def _kernel(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
+    allocate = partial(torch.empty, dtype=torch.int64, device=boxes.device)
+    return _native.nms(boxes, scores, idxs, settings[0], settings[1], settings[2], allocate)
 
 
 def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
@@ -21,13 +25,15 @@ def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
 
 _nms: Callable[..., Tensor] = _registry.define(
     f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
-    lambda boxes, scores, iou, score, most: _native.nms(boxes, scores, None, iou, score, most, _indices),
+    lambda boxes, scores, *settings: _kernel(boxes, scores, None, *settings),
     _fake,
+    waits=True,
 )
 _batched_nms: Callable[..., Tensor] = _registry.define(
     f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
-    lambda boxes, scores, idxs, iou, score, most: _native.nms(boxes, scores, idxs, iou, score, most, _indices),
+    _kernel,
     _fake,
+    waits=True,
 )
 _registry.never_differentiate(_nms)
 _registry.never_differentiate(_batched_nms)

@@ -2,10 +2,13 @@
 
 mod backward;
 mod columns;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod forward;
 mod plan;
 mod tiling;
 
+use crate::device::{self, Gpu, return_on_gpu};
 use crate::real::with_real;
 use crate::{Result, View, ViewMut};
 pub(crate) use plan::Plan;
@@ -68,6 +71,24 @@ pub struct DeformConv2dInputs<'a> {
     pub mask: Option<View<'a>>,
 }
 
+impl<'a> DeformConv2dInputs<'a> {
+    /// The tensors that are given, with their names.
+    fn named(&self) -> impl Iterator<Item = (&'static str, View<'a>)> {
+        let all = [
+            ("input", Some(self.input)),
+            ("offset", Some(self.offset)),
+            ("weight", Some(self.weight)),
+            ("bias", self.bias),
+            ("mask", self.mask),
+        ];
+        all.into_iter().filter_map(|(name, view)| Some((name, view?)))
+    }
+
+    fn devices(&self) -> impl Iterator<Item = (&'static str, Option<&'a Gpu>)> {
+        self.named().map(|(name, view)| (name, view.gpu()))
+    }
+}
+
 /// Where [`deform_conv2d_backward`] writes the gradients that are wanted. Each has the shape of its tensor.
 #[derive(Debug, Default)]
 #[allow(missing_docs, reason = "they are the fields of `DeformConv2dInputs`")]
@@ -101,6 +122,8 @@ pub struct DeformConv2dGradients<'a> {
 /// ```
 pub fn deform_conv2d(inputs: DeformConv2dInputs, options: &DeformConv2dOptions, output: ViewMut) -> Result<()> {
     let plan = Plan::new(&inputs, options, ("output", output.layout()))?;
+    let gpu = device::common(inputs.devices().chain([("output", output.gpu())]))?;
+    return_on_gpu!(gpu => cuda::forward(gpu, &plan, &inputs, output));
     with_real!([plan.sum_dtype], F => forward::run::<F>(&plan, &inputs, output))
 }
 
@@ -116,5 +139,10 @@ pub fn deform_conv2d_backward(
 ) -> Result<()> {
     let plan = Plan::new(&inputs, options, ("grad_output", grad_output.layout()))?;
     plan.check_gradients(&inputs, &gradients)?;
+    let DeformConv2dGradients { input, offset, weight, bias, mask } = &gradients;
+    let wanted =
+        [input, offset, weight, bias, mask].into_iter().flatten().map(|gradient| ("gradients", gradient.gpu()));
+    let gpu = device::common(inputs.devices().chain([("grad_output", grad_output.gpu())]).chain(wanted))?;
+    return_on_gpu!(gpu => cuda::backward(gpu, &plan, &inputs, grad_output, gradients));
     with_real!([plan.sum_dtype], F => backward::run::<F>(&plan, &inputs, grad_output, gradients))
 }

@@ -38,16 +38,9 @@ impl Plan {
         let (bias, mask) =
             (inputs.bias.as_ref().map(|bias| bias.layout()), inputs.mask.as_ref().map(|mask| mask.layout()));
         let mut is_double = false;
-        for (name, layout) in [
-            ("input", Some(input)),
-            ("offset", Some(offset)),
-            ("weight", Some(weight)),
-            ("bias", bias),
-            ("mask", mask),
-            (result.0, Some(result.1)),
-        ] {
-            layout.map_or(Ok(()), |layout| layout.expect_float(name))?;
-            is_double |= layout.is_some_and(|layout| layout.dtype == DType::F64);
+        for (name, layout) in inputs.named().map(|(name, view)| (name, *view.layout())).chain([(result.0, *result.1)]) {
+            layout.expect_float(name)?;
+            is_double |= layout.dtype == DType::F64;
         }
 
         let [images, channels, height, width] = input.dims("input", "[N, C, H, W]")?;

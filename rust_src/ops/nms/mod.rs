@@ -1,10 +1,13 @@
 //! Non-maximum suppression.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod grid;
 mod kept;
 mod labels;
 
+use crate::device::{self, Gpu, return_on_gpu};
 use crate::dtype::{Scalar, with_element};
 use crate::tensor::Layout;
 use crate::{Error, Result, View};
@@ -71,6 +74,25 @@ impl Plan {
     }
 }
 
+/// Checks a call, and tells which GPU it is for, if any.
+pub(crate) fn prepare<'a>(
+    boxes: View<'a>,
+    scores: View<'a>,
+    idxs: Option<View<'a>>,
+    options: &NmsOptions,
+) -> Result<(Plan, Option<&'a Gpu>)> {
+    let plan = Plan::new(boxes.layout(), scores.layout(), idxs.as_ref().map(View::layout), options)?;
+    let tensors =
+        [("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu())));
+    Ok((plan, device::common(tensors)?))
+}
+
+pub(crate) fn run(boxes: View, scores: View, idxs: Option<View>, options: &NmsOptions) -> Result<Vec<usize>> {
+    let (plan, gpu) = prepare(boxes, scores, idxs, options)?;
+    return_on_gpu!(gpu => cuda::run(gpu, &plan, boxes, scores, idxs)?.download());
+    cpu::run(&plan, boxes, scores, idxs)
+}
+
 /// Drops every box that overlaps a better one too much, and returns the indices of the rest, best first.
 ///
 /// `boxes` is `[N, 4]`, as (x1, y1, x2, y2), and `scores` is `[N]`. NaN scores come first, and ties go to the lower
@@ -86,7 +108,7 @@ impl Plan {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn nms(boxes: View, scores: View, options: &NmsOptions) -> Result<Vec<usize>> {
-    cpu::run(&Plan::new(boxes.layout(), scores.layout(), None, options)?, boxes, scores, None)
+    run(boxes, scores, None, options)
 }
 
 /// [`nms`] in which only boxes with the same label suppress each other.
@@ -103,5 +125,5 @@ pub fn nms(boxes: View, scores: View, options: &NmsOptions) -> Result<Vec<usize>
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn batched_nms(boxes: View, scores: View, idxs: View, options: &NmsOptions) -> Result<Vec<usize>> {
-    cpu::run(&Plan::new(boxes.layout(), scores.layout(), Some(idxs.layout()), options)?, boxes, scores, Some(idxs))
+    run(boxes, scores, Some(idxs), options)
 }

@@ -2,9 +2,11 @@
 
 mod cpu;
 
-use super::roi::{Direction, Operator, Plan};
+use super::roi::{Direction, Operator};
+use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::geometry::bins::BinRule;
+use crate::geometry::roi::Plan;
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
@@ -79,6 +81,9 @@ pub fn roi_pool(
 ) -> Result<()> {
     let argmax_layout = argmax.as_ref().map(ViewMut::layout);
     let plan = options.plan(Direction::Forward, input.layout(), boxes.layout(), output.layout(), argmax_layout)?;
+    let tensors = [("input", input.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())];
+    let gpu = device::common(tensors.into_iter().chain(argmax.as_ref().map(|argmax| ("argmax", argmax.gpu()))))?;
+    return_on_gpu!(gpu => crate::cuda::roi::forward(gpu, &plan, &[input], boxes, output, argmax));
     with_real!([plan.sum_dtype], F => cpu::forward::<F>(&plan.read(boxes)?, input, output, argmax))
 }
 
@@ -93,5 +98,12 @@ pub fn roi_pool_backward(
     let argmax_layout = Some(argmax.layout());
     let plan =
         options.plan(Direction::Backward, grad_input.layout(), boxes.layout(), grad_output.layout(), argmax_layout)?;
+    let gpu = device::common([
+        ("grad_output", grad_output.gpu()),
+        ("boxes", boxes.gpu()),
+        ("argmax", argmax.gpu()),
+        ("grad_input", grad_input.gpu()),
+    ])?;
+    return_on_gpu!(gpu => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, Some(argmax), vec![grad_input]));
     with_real!([plan.sum_dtype], F => cpu::backward::<F>(&plan.read(boxes)?, grad_output, argmax, grad_input))
 }

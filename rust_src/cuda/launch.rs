@@ -1,0 +1,104 @@
+//! What the operators' launch code shares. The structs here and beside each operator mirror those in `cuda/`.
+
+use bytemuck::{Pod, Zeroable};
+
+pub(crate) use super::driver::{Context, Module, module};
+use super::{Buffer, Matrices};
+use crate::dtype::DType;
+use crate::tensor::Layout;
+use crate::{Error, Result, View, ViewMut};
+
+pub(crate) const BLOCK: usize = 256;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tensor {
+    pub data: u64,
+    pub dtype: u64,
+    pub strides: [u64; 4],
+    pub has_quads: u64,
+}
+
+impl Tensor {
+    /// For at most four axes.
+    pub fn new(data: u64, layout: &Layout) -> Self {
+        let (shape, mut strides) = (layout.shape(), [0; 4]);
+        for (axis, &stride) in layout.strides().iter().enumerate().filter(|&(axis, _)| shape[axis] > 1) {
+            strides[axis] = stride as u64;
+        }
+        let has_quads = strides[1] == 1
+            && shape[1].is_multiple_of(4)
+            && data.is_multiple_of(4 * layout.dtype.size() as u64)
+            && [0, 2, 3].iter().all(|&axis| strides[axis].is_multiple_of(4));
+        Self { data, dtype: layout.dtype as u64, strides, has_quads: has_quads.into() }
+    }
+
+    /// Takes back the promise of quads, unless the kernel's runs of four are those that it was made for.
+    pub fn with_quads_if(self, runs_are_quads: bool) -> Self {
+        Self { has_quads: self.has_quads & u64::from(runs_are_quads), ..self }
+    }
+}
+
+impl From<View<'_>> for Tensor {
+    fn from(view: View) -> Self {
+        Self::new(view.as_ptr() as u64, view.layout())
+    }
+}
+
+impl From<ViewMut<'_>> for Tensor {
+    fn from(mut view: ViewMut) -> Self {
+        Self::new(view.as_mut_ptr() as u64, view.layout())
+    }
+}
+
+/// The variant of a `FOR_EACH_ACCESS` kernel for tensors of these dtypes.
+pub(crate) fn for_access(kernel: &str, dtypes: impl IntoIterator<Item = DType>) -> String {
+    let suffix = match dtypes.into_iter().reduce(|a, b| if a == b { a } else { DType::F64 }) {
+        Some(DType::F32) => "f32",
+        Some(DType::F16) => "f16",
+        Some(DType::BF16) => "bf16",
+        _ => "any",
+    };
+    format!("{kernel}_{suffix}")
+}
+
+/// The variant of a `FOR_EACH_REAL` kernel.
+pub(crate) fn for_real(kernel: &str, dtype: DType) -> String {
+    format!("{kernel}_{}", if dtype == DType::F64 { "f64" } else { "f32" })
+}
+
+/// The product of `sizes`, saturated.
+pub(crate) fn product<const N: usize>(sizes: [usize; N]) -> usize {
+    sizes.into_iter().fold(1, usize::saturating_mul)
+}
+
+/// Kernels count images and channels in 32 bits.
+pub(crate) fn check_counts(argument: &'static str, layout: &Layout) -> Result<()> {
+    if layout.shape().iter().any(|&size| size > i32::MAX as usize) {
+        return Err(layout.wrong_shape(argument, "with every size below 2^31 on a GPU"));
+    }
+    Ok(())
+}
+
+impl Context<'_> {
+    pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        if bytes > isize::MAX as usize {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        self.gpu.host.allocate(bytes.max(1))
+    }
+
+    pub fn allocate_zeroed(&self, bytes: usize) -> Result<Buffer> {
+        let buffer = self.allocate(bytes)?;
+        self.zero(buffer.address, bytes.max(1))?;
+        Ok(buffer)
+    }
+
+    pub fn matmul(&self, operands: [Matrices; 3], dtype: DType, accumulate: bool) -> Result<()> {
+        self.gpu.host.matmul(operands, dtype == DType::F64, accumulate)
+    }
+
+    pub fn is_deterministic(&self) -> Result<bool> {
+        Ok(self.gpu.is_deterministic || self.gpu.host.wants_determinism()?)
+    }
+}

@@ -1,0 +1,178 @@
+//! The GPU for Rust callers: cudarc's streams and buffers, and cuBLAS for matrix products.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
+
+use super::driver::failure;
+use super::{Buffer, Gpu, Host, Matrices};
+use crate::dtype::DType;
+use crate::tensor::Layout;
+use crate::{Element, Error, Result, View, ViewMut};
+
+struct Native {
+    stream: Arc<CudaStream>,
+    #[cfg(feature = "cublas")]
+    blas: std::sync::Mutex<Option<cudarc::cublas::CudaBlas>>,
+}
+
+impl Gpu {
+    /// Runs operators on `stream`, which must belong to a primary context, as those of `CudaContext::new` do.
+    /// Deformable convolution also needs the feature `cublas`.
+    pub fn new(stream: Arc<CudaStream>) -> Self {
+        let (ordinal, handle) = (stream.context().ordinal(), stream.cu_stream() as usize);
+        let host = Native {
+            stream,
+            #[cfg(feature = "cublas")]
+            blas: Default::default(),
+        };
+        Self::hosted(ordinal, handle, Box::new(host))
+    }
+
+    /// Borrows a buffer for operators to read. It must belong to this GPU's stream.
+    pub fn read<'a, T: Element>(&'a self, buffer: &'a CudaSlice<T>) -> Reading<'a> {
+        let (address, in_use) = buffer.device_ptr(buffer.stream());
+        Reading(Borrowed::new::<T>(self, buffer.stream(), address, buffer.len(), in_use))
+    }
+
+    /// Borrows a buffer for an operator to write. It must belong to this GPU's stream.
+    pub fn write<'a, T: Element>(&'a self, buffer: &'a mut CudaSlice<T>) -> Writing<'a> {
+        let (stream, len) = (buffer.stream().clone(), buffer.len());
+        let (address, in_use) = buffer.device_ptr_mut(self.host.native_stream().expect("only `new` is public"));
+        Writing(Borrowed::new::<T>(self, &stream, address, len, in_use))
+    }
+}
+
+struct Borrowed<'a> {
+    gpu: &'a Gpu,
+    address: u64,
+    dtype: DType,
+    len: usize,
+    is_on_stream: bool,
+    /// Tells cudarc, when dropped, that the work queued meanwhile uses the buffer.
+    _in_use: SyncOnDrop<'a>,
+}
+
+impl<'a> Borrowed<'a> {
+    fn new<T: Element>(gpu: &'a Gpu, stream: &CudaStream, address: u64, len: usize, in_use: SyncOnDrop<'a>) -> Self {
+        let is_on_stream = (stream.context().ordinal(), stream.cu_stream() as usize) == (gpu.ordinal, gpu.stream);
+        Self { gpu, address, dtype: T::DTYPE, len, is_on_stream, _in_use: in_use }
+    }
+
+    fn layout(&self, shape: &[usize], strides: Option<&[usize]>) -> Result<Layout> {
+        if !self.is_on_stream {
+            return Err(Error::input("buffer", format!("one that belongs to {:?}", self.gpu), "one of another stream"));
+        }
+        Layout::within(self.dtype, self.len, shape, strides)
+    }
+}
+
+/// A device buffer that is borrowed for reading, from [`Gpu::read`].
+pub struct Reading<'a>(Borrowed<'a>);
+
+/// A device buffer that is borrowed for writing, from [`Gpu::write`].
+pub struct Writing<'a>(Borrowed<'a>);
+
+impl Reading<'_> {
+    /// As [`View::new`].
+    pub fn view(&self, shape: &[usize]) -> Result<View<'_>> {
+        self.view_as(self.0.layout(shape, None)?)
+    }
+
+    /// As [`View::with_strides`].
+    pub fn view_with_strides(&self, shape: &[usize], strides: &[usize]) -> Result<View<'_>> {
+        self.view_as(self.0.layout(shape, Some(strides))?)
+    }
+
+    fn view_as(&self, layout: Layout) -> Result<View<'_>> {
+        // SAFETY: the layout lies within a buffer on that GPU, which is borrowed for as long as `self`.
+        Ok(unsafe { View::from_raw(self.0.address as *const u8, layout, Some(self.0.gpu)) })
+    }
+}
+
+impl Writing<'_> {
+    /// As [`ViewMut::new`].
+    pub fn view(&mut self, shape: &[usize]) -> Result<ViewMut<'_>> {
+        self.view_as(self.0.layout(shape, None)?)
+    }
+
+    /// As [`ViewMut::with_strides`].
+    pub fn view_with_strides(&mut self, shape: &[usize], strides: &[usize]) -> Result<ViewMut<'_>> {
+        self.view_as(self.0.layout(shape, Some(strides))?)
+    }
+
+    fn view_as(&mut self, layout: Layout) -> Result<ViewMut<'_>> {
+        // SAFETY: the layout lies within a buffer on that GPU, which is borrowed exclusively for as long as `self`.
+        unsafe { ViewMut::from_raw(self.0.address as *mut u8, layout, Some(self.0.gpu)) }
+    }
+}
+
+impl Host for Native {
+    fn native_stream(&self) -> Option<&CudaStream> {
+        Some(&self.stream)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        // SAFETY: the memory is never read on the host, and kernels write it before they read it.
+        let slice = unsafe { self.stream.alloc::<u8>(bytes) }.map_err(failure("allocate working memory"))?;
+        let address = slice.device_ptr(&self.stream).0;
+        Ok(Buffer { address, owner: Box::new(slice) })
+    }
+
+    #[cfg(not(feature = "cublas"))]
+    fn matmul(&self, _: [Matrices; 3], _: bool, _: bool) -> Result<()> {
+        Err(Error::device("deformable convolution on a GPU needs boxwood's feature `cublas`"))
+    }
+
+    #[cfg(feature = "cublas")]
+    fn matmul(&self, [a, b, c]: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
+        use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        use cudarc::cublas::{CudaBlas, result, sys};
+
+        let failed = |error: result::CublasError| Error::device(format!("cuBLAS failed: {:?}", error.0));
+        let mut blas = self.blas.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let handle = *match &mut *blas {
+            Some(blas) => blas,
+            // SAFETY: this loads the library, as any use of it must. Without asking first, cudarc would panic.
+            None if !unsafe { sys::is_culib_present() } => return Err(Error::device("cuBLAS could not be loaded")),
+            none => none.insert(CudaBlas::new(self.stream.clone()).map_err(failed)?),
+        }
+        .handle();
+        // cuBLAS writes column by column.
+        let [a, b, c] = if c.is_row_major { [b, a, c].map(Matrices::transposed) } else { [a, b, c] };
+        let size = |size: usize| i32::try_from(size).map_err(|_| Error::device("a matrix is too large for cuBLAS"));
+        let operation = |matrices: Matrices| if matrices.is_row_major { CUBLAS_OP_T } else { CUBLAS_OP_N };
+        let leading = |matrices: Matrices| size(matrices.shape[if matrices.is_row_major { 2 } else { 1 }]);
+        let step = |matrices: Matrices| (matrices.shape[1] * matrices.shape[2]) as i64;
+        let (batch, m, n, k) = (size(c.shape[0])?, size(c.shape[1])?, size(c.shape[2])?, size(a.shape[2])?);
+        macro_rules! gemm {
+            ($function:ident) => {
+                // SAFETY: each operand fills its buffer, and the two factors are read before the call returns.
+                unsafe {
+                    result::$function(
+                        handle,
+                        operation(a),
+                        operation(b),
+                        m,
+                        n,
+                        k,
+                        &1.0,
+                        a.buffer.address as _,
+                        leading(a)?,
+                        step(a),
+                        b.buffer.address as _,
+                        leading(b)?,
+                        step(b),
+                        &u8::from(accumulate).into(),
+                        c.buffer.address as _,
+                        leading(c)?,
+                        step(c),
+                        batch,
+                    )
+                }
+            };
+        }
+        if double { gemm!(dgemm_strided_batched) } else { gemm!(sgemm_strided_batched) }.map_err(failed)
+    }
+}
