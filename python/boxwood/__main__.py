@@ -1,8 +1,9 @@
-"""`python -m boxwood` prints what a bug report needs."""
+"""`python -m boxwood` prints what a bug report needs, and `python -m boxwood check` tests this machine."""
 
 import argparse
 import importlib.util
 import platform
+import sys
 
 import numpy
 
@@ -30,10 +31,25 @@ def report() -> dict[str, str]:
     return facts
 
 
+def check(devices: list[str] | None) -> bool:
+    try:
+        importlib.import_module("boxwood.ops")
+    except ModuleNotFoundError as error:
+        sys.exit(f"The check's references are written in torch. {error}")
+    from boxwood._check import cases, table
+
+    return table.check(cases.all_cases(), devices or table.devices_present())
+
+
 def main() -> None:
-    argparse.ArgumentParser(prog="python -m boxwood", description="Print what a bug report needs.").parse_args()
+    parser = argparse.ArgumentParser(prog="python -m boxwood", description="Print what a bug report needs.")
+    checking = parser.add_subparsers(dest="command").add_parser("check", help="test every operator on this machine")
+    checking.add_argument("--device", nargs="+", help="such as cpu or cuda:1 (default: every device present)")
+    args = parser.parse_args()
     for name, fact in report().items():
         print(f"{name:<12}{fact}")
+    if args.command == "check" and not check(args.device):
+        sys.exit(1)
 
 
 if __name__ == "__main__":

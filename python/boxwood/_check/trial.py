@@ -1,0 +1,55 @@
+"""One case on one device, in one dtype and layout, judged against its reference on the CPU."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from boxwood._check.cases import Case
+from boxwood._decompositions.bilinear import working_dtype
+
+Step = Callable[[list[Tensor]], list[Tensor]]
+Launch = Callable[[Step, list[Tensor]], list[Tensor]]
+"""A way to get `step(tensors)` done, such as on another stream."""
+
+
+def directly(step: Step, tensors: list[Tensor]) -> list[Tensor]:
+    return step(tensors)
+
+
+def errors(case: Case, device: str, dtype: torch.dtype, layout: torch.memory_format, launch: Launch) -> list[float]:
+    """The error of the result and then of each gradient, as fractions of what is allowed."""
+
+    def placed(tensor: Tensor) -> Tensor:
+        return tensor.to(device, memory_format=layout if tensor.ndim == 4 else torch.contiguous_format)
+
+    features = [tensor.to(dtype) for tensor in case.features]
+    others = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in case.others]
+    leaves = [tensor.detach().to(working_dtype(tensor)).requires_grad_() for tensor in features]
+    expected, incoming = [case.reference(*leaves, *others)], []
+    if leaves:
+        incoming = [torch.randn(expected[0].shape, generator=torch.Generator().manual_seed(1)).to(dtype)]
+        expected += torch.autograd.grad(expected, leaves, incoming[0].to(expected[0].dtype))
+    actual = launch(partial(_both_passes, case), [placed(tensor) for tensor in (*features, *others, *incoming)])
+    return [_error(got.cpu(), truth.detach(), dtype) for got, truth in zip(actual, expected, strict=True)]
+
+
+def _both_passes(case: Case, tensors: list[Tensor]) -> list[Tensor]:
+    """`tensors` are the case's arguments and then, if it has features, the gradient of its result."""
+    if not case.features:
+        return [case.operator(*tensors)]
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors[: len(case.features)]]
+    output = case.operator(*leaves, *tensors[len(leaves) : -1])
+    return [output.detach(), *torch.autograd.grad(output, leaves, tensors[-1])]
+
+
+def _error(actual: Tensor, truth: Tensor, dtype: torch.dtype) -> float:
+    """Indices must be equal. Floats may be off, in norm, by 2e-6 and one rounding, or by 1e-12 in float64."""
+    if (actual.shape, actual.dtype) != (truth.shape, dtype if truth.is_floating_point() else truth.dtype):
+        return torch.inf
+    if not truth.is_floating_point():
+        return 0 if torch.equal(actual, truth) else torch.inf
+    allowed = 1e-12 if dtype == torch.float64 else 2e-6 + torch.finfo(dtype).eps / 2
+    relative = torch.dist(actual.double(), truth.double()) / torch.linalg.vector_norm(truth.double())
+    return float((relative / allowed).nan_to_num(torch.inf, torch.inf))

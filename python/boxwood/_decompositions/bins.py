@@ -1,0 +1,84 @@
+"""Which pixels each bin reads along one axis, rounded as in `rust_src/geometry/bins.rs`.
+
+`corners` is `[K, 2]`, not yet scaled. `size` is the side of the map.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Taps(NamedTuple):
+    """Pixels and their float64 weights, both `[K, bins, taps]`. A pixel may come twice, and a weight may be zero."""
+
+    pixels: Tensor
+    weights: Tensor
+
+    def dense(self, size: int) -> Tensor:
+        """The weight of every pixel, `[K, bins, size]`."""
+        return self.weights.new_zeros(*self.weights.shape[:2], size).scatter_add(2, self.pixels, self.weights)
+
+
+def divide(tensor: Tensor, divisor: float) -> Tensor:
+    """A true division. Given a plain number, CUDA would multiply by its reciprocal."""
+    return tensor / tensor.new_full([1], divisor)
+
+
+def sampled(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool, dtype: torch.dtype) -> Taps:
+    """Bilinear samples, placed in float64 if the boxes or the sums, which are in `dtype`, are."""
+    positions, shares = _samples(corners.double(), scale, size, bins, ratio, aligned)
+    if torch.float64 not in (corners.dtype, dtype):
+        # Far beyond the map, float32 is too coarse to place the few samples that fall on it.
+        near = ((corners.double() * scale).abs() <= 4 * size + 1024).all(1)[:, None, None]
+        near_positions, near_shares = _samples(corners, scale, size, bins, ratio, aligned)
+        positions, shares = torch.where(near, near_positions, positions), torch.where(near, near_shares, shares)
+    low = positions.floor()
+    fractions = positions - low
+    pixels = torch.cat([low, low + 1], 2).long().clamp(max=size - 1)
+    return Taps(pixels, torch.cat([(1 - fractions) * shares, fractions * shares], 2))
+
+
+def _samples(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool) -> tuple[Tensor, Tensor]:
+    """The position on the map of each sample and its share of the bin, both `[K, bins, samples]` in float64."""
+    start, end = (corners * scale - 0.5 * aligned)[:, :, None, None].unbind(1)
+    bin_size = divide(end - start if aligned else (end - start).clamp(min=1), bins)
+    bin_starts = start + torch.arange(bins, device=corners.device)[:, None] * bin_size
+    # Adaptive samples are more than half a pixel apart, so only so many of them can be on the map.
+    most = ratio if ratio > 0 else 2 * size + 8
+    count = (torch.full_like(bin_size, ratio) if ratio > 0 else bin_size.ceil()).double()
+    before_map = (-1 - bin_starts.double()) / (bin_size.double() / count) - 2
+    skipped = torch.where(count > most, before_map.floor().minimum(count - most).clamp(min=0), 0)
+    steps = torch.arange(most, device=corners.device)
+    positions = bin_starts + ((skipped + steps).to(corners.dtype) + 0.5) * bin_size / count.to(corners.dtype)
+    read = (steps < count) & (positions >= -1) & (positions <= size)
+    return torch.where(read, positions, 0).double().clamp(0, size - 1), torch.where(read, 1 / count, 0)
+
+
+def whole(corners: Tensor, scale: float, size: int, bins: int, inclusive: bool) -> tuple[Tensor, Tensor]:
+    """Each bin's first pixel and the one after its last, both `[K, bins]`.
+
+    If not `inclusive`, neither the far corner nor the last pixel of the map is covered.
+    """
+
+    def rounded(value: Tensor) -> Tensor:
+        """Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is."""
+        narrow = value.to(corners.dtype)
+        return torch.where(narrow.isinf(), value, narrow.double())
+
+    exact, limit = corners.double(), torch.finfo(torch.float64).max / 4
+    scaled = rounded(exact * rounded(exact.new_full([1], scale))).clamp(-limit, limit)
+    half_away_from_zero = scaled.trunc() + (2 * (scaled - scaled.trunc())).trunc()
+    start, end = half_away_from_zero[:, :, None].unbind(1)
+    bin_size = rounded(divide(rounded((end - start + int(inclusive)).clamp(min=1)), bins))
+    edges = rounded(torch.arange(bins + 1, device=corners.device) * bin_size)
+    last = size if inclusive else size - 1
+    return (start + edges[:, :-1].floor()).clamp(0, last).long(), (start + edges[:, 1:].ceil()).clamp(0, last).long()
+
+
+def mean(corners: Tensor, scale: float, size: int, bins: int) -> Taps:
+    """The mean of whole pixels."""
+    starts, ends = (edges[:, :, None] for edges in whole(corners, scale, size, bins, inclusive=False))
+    pixels = torch.arange(size, device=corners.device)
+    weights = torch.where((starts <= pixels) & (pixels < ends), 1 / (ends - starts).double(), 0)
+    return Taps(pixels.expand_as(weights), weights)
