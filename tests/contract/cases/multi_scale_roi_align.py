@@ -1,7 +1,7 @@
 from math import inf, log2, nan
 
 import torch
-from torchvision.ops import poolers
+from torchvision.ops import box_area, poolers
 
 from tests.contract.cases import roi_align
 from tests.contract.roi_family import like_roi_align
@@ -13,7 +13,8 @@ def peer(features, boxes, output_size, spatial_scales, sampling_ratio, aligned, 
     rois = boxes if isinstance(boxes, torch.Tensor) else poolers._convert_to_roi_format(boxes)
     finest, coarsest = (round(-log2(spatial_scales[end])) for end in (0, -1))
     mapper = poolers.LevelMapper(finest, coarsest, canonical_scale, canonical_level)
-    levels = mapper([roi_align.samplable(rois, 0)[:, 1:]])
+    # A box that is inverted on one side has a negative area, for which torchvision has no level.
+    levels = mapper([rois[:, 1:].where(box_area(rois[:, 1:])[:, None] > 0, 0)])
     crops = [
         roi_align.peer(input, rois[levels == level], output_size, scale, sampling_ratio, aligned)
         for level, (input, scale) in enumerate(zip(features, spatial_scales, strict=True))
