@@ -1,5 +1,7 @@
 //! The crate's public interface, against naive references. `make test` runs this at every SIMD level.
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod nms;
 mod roi;
 mod views;
