@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from boxwood import _arguments, _shapes
+from boxwood import _arguments, _native, _shapes
 from boxwood._errors import refusal
 from boxwood.ops import _registry, _tensors
 from boxwood.ops._autograd import Derivatives
@@ -77,28 +77,25 @@ def linear(saved: Sequence[Tensor], same: Callable[..., Any], transpose: Callabl
     )
 
 
-def define_linear(
-    name: str,
-    settings: str,
-    native: Callable[..., None],
-    native_backward: Callable[..., None],
-    allocate: Callable[..., Tensor] = allocate_pooled,
-) -> Callable[..., Tensor]:
+def define_linear(name: str, settings: str, allocate: Callable[..., Tensor] = allocate_pooled) -> Callable[..., Tensor]:
     """Registers a RoI operator that is linear in its features, and `<name>_backward`, its transpose.
 
     Each is its own tangent and the other's backward, so derivatives of every order come from the two kernels.
-    `settings` is the end of both schemas, which the native functions take as a tuple.
+    `settings` is the end of both schemas, which the native functions of the same names take as a tuple.
     """
+    backward_name = f"{name}_backward"
     forward = _registry.define_filling(
         f"{name}(Tensor input, Tensor boxes, SymInt[2] output_size, {settings}) -> Tensor",
         allocate,
-        lambda output, input, boxes, _output_size, *settings: native(input, boxes, settings, output),
+        lambda output, input, boxes, _output_size, *settings: getattr(_native, name)(input, boxes, settings, output),
     )
     backward = _registry.define_filling(
-        f"{name}_backward(Tensor grad_output, Tensor boxes, SymInt[4] input_size, bool channels_last, {settings})"
+        f"{backward_name}(Tensor grad_output, Tensor boxes, SymInt[4] input_size, bool channels_last, {settings})"
         " -> Tensor",
         allocate_gradient,
-        lambda result, grad, boxes, _size, _channels_last, *settings: native_backward(grad, boxes, settings, result),
+        lambda result, grad, boxes, _size, _channels_last, *settings: getattr(_native, backward_name)(
+            grad, boxes, settings, result
+        ),
     )
 
     def pair(output_size: Any, input_size: Any, channels_last: bool, settings: Any) -> list[Callable[..., Tensor]]:

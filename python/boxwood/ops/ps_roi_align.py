@@ -3,15 +3,11 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood.ops import _rois
 
 _ps_roi_align = _rois.define_linear(
-    "ps_roi_align",
-    "float spatial_scale, int sampling_ratio",
-    _native.ps_roi_align,
-    _native.ps_roi_align_backward,
-    _rois.allocate_position_sensitive,
+    "ps_roi_align", "float spatial_scale, int sampling_ratio", _rois.allocate_position_sensitive
 )
 
 

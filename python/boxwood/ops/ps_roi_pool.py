@@ -3,16 +3,10 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood.ops import _rois
 
-_ps_roi_pool = _rois.define_linear(
-    "ps_roi_pool",
-    "float spatial_scale",
-    _native.ps_roi_pool,
-    _native.ps_roi_pool_backward,
-    _rois.allocate_position_sensitive,
-)
+_ps_roi_pool = _rois.define_linear("ps_roi_pool", "float spatial_scale", _rois.allocate_position_sensitive)
 
 
 def ps_roi_pool(

@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood.ops import _rois
 
-_roi_align = _rois.define_linear(
-    "roi_align", "float spatial_scale, int sampling_ratio, bool aligned", _native.roi_align, _native.roi_align_backward
-)
+_roi_align = _rois.define_linear("roi_align", "float spatial_scale, int sampling_ratio, bool aligned")
 
 
 def roi_align(
