@@ -1,10 +1,14 @@
 import random
+import sys
 
 import hypothesis
 import pytest
 import torch
 
 pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
+
+# A process has one CUDA driver. To test on the stand-in beside a GPU, hide the GPU with CUDA_VISIBLE_DEVICES="".
+collect_ignore = ["cuda"] if torch.cuda.is_available() or sys.platform != "linux" else []
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
@@ -26,7 +30,7 @@ def features(request):
     return torch.randn(2, channels, 12, 14).contiguous(memory_format=layout)
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     """Each device that has kernels."""
     return request.param

@@ -1,0 +1,163 @@
+"""Plays torch's part on the stand-in device, so that calls on CPU tensors go through the CUDA bindings."""
+
+import ctypes
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.dlpack import to_dlpack
+
+from boxwood import _native
+from tests.cuda import standin
+
+DLPACK_CUDA = 2
+# For each binding that fills tensors, the first of the arguments that it fills.
+FIRST_OUTPUT = {
+    f"{name}{direction}": 3 if name + direction == "roi_pool" else -1
+    for name in ("roi_align", "multi_scale_roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
+    for direction in ("", "_backward")
+}
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim_dtype_shape_strides", ctypes.c_uint64 * 3),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def span(tensor):
+    """The bytes from the first element to the end of the last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+class DeviceTensor:
+    """A DLPack producer with the dtype, shape and strides of its `twin` on the CPU."""
+
+    def __init__(self, twin, ordinal, address):
+        self.twin, self.ordinal, self.address = twin, ordinal, address
+
+    def __dlpack_device__(self):
+        return DLPACK_CUDA, self.ordinal
+
+    def __dlpack__(self, **_options):
+        capsule = to_dlpack(self.twin)
+        header = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        header.data, header.device, header.byte_offset = self.address, self.__dlpack_device__(), 0
+        return capsule
+
+    def upload(self):
+        if self.twin.numel():
+            standin.call("standin_write", self.address, self.twin.data_ptr(), span(self.twin))
+        return self
+
+    def download(self):
+        """Fails if any element is unwritten."""
+        if self.twin.numel():
+            standin.call("standin_read", self.twin.data_ptr(), self.address, span(self.twin))
+        return self.twin
+
+
+class Host:
+    """What `_native.set_cuda_host` takes. Tests set `ordinal` and `is_deterministic`."""
+
+    def __init__(self):
+        self.ordinal, self.is_deterministic = 0, False
+        self.streams = [standin.get("standin_stream", ordinal) for ordinal in range(2)]
+        self._allocations = []
+
+    def stream(self, ordinal):
+        return self.streams[ordinal]
+
+    def deterministic(self):
+        return self.is_deterministic
+
+    def allocate(self, ordinal, nbytes):
+        return self.empty_like(torch.empty(nbytes, dtype=torch.uint8), ordinal)
+
+    def matmul(self, a, b, c, double, accumulate):
+        def matrices(buffer, shape, strides):
+            twin = torch.empty_strided(shape, strides, dtype=torch.float64 if double else torch.float32)
+            return DeviceTensor(twin, buffer.ordinal, buffer.address)
+
+        a, b, c = (matrices(*operand) for operand in (a, b, c))
+        assert span(c.twin) == c.twin.nbytes, "uploading a product with gaps would overwrite them"
+        with torch.autocast("cpu", enabled=False):
+            product = a.download() @ b.download()
+        assert product.shape == c.twin.shape
+        c.twin.copy_(c.download() + product if accumulate else product)
+        c.upload()
+
+    def empty_like(self, twin, ordinal=None):
+        """Uninitialised memory, as badly aligned as that of `twin`. Like torch's, it is null if it is empty."""
+        ordinal = self.ordinal if ordinal is None else ordinal
+        if not twin.numel():
+            return DeviceTensor(twin, ordinal, 0)
+        misalignment = twin.data_ptr() % 64
+        self._allocations.append(standin.get("standin_allocate", ordinal, misalignment + span(twin)))
+        return DeviceTensor(twin, ordinal, self._allocations[-1] + misalignment)
+
+    def copy_of(self, tensor, ordinal=None):
+        return self.empty_like(tensor.resolve_neg(), ordinal).upload()
+
+    def far_apart(self, images):
+        """A copy whose images are 2^31 elements apart. What lies between them is never touched, and takes no room."""
+        twin = torch.empty_strided(images.shape, (2**31, *images.stride()[1:]), dtype=images.dtype)
+        copy = self.empty_like(twin)
+        for nth, image in enumerate(images):
+            DeviceTensor(image, copy.ordinal, copy.address + twin[nth].data_ptr() - twin.data_ptr()).upload()
+        return copy
+
+    def upload(self, tree):
+        return tree_map_only(torch.Tensor, self.copy_of, tree)
+
+    @contextmanager
+    def scope(self):
+        """Frees what the block allocated, and raises the driver's faults in place of the errors that they cause."""
+        outer = len(self._allocations)
+        try:
+            yield
+        finally:
+            standin.raise_faults()
+            while len(self._allocations) > outer:
+                standin.call("standin_free", self._allocations.pop())
+
+    def _fill(self, native, first_output, *arguments):
+        with self.scope():
+            outputs = tree_map_only(torch.Tensor, self.empty_like, arguments[first_output:])
+            native(*self.upload(arguments[:first_output]), *outputs)
+            tree_map_only(DeviceTensor, DeviceTensor.download, outputs)
+
+    def _nms(self, native, *arguments):
+        *inputs, allocate = arguments
+        if isinstance(inputs[0], np.ndarray):
+            return native(*arguments)
+        with self.scope():
+            return native(*self.upload(inputs), lambda count: self.empty_like(allocate(count))).download()
+
+    @contextmanager
+    def attached(self):
+        """Serves the bindings, which can then be called on tensors from `copy_of` and `empty_like`."""
+        previous = _native.set_cuda_host(self)
+        try:
+            with self.scope():
+                yield self
+        finally:
+            _native.set_cuda_host(previous)
+
+    @contextmanager
+    def diverting(self):
+        """Also sends every call of `boxwood.ops` to the device and back."""
+        wrappers = {name: partial(self._fill, getattr(_native, name), first) for name, first in FIRST_OUTPUT.items()}
+        with self.attached(), mock.patch.multiple(_native, nms=partial(self._nms, _native.nms), **wrappers):
+            yield self
