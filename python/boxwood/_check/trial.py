@@ -1,6 +1,7 @@
 """One case on one device, in one dtype and layout, judged against its reference on the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -26,13 +27,25 @@ def errors(case: Case, device: str, dtype: torch.dtype, layout: torch.memory_for
 
     features = [tensor.to(dtype) for tensor in case.features]
     others = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in case.others]
-    leaves = [tensor.detach().to(working_dtype(tensor)).requires_grad_() for tensor in features]
-    expected, incoming = [case.reference(*leaves, *others)], []
-    if leaves:
-        incoming = [torch.randn(expected[0].shape, generator=torch.Generator().manual_seed(1)).to(dtype)]
-        expected += torch.autograd.grad(expected, leaves, incoming[0].to(expected[0].dtype))
+    with _one_thread():
+        leaves = [tensor.detach().to(working_dtype(tensor)).requires_grad_() for tensor in features]
+        expected, incoming = [case.reference(*leaves, *others)], []
+        if leaves:
+            incoming = [torch.randn(expected[0].shape, generator=torch.Generator().manual_seed(1)).to(dtype)]
+            expected += torch.autograd.grad(expected, leaves, incoming[0].to(expected[0].dtype))
     actual = launch(partial(_both_passes, case), [placed(tensor) for tensor in (*features, *others, *incoming)])
     return [_error(got.cpu(), truth.detach(), dtype) for got, truth in zip(actual, expected, strict=True)]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The references are many small operations, which threads slow down severalfold on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _both_passes(case: Case, tensors: list[Tensor]) -> list[Tensor]:
