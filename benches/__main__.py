@@ -6,11 +6,13 @@ import shlex
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
-from tqdm import tqdm
+import torch
 
 from . import report
+from .clock import CLOCKS
 from .measure import Settings, WrongResultError, measure, set_threads
 from .results import TARGET_THREADS, Result, describe_setup, load, save
 from .row import Row
@@ -23,7 +25,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benches", description=__doc__)
     add = parser.add_argument
     add("filters", nargs="*", metavar="FILTER", help="run rows whose name has every word of any one filter")
-    add("--threads", nargs="+", type=int, metavar="N", help="thread counts (default: 1 2)")
+    add("--device", choices=CLOCKS, help="where to run (default: cuda if there is a GPU)")
+    add("--threads", nargs="+", type=int, metavar="N", help="CPU thread counts (default: 1 2)")
     add("--seed", type=int, default=0, help="seed of the inputs (default: 0)")
     add("--budget", type=float, metavar="SECONDS", help="time for a row at each thread count (default: 3)")
     add("--quick", action="store_true", help="two threads, a budget of 1, and one round for slow peers")
@@ -31,11 +34,19 @@ def parse_arguments() -> argparse.Namespace:
     add("--list", action="store_true", help="name the rows and stop")
     add("--write", action="store_true", help="store these rows and redraw the table and chart in docs/")
     args = parser.parse_args()
-    args.threads = sorted(set(args.threads or ([TARGET_THREADS] if args.quick else [1, TARGET_THREADS])))
+    args.device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU, and torch sees none")
+    if args.device == "cuda" and args.threads:
+        parser.error("--threads is for --device cpu")
+    in_full = [1, TARGET_THREADS] if args.device == "cpu" else [TARGET_THREADS]
+    args.threads = sorted(set(args.threads or ([TARGET_THREADS] if args.quick else in_full)))
     if args.threads[0] < 1:
         parser.error("--threads must be 1 or more")
-    if args.write and (args.quick or args.alone or args.threads != [1, TARGET_THREADS]):
+    if args.write and (args.quick or args.alone or args.threads != in_full):
         parser.error("--write needs the full method: no --quick, --alone or other --threads")
+    if args.write and not find_spec("matplotlib"):
+        parser.error("--write needs matplotlib")
     return args
 
 
@@ -51,32 +62,36 @@ def choose(filters: list[str]) -> list[Row]:
 
 
 def run(rows: list[Row], thread_counts: list[int], settings: Settings) -> list[tuple[Row, Result]]:
-    setup, command = describe_setup(), shlex.join(["python", "-m", "benches", *sys.argv[1:]])
+    """Leaves out the rows on which boxwood is wrong."""
+    setup, command = describe_setup(settings.device), shlex.join(["python", "-m", "benches", *sys.argv[1:]])
     print(setup)
     results = []
     with ExitStack() as stack:
         # A process for each thread count. They take turns, so that both sides of a speed-up are close in time.
         spawn = multiprocessing.get_context("spawn")
         workers = {n: stack.enter_context(ProcessPoolExecutor(1, spawn, set_threads, (n,))) for n in thread_counts}
-        progress = stack.enter_context(tqdm(rows, unit="row", leave=False, disable=None))
-        for row in progress:
-            progress.set_description(row.name)
-            by_threads = {n: worker.submit(measure, row.name, settings).result() for n, worker in workers.items()}
-            results.append((row, Result(setup, command, by_threads)))
-            progress.write(report.terminal(*results[-1]))
-            sys.stdout.flush()
+        for number, row in enumerate(rows, 1):
+            if sys.stderr.isatty():
+                print(f"row {number} of {len(rows)}", end="\r", file=sys.stderr, flush=True)
+            try:
+                by_threads = {n: worker.submit(measure, row.name, settings).result() for n, worker in workers.items()}
+            except WrongResultError as error:
+                print(f"\nWRONG: {error}", flush=True)
+                continue
+            results.append((row, Result(setup, command, by_threads, settings.device)))
+            print(report.terminal(*results[-1]), flush=True)
     return results
 
 
-def write(fresh: list[tuple[Row, Result]]) -> None:
+def write(fresh: list[tuple[Row, Result]], device: str) -> None:
     from . import chart  # matplotlib is slow to load.
 
-    stem = DOCS / "benchmarks"
+    stem = DOCS / ("benchmarks" if device == "cpu" else f"benchmarks-{device}")
     known = load(stem.with_suffix(".json")) | {row.name: result for row, result in fresh}
     results = [(row, known[name]) for name, row in all_rows().items() if name in known]
     save(stem.with_suffix(".json"), {row.name: result for row, result in results})
-    chart.draw(results, picture := stem.with_suffix(".svg"))
-    stem.with_suffix(".md").write_text(report.page(results, picture.name))
+    chart.draw(results, picture := stem.with_suffix(".svg"), device)
+    stem.with_suffix(".md").write_text(report.page(results, picture.name, device))
     print(f"Wrote {stem}.md, .svg and .json")
 
 
@@ -87,13 +102,12 @@ def main() -> None:
         print(*(row.name for row in rows), sep="\n")
         return
     budget, least_rounds = (1, 1) if args.quick else (3, 3)
-    try:
-        results = run(rows, args.threads, Settings(args.seed, args.budget or budget, least_rounds, args.alone))
-    except WrongResultError as error:
-        sys.exit(str(error))
+    results = run(rows, args.threads, Settings(args.seed, args.budget or budget, least_rounds, args.alone, args.device))
     print(f"\n{report.tally(results)}")
+    if len(results) < len(rows):
+        sys.exit(f"boxwood's result was wrong in {len(rows) - len(results)} of {len(rows)} rows.")
     if args.write:
-        write(results)
+        write(results, args.device)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from .row import BEST_PEER, BOXWOOD, TORCHVISION, Row
 GREEN, GREY = "#2e7d4f", "#9aa3ad"
 
 
-def draw(results: list[tuple[Row, Result]], path: Path) -> None:
+def draw(results: list[tuple[Row, Result]], path: Path, device: str) -> None:
     shown = [(row, result) for row, result in results if TORCHVISION in result.timings]
     canvas = Figure(figsize=(10, 1.2 + 0.42 * len(shown)), layout="constrained")
     axes = canvas.subplots()
@@ -34,7 +34,8 @@ def draw(results: list[tuple[Row, Result]], path: Path) -> None:
                 fontweight="bold" if name == BOXWOOD else "normal",
             )
     axes.set(xscale="log", xlim=(min(ratios) / 1.2, max(ratios) * 12), ylim=(len(shown) - 0.4, -0.6))
-    axes.set_title("boxwood and the best other peer, on two CPU threads", loc="left", fontweight="bold")
+    title = "boxwood and the best other peer, on two CPU threads" if device == "cpu" else "boxwood on a GPU"
+    axes.set_title(title, loc="left", fontweight="bold")
     axes.set_xlabel("Speed as a multiple of torchvision's (logarithmic; longer is faster)")
     axes.set_yticks(range(len(shown)), [row.name for row, _ in shown], fontsize=9)
     axes.xaxis.set_major_formatter("{x:,g}x")

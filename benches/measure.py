@@ -6,11 +6,10 @@ import random
 import statistics
 import time
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import torch
 
+from .clock import CLOCKS, Clock
 from .memory import peak_memory
 from .row import BOXWOOD, Call, Contest, Contestant, Role, tensors
 from .rows import all_rows
@@ -33,6 +32,7 @@ class Settings:
     budget: float  # Seconds for a row, shared equally by its contestants.
     least_rounds: int
     alone: bool
+    device: str
 
 
 @dataclass(frozen=True)
@@ -58,17 +58,24 @@ def set_threads(threads: int) -> None:
 
 def measure(name: str, settings: Settings) -> Measurement:
     torch.manual_seed(settings.seed)
-    contest = all_rows()[name].build()
-    entrants = [each for each in contest.contestants if not (settings.alone and each.role == "peer")]
+    row, device = all_rows()[name], settings.device
+    with torch.device(device):
+        contest = row.build()
+    entrants = [
+        each for each in contest.contestants if each.runs_on(device) and not (settings.alone and each.role == "peer")
+    ]
     calls = {each.name: each.prepare() for each in entrants}
-    first_seconds, differences = _check(name, contest, entrants, calls)
+    if device == "cuda":
+        for call in calls.values():
+            call()  # The driver compiles and loads kernels on first use.
+    first_seconds, differences = _check(name, contest, entrants, calls, device)
     samples = _interleave(calls, first_seconds, settings)
     timings = {
         each.name: Timing(
             each.role,
             statistics.median(samples[each.name]),
             len(samples[each.name]),
-            None if each.role == "peer" else peak_memory(calls[each.name]),
+            None if each.role == "peer" else peak_memory(calls[each.name], device),
             differences.get(each.name),
         )
         for each in entrants
@@ -78,16 +85,19 @@ def measure(name: str, settings: Settings) -> Measurement:
 
 
 def _check(
-    row: str, contest: Contest, entrants: list[Contestant], calls: dict[str, Call]
+    row: str, contest: Contest, entrants: list[Contestant], calls: dict[str, Call], device: str
 ) -> tuple[dict[str, float], dict[str, str | None]]:
     """Runs everyone once, and gives the time that took and how each result differs from the reference's."""
-    reference = next((each.name for each in entrants if each.role == "peer"), BOXWOOD)
-    seconds, differences = {}, {}
-    seconds[reference], expected = _timed(calls[reference])
+    timed, seconds, differences = CLOCKS[device], {}, {}
+    if device != "cpu" and contest.on_cpu:
+        reference, expected = "the CPU", contest.on_cpu()
+    else:
+        reference = next((each.name for each in entrants if each.role == "peer"), BOXWOOD)
+        seconds[reference], expected = timed(calls[reference])
     for each in entrants:
         if each.name == reference:
             continue
-        seconds[each.name], result = _timed(calls[each.name])
+        seconds[each.name], result = timed(calls[each.name])
         if each.role != "yardstick":
             differences[each.name] = contest.difference(result, expected)
         if each.role == "ours" and differences[each.name]:
@@ -111,28 +121,15 @@ def _interleave(calls: dict[str, Call], first_seconds: dict[str, float], setting
                     max(int(share / (max(typical, TURN_SECONDS) + SETTLE_SECONDS)), settings.least_rounds), MOST_ROUNDS
                 )
                 if len(samples[name]) * MOST_ROUNDS < rounds * (done + 1):
-                    samples[name].append(_turn(calls[name]))
+                    samples[name].append(_turn(calls[name], CLOCKS[settings.device]))
     finally:
         gc.enable()
     return samples
 
 
-def _turn(call: Call) -> float:
+def _turn(call: Call, timed: Clock) -> float:
     time.sleep(SETTLE_SECONDS)
     seconds, end = [], time.perf_counter() + TURN_SECONDS
     while not seconds or time.perf_counter() < end:
-        seconds.append(_timed(call)[0])
+        seconds.append(timed(call)[0])
     return statistics.median(seconds)
-
-
-@cache
-def _busywork() -> torch.Tensor:
-    """The smallest tensor that torch splits between all its threads, so as to leave the caches alone."""
-    return torch.zeros(32_768 * torch.get_num_threads(), dtype=torch.uint8)
-
-
-def _timed(call: Call) -> tuple[float, Any]:
-    _busywork().add_(1)  # As in a model, torch's workers have just run and are still spinning.
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result

@@ -1,8 +1,10 @@
-"""The peak memory of one call, as the kernel sees it, so that it covers Rust's allocations as well as torch's."""
+"""The peak memory of one call."""
 
 import ctypes
 import re
 from pathlib import Path
+
+import torch
 
 from .row import Call
 
@@ -10,8 +12,21 @@ from .row import Call
 RESOLUTION = 1_000_000
 
 
-def peak_memory(call: Call) -> int | None:
-    """Bytes by which `call` raises resident memory, its result included. None without Linux and glibc."""
+def peak_memory(call: Call, device: str) -> int | None:
+    """Bytes by which `call` raises the memory in use, its result included."""
+    return _on_cuda(call) if device == "cuda" else _resident(call)
+
+
+def _on_cuda(call: Call) -> int:
+    """All of boxwood's device memory comes from torch's allocator."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return max(torch.cuda.max_memory_allocated() - before, RESOLUTION)
+
+
+def _resident(call: Call) -> int | None:
+    """As the kernel sees it, so that it covers Rust's allocations as well as torch's. None without Linux and glibc."""
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # Or the call would reuse freed pages unseen.
         Path("/proc/self/clear_refs").write_text("5")  # Lowers the high-water mark to the present size.

@@ -7,13 +7,17 @@ from .results import Result
 from .row import BOXWOOD, TORCHVISION, Row
 from .verdicts import Verdict, speedup, verdicts
 
-METHOD = """\
+CPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call, allocation included, on contiguous float32
 input, just after a parallel torch operation. Slow contestants get fewer rounds. Results are first compared with
 torchvision's; a peer that differs is marked, and still counts towards the best peer. Ratios are taken within one run
 and carry over to other machines better than milliseconds do. Peak memory is the rise in resident memory during
 boxwood's call, result included; 1 MB is the least that is resolved. Its target is the result, one copy of the operands
 and 32 MB a thread."""
+GPU_METHOD = """\
+Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
+on an idle device, so allocation and launch are included. Results are first compared with torchvision's or, for NMS,
+with the CPU's. Peak memory is the rise in torch's allocator during boxwood's call, result included."""
 
 
 def figure(value: float) -> str:
@@ -26,7 +30,8 @@ def milliseconds(seconds: float) -> str:
 
 
 def terminal(row: Row, result: Result) -> str:
-    lines = [f"\n{row.name:<50}" + "".join(f"{f'{n} thread' + 's' * (n > 1):>16}" for n in result.by_threads)]
+    columns = [f"{n} thread" + "s" * (n > 1) for n in result.by_threads] if result.device == "cpu" else [result.device]
+    lines = [f"\n{row.name:<50}" + "".join(f"{column:>16}" for column in columns)]
     for name, timing in result.timings.items():
         times = "".join(f"{milliseconds(each.timings[name].seconds):>13} ms" for each in result.by_threads.values())
         notes = [f"{timing.rounds} round" + "s" * (timing.rounds > 1)]
@@ -48,23 +53,25 @@ def tally(results: list[tuple[Row, Result]]) -> str:
     return "\n".join([f"{headline} Missed:\n", *misses]) if misses else headline
 
 
-def page(results: list[tuple[Row, Result]], chart: str) -> str:
+def page(results: list[tuple[Row, Result]], chart: str, device: str) -> str:
+    on_cpu = device == "cpu"
+    threading = ["On one thread", "Speed-up"] if on_cpu else []
     runs: dict[tuple[str, str], list[str]] = {}
     for row, result in results:
         runs.setdefault((result.command, result.setup), []).append(row.name)
     main_run = max(runs, key=lambda run: len(runs[run]))
     runs[main_run] = ["Every other row" if len(runs) > 1 else "Every row"]
     sections = [
-        "# Benchmarks",
+        "# Benchmarks" if on_cpu else "# Benchmarks on a GPU",
         "<!-- Written by `python -m benches --write`. Do not edit. -->",
         f"![The speed of boxwood and of the best other peer, as multiples of torchvision's]({chart})",
-        METHOD,
+        CPU_METHOD if on_cpu else GPU_METHOD,
         "## Hardware and command",
         "\n".join(f"- {', '.join(names)}: `{command}` on {setup}." for (command, setup), names in runs.items()),
         "## Times",
-        "In milliseconds, on two threads unless stated.",
+        "In milliseconds, on two threads unless stated." if on_cpu else "In milliseconds.",
         _table(
-            ["Row", "boxwood", "On one thread", "Speed-up", "torchvision", "Others, fastest first"],
+            ["Row", "boxwood", *threading, "torchvision", "Others, fastest first"],
             ([row.name, *_times(result)] for row, result in results),
         ),
         "## Targets",
@@ -90,8 +97,7 @@ def _times(result: Result) -> list[str]:
     others = sorted(result.timings.keys() - {BOXWOOD, TORCHVISION}, key=lambda name: result.timings[name].seconds)
     return [
         f"**{cell(BOXWOOD)}**",
-        milliseconds(gain * result.timings[BOXWOOD].seconds) if gain else "",
-        f"{gain:.2f}x" if gain else "",
+        *([milliseconds(gain * result.timings[BOXWOOD].seconds), f"{gain:.2f}x"] if gain else []),
         cell(TORCHVISION) if TORCHVISION in result.timings else "",
         "; ".join(f"{name} {cell(name)}" for name in others),
     ]

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 import boxwood
 
 from .measure import Measurement, Timing
@@ -22,6 +24,7 @@ class Result:
     setup: str
     command: str
     by_threads: dict[int, Measurement]
+    device: str
 
     @property
     def threads(self) -> int:
@@ -40,11 +43,12 @@ class Result:
         return min(peers, key=lambda peer: self.timings[peer].seconds, default=None)
 
 
-def describe_setup() -> str:
+def describe_setup(device: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     versions = {each.name: each.version for each in metadata.distributions() if each.name in PACKAGES}
-    return (
+    card = f"{torch.cuda.get_device_name()} with CUDA {torch.version.cuda}; " if device == "cuda" else ""
+    return card + (
         f"{models[0] if models else platform.machine()}, {os.cpu_count()} logical cores, {platform.system()}; "
         f"boxwood {boxwood.__version__} at SIMD level {boxwood.simd_level()}; Python {platform.python_version()}, "
         + ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))
@@ -59,7 +63,9 @@ def load(path: Path) -> dict[str, Result]:
     def measurement(timings: dict[str, dict], allowed_bytes: int) -> Measurement:
         return Measurement({name: Timing(**timing) for name, timing in timings.items()}, allowed_bytes)
 
-    def result(setup: str, command: str, by_threads: dict[str, dict]) -> Result:
-        return Result(setup, command, {int(threads): measurement(**each) for threads, each in by_threads.items()})
+    def result(setup: str, command: str, by_threads: dict[str, dict], device: str = "cpu") -> Result:
+        return Result(
+            setup, command, {int(threads): measurement(**each) for threads, each in by_threads.items()}, device
+        )
 
     return {name: result(**each) for name, each in json.loads(path.read_text()).items()} if path.exists() else {}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
@@ -24,11 +25,21 @@ class Contestant:
 
     A result that differs from the first peer's is an error in "ours" and is flagged in a "peer".
     A "yardstick", such as a plain convolution, does another job: it is only timed.
+    One that is `cpu_only` sits out on a GPU, and so does one that `needs` a package which is not installed.
     """
 
     name: str
     role: Role
     prepare: Callable[[], Call]
+    cpu_only: bool = False
+    needs: Sequence[str] = ()
+
+    def runs_on(self, device: str) -> bool:
+        return (device == "cpu" or not self.cpu_only) and all(map(find_spec, self.needs))
+
+
+def cpu_peer(name: str, prepare: Callable[[], Call], *needs: str) -> Contestant:
+    return Contestant(name, "peer", prepare, cpu_only=True, needs=needs)
 
 
 def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Call]:
@@ -60,7 +71,7 @@ def float_difference(result: Any, expected: Any) -> str | None:
     for got, wanted in zip(tensors(result), tensors(expected), strict=True):
         if got.shape != wanted.shape:
             return f"shape {list(got.shape)}, not {list(wanted.shape)}"
-        error = float((got - wanted).norm() / wanted.norm())
+        error = float(((got - wanted).norm() / wanted.norm()).detach())
         if not error <= allowed:
             return f"relative error {error:.1e}"
     return None
@@ -68,11 +79,15 @@ def float_difference(result: Any, expected: Any) -> str | None:
 
 @dataclass(frozen=True)
 class Contest:
-    """A row's contestants on one draw of its inputs. The `operands` set the memory allowance."""
+    """A row's contestants on one draw of its inputs. The `operands` set the memory allowance.
+
+    On a GPU, `on_cpu` gives the right result where the first peer's may be wrong.
+    """
 
     operands: Sequence[Tensor]
     contestants: Sequence[Contestant]
     difference: Callable[[Any, Any], str | None] = float_difference
+    on_cpu: Call | None = None
 
 
 @dataclass(frozen=True)
@@ -87,11 +102,15 @@ class Target:
 
 @dataclass(frozen=True)
 class Row:
-    """`build` draws the inputs, and runs only if the row is chosen. One contestant is named `BOXWOOD`."""
+    """`build` draws the inputs, and runs only if the row is chosen. One contestant is named `BOXWOOD`.
+
+    `targets` are for the CPU. On a GPU, boxwood is to be `gpu_factor` times as fast as torchvision.
+    """
 
     name: str
     build: Callable[[], Contest]
     targets: Sequence[Target]
+    gpu_factor: float = 2
 
 
 def scaling_row(name: str, at_scale: Callable[[int], tuple[Sequence[Tensor], Callable[[], Call]]]) -> Row:

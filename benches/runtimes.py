@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .row import Call, Contestant
+from .row import Call, Contestant, cpu_peer
 
 # Both report usage over the network as soon as they load. OpenVINO falls back to a stub if this import fails.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -31,31 +31,31 @@ def onnx_peers(
 
     `read` is timed too, so it should only take a view.
     """
-    feed = _arrays(inputs)
 
     def contestant(name: str, load: Callable[[bytes, Arrays], Call]) -> Contestant:
         def prepare() -> Call:
+            feed = _arrays(inputs)
             run = load(_model(operator, order or [*feed, *constants], feed, constants, result_type, attributes), feed)
             return lambda: read(run()[0])
 
-        return Contestant(name, "peer", prepare)
+        return cpu_peer(name, prepare, "onnx", name.lower())
 
     return [contestant("onnxruntime", _onnxruntime), contestant("OpenVINO", _openvino)]
 
 
 def openvino_peer(operator: str, inputs: dict[str, Tensor], **attributes: Any) -> Contestant:
     """OpenVINO on `operator(*inputs)` from its own operator set."""
-    feed = _arrays(inputs)
 
     def prepare() -> Call:
         import openvino
         from openvino import opset13
 
+        feed = _arrays(inputs)
         parameters = [opset13.parameter(array.shape, array.dtype, name=name) for name, array in feed.items()]
         run = _openvino(openvino.Model(getattr(opset13, operator)(*parameters, **attributes), parameters), feed)
         return lambda: run()[0]
 
-    return Contestant("OpenVINO", "peer", prepare)
+    return cpu_peer("OpenVINO", prepare, "openvino")
 
 
 def _arrays(inputs: dict[str, Tensor]) -> Arrays:

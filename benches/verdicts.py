@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .results import TARGET_THREADS, Result
-from .row import BOXWOOD, Row, Target
+from .row import BOXWOOD, TENFOLD, TORCHVISION, Row, Target
 
 LEAST_SPEEDUP, SPEEDUP_APPLIES_ABOVE_SECONDS = 1.6, 0.005
+# A shorter call is mostly its launch, so there boxwood only has to be no slower.
+GPU_FACTOR_APPLIES_ABOVE_SECONDS = 50e-6
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,22 @@ def speedup(result: Result) -> float | None:
 
 def verdicts(row: Row, result: Result) -> Iterator[Verdict]:
     """Leaves out the targets whose contestants did not run."""
-    yield from filter(None, (_judge(target, result) for target in row.targets))
+    targets = row.targets if result.device == "cpu" else _gpu_targets(row, result)
+    yield from filter(None, (_judge(target, result) for target in targets))
     ours = result.timings[BOXWOOD]
     if (gain := speedup(result)) and result.threads == TARGET_THREADS and ours.seconds > SPEEDUP_APPLIES_ABOVE_SECONDS:
         yield Verdict("two threads against one", gain, LEAST_SPEEDUP)
     if ours.peak_bytes:
         allowed = result.by_threads[result.threads].allowed_bytes
         yield Verdict("peak memory", ours.peak_bytes / 1e6, allowed / 1e6, at_most=True, unit=" MB")
+
+
+def _gpu_targets(row: Row, result: Result) -> Iterator[Target]:
+    if peer := result.timings.get(TORCHVISION):
+        yield Target(TORCHVISION, row.gpu_factor if peer.seconds > GPU_FACTOR_APPLIES_ABOVE_SECONDS else 1)
+        variants = [name for name, timing in result.timings.items() if timing.role == "ours" and name != BOXWOOD]
+        yield from (Target(TORCHVISION, 1, subject=name) for name in variants)
+    yield from (target for target in row.targets if target.subject == TENFOLD)
 
 
 def _judge(target: Target, result: Result) -> Verdict | None:

@@ -1,6 +1,6 @@
 """nms and batched_nms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ import boxwood.numpy
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, scaling_row
+from ..row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, cpu_peer, scaling_row
 from ..runtimes import onnx_peers
 
 NUMPY = "boxwood.numpy"
@@ -21,10 +21,20 @@ NUMPY = "boxwood.numpy"
 
 def kept_difference(scores: Tensor, result: Any, expected: Any) -> str | None:
     """How two lists of kept indices differ, apart from the order of tied scores, which peers leave open."""
-    got, wanted = (np.asarray(kept, dtype=np.int64) for kept in (result, expected))
+    got, wanted = (
+        np.asarray(kept.cpu() if isinstance(kept, Tensor) else kept, np.int64) for kept in (result, expected)
+    )
+    scores = scores.cpu()
     if strays := len(np.setxor1d(got, wanted)):
         return f"{strays:,} boxes kept by only one of the two, of {len(wanted):,}"
     return None if torch.equal(scores[got], scores[wanted]) else "another order"
+
+
+def judged(operands: Sequence[Tensor], contestants: list[Contestant], ours: Callable[..., Tensor]) -> Contest:
+    """On a GPU torchvision rounds IoUs otherwise, and shifts more boxes by their labels, so it cannot be the judge."""
+    return Contest(
+        operands, contestants, partial(kept_difference, operands[1]), lambda: ours(*map(Tensor.cpu, operands))
+    )
 
 
 def lsnms_peer(boxes: Tensor, scores: Tensor, threshold: float) -> Contestant:
@@ -34,7 +44,7 @@ def lsnms_peer(boxes: Tensor, scores: Tensor, threshold: float) -> Contestant:
         # It refuses negative coordinates. In float64 the shift does not round them.
         return partial(lsnms.nms, (boxes.double() - boxes.min()).numpy(), scores.double().numpy(), threshold)
 
-    return Contestant("lsnms", "peer", prepare)
+    return cpu_peer("lsnms", prepare, "lsnms")
 
 
 def powerboxes_peers(boxes: Tensor, scores: Tensor, threshold: float) -> list[Contestant]:
@@ -45,7 +55,7 @@ def powerboxes_peers(boxes: Tensor, scores: Tensor, threshold: float) -> list[Co
 
     # The plain form is quadratic: on many boxes it would only use up the row's time.
     forms = {"powerboxes R-tree": "rtree_nms"} | ({"powerboxes": "nms"} if len(boxes) <= 5_000 else {})
-    return [Contestant(name, "peer", partial(prepare, function)) for name, function in forms.items()]
+    return [cpu_peer(name, partial(prepare, function), "powerboxes") for name, function in forms.items()]
 
 
 def contest(boxes: Tensor, scores: Tensor, threshold: float, *extras: Contestant) -> Contest:
@@ -63,13 +73,13 @@ def contest(boxes: Tensor, scores: Tensor, threshold: float, *extras: Contestant
         lsnms_peer(boxes, scores, threshold),
         *powerboxes_peers(boxes, scores, threshold),
     ]
-    return Contest([boxes, scores], contestants, partial(kept_difference, scores))
+    return judged([boxes, scores], contestants, partial(boxwood.ops.nms, iou_threshold=threshold))
 
 
 def tiny() -> Contest:
     boxes, scores, threshold = workloads.nms("tiny")
-    on_arrays = Contestant(NUMPY, "ours", bound(boxwood.numpy.nms, boxes.numpy(), scores.numpy(), threshold))
-    return contest(boxes, scores, threshold, on_arrays)
+    on_arrays = bound(boxwood.numpy.nms, boxes.numpy(force=True), scores.numpy(force=True), threshold)
+    return contest(boxes, scores, threshold, Contestant(NUMPY, "ours", on_arrays, cpu_only=True))
 
 
 def plain(workload: str, times_torchvision: float, times_best_peer: float) -> Row:
@@ -114,10 +124,12 @@ def batched(workload: str, times_torchvision: float, max_output: int | None = No
             Contestant(BOXWOOD, "ours", bound(boxwood.ops.batched_nms, *operands, 0.5, max_output=max_output)),
             Contestant(TORCHVISION, "peer", bound(lambda: torchvision.ops.batched_nms(*operands, 0.5)[:max_output])),
         ]
-        return Contest(operands, contestants, partial(kept_difference, operands[1]))
+        return judged(operands, contestants, partial(boxwood.ops.batched_nms, iou_threshold=0.5, max_output=max_output))
 
     name = f"batched_nms {workload}" + (f" max_output={max_output}" if max_output else "")
-    return Row(name, build, [Target(TORCHVISION, times_torchvision)])
+    # Above this many boxes, torchvision loops over the labels on a GPU.
+    gpu_factor = 5 if len(workloads.recorded(workload)[0]) > 25_000 else Row.gpu_factor
+    return Row(name, build, [Target(TORCHVISION, times_torchvision)], gpu_factor)
 
 
 def side_by_side(draws: list[tuple[Tensor, ...]]) -> list[Tensor]:
