@@ -49,3 +49,10 @@ bench-rust:
 
 clean:
 	rm -rf .venv target out python/boxwood/_native.*.so
+
+# Builds the wheel and tries it as on a new machine. ARGS='--brief --device cpu' takes about a minute.
+.PHONY: check-hardware
+check-hardware: $(VENV)/group-dev
+	rm -rf out/wheel
+	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out out/wheel
+	$(BIN)/python scripts/check_hardware.py out/wheel/*.whl $(ARGS)
