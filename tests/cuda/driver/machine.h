@@ -31,8 +31,10 @@ struct Fault {
     std::string what;
 };
 
-inline void require(bool condition, Status status, const char* what) {
-    if (!condition) [[unlikely]] throw Fault{status, what};
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail(Status status, const char* what) { throw Fault{status, what}; }
+
+[[gnu::always_inline]] inline void require(bool condition, Status status, const char* what) {
+    if (!condition) fail(status, what);
 }
 
 constexpr int LANES = 32;

@@ -57,8 +57,10 @@ template <Space space, Use use> void record(Launch& launch, History& history, St
 }
 
 // Calls `visit(lane, bytes)` for each lane of one request, whose address is in the `nth` operand.
-template <Space space, Use use, u64 size, class Visit> void request(Warp& warp, const Instruction& instruction, int nth, Visit visit) {
+template <Space space, Use use, u64 size, class Visit>
+[[gnu::flatten]] void request(Warp& warp, const Instruction& instruction, int nth, Visit visit) {
     Launch& launch = warp.launch;
+    const Stamp first = launch.now + warp.first_thread;
     u64 sectors[LANES], *end = sectors;
     for (u32 left = warp.active, lane; left; left ^= 1u << lane) {
         lane = launch.is_reversed ? std::bit_width(left) - 1 : std::countr_zero(left);
@@ -66,9 +68,7 @@ template <Space space, Use use, u64 size, class Visit> void request(Warp& warp, 
         Place place = space == GLOBAL ? locate<GLOBAL>(global, address, size, launch.device)
                                       : locate<SHARED>(launch.kernel.shared, u32(address), size, ANY_DEVICE);
         require(address % size == 0 && size <= place.allocation.alignment, ILLEGAL_ADDRESS, "misaligned address");
-        for (u64 grain = 0; grain < grains(size); grain++) {
-            record<space, use>(launch, place.history()[grain], launch.now + warp.first_thread + lane);
-        }
+        for (u64 grain = 0; grain < grains(size); grain++) record<space, use>(launch, place.history()[grain], first + lane);
         visit(lane, place.bytes());
         if (space == GLOBAL && std::find(sectors, end, address / SECTOR) == end) *end++ = address / SECTOR;
     }

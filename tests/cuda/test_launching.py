@@ -1,0 +1,121 @@
+"""Streams, contexts and devices, what the bindings ask of the driver, and their errors."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from boxwood import InputError, _native, ops
+from tests.contract.case import cast
+from tests.contract.cases import CASES, every_case
+from tests.contract.cases.nms import clustered
+from tests.contract.oracle import Oracle, evaluate
+from tests.cuda import standin
+from tests.cuda.host import Host
+from tests.support.accuracy import FLOATS
+from tests.support.processes import python
+
+WITHOUT_A_DRIVER = """
+import torch
+from boxwood import _native, ops
+from tests.cuda.host import DeviceTensor
+
+class Host:
+    def stream(self, ordinal):
+        return 0
+
+assert ops.nms(torch.ones(1, 4), torch.ones(1), 0.5).tolist() == [0]
+_native.set_cuda_host(Host())
+input, boxes, output = (DeviceTensor(torch.ones(shape), 0, 256) for shape in [(1, 1, 1, 1), (1, 5), (1, 1, 1, 1)])
+_native.roi_align(input, boxes, (1.0, 2, False), output)
+"""
+
+
+def run(case, dtype=torch.float32):
+    return evaluate(case.function, cast(case.typical(0), dtype), case.differentiable)
+
+
+@every_case
+@pytest.mark.parametrize("ordinal", [0, 1])
+def test_work_goes_to_the_stream_of_the_tensors_device(case, host, ordinal):
+    host.ordinal = ordinal
+    with standin.recorded() as calls:
+        Oracle(case, case.typical(0)).check()
+    queued = {(call.device, call.stream) for call in calls if call.name != "cuModuleLoadData"}
+    assert queued == {(ordinal, host.stream(ordinal))}
+
+
+@every_case
+@pytest.mark.parametrize("is_deterministic", [False, True])
+def test_nothing_allocates_and_only_nms_waits(case, host, is_deterministic):
+    host.is_deterministic = is_deterministic
+    run(case)
+    with standin.recorded() as calls:
+        run(case)
+    queued = {"cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyDtoDAsync_v2"}
+    waits = ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if "nms" in case.name else []
+    assert [call.name for call in calls if call.name not in queued] == waits
+
+
+@every_case
+@pytest.mark.parametrize("ordinal", [None, 0, 1])
+def test_context_is_restored_even_after_a_failed_launch(case, host, ordinal):
+    context = 0 if ordinal is None else standin.primary_context(ordinal)
+    with standin.current_context(context):
+        run(case)
+        assert standin.get("cuCtxGetCurrent") == context
+        with standin.setting("fails_launches", True), pytest.raises(RuntimeError, match=r"launch.*LAUNCH_FAILED"):
+            run(case)
+        assert standin.get("cuCtxGetCurrent") == context
+
+
+def test_every_shipped_kernel_is_executed(host):
+    host.is_deterministic = True
+    with standin.recorded() as calls:
+        ops.nms(clustered(2049), torch.rand(2049), 0.5, max_output=1)
+        for case in CASES:
+            for dtype in FLOATS:
+                run(case, dtype)
+    ptx = "".join(path.read_text() for path in (Path(__file__).parents[2] / "cuda" / "ptx").iterdir())
+    assert {call.kernel for call in calls if call.kernel} == set(re.findall(r"\.entry (\w+)", ptx))
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [("version", 11080, r"driver is too old.*11\.8.*12\.0"), ("capability", 70, r"capability 7\.0.*7\.5")],
+)
+def test_old_driver_or_card(host, setting, value, message):
+    with standin.setting(setting, value), pytest.raises(RuntimeError, match=message):
+        run(CASES[0])
+
+
+def test_no_driver():
+    assert re.search(r"RuntimeError: .*no NVIDIA driver", python("-c", WITHOUT_A_DRIVER, check=False).stderr)
+
+
+# The shapes of each binding's tensors, and a call of it.
+BINDINGS = {
+    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, 0.5, None, None, None)),
+    "roi_align": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_align(a, b, (1.0, 2, False), c)),
+    "roi_align_backward": (
+        [(1, 2, 1, 1), (1, 5), (1, 2, 3, 3)],
+        lambda a, b, c: _native.roi_align_backward(a, b, (1.0, 2, False), c),
+    ),
+    "roi_pool": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_pool(a, b, (1.0,), c)),
+    "deform_conv2d": (
+        [(1, 1, 3, 3), (1, 2, 3, 3), (1, 1, 1, 1), (1,), (1, 1, 3, 3), (1, 1, 3, 3)],
+        lambda *tensors: _native.deform_conv2d(tensors[:5], ((1, 1), (0, 0, 0, 0), (1, 1)), tensors[5]),
+    ),
+}
+
+
+@pytest.mark.parametrize(("shapes", "call"), BINDINGS.values(), ids=BINDINGS)
+@pytest.mark.parametrize("other", ["cuda:1", "cpu"])
+def test_any_one_tensor_on_another_device(shapes, call, other):
+    with Host().attached() as host:
+        for odd in range(len(shapes)):
+            tensors = [host.copy_of(torch.zeros(shape)) for shape in shapes]
+            tensors[odd] = tensors[odd].twin if other == "cpu" else host.copy_of(tensors[odd].twin, 1)
+            with pytest.raises(InputError, match=rf"(?i)(?=.*cuda:0).*{other}"):
+                call(*tensors)
