@@ -4,7 +4,7 @@ VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint format bench bench-rust clean
+.PHONY: build demo test lint ptx check-ptx format bench bench-rust clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -21,9 +21,9 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build
-	cargo test --locked
+	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) cargo test --locked --features cuda
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
-	  BOXWOOD_SIMD=$$level cargo test --locked --quiet --tests || exit 1; \
+	  BOXWOOD_SIMD=$$level cargo test --locked --features cuda --quiet --tests -- --skip cuda:: || exit 1; \
 	done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
@@ -34,6 +34,12 @@ lint: $(VENV)/group-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+ptx: $(VENV)/group-dev
+	$(BIN)/python cuda/build.py
+
+check-ptx: $(VENV)/group-dev
+	$(BIN)/python cuda/build.py --check
 
 format: $(VENV)/group-dev
 	cargo fmt
