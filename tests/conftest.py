@@ -9,6 +9,8 @@ pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
 
 # A process has one CUDA driver. To test on the stand-in beside a GPU, hide the GPU with CUDA_VISIBLE_DEVICES="".
 collect_ignore = ["cuda"] if torch.cuda.is_available() or sys.platform != "linux" else []
+# Recent versions of torch have no TorchScript. `make test-oldest` runs these on one that does.
+collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*_scripted.py"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

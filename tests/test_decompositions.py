@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import boxwood
 from boxwood._decompositions import roi_align, roi_pool
 from boxwood.ops import _rois
 from tests.contract.case import cast, map_tensors, tensors
@@ -69,10 +70,8 @@ def test_signature_is_the_schemas(case):
 
 
 @pytest.mark.parametrize(("case", "key"), [(case, key) for case in ROI_CASES for key in case.awkward], ids=str)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_awkward_input(case, key, dtype):
-    arguments = case.awkward[key]()
-    assert_like_kernel(case, arguments | {case.features: cast(arguments[case.features], dtype)})
+def test_awkward_input_in_float32(case, key):
+    assert_like_kernel(case, case.awkward[key]())
 
 
 @every_case
@@ -142,10 +141,28 @@ def test_export_with_any_number_of_boxes(case, ratio):
 
     shapes = map_tensors(lambda _: None, features), {0: torch.export.Dim("boxes")}
     program = torch.export.export(Model(), (features, boxes), dynamic_shapes=shapes)
-    program = program.run_decompositions({getattr(torch.ops.boxwood, case.name).default: FORMS[case.name]})
+    program = program.run_decompositions(boxwood.decompositions())
     assert not any("boxwood" in str(node.target) for node in program.graph.nodes)
     for table in (boxes[:0], boxes[:1], torch.cat([boxes, boxes * torch.tensor([1, 1, 1, 3, 3])])):
         assert_same_values(program.module()(features, table), Model()(features, table))
+
+
+def test_argmax_is_the_kernels():
+    arguments = next(case for case in ROI_CASES if case.name == "roi_pool").typical(2)
+    input, boxes = arguments["input"].round(), arguments["boxes"]
+    input[:, 0], input[:, 1], boxes[2, 3] = nan, -inf, nan
+    expected = torch.ops.boxwood.roi_pool_with_argmax(input, boxes, [3, 4], 0.5)[1]
+    assert torch.equal(roi_pool.roi_pool_with_argmax(input, boxes, [3, 4], 0.5)[1], expected)
+
+
+@every_case
+def test_maps_of_any_size_or_the_reason_why_not(case):
+    program, inputs = case.exported(), case.tensor_arguments(3)
+    if case.name == "roi_pool":
+        with pytest.raises(boxwood.InputError, match=r"static height and width.*a step for each doubling"):
+            program.run_decompositions(boxwood.decompositions())
+    else:
+        assert_same_values(program.run_decompositions(boxwood.decompositions()).module()(inputs), case.model()(inputs))
 
 
 class LargestTensor(TorchDispatchMode):

@@ -75,3 +75,8 @@ def test_no_boxes_or_one(build):
     model = build()
     for count, confident in [(0, 0), (1, 0), (1, 1)]:
         check(model, count, confident)
+
+
+def test_vmap_says_why_it_cannot():
+    with pytest.raises(RuntimeError, match="length of its result depends on the data"):
+        torch.func.vmap(lambda scores: ops.nms(torch.rand(3, 4), scores, 0.5))(torch.rand(2, 3))

@@ -3,8 +3,44 @@
 `boxwood.ops` has them for torch and `boxwood.numpy` for NumPy. Importing `boxwood` itself imports neither library.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from boxwood._errors import InputError
+from boxwood._integrations.patch import Patch
 from boxwood._native import VERSION as __version__
 from boxwood._native import simd_level
 
-__all__ = ["InputError", "__version__", "simd_level"]
+__all__ = [
+    "InputError",
+    "Patch",
+    "__version__",
+    "decompositions",
+    "onnx_translations",
+    "patch_torchvision",
+    "simd_level",
+]
+
+
+def patch_torchvision(*, cuda: bool = False) -> Patch:
+    """Sends torchvision's operators to boxwood's kernels, in the whole process, for models already built too.
+
+    CUDA tensors stay with torchvision unless `cuda` is true. Every call returns the same handle.
+    """
+    from boxwood._integrations import torchvision
+
+    return torchvision.patch(cuda)
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """The table with which `ExportedProgram.run_decompositions` turns the differentiable operators into plain ATen."""
+    from boxwood.ops import _registry
+
+    return dict(_registry.DECOMPOSITIONS)
+
+
+def onnx_translations() -> dict[Any, Callable[..., Any]]:
+    """The `custom_translation_table` with which `torch.onnx.export` writes the operators as standard ONNX."""
+    from boxwood._integrations import onnx
+
+    return onnx.translations()

@@ -47,6 +47,28 @@ class Case:
     def numpy_function(self):
         return getattr(boxwood.numpy, self.name)
 
+    def tensor_arguments(self, step):
+        return {name: value for name, value in self.typical(step).items() if tensors(value)}
+
+    def model(self):
+        """A module that takes a dictionary of the tensor arguments, and supplies typical options."""
+        function, options = (
+            self.function,
+            {name: value for name, value in self.typical(0).items() if not tensors(value)},
+        )
+
+        class Model(torch.nn.Module):
+            def forward(self, inputs):
+                return function(**options, **inputs)
+
+        return Model()
+
+    def exported(self, device="cpu"):
+        """`model`, with every size dynamic that can be."""
+        example = moved(self.tensor_arguments(1), device)
+        shapes = map_tensors(lambda tensor: [torch.export.Dim.AUTO] * tensor.ndim, example)
+        return torch.export.export(self.model(), (example,), dynamic_shapes=(shapes,))
+
     def through_numpy(self, arguments, prepare=np.asarray):
         """Calls `boxwood.numpy`, with tensors in and a list of tensors out."""
         result = self.numpy_function(**map_tensors(lambda tensor: prepare(tensor.numpy()), arguments))

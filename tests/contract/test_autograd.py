@@ -1,11 +1,11 @@
-"""Derivatives are true under every transform. One that is not supported raises; it never gives zeros."""
+"""Derivatives are true under every transform."""
 
 from functools import partial
 
 import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from tests.contract.case import cast, float_names, map_tensors, moved, tensors
 from tests.contract.cases import cases_with, every_case
@@ -72,15 +72,33 @@ def test_transforms(case, arguments, transform):
 
 
 @differentiable
-@pytest.mark.parametrize("inner", [lambda function, inputs: function(*inputs), grad], ids=["call", "grad"])
-def test_vmap_is_right_or_raises(case, arguments, inner):
-    expected = vmap(inner, *positional(case, case.reference, moved(arguments, "cpu")))
-    try:
-        actual = vmap(inner, *positional(case, case.function, arguments))
-    except RuntimeError:
-        return
-    for ours, truth in zip(tensors(actual), tensors(expected), strict=True):
-        assert_accurate(ours, truth)
+@pytest.mark.parametrize("inner", [lambda function, inputs: function(*inputs), grad, jvp], ids=["call", "grad", "jvp"])
+def test_vmap(case, arguments, inner):
+    check_transform(case, arguments, partial(vmap, inner))
+
+
+@differentiable
+@pytest.mark.parametrize("size", [0, 3])
+def test_vmap_over_each_argument_alone(case, arguments, size):
+    for name in float_names(arguments):
+
+        def call(value, name=name):
+            return case.function(**arguments | {name: value})
+
+        items = [map_tensors(lambda t, nth=nth: t.roll(nth, 0), arguments[name]) for nth in range(3)]
+        batch = tree_map(lambda *parts: torch.stack(parts, 1)[:, :size], *items)
+        assert_identical(torch.func.vmap(call, 1)(batch), torch.stack([call(item) for item in items])[:size])
+
+
+@differentiable
+def test_jacobians_of_both_modes_agree(case, arguments):
+    function, inputs = positional(case, case.function, arguments)
+
+    def reduced(factors):
+        return function(*(input * factor for input, factor in zip(inputs, factors, strict=True))).sin().flatten()[:7]
+
+    factors = inputs[0].new_ones(len(inputs))
+    assert_accurate(torch.func.jacrev(reduced)(factors), torch.func.jacfwd(reduced)(factors).cpu())
 
 
 @differentiable

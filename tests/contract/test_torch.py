@@ -82,14 +82,14 @@ def test_compiles_once_for_every_size(case, device):
 
 
 @every_case
-def test_export(case, arguments, device):
-    names = [name for name in arguments if tensors(arguments[name])]
+def test_export(case, device):
+    inputs = moved(case.tensor_arguments(2), device)
+    assert_identical(case.exported(device).module()(inputs), case.model()(inputs))
 
-    class Model(torch.nn.Module):
-        def forward(self, inputs):
-            return case.function(**arguments | inputs)
 
-    example, other = ({name: moved(case.typical(step)[name], device) for name in names} for step in (1, 2))
-    shapes = map_tensors(lambda tensor: [torch.export.Dim.AUTO] * tensor.ndim, example)
-    program = torch.export.export(Model(), (example,), dynamic_shapes=(shapes,))
-    assert_identical(program.module()(other), Model()(other))
+@every_case
+def test_fx_leaf(case):
+    inputs, model = case.tensor_arguments(0), case.model()
+    traced = torch.fx.symbolic_trace(model, {"inputs": map_tensors(lambda _: torch.fx.PH, inputs)})
+    assert [node.target for node in traced.graph.nodes if node.op == "call_function"] == [case.function]
+    assert_identical(traced(inputs), model(inputs))

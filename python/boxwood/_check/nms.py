@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boxwood._decompositions.bilinear import working_dtype
+from boxwood._decompositions.precision import working_dtype
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

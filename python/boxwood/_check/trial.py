@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boxwood._check.cases import Case
-from boxwood._decompositions.bilinear import working_dtype
+from boxwood._decompositions.precision import working_dtype
 
 Step = Callable[[list[Tensor]], list[Tensor]]
 Launch = Callable[[Step, list[Tensor]], list[Tensor]]

@@ -4,23 +4,27 @@ import torch
 from torch import Tensor
 
 
-def working_dtype(*tensors: Tensor | None) -> torch.dtype:
-    """What the kernels compute in."""
-    return torch.float64 if any(t is not None and t.dtype == torch.float64 for t in tensors) else torch.float32
+def sample(
+    pixels: Tensor, y: Tensor, x: Tensor, height: int | Tensor, width: int | Tensor, start: int | Tensor = 0
+) -> Tensor:
+    """Samples `[B, C, S]` at `[B, P]` positions, giving `[B, C, P]`. A NaN position gives NaN.
 
-
-def sample(maps: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    """Samples `[B, C, H, W]` at `[B, P]` positions, in pixels, giving `[B, C, P]`. A NaN position gives NaN."""
-    _, channels, height, width = maps.shape
+    Each position is on a map of `height` x `width` that lies row by row from pixel `start` on.
+    """
+    _, channels, count = pixels.shape
     inside = (y >= -1) & (y < height) & (x >= -1) & (x < width)
-    # Everything else reads the corner of a border of zeros, whatever the map holds.
-    top, left = torch.where(inside, y.detach().floor(), height), torch.where(inside, x.detach().floor(), width)
+    top, left = torch.where(inside, y.detach().floor(), -2), torch.where(inside, x.detach().floor(), -2)
     usable = inside | y.isnan() | x.isnan()
     down, right = torch.where(usable, y - top, 0)[:, None], torch.where(usable, x - left, 0)[:, None]
-    bordered = torch.constant_pad_nd(maps, [1, 2, 1, 2]).flatten(2)
-    corner = ((top.long() + 1) * (width + 3) + left.long() + 1)[:, None].expand(-1, channels, -1)
+    # What is off the map reads one more pixel of zeros, whatever the map holds.
+    padded = torch.constant_pad_nd(pixels, [0, 1])
 
-    def row(start: Tensor) -> Tensor:
-        return bordered.gather(2, start) * (1 - right) + bordered.gather(2, start + 1) * right
+    def corner(row: Tensor, column: Tensor) -> Tensor:
+        is_on_map = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        index = torch.where(is_on_map, start + row * width + column, count)
+        return padded.gather(2, index[:, None].expand(-1, channels, -1))
 
-    return row(corner) * (1 - down) + row(corner + (width + 3)) * down
+    def line(row: Tensor) -> Tensor:
+        return corner(row, left.long()) * (1 - right) + corner(row, left.long() + 1) * right
+
+    return line(top.long()) * (1 - down) + line(top.long() + 1) * down

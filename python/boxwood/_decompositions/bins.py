@@ -8,9 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from boxwood._decompositions.precision import wide
+
 
 class Taps(NamedTuple):
-    """Pixels and their float64 weights, both `[K, bins, taps]`. A pixel may come twice, and a weight may be zero."""
+    """Pixels and their wide weights, both `[K, bins, taps]`. A pixel may come twice, and a weight may be zero."""
 
     pixels: Tensor
     weights: Tensor
@@ -27,10 +29,10 @@ def divide(tensor: Tensor, divisor: float) -> Tensor:
 
 def sampled(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool, dtype: torch.dtype) -> Taps:
     """Bilinear samples, placed in float64 if the boxes or the sums, which are in `dtype`, are."""
-    positions, shares = _samples(corners.double(), scale, size, bins, ratio, aligned)
+    positions, shares = _samples(wide(corners), scale, size, bins, ratio, aligned)
     if torch.float64 not in (corners.dtype, dtype):
         # Far beyond the map, float32 is too coarse to place the few samples that fall on it.
-        near = ((corners.double() * scale).abs() <= 4 * size + 1024).all(1)[:, None, None]
+        near = ((wide(corners) * scale).abs() <= 4 * size + 1024).all(1)[:, None, None]
         near_positions, near_shares = _samples(corners, scale, size, bins, ratio, aligned)
         positions, shares = torch.where(near, near_positions, positions), torch.where(near, near_shares, shares)
     low = positions.floor()
@@ -40,19 +42,19 @@ def sampled(corners: Tensor, scale: float, size: int, bins: int, ratio: int, ali
 
 
 def _samples(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool) -> tuple[Tensor, Tensor]:
-    """The position on the map of each sample and its share of the bin, both `[K, bins, samples]` in float64."""
+    """The position on the map of each sample and its share of the bin, both `[K, bins, samples]` and wide."""
     start, end = (corners * scale - 0.5 * aligned)[:, :, None, None].unbind(1)
     bin_size = divide(end - start if aligned else (end - start).clamp(min=1), bins)
     bin_starts = start + torch.arange(bins, device=corners.device)[:, None] * bin_size
     # Adaptive samples are more than half a pixel apart, so only so many of them can be on the map.
     most = ratio if ratio > 0 else 2 * size + 8
-    count = (torch.full_like(bin_size, ratio) if ratio > 0 else bin_size.ceil()).double()
-    before_map = (-1 - bin_starts.double()) / (bin_size.double() / count) - 2
+    count = wide(torch.full_like(bin_size, ratio) if ratio > 0 else bin_size.ceil())
+    before_map = (-1 - wide(bin_starts)) / (wide(bin_size) / count) - 2
     skipped = torch.where(count > most, before_map.floor().minimum(count - most).clamp(min=0), 0)
     steps = torch.arange(most, device=corners.device)
     positions = bin_starts + ((skipped + steps).to(corners.dtype) + 0.5) * bin_size / count.to(corners.dtype)
     read = (steps < count) & (positions >= -1) & (positions <= size)
-    return torch.where(read, positions, 0).double().clamp(0, size - 1), torch.where(read, 1 / count, 0)
+    return wide(torch.where(read, positions, 0)).clamp(0, size - 1), torch.where(read, 1 / count, 0)
 
 
 def whole(corners: Tensor, scale: float, size: int, bins: int, inclusive: bool) -> tuple[Tensor, Tensor]:
@@ -64,9 +66,10 @@ def whole(corners: Tensor, scale: float, size: int, bins: int, inclusive: bool) 
     def rounded(value: Tensor) -> Tensor:
         """Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is."""
         narrow = value.to(corners.dtype)
-        return torch.where(narrow.isinf(), value, narrow.double())
+        return torch.where(narrow.isinf(), value, wide(narrow))
 
-    exact, limit = corners.double(), torch.finfo(torch.float64).max / 4
+    exact = wide(corners)
+    limit = torch.finfo(exact.dtype).max / 4
     scaled = rounded(exact * rounded(exact.new_full([1], scale))).clamp(-limit, limit)
     half_away_from_zero = scaled.trunc() + (2 * (scaled - scaled.trunc())).trunc()
     start, end = half_away_from_zero[:, :, None].unbind(1)
@@ -80,5 +83,5 @@ def mean(corners: Tensor, scale: float, size: int, bins: int) -> Taps:
     """The mean of whole pixels."""
     starts, ends = (edges[:, :, None] for edges in whole(corners, scale, size, bins, inclusive=False))
     pixels = torch.arange(size, device=corners.device)
-    weights = torch.where((starts <= pixels) & (pixels < ends), 1 / (ends - starts).double(), 0)
+    weights = torch.where((starts <= pixels) & (pixels < ends), 1 / wide(ends - starts), 0)
     return Taps(pixels.expand_as(weights), weights)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bilinear
+from boxwood._decompositions.precision import working_dtype
 
 
 def deform_conv2d(
@@ -18,7 +19,7 @@ def deform_conv2d(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> Tensor:
-    dtype = bilinear.working_dtype(input, offset, weight, bias, mask)
+    dtype = working_dtype(input, offset, weight, bias, mask)
     images, channels, height, width = input.shape
     filters, group_channels, *kernel = weight.shape
     rows, columns = offset.shape[2:]
@@ -33,7 +34,8 @@ def deform_conv2d(
     shifts = offset.to(dtype).reshape(images * offset_groups, *kernel, 2, rows, columns)
     y = (starts(0, rows)[:, None, :, None] + shifts[:, :, :, 0]).flatten(1)
     x = (starts(1, columns)[None, :, None, :] + shifts[:, :, :, 1]).flatten(1)
-    samples = bilinear.sample(input.to(dtype).reshape(y.shape[0], channels // offset_groups, height, width), y, x)
+    pixels = input.to(dtype).reshape(y.shape[0], channels // offset_groups, height * width)
+    samples = bilinear.sample(pixels, y, x, height, width)
     if mask is not None:
         samples = samples * mask.to(dtype).reshape(y.shape[0], 1, y.shape[1])
     with torch.autocast(input.device.type, enabled=False):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bins, rois, separable
-from boxwood._decompositions.bilinear import working_dtype
+from boxwood._decompositions.precision import wide, working_dtype
 
 _LARGEST_GATHERED_RATIO = 4
 
@@ -47,7 +47,7 @@ def multi_scale_roi_align(
     """Pools every box from every level, since the number on each would be a shape that depends on data."""
     table, dtype = rois.read(boxes, features[0]), working_dtype(*features)
     area = (table.down[:, 1] - table.down[:, 0]) * (table.across[:, 1] - table.across[:, 0])
-    wanted = (canonical_level + bins.divide(area.sqrt(), canonical_scale).log2() + 1e-6).floor().double()
+    wanted = wide((canonical_level + bins.divide(area.sqrt(), canonical_scale).log2() + 1e-6).floor())
     levels = (
         _pool(separable.shared(level.to(dtype)), table, output_size, scale, sampling_ratio, aligned)
         for level, scale in zip(features, spatial_scales, strict=True)

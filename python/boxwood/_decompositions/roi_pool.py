@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bins, rois, separable
-from boxwood._decompositions.bilinear import working_dtype
+from boxwood._decompositions.precision import working_dtype
+from boxwood._errors import refusal
 
 _Edges = tuple[Tensor, Tensor]
 
@@ -19,8 +20,17 @@ def ps_roi_pool(input: Tensor, boxes: Tensor, output_size: Sequence[int], spatia
 
 
 def roi_pool(input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float) -> Tensor:
+    return roi_pool_with_argmax(input, boxes, output_size, spatial_scale)[0]
+
+
+def roi_pool_with_argmax(
+    input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float
+) -> tuple[Tensor, Tensor]:
     """Ranks the pixels of each plane, so that a bin's first maximum is its least rank."""
     table, (_, channels, height, width) = rois.read(boxes, input), input.shape
+    if torch.compiler.is_exporting() and any(isinstance(side, torch.SymInt) for side in (height, width)):
+        reason = "its decomposition takes a step for each doubling of a side, and a graph has a fixed number of steps"
+        raise refusal("input", f"a static height and width for roi_pool: {reason}", list(input.shape))
     down = bins.whole(table.down, spatial_scale, height, output_size[0], inclusive=True)
     across = bins.whole(table.across, spatial_scale, width, output_size[1], inclusive=True)
     pixels = input.to(working_dtype(input)).flatten(2)
@@ -29,9 +39,11 @@ def roi_pool(input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_s
     ranks = torch.empty_like(places).scatter(2, order, places).transpose(1, 2).unflatten(1, (height, width))
     least = _least(ranks.contiguous(), table.images, down, across).permute(0, 3, 1, 2).long()
     planes = table.images[:, None, None, None], torch.arange(channels, device=input.device)[:, None, None]
-    maxima = pixels[(*planes, order[(*planes, least)])]
+    argmax = order[(*planes, least)]
+    maxima = pixels[(*planes, argmax)]
     filled = (down[0] < down[1])[:, None, :, None] & (across[0] < across[1])[:, None, None]
-    return table.finish(torch.where(filled, maxima, 0), input)
+    found = filled & table.usable[:, None, None, None]
+    return table.finish(torch.where(filled, maxima, 0), input), torch.where(found, argmax, -1).int()
 
 
 def _least(ranks: Tensor, images: Tensor, down: _Edges, across: _Edges) -> Tensor:

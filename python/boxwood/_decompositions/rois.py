@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwood import _shapes
-from boxwood._decompositions.bilinear import working_dtype
+from boxwood._decompositions.precision import working_dtype
 
 
 class Rois(NamedTuple):

@@ -60,9 +60,7 @@ def kernel(operator: torch._ops.OpOverload, inputs: int, record: Callable[..., A
     return dispatch
 
 
-def recorder(
-    operator: torch._ops.OpOverload, inputs: int, rule: Rule, for_forward_mode: Callable[..., Any] | None
-) -> Callable[..., Any]:
+def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable[..., Any]:
     """A function that calls `operator` and records the call in the graph."""
     returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
 
@@ -94,8 +92,6 @@ def recorder(
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
 
     def record(keyset: torch.DispatchKeySet, *args: Any) -> Any:
-        if for_forward_mode is not None and in_forward_mode():
-            return for_forward_mode(*args)
         tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
         with _single_level():
             result = function.apply((keyset, args, torch.is_grad_enabled()), *tensors)

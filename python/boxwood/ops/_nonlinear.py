@@ -25,13 +25,12 @@ def _pullback(function: Callable[..., Any], inputs: Tensors) -> tuple[Any, Calla
     return result, lambda grads: list(map(pull(grads)[0].get, range(len(inputs))))
 
 
-def differentiate(
-    forward: _registry.Operator, backward: _registry.Operator, inputs: int, decomposition: Callable[..., Tensor]
-) -> None:
+def differentiate(forward: Any, backward: _registry.Operator, inputs: int) -> None:
     """Registers the derivatives of `forward(*tensors, *settings)`, which is differentiable in `inputs` tensors.
 
     `backward(grad_output, *tensors, *settings, wanted)` lists the gradients whose entry in `wanted` is true.
     """
+    decomposition = _registry.DECOMPOSITIONS[forward.default]
 
     def decomposed_backward(settings: Sequence[Any], wanted: Sequence[bool], grad: Any, *tensors: Any) -> Tensors:
         gradients = _pullback(lambda *tensors: decomposition(*tensors, *settings), tensors)[1](grad)
@@ -55,5 +54,5 @@ def differentiate(
             args[: inputs + 1], lambda grads, _, *tensors: _pullback(function, tensors)[1](list(grads)), None
         )
 
-    _registry.differentiate(forward, inputs, forward_rule, decomposition)
+    _registry.differentiate(forward, inputs, forward_rule, has_tangent=False)
     _registry.differentiate(backward, inputs + 1, backward_rule)

@@ -5,56 +5,101 @@ autocast an operator does just what it does outside: nothing is cast, and nothin
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from boxwood.ops import _autograd
+from boxwood.ops import _autograd, _devices, _vmap
 
 Operator: TypeAlias = Callable[..., Any]
 """An entry of `torch.ops.boxwood`. TorchScript can call it too."""
 
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+"""The plain-ATen form of each overload that has one."""
+
 _library = torch.library.Library("boxwood", "DEF")
 
 
-def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], waits: bool = False) -> Operator:
-    """Registers an operator. Its schema must have no defaults, which the dispatcher would leave out of calls.
-
-    One that `waits` for the GPU is kept out of CUDA graphs.
-    """
+def _define(
+    schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any], *tags: torch.Tag
+) -> Any:
+    """The schema must have no defaults, which the dispatcher would leave out of calls."""
     name = schema[: schema.index("(")]
     # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
-    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
-    _library.define(schema, tags=[*tags, torch.Tag.cudagraph_unsafe] if waits else tags)
+    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *tags])
+    operator = getattr(torch.ops.boxwood, name)
     _library.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"boxwood::{name}", fake, lib=_library)
-    return getattr(torch.ops.boxwood, name)  # type: ignore[no-any-return]
+    torch.library.register_fake(operator.default, fake, lib=_library)
+    torch.library.register_vmap(operator.default, partial(vmap, operator), lib=_library)
+    return operator
 
 
-def define_filling(schema: str, allocate: Callable[..., Any], fill: Callable[..., None]) -> Operator:
-    """Registers an operator whose result `allocate(*args)` makes, real or fake, and `fill(result, *args)` computes."""
+def define_selecting(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
+    """Registers an operator with no derivative, whose result has a length that depends on the data."""
+
+    def on_any_device(*args: Any) -> Any:
+        return kernel(*args) if _devices.has_kernels(args[0]) else _devices.through_cpu(kernel, *args)
+
+    # It waits for the GPU, which a CUDA graph cannot.
+    operator: Operator = _define(schema, on_any_device, fake, _vmap.refusing, torch.Tag.cudagraph_unsafe)
+    never_differentiate(operator)
+    return operator
+
+
+def define_filling(
+    schema: str,
+    allocate: Callable[..., Any],
+    fill: Callable[..., None],
+    decomposition: Callable[..., Any] | None = None,
+) -> Operator:
+    """Registers an operator whose result `allocate(*args)` makes, real or fake, and `fill(result, *args)` computes.
+
+    A device with no kernel of ours uses the `decomposition`, or else the CPU.
+    """
 
     def kernel(*args: Any) -> Any:
         result = allocate(*args)
         fill(result, *args)
         return result
 
-    return define(schema, kernel, allocate)
+    def on_any_device(*args: Any) -> Any:
+        if _devices.has_kernels(args[0]):
+            return kernel(*args)
+        if decomposition is None:
+            return _devices.through_cpu(kernel, *args)
+        return tree_map(Tensor.copy_, allocate(*args), decomposition(*args))
+
+    operator = _define(schema, on_any_device, allocate, _vmap.looping)
+    if decomposition is not None:
+        DECOMPOSITIONS[operator.default] = decomposition
+    return operator  # type: ignore[no-any-return]
 
 
-def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, for_forward_mode: Operator | None = None) -> None:
-    """Makes `operator` differentiable in its first `inputs` arguments.
+def _on_derivative(operator: Any, inputs: int, record: Callable[..., Any], has_tangent: bool = True) -> None:
+    """Where the kernels cannot give the derivative that is wanted, autograd traces the decomposition instead."""
+    decomposition = DECOMPOSITIONS.get(operator.default)
 
-    If `rule` gives no tangent, `for_forward_mode` can stand in for the whole operator while forward mode is on.
-    """
-    record = _autograd.recorder(operator.default, inputs, rule, for_forward_mode)
-    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, record), "Autograd", with_keyset=True)
+    def choose(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+        if decomposition is None or (
+            _devices.has_kernels(args[0]) and (has_tangent or not _autograd.in_forward_mode())
+        ):
+            return record(keyset, *args)
+        return decomposition(*args)
+
+    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, choose), "Autograd", with_keyset=True)
+
+
+def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, has_tangent: bool = True) -> None:
+    """Makes `operator` differentiable in its first `inputs` arguments. `has_tangent` says whether `rule` gives one."""
+    _on_derivative(operator, inputs, _autograd.recorder(operator.default, inputs, rule), has_tangent)
 
 
 def differentiate_as(operator: Any, inputs: int, replacement: Operator) -> None:
     """Calls `replacement` instead of `operator` when a derivative in its first `inputs` arguments is wanted."""
-    kernel = _autograd.kernel(operator.default, inputs, lambda _keyset, *args: replacement(*args))
-    _library.impl(operator.default, kernel, "Autograd", with_keyset=True)
+    _on_derivative(operator, inputs, lambda _keyset, *args: replacement(*args))
 
 
 def never_differentiate(operator: Any) -> None:

@@ -1,7 +1,7 @@
 """What the RoI operators share: their boxes, results, derivatives and modules."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,12 +10,7 @@ from boxwood import _arguments, _native, _shapes
 from boxwood._errors import refusal
 from boxwood.ops import _registry, _tensors
 from boxwood.ops._autograd import Derivatives
-
-if TYPE_CHECKING:
-    Pair = int | Sequence[int]
-else:
-    # TorchScript turns an integer into a pair for this annotation alone.
-    Pair = torch.jit.annotations.BroadcastingList2[int]
+from boxwood.ops._pairs import Pair
 
 
 def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input") -> Tensor:
@@ -77,17 +72,21 @@ def linear(saved: Sequence[Tensor], same: Callable[..., Any], transpose: Callabl
     )
 
 
-def define_linear(name: str, settings: str, allocate: Callable[..., Tensor] = allocate_pooled) -> Callable[..., Tensor]:
-    """Registers a RoI operator that is linear in its features, and `<name>_backward`, its transpose.
+def define_linear(
+    decomposition: Callable[..., Tensor], settings: str, allocate: Callable[..., Tensor] = allocate_pooled
+) -> Callable[..., Tensor]:
+    """Registers a RoI operator that is linear in its features, and its transpose, `<name>_backward`.
 
-    Each is its own tangent and the other's backward, so derivatives of every order come from the two kernels.
-    `settings` is the end of both schemas, which the native functions of the same names take as a tuple.
+    The name is the decomposition's. Each is its own tangent and the other's backward, so derivatives of every order
+    come from the two kernels. `settings` is the end of both schemas, which the native functions take as a tuple.
     """
+    name = decomposition.__name__
     backward_name = f"{name}_backward"
     forward = _registry.define_filling(
         f"{name}(Tensor input, Tensor boxes, SymInt[2] output_size, {settings}) -> Tensor",
         allocate,
         lambda output, input, boxes, _output_size, *settings: getattr(_native, name)(input, boxes, settings, output),
+        decomposition,
     )
     backward = _registry.define_filling(
         f"{backward_name}(Tensor grad_output, Tensor boxes, SymInt[4] input_size, bool channels_last, {settings})"

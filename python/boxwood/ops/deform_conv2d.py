@@ -1,8 +1,8 @@
 """Deformable convolution."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +10,8 @@ from torch import Tensor, nn
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
 from boxwood._errors import refusal
-from boxwood.ops import _nonlinear, _registry, _tensors
-
-if TYPE_CHECKING:
-    _Pair = int | Sequence[int]
-else:
-    # As TorchScript can read it.
-    _Pair = int | tuple[int, int] | list[int]
+from boxwood.ops import _fx, _nonlinear, _pairs, _registry, _tensors
+from boxwood.ops._pairs import Pair
 
 _NAMES = "input", "offset", "weight", "bias", "mask"
 _ARGUMENTS = (
@@ -48,21 +43,14 @@ _deform_conv2d: Callable[..., Tensor] = _registry.define_filling(
     f"deform_conv2d({_ARGUMENTS}) -> Tensor",
     _allocate,
     lambda output, *args: _native.deform_conv2d(args[:5], args[5:], output),
+    decomposition,
 )
 _backward = _registry.define_filling(
     f"deform_conv2d_backward(Tensor grad_output, {_ARGUMENTS}, bool[5] wanted) -> Tensor[]",
     _allocate_gradients,
     _fill_gradients,
 )
-_nonlinear.differentiate(_deform_conv2d, _backward, len(_NAMES), decomposition)
-
-
-def _scripted_pair(value: _Pair) -> list[int]:
-    if isinstance(value, int):
-        return [value, value]
-    if isinstance(value, list):
-        return [value[0], value[-1]]
-    return [value[0], value[1]]
+_nonlinear.differentiate(_deform_conv2d, _backward, len(_NAMES))
 
 
 def deform_conv2d(
@@ -70,9 +58,9 @@ def deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: _Pair = (1, 1),
-    padding: _Pair | str = (0, 0),
-    dilation: _Pair = (1, 1),
+    stride: Pair = (1, 1),
+    padding: Pair | str = (0, 0),
+    dilation: Pair = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
     """A convolution whose taps are each shifted by an offset, and sampled bilinearly with zeros outside the map.
@@ -93,16 +81,18 @@ def deform_conv2d(
         `[N, O, out_h, out_w]`, with the dtype and the memory format of `input`.
     """
     if torch.jit.is_scripting():
-        steps, gaps = _scripted_pair(stride), _scripted_pair(dilation)
+        steps, gaps = _pairs.read("stride", stride), _pairs.read("dilation", dilation)
         if isinstance(padding, str):
             assert padding == "valid" or (padding == "same" and steps == [1, 1]), (
                 'padding: "valid", or "same" at stride 1'
             )
             sides = _shapes.same_padding(list(weight.shape), gaps) if padding == "same" else [0, 0, 0, 0]
         else:
-            ends = _scripted_pair(padding)
+            ends = _pairs.read("padding", padding)
             sides = [ends[0], ends[0], ends[1], ends[1]]
     else:
+        if _fx.is_traced(input, offset, weight, bias, mask):
+            return _fx.record(deform_conv2d, locals())  # type: ignore[no-any-return]
         for name, tensor in zip(_NAMES, (input, offset, weight, bias, mask), strict=True):
             if tensor is not None or name in _NAMES[:3]:
                 _tensors.expect(name, tensor)
@@ -117,10 +107,10 @@ class DeformConv2d(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: _Pair,
-        stride: _Pair = 1,
-        padding: _Pair | str = 0,
-        dilation: _Pair = 1,
+        kernel_size: Pair,
+        stride: Pair = 1,
+        padding: Pair | str = 0,
+        dilation: Pair = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from boxwood import _arguments, _native, _shapes
+from boxwood._decompositions import roi_align as decompositions
 from boxwood._errors import refusal
-from boxwood.ops import _registry, _rois, _tensors
+from boxwood.ops import _fx, _pairs, _registry, _rois, _tensors
 from boxwood.ops._autograd import Derivatives
 
 _SETTINGS = "float[] spatial_scales, int sampling_ratio, bool aligned, float canonical_scale, int canonical_level"
@@ -34,6 +35,7 @@ _forward: Callable[..., Tensor] = _registry.define_filling(
     f"multi_scale_roi_align(Tensor[] features, Tensor boxes, SymInt[2] output_size, {_SETTINGS}) -> Tensor",
     _allocate,
     lambda output, features, boxes, _size, *settings: _native.multi_scale_roi_align(features, boxes, settings, output),
+    decompositions.multi_scale_roi_align,
 )
 # `feature_sizes` has four numbers for each level.
 _backward = _registry.define_filling(
@@ -73,7 +75,7 @@ _registry.differentiate(_backward, 1, _backward_rule)
 def multi_scale_roi_align(
     features: list[Tensor],
     boxes: Tensor | list[Tensor],
-    output_size: _rois.Pair,
+    output_size: _pairs.Pair,
     spatial_scales: list[float],
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -99,17 +101,16 @@ def multi_scale_roi_align(
         `[K, C, *output_size]` in the order of `boxes`, with the dtype and the memory format of the first map.
     """
     if not torch.jit.is_scripting():
+        if _fx.is_traced(features, boxes):
+            return _fx.record(multi_scale_roi_align, locals())  # type: ignore[no-any-return]
         _shapes.expect_levels(features)
         for level in features:
             _tensors.expect("features", level)
-        output_size = _arguments.pair("output_size", output_size)
         spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level = _arguments.pyramid(
             spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
         )
-    rois = _rois.table(boxes, features[0], "features")
-    return _forward(
-        features, rois, output_size, spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
-    )
+    rois, size = _rois.table(boxes, features[0], "features"), _pairs.read("output_size", output_size)
+    return _forward(features, rois, size, spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level)
 
 
 def _nearest_power_of_two(numerator: int, denominator: int) -> float:
@@ -134,6 +135,23 @@ def _infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -
     return [_nearest_power_of_two(level.shape[2], tallest) for level in features]
 
 
+def _levels(
+    x: dict[str, Tensor], names: list[str], image_shapes: list[tuple[int, int]], scales: list[float] | None
+) -> tuple[list[Tensor], list[float]]:
+    """The maps with these names, and their scales."""
+    if not torch.jit.is_scripting():
+        if _fx.is_traced(x) or _fx.is_traced(*x.values(), image_shapes):
+            traced = _fx.record(_levels, locals())
+            return traced[0], traced[1]
+        if not any(name in names for name in x):
+            raise refusal("x", f"a map named in featmap_names, {names}", list(x))
+    features: list[Tensor] = []
+    for name, level in x.items():
+        if name in names:
+            features.append(level)
+    return features, _infer_scales(features, image_shapes) if scales is None else scales
+
+
 class MultiScaleRoIAlign(nn.Module):
     """`multi_scale_roi_align` on the maps of a dictionary that are named in `featmap_names`, in the dictionary's order.
 
@@ -145,7 +163,7 @@ class MultiScaleRoIAlign(nn.Module):
     def __init__(
         self,
         featmap_names: list[str],
-        output_size: _rois.Pair,
+        output_size: _pairs.Pair,
         sampling_ratio: int,
         *,
         canonical_scale: float = 224,
@@ -162,16 +180,7 @@ class MultiScaleRoIAlign(nn.Module):
         self.scales = None if spatial_scales is None else scales
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]) -> Tensor:
-        features: list[Tensor] = []
-        for name, level in x.items():
-            if name in self.featmap_names:
-                features.append(level)
-        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
-            if not features:
-                raise refusal("x", f"a map named in featmap_names, {self.featmap_names}", list(x))
-        scales = self.scales
-        if scales is None:
-            scales = _infer_scales(features, image_shapes)
+        features, scales = _levels(x, self.featmap_names, image_shapes, self.scales)
         output = multi_scale_roi_align(
             features,
             boxes,
@@ -182,6 +191,9 @@ class MultiScaleRoIAlign(nn.Module):
             self.canonical_scale,
             self.canonical_level,
         )
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
+            if _fx.is_traced(scales):
+                return output
         if self.scales is None:
             self.scales = scales
         return output

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood.ops import _registry, _tensors
+from boxwood.ops import _fx, _registry, _tensors
 
 _SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
 
@@ -23,20 +23,16 @@ def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
     return boxes.new_empty(count, dtype=torch.int64)
 
 
-_nms: Callable[..., Tensor] = _registry.define(
+_nms: Callable[..., Tensor] = _registry.define_selecting(
     f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
     lambda boxes, scores, *settings: _kernel(boxes, scores, None, *settings),
     _fake,
-    waits=True,
 )
-_batched_nms: Callable[..., Tensor] = _registry.define(
+_batched_nms: Callable[..., Tensor] = _registry.define_selecting(
     f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
     _kernel,
     _fake,
-    waits=True,
 )
-_registry.never_differentiate(_nms)
-_registry.never_differentiate(_batched_nms)
 
 
 def nms(
@@ -59,6 +55,8 @@ def nms(
         The int64 indices of the kept boxes, best first.
     """
     if not torch.jit.is_scripting():
+        if _fx.is_traced(boxes, scores):
+            return _fx.record(nms, locals())  # type: ignore[no-any-return]
         _tensors.expect("boxes", boxes)
         _tensors.expect("scores", scores)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
@@ -78,6 +76,8 @@ def batched_nms(
     `idxs` is `[N]` and holds the labels: integers, or floats with whole values. `max_output` counts all labels.
     """
     if not torch.jit.is_scripting():
+        if _fx.is_traced(boxes, scores, idxs):
+            return _fx.record(batched_nms, locals())  # type: ignore[no-any-return]
         _tensors.expect("boxes", boxes)
         _tensors.expect("scores", scores)
         _tensors.expect("idxs", idxs)

@@ -4,17 +4,18 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments
-from boxwood.ops import _rois
+from boxwood._decompositions import roi_align as decompositions
+from boxwood.ops import _fx, _pairs, _rois
 
 _ps_roi_align = _rois.define_linear(
-    "ps_roi_align", "float spatial_scale, int sampling_ratio", _rois.allocate_position_sensitive
+    decompositions.ps_roi_align, "float spatial_scale, int sampling_ratio", _rois.allocate_position_sensitive
 )
 
 
 def ps_roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: _rois.Pair,
+    output_size: _pairs.Pair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
 ) -> Tensor:
@@ -24,15 +25,17 @@ def ps_roi_align(
     `[K, C, height, width]`. Output `(c, i, j)` reads channel `(c * height + i) * width + j`.
     """
     if not torch.jit.is_scripting():
-        output_size = _arguments.pair("output_size", output_size)
+        if _fx.is_traced(input, boxes):
+            return _fx.record(ps_roi_align, locals())  # type: ignore[no-any-return]
         spatial_scale, sampling_ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
-    return _ps_roi_align(input, _rois.table(boxes, input), output_size, spatial_scale, sampling_ratio)
+    size = _pairs.read("output_size", output_size)
+    return _ps_roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio)
 
 
 class PSRoIAlign(_rois.Module):
     """`ps_roi_align` with fixed settings."""
 
-    def __init__(self, output_size: _rois.Pair, spatial_scale: float, sampling_ratio: int) -> None:
+    def __init__(self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
         self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
 

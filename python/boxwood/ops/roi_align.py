@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments
-from boxwood.ops import _rois
+from boxwood._decompositions import roi_align as decompositions
+from boxwood.ops import _fx, _pairs, _rois
 
-_roi_align = _rois.define_linear("roi_align", "float spatial_scale, int sampling_ratio, bool aligned")
+_roi_align = _rois.define_linear(decompositions.roi_align, "float spatial_scale, int sampling_ratio, bool aligned")
 
 
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: _rois.Pair,
+    output_size: _pairs.Pair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -32,16 +33,18 @@ def roi_align(
         `[K, C, *output_size]`, with the dtype and the memory format of `input`.
     """
     if not torch.jit.is_scripting():
-        output_size = _arguments.pair("output_size", output_size)
+        if _fx.is_traced(input, boxes):
+            return _fx.record(roi_align, locals())  # type: ignore[no-any-return]
         spatial_scale, sampling_ratio, aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
-    return _roi_align(input, _rois.table(boxes, input), output_size, spatial_scale, sampling_ratio, aligned)
+    size = _pairs.read("output_size", output_size)
+    return _roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio, aligned)
 
 
 class RoIAlign(_rois.Module):
     """`roi_align` with fixed settings."""
 
     def __init__(
-        self, output_size: _rois.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+        self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
         super().__init__(output_size, spatial_scale)
         _, self.sampling_ratio, self.aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)

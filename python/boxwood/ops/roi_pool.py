@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood.ops import _registry, _rois, _tensors
+from boxwood._decompositions import roi_pool as decompositions
+from boxwood.ops import _fx, _pairs, _registry, _rois, _tensors
 from boxwood.ops._autograd import Derivatives
 
 _ARGUMENTS = "Tensor input, Tensor boxes, SymInt[2] output_size, float spatial_scale"
@@ -22,11 +23,13 @@ _roi_pool: Callable[..., Tensor] = _registry.define_filling(
     f"roi_pool({_ARGUMENTS}) -> Tensor",
     _rois.allocate_pooled,
     lambda output, input, boxes, _size, scale: _native.roi_pool(input, boxes, (scale,), output),
+    decompositions.roi_pool,
 )
 _with_argmax = _registry.define_filling(
     f"roi_pool_with_argmax({_ARGUMENTS}) -> (Tensor, Tensor)",
     _allocate_with_argmax,
     lambda results, input, boxes, _size, scale: _native.roi_pool(input, boxes, (scale,), *results),
+    decompositions.roi_pool_with_argmax,
 )
 _backward = _registry.define_filling(
     "roi_pool_backward(Tensor grad_output, Tensor boxes, Tensor argmax, SymInt[4] input_size, bool channels_last, "
@@ -65,7 +68,7 @@ _registry.differentiate(_backward, 1, _backward_rule)
 
 
 def roi_pool(
-    input: Tensor, boxes: Tensor | list[Tensor], output_size: _rois.Pair, spatial_scale: float = 1.0
+    input: Tensor, boxes: Tensor | list[Tensor], output_size: _pairs.Pair, spatial_scale: float = 1.0
 ) -> Tensor:
     """Cuts each box into bins of whole pixels, and gives each bin its maximum.
 
@@ -73,11 +76,11 @@ def roi_pool(
     maximum.
     """
     if not torch.jit.is_scripting():
-        output_size, spatial_scale = (
-            _arguments.pair("output_size", output_size),
-            _arguments.real("spatial_scale", spatial_scale),
-        )
-    return _roi_pool(input, _rois.table(boxes, input), output_size, spatial_scale)
+        if _fx.is_traced(input, boxes):
+            return _fx.record(roi_pool, locals())  # type: ignore[no-any-return]
+        spatial_scale = _arguments.real("spatial_scale", spatial_scale)
+    size = _pairs.read("output_size", output_size)
+    return _roi_pool(input, _rois.table(boxes, input), size, spatial_scale)
 
 
 class RoIPool(_rois.Module):

@@ -1,0 +1,1 @@
+"""Connections to other libraries. Each is imported only when it is used."""

@@ -1,0 +1,114 @@
+"""The operators run on devices that have no kernel of ours, and their exported programs in other processes."""
+
+from contextlib import contextmanager, nullcontext
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import boxwood
+from boxwood import _native
+from boxwood._decompositions import precision
+from boxwood.ops import _devices
+from tests.contract.case import cast, map_tensors, tensors
+from tests.contract.cases import CASES, cases_with, every_case
+from tests.contract.oracle import Oracle
+from tests.support.accuracy import assert_identical
+from tests.support.layouts import channels_last
+from tests.support.processes import python
+
+DIFFERENTIABLE = [case for case in CASES if case.differentiable]
+
+
+@contextmanager
+def foreign_device(case):
+    """The CPU plays such a device. An operator that has a decomposition must then not reach its kernel."""
+    hiding = mock.patch.object(_native, case.name, None) if case.differentiable else nullcontext()
+    with mock.patch.object(_devices, "has_kernels", return_value=False), hiding:
+        yield
+
+
+@every_case
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_device_without_kernels(case, layout):
+    oracle = Oracle(case, map_tensors(layout, case.typical(0)))
+    expected = tensors(case.function(**oracle.arguments))
+    with foreign_device(case):
+        oracle.check()
+        outputs = tensors(case.function(**oracle.arguments))
+    oracle.check_outputs(outputs)
+    assert [output.stride() for output in outputs] == [output.stride() for output in expected]
+
+
+@pytest.mark.parametrize(("case", "key"), [(case, key) for case in DIFFERENTIABLE for key in case.awkward], ids=str)
+def test_decomposition_on_awkward_input(case, key):
+    oracle = Oracle(case, cast(case.awkward[key](), torch.float64))
+    with foreign_device(case):
+        oracle.check()
+
+
+class WithoutFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        assert all(tensor.dtype != torch.float64 for tensor in tensors(result)), operator
+        return result
+
+
+@cases_with("differentiable")
+def test_device_without_float64(case, monkeypatch):
+    monkeypatch.setattr(precision, "has_float64", lambda _: False)
+    oracle = Oracle(case, case.typical(0))
+
+    def call(**arguments):
+        with WithoutFloat64():
+            return case.function(**arguments)
+
+    with foreign_device(case):
+        oracle.check(call)
+
+
+LOAD_AND_RUN = """
+import sys, torch
+from pathlib import Path
+{prelude}
+for path in Path(sys.argv[1]).glob("*.pt2"):
+    inputs = torch.load(path.with_suffix(".in"))
+    torch.save(torch.export.load(path).module()(inputs), path.with_suffix(".out"))
+"""
+
+
+def run_elsewhere(programs, folder, prelude):
+    """`programs` maps a case to its program and inputs. Returns each one's results."""
+    for case, (program, inputs) in programs.items():
+        torch.export.save(program, folder / f"{case}.pt2")
+        torch.save(inputs, folder / f"{case}.in")
+    python("-c", LOAD_AND_RUN.format(prelude=prelude), folder)
+    return {case: tensors(torch.load(folder / f"{case}.out")) for case in programs}
+
+
+def test_saved_programs_load_in_a_new_process(tmp_path):
+    programs = {case.name: (case.exported(), case.tensor_arguments(2)) for case in CASES}
+    results = run_elsewhere(programs, tmp_path, "import boxwood.ops")
+    for case in CASES:
+        assert_identical(results[case.name], tensors(case.model()(programs[case.name][1])), case.name)
+
+
+def test_decomposed_programs_run_where_boxwood_is_not_installed(tmp_path):
+    programs, oracles = {}, {}
+    for case in DIFFERENTIABLE:
+        inputs = case.tensor_arguments(1)
+        program = torch.export.export(case.model(), (inputs,)).run_decompositions(boxwood.decompositions())
+        programs[case.name], oracles[case.name] = (program, inputs), Oracle(case, case.typical(0) | inputs)
+    for name, outputs in run_elsewhere(programs, tmp_path, "sys.modules['boxwood'] = None").items():
+        oracles[name].check_outputs(outputs, name)
+
+
+@cases_with("differentiable")
+def test_decomposed_program_can_be_trained(case):
+    oracle = Oracle(case, case.typical(0))
+    inputs = {name: value for name, value in oracle.arguments.items() if tensors(value)}
+    leaves = {name: map_tensors(lambda t: t.detach().requires_grad_(), inputs[name]) for name in case.differentiable}
+    program = torch.export.export(case.model(), (inputs | leaves,)).run_decompositions(boxwood.decompositions())
+    assert not any("boxwood" in str(node.target) for node in program.graph.nodes)
+    oracle.check(lambda **arguments: program.module()({name: arguments[name] for name in inputs}))
