@@ -1,5 +1,5 @@
 // Passes over a tensor of four axes, the last of which varies fastest.
-#include "common.cuh"
+#include "sums.cuh"
 
 struct ElementwiseParams {
     Tensor source, target;
@@ -28,3 +28,14 @@ KERNEL(BLOCK) largest_magnitude(const ElementwiseParams p) {
     __syncthreads();
     if (threadIdx.x == 0) atomicMax(&element<u64>(p.target, 0), largest);
 }
+
+// Adds the fixed-point sums to the others.
+template <class F> DEVICE void unfix(const Sums& sums) {
+    i64 at = thread_index();
+    if (at >= sums.len) return;
+    const FixedPoint point(sums);
+    double scaled = i64(sums.fixed[at * (sizeof(F) / 4)]);
+    if (sizeof(F) == 8) scaled += i64(sums.fixed[2 * at + 1]) / point.fine;
+    reinterpret_cast<F*>(sums.values)[at] += F(scaled * point.down[0] * point.down[1]);
+}
+FOR_EACH_REAL(unfix, BLOCK, Sums)

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::launch::{BLOCK, Context, Module, Tensor, module, product};
-use crate::Result;
+use crate::{Result, View};
 
-static MODULE: Module = module!("elementwise");
+pub(super) static MODULE: Module = module!("elementwise");
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -31,6 +31,11 @@ pub(crate) fn convert(context: &Context, source: Tensor, target: Tensor, shape: 
 }
 
 /// Raises the float64 at `address` to the largest finite magnitude in `source`.
-pub(crate) fn largest_magnitude(context: &Context, source: Tensor, shape: [usize; 4], address: u64) -> Result<()> {
+pub(crate) fn largest_magnitude(context: &Context, source: View, address: u64) -> Result<()> {
+    if source.shape().len() > 4 {
+        // The only such tensors have their levels here, of which there are few.
+        return (0..source.shape()[3]).try_for_each(|nth| largest_magnitude(context, source.select(3, nth), address));
+    }
+    let (shape, source) = (source.layout().padded_shape(), source.into());
     run(context, "largest_magnitude", [source, Tensor { data: address, ..Tensor::default() }], source, shape)
 }

@@ -33,6 +33,13 @@ impl Tensor {
         Self { data, dtype: layout.dtype as u64, strides, has_quads: has_quads.into() }
     }
 
+    /// Describes working memory that holds `shape` with axis 1 last.
+    pub fn channels_last(data: u64, dtype: DType, shape: [usize; 4]) -> Result<Self> {
+        let [_, channels, rows, columns] = shape;
+        let strides = [product([channels, rows, columns]), 1, product([channels, columns]), channels];
+        Ok(Self::new(data, &Layout::new("input", dtype, &shape, Some(&strides))?))
+    }
+
     /// Takes back the promise of quads, unless the kernel's runs of four are those that it was made for.
     pub fn with_quads_if(self, runs_are_quads: bool) -> Self {
         Self { has_quads: self.has_quads & u64::from(runs_are_quads), ..self }

@@ -29,6 +29,7 @@ pub(crate) mod elementwise;
 pub(crate) mod launch;
 mod native;
 pub(crate) mod roi;
+pub(crate) mod sums;
 
 use std::any::Any;
 

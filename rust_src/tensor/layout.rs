@@ -61,6 +61,12 @@ impl Layout {
         &self.strides[..self.axes]
     }
 
+    /// The first four sizes, with 1 for the axes that are missing.
+    #[cfg(feature = "cuda")]
+    pub fn padded_shape(&self) -> [usize; 4] {
+        std::array::from_fn(|axis| self.shape[axis])
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
@@ -146,6 +152,12 @@ impl Layout {
         for (axis, from) in order.into_iter().enumerate() {
             (self.shape[axis], self.strides[axis]) = (old.shape[from], old.strides[from]);
         }
+    }
+
+    #[inline]
+    pub(super) fn swap_axes(&mut self, first: usize, second: usize) {
+        self.shape[..self.axes].swap(first, second);
+        self.strides.swap(first, second);
     }
 
     /// Replaces `axis` by two, of sizes `outer` and `inner`.

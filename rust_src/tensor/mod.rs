@@ -184,6 +184,12 @@ macro_rules! reshaping {
             }
 
             #[inline]
+            pub(crate) fn swap_axes(mut self, first: usize, second: usize) -> Self {
+                self.layout.swap_axes(first, second);
+                self
+            }
+
+            #[inline]
             pub(crate) fn split(mut self, axis: usize, outer: usize, inner: usize) -> Self {
                 self.layout.split(axis, outer, inner);
                 self

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
+use crate::cuda::sums::{self, Bound, Sums};
 use crate::cuda::{Buffer, Gpu, Matrices, elementwise};
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
@@ -41,9 +42,7 @@ struct Params {
     columns: u64,
     matrix: u64,
     filters_are_adjacent: u64,
-    sums: u64,
-    fixed: u64,
-    largest: u64,
+    sums: sums::Params,
 }
 
 /// What forward and backward share.
@@ -55,10 +54,6 @@ struct Job<'a> {
     chunk: usize,
     columns: Buffer,
     matrix: Buffer,
-}
-
-fn shape_of(view: View) -> [usize; 4] {
-    std::array::from_fn(|axis| view.shape()[axis])
 }
 
 impl<'a> Job<'a> {
@@ -123,8 +118,22 @@ impl<'a> Job<'a> {
     fn convert_weights(&self) -> Result<Buffer> {
         let weight = self.inputs.weight;
         let buffer = self.context.allocate(self.bytes(weight))?;
-        elementwise::convert(&self.context, weight.into(), self.dense(&buffer, shape_of(weight))?, shape_of(weight))?;
+        let shape = weight.layout().padded_shape();
+        elementwise::convert(&self.context, weight.into(), self.dense(&buffer, shape)?, shape)?;
         Ok(buffer)
+    }
+
+    /// Samples from a channels-last copy of the input, if that lets a thread load four channels at once.
+    fn repack_input(&mut self) -> Result<Option<Buffer>> {
+        let (input, plan) = (self.inputs.input, self.plan);
+        if self.params.input.has_quads != 0 || !(plan.channels / plan.offset_groups).is_multiple_of(4) {
+            return Ok(None);
+        }
+        let (buffer, shape) =
+            (self.context.allocate(product([input.layout().len(), input.dtype().size()]))?, input.layout().padded_shape());
+        self.params.input = Tensor::channels_last(buffer.address, input.dtype(), shape)?;
+        elementwise::convert(&self.context, input.into(), self.params.input, shape)?;
+        Ok(Some(buffer))
     }
 
     /// For each group: weights as `[filter, column]`, then the chunk's `[column, pixel]` and `[filter, pixel]`.
@@ -166,7 +175,7 @@ impl<'a> Job<'a> {
 
 pub(super) fn forward(gpu: &Gpu, plan: &Plan, inputs: &DeformConv2dInputs, output: ViewMut) -> Result<()> {
     let mut job = Job::new(gpu, plan, inputs, output.into())?;
-    let weights = job.convert_weights()?;
+    let (weights, _repacked) = (job.convert_weights()?, job.repack_input()?);
     job.for_each_chunk(|job| {
         job.launch_samples(&job.reading_input("deform_columns"), RUN)?;
         job.context.matmul(job.matrices(&weights), plan.sum_dtype, false)?;
@@ -191,22 +200,14 @@ pub(super) fn backward(
         job.context.launch(&MODULE, "deform_bias", plan.filters, BLOCK, &job.params)?;
     }
 
-    let zeroed_if = |wanted: bool, bytes: usize| wanted.then(|| job.context.allocate_zeroed(bytes)).transpose();
     let weights = (input.is_some() || wants_positions).then(|| job.convert_weights()).transpose()?;
-    let weight_sums = zeroed_if(weight.is_some(), job.bytes(inputs.weight))?;
-    let input_sums = zeroed_if(input.is_some(), job.bytes(inputs.input))?;
-    // Three magnitudes, and then the fixed-point sums.
-    let fixed = zeroed_if(
-        input.is_some() && job.context.is_deterministic()?,
-        job.bytes(inputs.input).saturating_mul(2).saturating_add(32),
-    )?;
-    job.params.sums = input_sums.as_ref().map_or(0, |sums| sums.address);
-    if let Some(fixed) = &fixed {
-        (job.params.largest, job.params.fixed) = (fixed.address, fixed.address + 32);
-        for (view, place) in [grad_output, inputs.weight].into_iter().chain(inputs.mask).zip(0..) {
-            elementwise::largest_magnitude(&job.context, view.into(), shape_of(view), fixed.address + 8 * place)?;
-        }
-    }
+    let _repacked = (weight.is_some() || wants_positions).then(|| job.repack_input()).transpose()?;
+    let weight_sums = weight.is_some().then(|| job.context.allocate_zeroed(job.bytes(inputs.weight))).transpose()?;
+    let factors: Vec<_> = [grad_output, inputs.weight].into_iter().chain(inputs.mask).collect();
+    let terms = product([plan.taps(), plan.output[0], plan.output[1]]);
+    let bound = Bound { terms, products: plan.filters / plan.groups, factors: &factors };
+    let input_sums = input.map(|input| Sums::new(&job.context, input, plan.sum_dtype, bound)).transpose()?;
+    job.params.sums = input_sums.as_ref().map_or(Zeroable::zeroed(), |sums| sums.params);
 
     job.for_each_chunk(|job| {
         if weights.is_some() || weight_sums.is_some() {
@@ -228,13 +229,9 @@ pub(super) fn backward(
         job.context.matmul([grad, columns.transposed(), sums], plan.sum_dtype, true)
     })?;
 
-    if fixed.is_some() {
-        job.launch_elements("deform_unfix", inputs.input.layout().len())?;
+    if let Some((target, sums)) = weight.zip(weight_sums) {
+        let shape = target.layout().padded_shape();
+        elementwise::convert(&job.context, job.dense(&sums, shape)?, target.into(), shape)?;
     }
-    for (target, sums, like) in [(input, &input_sums, inputs.input), (weight, &weight_sums, inputs.weight)] {
-        if let Some((target, sums)) = target.zip(sums.as_ref()) {
-            elementwise::convert(&job.context, job.dense(sums, shape_of(like))?, target.into(), shape_of(like))?;
-        }
-    }
-    Ok(())
+    input_sums.map_or(Ok(()), |sums| sums.finish(&job.context))
 }
