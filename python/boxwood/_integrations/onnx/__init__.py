@@ -1,0 +1,50 @@
+"""The operators in standard ONNX, for `torch.onnx.export`.
+
+A translation takes the arguments of its operator's schema, with graph values in place of tensors, and records nodes.
+An operator that is not in `TRANSLATIONS` is thereby declared to have no standard form, and the exporter says so.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+try:
+    import onnxscript  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "onnxscript":
+        raise
+    raise ModuleNotFoundError(
+        "boxwood.onnx_translations() needs onnxscript: install boxwood with its extra, as in `pip install '.[onnx]'` "
+        "in a clone, or run `pip install onnxscript`.",
+        name="onnxscript",
+    ) from None
+
+import boxwood.ops  # noqa: F401 (registers the operators)
+
+# isort: split
+import torch
+
+from boxwood._integrations.onnx import deform_conv2d, nms, position_sensitive, roi_align, roi_pool
+
+TRANSLATIONS: dict[str, Callable[..., Any]] = {
+    "batched_nms": nms.batched_nms,
+    "deform_conv2d": deform_conv2d.deform_conv2d,
+    "multi_scale_roi_align": roi_align.multi_scale_roi_align,
+    "nms": nms.nms,
+    "ps_roi_align": position_sensitive.ps_roi_align,
+    "ps_roi_pool": position_sensitive.ps_roi_pool,
+    "roi_align": roi_align.roi_align,
+    "roi_pool": roi_pool.roi_pool,
+    "roi_pool_with_argmax": roi_pool.roi_pool_with_argmax,
+}
+
+
+def translations() -> dict[Any, Callable[..., Any]]:
+    operators = torch.ops.boxwood
+    return {getattr(operators, name).default: TRANSLATIONS.get(name) or _refusal(name) for name in operators}
+
+
+def _refusal(name: str) -> Callable[..., NoReturn]:
+    def refuse(*_arguments: Any) -> NoReturn:
+        raise NotImplementedError(f"boxwood's {name} has no standard ONNX form: keep it out of the exported model")
+
+    return refuse
