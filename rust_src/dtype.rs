@@ -60,12 +60,16 @@ macro_rules! with_element {
             F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
             I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
     };
-    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
+    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),* $(; _ $other:ty)?) => {
         match $dtype {
             $($crate::dtype::DType::$variant => {
                 type $T = $type;
                 $body
             })*
+            $(_ => {
+                type $T = $other;
+                $body
+            })?
         }
     };
 }

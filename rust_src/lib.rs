@@ -35,6 +35,7 @@ pub use half::{bf16, f16};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
 };
+pub use ops::ms_deform_attn::{MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward};
 pub use ops::multi_scale_roi_align::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
 };

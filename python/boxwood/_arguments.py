@@ -15,6 +15,10 @@ def _is_symbolic(value: object) -> bool:
     return type(value).__name__ == "SymInt"
 
 
+def _is_list(value: Any, axes: int = 1) -> bool:
+    return isinstance(value, tuple | list) or getattr(value, "ndim", 0) == axes
+
+
 def real(name: str, value: Any) -> float:
     if type(value) is float:
         return value
@@ -48,7 +52,7 @@ def flag(name: str, value: Any) -> bool:
 
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Height and width, from one integer or a sequence of one or two."""
-    if not (isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1):
+    if not _is_list(value):
         value = whole(name, value)
         return value, value
     if len(value) not in (1, 2):
@@ -71,7 +75,7 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
 def pyramid(
     spatial_scales: Any, sampling_ratio: Any, aligned: Any, canonical_scale: Any, canonical_level: Any
 ) -> tuple[list[float], int, bool, float, int]:
-    if not (isinstance(spatial_scales, tuple | list) or getattr(spatial_scales, "ndim", 0) == 1):
+    if not _is_list(spatial_scales):
         raise refusal("spatial_scales", "a list of numbers", repr(spatial_scales))
     return (
         [real("spatial_scales", scale) for scale in spatial_scales],
@@ -98,3 +102,17 @@ def convolution(
         raise refusal("stride", '1 with padding="same"', stride)
     _shapes.expect_axes("weight", weight, _shapes.WEIGHT_AXES)
     return steps, _shapes.same_padding(list(weight), gaps), gaps
+
+
+def spatial_shapes(value: Any) -> list[tuple[int, int]]:
+    if not (_is_list(value, 2) and len(value) and all(_is_list(level) and len(level) == 2 for level in value)):
+        raise refusal("spatial_shapes", "[L, 2] integers, or a list of (height, width)", repr(value))
+    return [(whole("spatial_shapes", height), whole("spatial_shapes", width)) for height, width in value]
+
+
+def points_per_level(value: Any) -> list[int] | None:
+    if value is None:
+        return None
+    if not _is_list(value):
+        raise refusal("points_per_level", "a list of integers", repr(value))
+    return [whole("points_per_level", count) for count in value]

@@ -89,6 +89,14 @@ def convolved(
     return input[0], weight[0], rows, columns
 
 
+def attended(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, int]:
+    """The result of deformable attention."""
+    expect_axes("value", value, "[B, S, heads, D]")
+    if len(locations) not in (5, 6):
+        raise refusal("sampling_locations", "shape [B, Q, heads, L, P, 2] or [B, Q, heads, points, 2]", list(locations))
+    return value[0], locations[1], value[2] * value[3]
+
+
 def is_channels_last(shape: Sequence[int], strides: Sequence[int], unit: int = 1) -> bool:
     """Whether features have adjacent channels. Strides of axes of size 1 are arbitrary, and have no say."""
     return shape[1] > 1 and strides[1] == unit and (shape[2] > 1 or shape[3] > 1)

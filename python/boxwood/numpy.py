@@ -15,6 +15,7 @@ from boxwood._arrays import Array
 __all__ = [
     "batched_nms",
     "deform_conv2d",
+    "ms_deform_attn",
     "multi_scale_roi_align",
     "nms",
     "ps_roi_align",
@@ -146,4 +147,20 @@ def deform_conv2d(
     settings = _arguments.convolution(weight.shape, stride, padding, dilation)
     output = _arrays.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
     _native.deform_conv2d([input, offset, weight, *optional], settings, output)
+    return output
+
+
+def ms_deform_attn(
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+    points_per_level: Sequence[int] | None = None,
+) -> Array:
+    """Sums bilinear samples of `[B, S, heads, D]` at `[B, Q, heads, L, P, 2]`, with weights, to `[B, Q, heads * D]`."""
+    value, locations = _arrays.features("value", value), _arrays.features("sampling_locations", sampling_locations)
+    shapes = _arrays.array("spatial_shapes", spatial_shapes)
+    tensors = value, shapes, locations, _arrays.features("attention_weights", attention_weights)
+    output = np.empty(_shapes.attended(value.shape, locations.shape), value.dtype)
+    _native.ms_deform_attn(tensors, (_arguments.points_per_level(points_per_level),), output)
     return output

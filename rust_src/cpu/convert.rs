@@ -1,10 +1,31 @@
 //! Eight elements at a time: to and from `f32`, and transposed.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u16x8, u32x8};
+use fearless_simd::{f32x8, f64x8, u16x8, u32x8};
 use half::{bf16, f16};
 
+use crate::Element;
 use crate::dtype::Scalar;
+use crate::real::Real;
+
+/// A float that a kernel can read where it lies. That is for tensors of which only a small part is read.
+pub(crate) trait Stored: Element {
+    type Real: Real;
+    fn load<S: Simd>(simd: S, values: &[Self; 8]) -> <Self::Real as Real>::Octet<S>;
+}
+
+macro_rules! stored {
+    ($($type:ty => $real:ty, $load:expr);*) => {$(
+        impl Stored for $type {
+            type Real = $real;
+            #[inline(always)]
+            fn load<S: Simd>(simd: S, values: &[Self; 8]) -> <$real as Real>::Octet<S> {
+                $load(simd, *values)
+            }
+        }
+    )*};
+}
+stored!(f16 => f32, Self::widen; bf16 => f32, Self::widen; f32 => f32, Self::widen; f64 => f64, f64x8::simd_from);
 
 /// A float that is computed with as an `f32`.
 pub(super) trait Narrow: Scalar {

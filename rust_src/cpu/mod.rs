@@ -1,7 +1,7 @@
 //! What the CPU kernels share.
 
 pub(crate) mod bilinear;
-mod convert;
+pub(crate) mod convert;
 pub(crate) mod copy;
 pub(crate) mod executor;
 pub(crate) mod gemm;

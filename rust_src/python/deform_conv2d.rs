@@ -8,15 +8,10 @@ use crate::{DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, Erro
 /// One tensor or `None` for each of input, offset, weight, bias and mask.
 type Five<'py> = [Option<Bound<'py, PyAny>>; 5];
 /// Stride, padding (top, bottom, left, right) and dilation.
-type Settings = ([usize; 2], [usize; 4], [usize; 2]);
+type Settings = ([i64; 2], [i64; 4], [i64; 2]);
 
 const INPUTS: [&str; 5] = ["input", "offset", "weight", "bias", "mask"];
 const GRADIENTS: [&str; 5] = ["grad_input", "grad_offset", "grad_weight", "grad_bias", "grad_mask"];
-
-fn borrow(names: [&'static str; 5], objects: &Five) -> PyResult<[Option<Tensor>; 5]> {
-    let [a, b, c, d, e] = std::array::from_fn(|nth| Tensor::borrow_optional(names[nth], objects[nth].as_ref()));
-    Ok([a?, b?, c?, d?, e?])
-}
 
 fn inputs(tensors: &[Option<Tensor>; 5]) -> PyResult<DeformConv2dInputs<'_>> {
     let optional = |nth: usize| tensors[nth].as_ref().map(Tensor::view);
@@ -31,12 +26,14 @@ fn inputs(tensors: &[Option<Tensor>; 5]) -> PyResult<DeformConv2dInputs<'_>> {
 }
 
 fn options((stride, padding, dilation): Settings) -> DeformConv2dOptions {
-    DeformConv2dOptions::default().stride(stride).uneven_padding(padding).dilation(dilation)
+    // A negative number becomes one that is far too large, and is refused as such.
+    let size = |value: i64| value as usize;
+    DeformConv2dOptions::default().stride(stride.map(size)).uneven_padding(padding.map(size)).dilation(dilation.map(size))
 }
 
 #[pyfunction]
 pub(super) fn deform_conv2d(tensors: Five, settings: Settings, output: &Bound<PyAny>) -> PyResult<()> {
-    let (tensors, mut result) = (borrow(INPUTS, &tensors)?, Tensor::borrow("output", output)?);
+    let (tensors, mut result) = (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow("output", output)?);
     let (inputs, host, result) = (inputs(&tensors)?, result.host(), result.view_mut()?);
     host.run(output.py(), || crate::deform_conv2d(inputs, &options(settings), result))
 }
@@ -49,10 +46,9 @@ pub(super) fn deform_conv2d_backward(
     gradients: Five,
 ) -> PyResult<()> {
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
-    let (tensors, mut gradients) = (borrow(INPUTS, &tensors)?, borrow(GRADIENTS, &gradients)?);
-    let [input, offset, weight, bias, mask] =
-        gradients.each_mut().map(|gradient| gradient.as_mut().map(Tensor::view_mut).transpose());
-    let gradients = DeformConv2dGradients { input: input?, offset: offset?, weight: weight?, bias: bias?, mask: mask? };
+    let (tensors, mut gradients) = (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow_each(GRADIENTS, &gradients)?);
+    let [input, offset, weight, bias, mask] = Tensor::view_each_mut(&mut gradients)?;
+    let gradients = DeformConv2dGradients { input, offset, weight, bias, mask };
     let (inputs, host, grad_output) = (inputs(&tensors)?, grad_output.host(), grad_output.view());
     host.run(py, || crate::deform_conv2d_backward(grad_output, inputs, &options(settings), gradients))
 }

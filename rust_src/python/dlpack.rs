@@ -102,6 +102,25 @@ impl Tensor {
         object.map(|object| Self::borrow(name, object)).transpose()
     }
 
+    pub fn borrow_each<const N: usize>(
+        names: [&'static str; N],
+        objects: &[Option<Bound<PyAny>>; N],
+    ) -> PyResult<[Option<Self>; N]> {
+        let mut tensors = [const { None }; N];
+        for ((tensor, name), object) in tensors.iter_mut().zip(names).zip(objects) {
+            *tensor = Self::borrow_optional(name, object.as_ref())?;
+        }
+        Ok(tensors)
+    }
+
+    pub fn view_each_mut<const N: usize>(tensors: &mut [Option<Self>; N]) -> PyResult<[Option<ViewMut<'_>>; N]> {
+        let mut views = [const { None }; N];
+        for (view, tensor) in views.iter_mut().zip(tensors) {
+            *view = tensor.as_mut().map(Self::view_mut).transpose()?;
+        }
+        Ok(views)
+    }
+
     pub fn host(&self) -> Host {
         Host { is_torch: self.is_torch }
     }

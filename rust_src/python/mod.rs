@@ -3,6 +3,7 @@
 mod cuda;
 mod deform_conv2d;
 mod dlpack;
+mod ms_deform_attn;
 mod nms;
 mod roi;
 mod torch;
@@ -67,6 +68,7 @@ mod _native {
     use super::{
         cuda::set_cuda_host,
         deform_conv2d::{deform_conv2d, deform_conv2d_backward},
+        ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward},
         nms::nms,
         rayon_threads,
         roi::{

@@ -11,13 +11,14 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.dlpack import to_dlpack
 
 from boxwood import _native
+from tests.contract.cases import CASES
 from tests.cuda import standin
 
 DLPACK_CUDA = 2
 # For each binding that fills tensors, the first of the arguments that it fills.
 FIRST_OUTPUT = {
     f"{name}{direction}": 3 if name + direction == "roi_pool" else -1
-    for name in ("roi_align", "multi_scale_roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
+    for name in (case.name for case in CASES if case.differentiable)
     for direction in ("", "_backward")
 }
 
@@ -69,10 +70,10 @@ class DeviceTensor:
 
 
 class Host:
-    """What `_native.set_cuda_host` takes. Tests set `ordinal` and `is_deterministic`."""
+    """What `_native.set_cuda_host` takes. Tests set `ordinal`, `is_deterministic` and `keeps_shapes_on_the_cpu`."""
 
     def __init__(self):
-        self.ordinal, self.is_deterministic = 0, False
+        self.ordinal, self.is_deterministic, self.keeps_shapes_on_the_cpu = 0, False, True
         self.streams = [standin.get("standin_stream", ordinal) for ordinal in range(2)]
         self._allocations = []
 
@@ -135,7 +136,11 @@ class Host:
     def _fill(self, native, first_output, *arguments):
         with self.scope():
             outputs = tree_map_only(torch.Tensor, self.empty_like, arguments[first_output:])
-            native(*self.upload(arguments[:first_output]), *outputs)
+            inputs = self.upload(arguments[:first_output])
+            if self.keeps_shapes_on_the_cpu and native.__name__.startswith("ms_deform_attn"):
+                *gradient, (value, shapes, *others), settings = inputs
+                inputs = *gradient, (value, shapes.twin, *others), settings
+            native(*inputs, *outputs)
             tree_map_only(DeviceTensor, DeviceTensor.download, outputs)
 
     def _nms(self, native, *arguments):

@@ -12,6 +12,7 @@ from boxwood import ops
 from boxwood._check import nms
 from boxwood._decompositions import roi_align, roi_pool
 from boxwood._decompositions.deform_conv2d import deform_conv2d
+from boxwood._decompositions.ms_deform_attn import ms_deform_attn
 
 
 @dataclass(frozen=True)
@@ -68,5 +69,12 @@ def all_cases() -> list[Case]:
             partial(deform_conv2d, stride=[2, 1], padding=[1] * 4, dilation=[1, 1]),
             [*convolution, uniform(2, 18, 7, 11)],
             [],
+        ),
+        Case(
+            "ms_deform_attn",
+            lambda value, at, weights, shapes: ops.ms_deform_attn(value, shapes, at, weights),
+            lambda value, at, weights, shapes: ms_deform_attn(value, shapes, at, weights, None),
+            [normal(2, 178, 3, 20), 1.2 * uniform(2, 45, 3, 2, 3, 2) - 0.1, uniform(2, 45, 3, 2, 3)],
+            [torch.tensor([[11, 13], [5, 7]])],
         ),
     ]

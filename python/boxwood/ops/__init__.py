@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
 
 from boxwood.ops import _attach  # noqa: F401
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
+from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from boxwood.ops.nms import batched_nms, nms
 from boxwood.ops.ps_roi_align import PSRoIAlign, ps_roi_align
@@ -29,6 +30,7 @@ __all__ = [
     "RoIPool",
     "batched_nms",
     "deform_conv2d",
+    "ms_deform_attn",
     "multi_scale_roi_align",
     "nms",
     "ps_roi_align",

@@ -1,4 +1,4 @@
-"""Derivatives of operators that are not linear.
+"""Registers operators that are not linear.
 
 The first derivative in reverse mode is a kernel. Tangents and higher derivatives come from the operator's
 decomposition, which is slower and takes more memory.
@@ -12,26 +12,63 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxwood.ops import _registry
+from boxwood import _native
+from boxwood._errors import refusal
+from boxwood.ops import _registry, _tensors
 from boxwood.ops._autograd import Derivatives, in_forward_mode
 
 Tensors = Sequence[Tensor | None]
 
 
 def _pullback(function: Callable[..., Any], inputs: Tensors) -> tuple[Any, Callable[[Any], list[Tensor | None]]]:
-    """`torch.func.vjp` for inputs of which some are None."""
-    given = {nth: tensor for nth, tensor in enumerate(inputs) if tensor is not None}
-    result, pull, *_ = torch.func.vjp(lambda given: function(*map(given.get, range(len(inputs)))), given)
+    """`torch.func.vjp` for inputs of which some are None, or integers."""
+    given = {nth: tensor for nth, tensor in enumerate(inputs) if tensor is not None and tensor.is_floating_point()}
+    result, pull, *_ = torch.func.vjp(lambda given: function(*map(given.get, range(len(inputs)), inputs)), given)
     return result, lambda grads: list(map(pull(grads)[0].get, range(len(inputs))))
 
 
-def differentiate(forward: Any, backward: _registry.Operator, inputs: int) -> None:
-    """Registers the derivatives of `forward(*tensors, *settings)`, which is differentiable in `inputs` tensors.
+def define(
+    decomposition: Callable[..., Tensor], arguments: str, allocate: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """Registers an operator that is named like its decomposition, and whose `arguments` are tensors and then settings.
 
-    `backward(grad_output, *tensors, *settings, wanted)` lists the gradients whose entry in `wanted` is true.
+    `<name>_backward(grad_output, *tensors, *settings, wanted)` lists the gradients whose entry in `wanted` is true.
+    The native functions of the same names take the tensors, the settings and what they fill.
     """
-    decomposition = _registry.DECOMPOSITIONS[forward.default]
+    name, inputs = decomposition.__name__, arguments.count("Tensor")
 
+    def allocate_gradients(_grad_output: Tensor, *args: Any) -> list[Tensor]:
+        chosen = list(compress(args, args[-1]))
+        if len(args[-1]) != inputs or not all(tensor is not None and tensor.is_floating_point() for tensor in chosen):
+            raise refusal("wanted", f"{inputs} flags, true only for float tensors that are given", args[-1])
+        return [_tensors.gradient_of(tensor) for tensor in chosen]
+
+    def fill_gradients(gradients: list[Tensor], grad_output: Tensor, *args: Any) -> None:
+        getattr(_native, f"{name}_backward")(grad_output, args[:inputs], args[inputs:-1], _spread(gradients, args[-1]))
+
+    forward = _registry.define_filling(
+        f"{name}({arguments}) -> Tensor",
+        allocate,
+        lambda output, *args: getattr(_native, name)(args[:inputs], args[inputs:], output),
+        decomposition,
+    )
+    backward = _registry.define_filling(
+        f"{name}_backward(Tensor grad_output, {arguments}, bool[{inputs}] wanted) -> Tensor[]",
+        allocate_gradients,
+        fill_gradients,
+    )
+    _differentiate(forward, backward, inputs, decomposition)
+    return forward
+
+
+def _spread(gradients: Tensors, wanted: Sequence[bool]) -> Tensors:
+    remaining = iter(gradients)
+    return [next(remaining) if is_wanted else None for is_wanted in wanted]
+
+
+def _differentiate(
+    forward: _registry.Operator, backward: _registry.Operator, inputs: int, decomposition: Callable[..., Tensor]
+) -> None:
     def decomposed_backward(settings: Sequence[Any], wanted: Sequence[bool], grad: Any, *tensors: Any) -> Tensors:
         gradients = _pullback(lambda *tensors: decomposition(*tensors, *settings), tensors)[1](grad)
         return list(compress(gradients, wanted))
@@ -41,10 +78,8 @@ def differentiate(forward: Any, backward: _registry.Operator, inputs: int) -> No
 
         def gradients(grads: Tensors, wanted: Sequence[bool], *tensors: Tensor | None) -> Tensors:
             if in_forward_mode():
-                computed = iter(decomposed_backward(settings, wanted, grads[0], *tensors))
-            else:
-                computed = iter(backward(grads[0], *tensors, *settings, wanted))
-            return [next(computed) if is_wanted else None for is_wanted in wanted]
+                return _spread(decomposed_backward(settings, wanted, grads[0], *tensors), wanted)
+            return _spread(backward(grads[0], *tensors, *settings, wanted), wanted)
 
         return Derivatives(args[:inputs], gradients, None)
 

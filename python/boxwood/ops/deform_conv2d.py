@@ -1,16 +1,15 @@
 """Deformable convolution."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
 from boxwood._errors import refusal
-from boxwood.ops import _fx, _nonlinear, _pairs, _registry, _tensors
+from boxwood.ops import _fx, _nonlinear, _pairs, _tensors
 from boxwood.ops._pairs import Pair
 
 _NAMES = "input", "offset", "weight", "bias", "mask"
@@ -25,32 +24,7 @@ def _allocate(input: Tensor, offset: Tensor, weight: Tensor, _bias: Any, _mask: 
     return _tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
 
 
-def _allocate_gradients(_grad_output: Tensor, *args: Any) -> list[Tensor]:
-    *settings, wanted = args[5:]
-    _shapes.convolved(*(tensor.shape for tensor in args[:3]), *settings)
-    if any(is_wanted and tensor is None for tensor, is_wanted in zip(args, wanted, strict=False)):
-        raise refusal("wanted", "gradients only of tensors that are given", wanted)
-    return [_tensors.gradient_of(tensor) for tensor, is_wanted in zip(args, wanted, strict=False) if is_wanted]
-
-
-def _fill_gradients(gradients: list[Tensor], grad_output: Tensor, *args: Any) -> None:
-    remaining = iter(gradients)
-    targets = [next(remaining) if is_wanted else None for is_wanted in args[-1]]
-    _native.deform_conv2d_backward(grad_output, args[:5], args[5:8], targets)
-
-
-_deform_conv2d: Callable[..., Tensor] = _registry.define_filling(
-    f"deform_conv2d({_ARGUMENTS}) -> Tensor",
-    _allocate,
-    lambda output, *args: _native.deform_conv2d(args[:5], args[5:], output),
-    decomposition,
-)
-_backward = _registry.define_filling(
-    f"deform_conv2d_backward(Tensor grad_output, {_ARGUMENTS}, bool[5] wanted) -> Tensor[]",
-    _allocate_gradients,
-    _fill_gradients,
-)
-_nonlinear.differentiate(_deform_conv2d, _backward, len(_NAMES))
+_deform_conv2d = _nonlinear.define(decomposition, _ARGUMENTS, _allocate)
 
 
 def deform_conv2d(

@@ -1,0 +1,64 @@
+"""ms_deform_attn beside the `grid_sample` form, forward and together with backward."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import boxwood.ops
+
+from .. import grid_sample_attention, workloads
+from ..row import BOXWOOD, Call, Contest, Contestant, Row, Target, bound, scaling_row
+
+GRID_SAMPLE, BFLOAT16 = "grid_sample", "boxwood bfloat16"
+
+
+def both_passes(function: Callable[..., Tensor], value: Tensor, shapes: Tensor, *others: Tensor) -> Callable[[], Call]:
+    def prepare() -> Call:
+        leaves = [tensor.detach().requires_grad_() for tensor in (value, *others)]
+        shape = len(value), others[0].shape[1], value.shape[2] * value.shape[3]
+        gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(value)
+        return lambda: torch.autograd.grad(function(leaves[0], shapes, *leaves[1:]), leaves, gradient)
+
+    return prepare
+
+
+PASSES = {"forward": bound, "both passes": both_passes}
+
+
+def contest(workload: str, passes: str) -> Contest:
+    value, shapes, locations, weights = operands = workloads.attention(workload)
+    # Away from whole positions, where rounding would pick the side of a pixel whose slope is the gradient.
+    sizes = shapes.flip(1)[:, None]
+    positions = locations * sizes - 0.5
+    locations.copy_((positions.floor() + (positions % 1).clamp(0.001, 0.999) + 0.5) / sizes)
+    ours, prepare = boxwood.ops.ms_deform_attn, PASSES[passes]
+    contestants = [
+        Contestant(BOXWOOD, "ours", prepare(ours, *operands)),
+        Contestant(BFLOAT16, "ours", prepare(ours, value.bfloat16(), shapes, locations, weights)),
+        Contestant(GRID_SAMPLE, "peer", prepare(grid_sample_attention.ms_deform_attn, *operands)),
+    ]
+    return Contest(operands, contestants)
+
+
+def row(workload: str, passes: str, factor: float) -> Row:
+    targets = [Target(GRID_SAMPLE, factor), Target(BOXWOOD, 1, subject=BFLOAT16, at_most="time")]
+    return Row(f"ms_deform_attn {passes} {workload}", partial(contest, workload, passes), targets)
+
+
+def scaling(passes: str) -> Row:
+    def at_scale(multiple: int) -> tuple[tuple[Tensor, ...], Callable[[], Call]]:
+        operands = workloads.attention("encoder", [(50 >> level, multiple * (80 >> level)) for level in range(4)])
+        return operands, PASSES[passes](boxwood.ops.ms_deform_attn, *operands)
+
+    return scaling_row(f"ms_deform_attn {passes} scaling pixels", at_scale)
+
+
+ROWS = [
+    row("encoder", "forward", 20),
+    row("decoder", "forward", 8),
+    row("encoder", "both passes", 20),
+    row("decoder", "both passes", 4),
+    *(scaling(passes) for passes in PASSES),
+]

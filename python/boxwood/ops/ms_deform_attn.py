@@ -1,0 +1,65 @@
+"""Multi-scale deformable attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _shapes
+from boxwood._decompositions.ms_deform_attn import ms_deform_attn as decomposition
+from boxwood.ops import _fx, _nonlinear, _tensors
+
+
+def _allocate(value: Tensor, _spatial_shapes: Tensor, sampling_locations: Tensor, *_rest: Any) -> Tensor:
+    _tensors.expect_features("value", value)
+    return value.new_empty(_shapes.attended(value.shape, sampling_locations.shape))
+
+
+_ms_deform_attn = _nonlinear.define(
+    decomposition,
+    "Tensor value, Tensor spatial_shapes, Tensor sampling_locations, Tensor attention_weights, int[]? points_per_level",
+    _allocate,
+)
+
+
+def _as_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
+    """On the CPU, where the operator can check it whatever the device of the value."""
+    if not torch.jit.is_scripting():
+        spatial_shapes = _arguments.spatial_shapes(spatial_shapes)
+        if torch.compiler.is_compiling():
+            # `torch.tensor` would fix symbolic sizes to their present values.
+            sides = [torch.full([], side, dtype=torch.int64, device="cpu") for pair in spatial_shapes for side in pair]
+            return torch.stack(sides).view(-1, 2)
+    return torch.tensor([[height, width] for height, width in spatial_shapes], device="cpu")
+
+
+def ms_deform_attn(
+    value: Tensor,
+    spatial_shapes: Tensor | list[tuple[int, int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    points_per_level: list[int] | None = None,
+) -> Tensor:
+    """For each query and head, a weighted sum of bilinear samples from several maps.
+
+    It samples as `grid_sample` does with zero padding and `align_corners=False`.
+
+    Args:
+        value: `[B, S, heads, D]`: the pixels of all levels, each level row by row.
+        spatial_shapes: `[L, 2]` integers or a list of pairs, as (height, width). The areas add up to S.
+        sampling_locations: `[B, Q, heads, L, P, 2]`, as (x, y). 0 and 1 are the outer edges of a level.
+        attention_weights: `[B, Q, heads, L, P]`, used as given.
+        points_per_level: If given, the L and P axes are one axis of `sum(points_per_level)`.
+
+    Returns:
+        `[B, Q, heads * D]`, with the dtype of `value`.
+    """
+    if not torch.jit.is_scripting():
+        if _fx.is_traced(value, sampling_locations, attention_weights):
+            return _fx.record(ms_deform_attn, locals())  # type: ignore[no-any-return]
+        _tensors.expect("value", value)
+        _tensors.expect("sampling_locations", sampling_locations)
+        _tensors.expect("attention_weights", attention_weights)
+        points_per_level = _arguments.points_per_level(points_per_level)
+    shapes = spatial_shapes if isinstance(spatial_shapes, Tensor) else _as_tensor(spatial_shapes)
+    return _ms_deform_attn(value, shapes, sampling_locations, attention_weights, points_per_level)

@@ -1,0 +1,51 @@
+//! Bindings of deformable attention. Each fills its last argument.
+
+use pyo3::prelude::*;
+
+use super::dlpack::Tensor;
+use crate::{Error, MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions};
+
+const NAMES: [&str; 4] = ["value", "spatial_shapes", "sampling_locations", "attention_weights"];
+/// Only `points_per_level`.
+type Settings = (Option<Vec<i64>>,);
+
+fn borrow(objects: &[Bound<PyAny>; 4]) -> PyResult<[Tensor; 4]> {
+    let [a, b, c, d] = std::array::from_fn(|nth| Tensor::borrow(NAMES[nth], &objects[nth]));
+    Ok([a?, b?, c?, d?])
+}
+
+fn inputs(tensors: &[Tensor; 4]) -> MsDeformAttnInputs<'_> {
+    let [value, spatial_shapes, sampling_locations, attention_weights] = tensors.each_ref().map(Tensor::view);
+    MsDeformAttnInputs { value, spatial_shapes, sampling_locations, attention_weights }
+}
+
+fn options((points_per_level,): Settings) -> PyResult<MsDeformAttnOptions> {
+    let Some(counts) = points_per_level else { return Ok(MsDeformAttnOptions::default()) };
+    let sizes: Result<Vec<_>, _> = counts.iter().map(|&count| usize::try_from(count)).collect();
+    let sizes = sizes.map_err(|_| Error::input("points_per_level", "numbers of 0 or more", format!("{counts:?}")))?;
+    Ok(MsDeformAttnOptions::default().points_per_level(&sizes))
+}
+
+#[pyfunction]
+pub(super) fn ms_deform_attn(tensors: [Bound<PyAny>; 4], settings: Settings, output: &Bound<PyAny>) -> PyResult<()> {
+    let (tensors, options, mut result) = (borrow(&tensors)?, options(settings)?, Tensor::borrow("output", output)?);
+    let (inputs, host, result) = (inputs(&tensors), result.host(), result.view_mut()?);
+    host.run(output.py(), || crate::ms_deform_attn(inputs, &options, result))
+}
+
+/// `gradients` has a place for `spatial_shapes`, which is not used.
+#[pyfunction]
+pub(super) fn ms_deform_attn_backward(
+    grad_output: &Bound<PyAny>,
+    tensors: [Bound<PyAny>; 4],
+    settings: Settings,
+    gradients: [Option<Bound<PyAny>>; 4],
+) -> PyResult<()> {
+    let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
+    let (tensors, options) = (borrow(&tensors)?, options(settings)?);
+    let mut gradients = Tensor::borrow_each(["gradients"; 4], &gradients)?;
+    let [value, _, sampling_locations, attention_weights] = Tensor::view_each_mut(&mut gradients)?;
+    let gradients = MsDeformAttnGradients { value, sampling_locations, attention_weights };
+    let (inputs, host, grad_output) = (inputs(&tensors), grad_output.host(), grad_output.view());
+    host.run(py, || crate::ms_deform_attn_backward(grad_output, inputs, &options, gradients))
+}

@@ -1,0 +1,114 @@
+"""The edges of deformable attention."""
+
+from math import inf, nan
+
+import pytest
+import torch
+from torch.fx.experimental import _config as shape_config
+
+from boxwood import InputError, ops
+from tests.contract.case import cast
+from tests.contract.cases.ms_deform_attn import CASE, layer
+from tests.contract.oracle import Oracle, evaluate
+from tests.support.accuracy import assert_accurate, assert_identical
+
+
+def results(arguments):
+    outputs, gradients = evaluate(ops.ms_deform_attn, arguments, CASE.differentiable)
+    return *outputs, *gradients
+
+
+def sample(maps, x, y, dtype=torch.float32):
+    """One point of weight 1, on one `[H, W]` level."""
+    value, location = maps.to(dtype).reshape(1, -1, 1, 1), torch.tensor([x, y]).reshape(1, 1, 1, 1, 1, 2)
+    return float(ops.ms_deform_attn(value, [maps.shape], location, torch.ones(1, 1, 1, 1, 1, dtype=dtype)))
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"), [(0.125, 0.25, 1), (0.875, 0.75, 8), (0.25, 0.5, 3.5), (0, 0.25, 0.5), (1, 1, 2), (1.125, 0.5, 0)]
+)
+def test_locations_are_x_then_y_between_the_outer_edges(x, y, expected):
+    assert sample(torch.arange(1, 9).reshape(2, 4), x, y) == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_locations_stay_in_float32(dtype):
+    stripes = torch.arange(2048)[None] % 2
+    assert sample(stripes, (2000.25 + 0.5) / 2048, 0.5, dtype) == 0.25
+
+
+@pytest.mark.parametrize("channels", [5, 32])
+@pytest.mark.parametrize("axis", [0, 1], ids=["x", "y"])
+def test_nan_location_spoils_only_the_outputs_that_use_it(channels, axis):
+    arguments = layer(channels=channels)
+    arguments["sampling_locations"][1, 4, 2, 1, 0] = 9
+    expected = results(arguments)
+    arguments["sampling_locations"][1, 4, 2, 1, 0, axis] = nan
+    output, grad_value, *_ = results(arguments)
+    uses = torch.zeros(2, 7, 3, channels, dtype=torch.bool)
+    uses[1, 4, 2] = True
+    assert torch.equal(output.isnan(), uses.flatten(2))
+    assert_identical([output[~uses.flatten(2)], grad_value], [expected[0][~uses.flatten(2)], expected[1]])
+
+
+@pytest.mark.parametrize("far", [inf, -inf, 3e38, 2.0**31, -(2.0**31), 2.0**32 / 6])
+@pytest.mark.parametrize("axis", [0, 1], ids=["x", "y"])
+def test_vast_or_infinite_location_is_outside(far, axis):
+    arguments = layer()
+    arguments["sampling_locations"][:, ::2, :, :, 1, axis] = 9
+    expected = results(arguments)
+    arguments["sampling_locations"][:, ::2, :, :, 1, axis] = far
+    assert_identical(results(arguments), expected)
+
+
+@pytest.mark.parametrize("channels", [5, 8])
+def test_a_sample_reads_neither_another_level_nor_the_far_side_of_its_own(channels):
+    arguments = layer(channels=channels, shapes=[(2, 2), (4, 5), (2, 2)], points=[0, 9, 0], queries=30)
+    arguments["sampling_locations"][..., 0] *= 0.3
+    expected = ops.ms_deform_attn(**arguments)
+    value = arguments["value"]
+    value[:, :4], value[:, 24:], value[:, 8:24:5] = nan, nan, nan
+    assert_identical(ops.ms_deform_attn(**arguments), expected)
+
+
+def test_equal_points_per_level_are_the_plain_form():
+    plain = layer()
+    flat = {name: plain[name].flatten(3, 4) for name in ("sampling_locations", "attention_weights")}
+    actual = results(plain | flat | {"points_per_level": (3, 3)})
+    assert_identical([tensor.flatten() for tensor in actual], [tensor.flatten() for tensor in results(plain)])
+
+
+def test_no_points_give_zeros():
+    assert not any(tensor.any() for tensor in results(layer(points=0)))
+
+
+def test_many_small_gradients_are_summed_in_float32():
+    arguments = cast(layer(1, 3000, 1, 8, [(1, 1)], 1, reach=0), torch.bfloat16)
+    Oracle(CASE, arguments).check()
+
+
+def test_shapes_that_do_not_add_up_are_described():
+    with pytest.raises(InputError, match=r"spatial_shapes: .* 36 pixels of value, got 39"):
+        ops.ms_deform_attn(**layer() | {"spatial_shapes": [(5, 6), (3, 3)]})
+
+
+def test_backward_keeps_only_the_inputs():
+    arguments = layer()
+    arguments["value"].requires_grad_()
+    saved = ops.ms_deform_attn(**arguments).grad_fn.saved_tensors
+    assert {tensor.data_ptr() for tensor in saved} == {tensor.data_ptr() for tensor in list(arguments.values())[:4]}
+
+
+@shape_config.patch(use_duck_shape=False)
+def test_a_list_of_symbolic_sizes_compiles_once():
+    def attend(maps, locations, weights):
+        value = torch.cat([level.flatten(1, 2) for level in maps], 1)
+        return ops.ms_deform_attn(value, [level.shape[1:3] for level in maps], locations, weights)
+
+    torch.compiler.reset()
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    for step in range(3):
+        maps = [torch.randn(2, 5 + step, 9 + step, 3, 8), torch.randn(2, 4 + step, 6 + 2 * step, 3, 8)]
+        inputs = maps, layer()["sampling_locations"], layer()["attention_weights"]
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            assert_accurate(compiled(*inputs), attend(*inputs).double())
