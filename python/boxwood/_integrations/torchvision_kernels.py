@@ -1,0 +1,102 @@
+"""Our operators, behind the schemas of `torch.ops.torchvision`.
+
+Compiled code trusts torchvision's meta kernels, which promise contiguous results. And either library's backward may
+follow the other's forward, so auxiliary results have torchvision's values even where we never read them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import boxwood.ops  # noqa: F401 (registers the operators)
+
+_ours = torch.ops.boxwood
+
+
+def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Any:
+    return _ours.nms(boxes, scores, iou_threshold, None, None)
+
+
+def _roi_align(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *sampling: Any) -> Any:
+    return _ours.roi_align(input, rois, (rows, columns), scale, *sampling).contiguous()
+
+
+def _roi_align_backward(grad: Tensor, rois: Tensor, scale: float, _rows: int, _columns: int, *rest: Any) -> Any:
+    *input_size, sampling_ratio, aligned = rest
+    return _ours.roi_align_backward(grad, rois, input_size, False, scale, sampling_ratio, aligned)
+
+
+def _roi_pool(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int) -> Any:
+    output, argmax = _ours.roi_pool_with_argmax(input, rois, (rows, columns), scale)
+    return output.contiguous(), argmax.contiguous()
+
+
+def _roi_pool_backward(
+    grad: Tensor, rois: Tensor, argmax: Tensor, scale: float, _rows: int, _columns: int, *input_size: int
+) -> Any:
+    return _ours.roi_pool_backward(grad, rois, argmax, input_size, False, scale)
+
+
+def _with_channel_mapping(output: Tensor) -> tuple[Tensor, Tensor]:
+    """Adds the input channel that each element was read from, which is its position within its box's row."""
+    channels = torch.arange(output.shape[1:].numel(), dtype=torch.int32, device=output.device)
+    return output.contiguous(), channels.view(output.shape[1:]).repeat(len(output), 1, 1, 1)
+
+
+def _ps_roi_align(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, sampling_ratio: int) -> Any:
+    return _with_channel_mapping(_ours.ps_roi_align(input, rois, (rows, columns), scale, sampling_ratio))
+
+
+def _ps_roi_align_backward(
+    grad: Tensor, rois: Tensor, _mapping: Tensor, scale: float, _rows: int, _columns: int, *rest: int
+) -> Any:
+    sampling_ratio, *input_size = rest
+    return _ours.ps_roi_align_backward(grad, rois, input_size, False, scale, sampling_ratio)
+
+
+def _ps_roi_pool(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int) -> Any:
+    return _with_channel_mapping(_ours.ps_roi_pool(input, rois, (rows, columns), scale))
+
+
+def _ps_roi_pool_backward(
+    grad: Tensor, rois: Tensor, _mapping: Tensor, scale: float, _rows: int, _columns: int, *input_size: int
+) -> Any:
+    return _ours.ps_roi_pool_backward(grad, rois, input_size, False, scale)
+
+
+def _convolution(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *rest: Any) -> list[Any]:
+    """Our arguments, from torchvision's. Its numbers of groups repeat what the shapes say."""
+    stride, (vertical, horizontal), dilation, use_mask = rest[0:2], rest[2:4], rest[4:6], rest[8]
+    padding = vertical, vertical, horizontal, horizontal
+    return [input, offset, weight, bias, mask if use_mask else None, stride, padding, dilation]
+
+
+def _deform_conv2d(*args: Any) -> Any:
+    return _ours.deform_conv2d(*_convolution(*args)).contiguous()
+
+
+def _deform_conv2d_backward(grad: Tensor, *args: Any) -> Any:
+    mask, use_mask = args[3], args[-1]
+    gradients = _ours.deform_conv2d_backward(grad, *_convolution(*args), (True, True, True, True, use_mask))
+    for_input, for_offset, for_weight, for_bias = gradients[:4]
+    # An unused mask is a placeholder of any shape, which is still owed a gradient.
+    for_mask = gradients[4] if use_mask else mask.new_zeros(mask.shape)
+    return tuple(gradient.contiguous() for gradient in (for_input, for_weight, for_offset, for_mask, for_bias))
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "nms": _nms,
+    "roi_align": _roi_align,
+    "_roi_align_backward": _roi_align_backward,
+    "roi_pool": _roi_pool,
+    "_roi_pool_backward": _roi_pool_backward,
+    "ps_roi_align": _ps_roi_align,
+    "_ps_roi_align_backward": _ps_roi_align_backward,
+    "ps_roi_pool": _ps_roi_pool,
+    "_ps_roi_pool_backward": _ps_roi_pool_backward,
+    "deform_conv2d": _deform_conv2d,
+    "_deform_conv2d_backward": _deform_conv2d_backward,
+}
+"""By torchvision's name. The patch passes over any that the installed torchvision lacks."""
