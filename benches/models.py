@@ -1,0 +1,176 @@
+"""Time whole detectors on a photograph, with and without boxwood's patch."""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import skimage.data
+import torch
+from torch import Tensor, nn
+from torchvision.models import detection
+
+import boxwood
+
+from .clock import CLOCKS
+from .measure import set_threads
+from .report import _table, milliseconds
+from .results import TARGET_THREADS, describe_setup
+
+TARGET_SHARE = 0.03
+PROFILED_ROUNDS = 3
+METHOD = """\
+Times are medians of {rounds} interleaved rounds on `skimage.data.coffee`, on {threads} threads, and results are first
+checked to be equal. torchvision's models have seeded random weights, not trained ones, scaled so that the RoI heads and
+NMS get realistic numbers of boxes. The time in boxwood is that of its registered operators, from torch's profiler."""
+
+
+@dataclass(frozen=True)
+class Model:
+    prepare: Callable[[], Callable[[], Any]]
+    """Builds the model and its input. What it returns runs one on the other, and gives tensors in any containers."""
+    patch: Callable[[], boxwood.Patch]
+
+
+def photograph(name: str = "coffee") -> Tensor:
+    return torch.tensor(getattr(skimage.data, name)()).permute(2, 0, 1).contiguous() / 255
+
+
+def calibrate(model: nn.Module, spreads: dict[nn.Module, float]) -> None:
+    """Fits random weights to real photographs, on which their signal would otherwise explode or die out.
+
+    Batch norms take the photographs' statistics. Each layer in `spreads` gets outputs of mean 0 and that deviation.
+    """
+
+    def rescale(layer: Any, _inputs: Any, output: Tensor) -> Tensor:
+        mean = output.mean([axis for axis in range(output.ndim) if axis != 1], keepdim=True)
+        gain = spreads[layer] / (output - mean).std()
+        layer.weight.mul_(gain)
+        layer.bias.sub_(mean.flatten()).mul_(gain)
+        hooks[layer].remove()  # A head that all levels share is fitted to the first.
+        return (output - mean) * gain
+
+    hooks = {layer: layer.register_forward_hook(rescale) for layer in spreads}
+    for layer in model.eval().modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.train().momentum = 1.0
+    model([photograph(name) for name in ("coffee", "chelsea", "rocket")])
+    model.eval()
+
+
+def favour_background(
+    model: nn.Module, classifier: nn.Module, layers: Iterable[Any], threshold: float, candidates: int
+) -> None:
+    """Raises the background's bias in `layers` until this many of the `classifier`'s scores pass the threshold."""
+    seen: list[Tensor] = []
+    with classifier.register_forward_hook(lambda _layer, _inputs, output: seen.append(output.flatten(0, -2))):
+        model([photograph()])
+    logits = seen[0]
+    # For each score, the background logit at which it would equal the threshold.
+    limits = (logits[:, 1:].exp() / threshold - logits[:, 1:].exp().sum(1, keepdim=True)).clamp(min=0).log()
+    bias = (limits - logits[:, :1]).flatten().topk(candidates).values[-1]
+    for layer in layers:
+        layer.bias[:: logits.shape[1]] += bias
+
+
+def r_cnn(build: Callable[..., Any], candidates: int) -> Callable[[], Any]:
+    model = build(weights_backbone=None)
+    proposer, predictor = model.rpn.head, model.roi_heads.box_predictor
+    spreads = {proposer.cls_logits: 2, proposer.bbox_pred: 0.2, predictor.cls_score: 2, predictor.bbox_pred: 0.5}
+    calibrate(model, spreads)
+    favour_background(model, predictor.cls_score, [predictor.cls_score], model.roi_heads.score_thresh, candidates)
+    return partial(model, [photograph()])
+
+
+def ssdlite(candidates: int) -> Callable[[], Any]:
+    model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
+    classifier, regressor = model.head.classification_head, model.head.regression_head
+    scorers = [block[-1] for block in classifier.module_list]
+    calibrate(model, dict.fromkeys(scorers, 2.0) | {block[-1]: 1.0 for block in regressor.module_list})
+    favour_background(model, classifier, scorers, model.score_thresh, candidates)
+    return partial(model, [photograph()])
+
+
+MODELS = {
+    "Faster R-CNN MobileNet 320": Model(
+        partial(r_cnn, detection.fasterrcnn_mobilenet_v3_large_320_fpn, candidates=100), boxwood.patch_torchvision
+    ),
+    "Mask R-CNN": Model(partial(r_cnn, detection.maskrcnn_resnet50_fpn, candidates=300), boxwood.patch_torchvision),
+    "SSDlite": Model(partial(ssdlite, candidates=10_000), boxwood.patch_torchvision),
+}
+
+
+def in_our_operators(run: Callable[[], Any]) -> tuple[float, str]:
+    """The seconds that one run spends in them, and the number of boxes in each call that takes a table of boxes."""
+
+    def is_ours(event: Any) -> bool:
+        return event is not None and event.name.startswith("boxwood::")
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+        run()
+    # An operator that redispatches appears inside itself.
+    events = [event for event in profile.events() if is_ours(event) and not is_ours(event.cpu_parent)]
+    if not events:
+        sys.exit("The patched model reached none of boxwood's operators.")
+    boxes = [
+        f"{event.name.removeprefix('boxwood::')} {shape[0]:,}"
+        for event in events
+        for shape in event.input_shapes
+        if len(shape) == 2 and shape[1] in (4, 5)
+    ]
+    return sum(event.cpu_time_total for event in events) / 1e6, ", ".join(boxes)
+
+
+def measure(model: Model, rounds: int) -> list[str]:
+    torch.manual_seed(0)
+    run = model.prepare()
+    expected = run()
+    with model.patch():
+        torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-3)
+    times: dict[bool, list[float]] = {False: [], True: []}
+    for nth in range(rounds):
+        for patched in (True, False) if nth % 2 else (False, True):
+            with model.patch() if patched else nullcontext():
+                times[patched].append(CLOCKS["cpu"](run)[0])
+    with model.patch():
+        inside, boxes = sorted(in_our_operators(run) for _ in range(PROFILED_ROUNDS))[PROFILED_ROUNDS // 2]
+    before, after = statistics.median(times[False]), statistics.median(times[True])
+    return [
+        milliseconds(before),
+        f"**{milliseconds(after)}**",
+        f"{before / after:.2f}x",
+        milliseconds(inside),
+        f"{inside / after:.1%}",
+        "yes" if inside / after < TARGET_SHARE else "**no**",
+        boxes,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benches.models", description=__doc__)
+    parser.add_argument("filters", nargs="*", metavar="FILTER", help="run the models whose name has any of these")
+    parser.add_argument("--rounds", type=int, default=11, metavar="N", help="timed rounds (default: 11)")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    for word in args.filters:
+        if not any(word.lower() in name.lower() for name in MODELS):
+            parser.error(f"no model matches {word!r}. They are: {', '.join(MODELS)}")
+    set_threads(TARGET_THREADS)
+    lines = []
+    for name, model in MODELS.items():
+        if not args.filters or any(word.lower() in name.lower() for word in args.filters):
+            print(f"Timing {name}", file=sys.stderr)
+            with torch.no_grad():
+                lines.append([name, *measure(model, args.rounds)])
+    header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
+    print(_table([*header, f"Below {TARGET_SHARE:.0%}", "Boxes in each call"], lines))
+    print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n\nMeasured on {describe_setup('cpu')}.")
+
+
+if __name__ == "__main__":
+    main()
