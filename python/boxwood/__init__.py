@@ -18,6 +18,7 @@ __all__ = [
     "decompositions",
     "onnx_translations",
     "patch_torchvision",
+    "patch_transformers",
     "simd_level",
 ]
 
@@ -30,6 +31,17 @@ def patch_torchvision(*, cuda: bool = False) -> Patch:
     from boxwood._integrations import torchvision
 
     return torchvision.patch(cuda)
+
+
+def patch_transformers(model: Any) -> Patch:
+    """Sends the deformable attention of one Hugging Face model, a `torch.nn.Module`, to boxwood's operator.
+
+    Other models are not affected. Every call on a model returns the same handle, which lists the layers that were
+    switched and those that keep their own code. A model with no deformable attention is an `InputError`.
+    """
+    from boxwood._integrations import transformers
+
+    return transformers.patch(model)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
