@@ -19,7 +19,7 @@ import boxwood
 from boxwood import ops
 from boxwood._integrations.onnx import TRANSLATIONS
 from tests.contract.case import cast, map_tensors, tensors
-from tests.contract.cases import CASES, deform_conv2d, nms, roi_align
+from tests.contract.cases import CASES, deform_conv2d, ms_deform_attn, nms, roi_align
 from tests.contract.oracle import Oracle
 from tests.support.accuracy import assert_accurate, assert_identical
 from tests.support.processes import python
@@ -122,11 +122,18 @@ def test_other_sizes_than_at_export(case, step):
 @translated
 def test_empty_input(case):
     typical = case.typical(0)
-    # A model's settings and its number of inputs are fixed.
+
+    def fits(changes):
+        inputs = zip(typical_model(case.name).session.get_inputs(), tensors(typical | changes), strict=True)
+        sides = [pair for entry, tensor in inputs for pair in zip(entry.shape, tensor.shape, strict=True)]
+        return all(isinstance(exported, str) or exported == side for exported, side in sides)
+
+    # A model's settings, its number of inputs and the axes that the typical sizes do not vary are fixed.
     feasible = [
         (changes, shapes)
         for changes, shapes in case.empty.values()
         if all(tensors(new) and tree_flatten(new)[1] == tree_flatten(typical[name])[1] for name, new in changes.items())
+        and fits(changes)
     ]
     assert feasible
     for changes, shapes in feasible:
@@ -411,6 +418,63 @@ def test_nan_offset_is_outside():
 def test_opset_that_is_too_old():
     error = export_error(ops.deform_conv2d, deform_conv2d.typical(0), opset_version=18)
     assert "opset_version: expected 19 or later, for deform_conv2d" in error
+
+
+# Deformable attention
+
+
+def attended(value, spatial_shapes, sampling_locations, attention_weights, fine, coarse):
+    maps = torch.cat([fine.flatten(1, 2), coarse.flatten(1, 2)], 1)
+    listed = [tuple(fine.shape[1:3]), tuple(coarse.shape[1:3])]
+    flat = sampling_locations.flatten(3, 4), attention_weights.flatten(3, 4)
+    return {
+        "equal points": ops.ms_deform_attn(value, spatial_shapes, sampling_locations, attention_weights),
+        "unequal points": ops.ms_deform_attn(value, spatial_shapes.int(), *flat, [1, 5]),
+        "a level without points": ops.ms_deform_attn(value, spatial_shapes, *flat, [0, 6]),
+        "list of shapes": ops.ms_deform_attn(maps, listed, *flat, [4, 2]),
+    }
+
+
+def attention_inputs(batch=2, queries=7, heads=3, channels=8, shapes=((5, 6), (3, 2))):
+    arguments = ms_deform_attn.layer(batch, queries, heads, channels, shapes)
+    del arguments["points_per_level"]
+    fine, coarse = (torch.randn(batch, *shape, heads, channels) for shape in shapes)
+    return arguments | {"fine": fine, "coarse": coarse}
+
+
+@pytest.fixture(scope="module")
+def attention_model():
+    return Exported(attended, attention_inputs(), attention_inputs(3, 9, 4, 5, [(7, 4), (2, 3)]), optimize=False)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(3, 11, 2, 5, [(4, 9), (6, 3)]), (1, 1, 1, 1, [(1, 1), (1, 7)]), (0,), (2, 0), (2, 7, 0), (2, 7, 3, 0)],
+    ids=str,
+)
+def test_ms_deform_attn_in_each_form(attention_model, sizes):
+    assert_all_agree(attention_model, **attention_inputs(*sizes))
+
+
+def test_ms_deform_attn_at_nan_and_far_locations(attention_model):
+    arguments = attention_inputs()
+    arguments["sampling_locations"][0, :5, 0, 1, 0, 0] = torch.tensor([math.nan, math.inf, -math.inf, 3e9, -3e38])
+    arguments["sampling_locations"][1, 2, 1, 0, 2, 1] = math.nan
+    assert attention_model(**arguments)["equal points"].isnan().sum() == 2 * 8
+    assert_all_agree(attention_model, **arguments)
+
+
+@pytest.mark.parametrize("shapes", [[(5, 6), (3, 3)], [(5, 6), (1, 2)], [(7, 6), (3, 2)]], ids=str)
+def test_ms_deform_attn_with_shapes_that_do_not_add_up(attention_model, shapes):
+    with pytest.raises(Exception, match="while running Reshape"):
+        attention_model(**attention_inputs() | {"spatial_shapes": torch.tensor(shapes)})
+
+
+def test_ms_deform_attn_in_opset_18_with_a_fixed_list():
+    arguments = ms_deform_attn.layer(points=[2, 3]) | {"spatial_shapes": [(5, 6), (3, 2)]}
+    model = Exported(ops.ms_deform_attn, arguments, opset_version=18)
+    assert [node.op_type for node in model.model.graph.node].count("GridSample") == 2
+    assert_agrees(*model.both(**arguments), "ms_deform_attn")
 
 
 # Refusals and the page
