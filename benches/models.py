@@ -26,14 +26,25 @@ PROFILED_ROUNDS = 3
 METHOD = """\
 Times are medians of {rounds} interleaved rounds on `skimage.data.coffee`, on {threads} threads, and results are first
 checked to be equal. torchvision's models have seeded random weights, not trained ones, scaled so that the RoI heads and
-NMS get realistic numbers of boxes. The time in boxwood is that of its registered operators, from torch's profiler."""
+NMS get realistic numbers of boxes. Deformable DETR has random weights too, with sampling offsets that vary from query
+to query, and sees the photograph at 800x1200. The time in boxwood is that of its registered operators, from torch's
+profiler."""
 
 
 @dataclass(frozen=True)
 class Model:
-    prepare: Callable[[], Callable[[], Any]]
-    """Builds the model and its input. What it returns runs one on the other, and gives tensors in any containers."""
-    patch: Callable[[], boxwood.Patch]
+    prepare: Callable[[], partial[Any]]
+    """Builds the model and binds its input to it. The model gives tensors in any containers."""
+    patch: Callable[[Any], boxwood.Patch] = lambda _model: boxwood.patch_torchvision()
+    target_speed_up: float | None = None
+    """Without one, the target is that boxwood takes less than `TARGET_SHARE` of the time."""
+
+    def verdict(self, speed_up: float, share: float) -> list[str]:
+        if self.target_speed_up is None:
+            target, met = f"share below {TARGET_SHARE:.0%}", share < TARGET_SHARE
+        else:
+            target, met = f"{self.target_speed_up}x", speed_up >= self.target_speed_up
+        return [target, "yes" if met else "**no**"]
 
 
 def photograph(name: str = "coffee") -> Tensor:
@@ -77,7 +88,7 @@ def favour_background(
         layer.bias[:: logits.shape[1]] += bias
 
 
-def r_cnn(build: Callable[..., Any], candidates: int) -> Callable[[], Any]:
+def r_cnn(build: Callable[..., Any], candidates: int) -> partial[Any]:
     model = build(weights_backbone=None)
     proposer, predictor = model.rpn.head, model.roi_heads.box_predictor
     spreads = {proposer.cls_logits: 2, proposer.bbox_pred: 0.2, predictor.cls_score: 2, predictor.bbox_pred: 0.5}
@@ -86,7 +97,7 @@ def r_cnn(build: Callable[..., Any], candidates: int) -> Callable[[], Any]:
     return partial(model, [photograph()])
 
 
-def ssdlite(candidates: int) -> Callable[[], Any]:
+def ssdlite(candidates: int) -> partial[Any]:
     model = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
     classifier, regressor = model.head.classification_head, model.head.regression_head
     scorers = [block[-1] for block in classifier.module_list]
@@ -95,12 +106,25 @@ def ssdlite(candidates: int) -> Callable[[], Any]:
     return partial(model, [photograph()])
 
 
+def deformable_detr(size: tuple[int, int]) -> partial[Any]:
+    import transformers  # It takes seconds, which the other models need not wait for.
+
+    model = transformers.DeformableDetrForObjectDetection(transformers.DeformableDetrConfig()).eval()
+    # In a new model, all queries sample the same pattern with equal weights, which is unfairly kind to caches.
+    for name, layer in model.named_modules():
+        if name.endswith(("sampling_offsets", "attention_weights")):
+            nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
+    image = nn.functional.interpolate(photograph()[None], size, mode="bilinear")
+    return partial(model, (image - image.mean()) / image.std())
+
+
 MODELS = {
     "Faster R-CNN MobileNet 320": Model(
-        partial(r_cnn, detection.fasterrcnn_mobilenet_v3_large_320_fpn, candidates=100), boxwood.patch_torchvision
+        partial(r_cnn, detection.fasterrcnn_mobilenet_v3_large_320_fpn, candidates=100)
     ),
-    "Mask R-CNN": Model(partial(r_cnn, detection.maskrcnn_resnet50_fpn, candidates=300), boxwood.patch_torchvision),
-    "SSDlite": Model(partial(ssdlite, candidates=10_000), boxwood.patch_torchvision),
+    "Mask R-CNN": Model(partial(r_cnn, detection.maskrcnn_resnet50_fpn, candidates=300)),
+    "SSDlite": Model(partial(ssdlite, candidates=10_000)),
+    "Deformable DETR R50": Model(partial(deformable_detr, (800, 1200)), boxwood.patch_transformers, 1.6),
 }
 
 
@@ -129,14 +153,14 @@ def measure(model: Model, rounds: int) -> list[str]:
     torch.manual_seed(0)
     run = model.prepare()
     expected = run()
-    with model.patch():
+    with model.patch(run.func):
         torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-3)
     times: dict[bool, list[float]] = {False: [], True: []}
     for nth in range(rounds):
         for patched in (True, False) if nth % 2 else (False, True):
-            with model.patch() if patched else nullcontext():
+            with model.patch(run.func) if patched else nullcontext():
                 times[patched].append(CLOCKS["cpu"](run)[0])
-    with model.patch():
+    with model.patch(run.func):
         inside, boxes = sorted(in_our_operators(run) for _ in range(PROFILED_ROUNDS))[PROFILED_ROUNDS // 2]
     before, after = statistics.median(times[False]), statistics.median(times[True])
     return [
@@ -145,7 +169,7 @@ def measure(model: Model, rounds: int) -> list[str]:
         f"{before / after:.2f}x",
         milliseconds(inside),
         f"{inside / after:.1%}",
-        "yes" if inside / after < TARGET_SHARE else "**no**",
+        *model.verdict(before / after, inside / after),
         boxes,
     ]
 
@@ -168,7 +192,7 @@ def main() -> None:
             with torch.no_grad():
                 lines.append([name, *measure(model, args.rounds)])
     header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
-    print(_table([*header, f"Below {TARGET_SHARE:.0%}", "Boxes in each call"], lines))
+    print(_table([*header, "Target", "Met", "Boxes in each call"], lines))
     print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n\nMeasured on {describe_setup('cpu')}.")
 
 
