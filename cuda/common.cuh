@@ -53,6 +53,9 @@ struct Bfloat {
 template <class F> DEVICE F infinity() { return F(__uint_as_float(0x7f800000)); }
 template <class F> DEVICE F not_a_number() { return F(__uint_as_float(0x7fc00000)); }
 template <class F> DEVICE bool is_finite(F value) { return fabs(value) < infinity<F>(); }
+// The first argument if either is NaN, as on the CPU.
+template <class F> DEVICE F at_least(F value, F other) { return value < other ? other : value; }
+template <class F> DEVICE F at_most(F value, F other) { return other < value ? other : value; }
 DEVICE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 // Divides `index` by `count`, and returns the remainder.

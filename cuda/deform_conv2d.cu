@@ -117,7 +117,7 @@ FOR_EACH_ACCESS(deform_positions, DeformParams)
 template <class F> DEVICE void deform_scatter(const DeformParams& p) {
     __shared__ F grads[RUN][BLOCK + 1], weights[4][BLOCK];
     __shared__ i64 corners[BLOCK];
-    __shared__ unsigned char reads[BLOCK];
+    __shared__ u32 reads[BLOCK];
     const Sample<F> sample(p, RUN, false);
     reads[threadIdx.x] = sample.exists ? sample.reads[0] | sample.reads[1] << 1 | sample.reads[2] << 2 | sample.reads[3] << 3 : 0;
     if (sample.exists) {

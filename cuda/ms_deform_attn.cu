@@ -30,7 +30,7 @@ struct Level {
 // Reads the levels into shared memory. Shapes on the device have not been checked: if they are bad, this returns null.
 DEVICE const Level* read_levels(const AttentionParams& p) {
     __shared__ Level levels[MOST_LEVELS];
-    __shared__ bool are_good;
+    __shared__ u32 are_good;
     if (threadIdx.x == 0) {
         u64 pixels = 0, points = 0;
         bool is_good = true;

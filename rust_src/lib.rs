@@ -32,6 +32,7 @@ pub use cpu::simd::simd_level;
 pub use dtype::Element;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
+pub use ops::box_iou_rotated::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
 };
@@ -39,9 +40,12 @@ pub use ops::ms_deform_attn::{MsDeformAttnGradients, MsDeformAttnInputs, MsDefor
 pub use ops::multi_scale_roi_align::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
 };
-pub use ops::nms::{NmsOptions, batched_nms, nms};
+pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms};
+pub use ops::nms::soft::{SoftNmsOptions, soft_nms};
+pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};
 pub use ops::ps_roi_align::{PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward};
 pub use ops::ps_roi_pool::{ps_roi_pool, ps_roi_pool_backward};
 pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
+pub use ops::roi_align_rotated::{RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward};
 pub use ops::roi_pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
 pub use tensor::{View, ViewMut};

@@ -19,7 +19,10 @@ pub(crate) trait Real: crate::Element + SimdFloatElement {
     const MIN_POSITIVE: Self;
 
     fn is_finite(self) -> bool;
+    fn is_nan(self) -> bool;
     fn next_down(self) -> Self;
+    fn next_up(self) -> Self;
+    fn exp(self) -> Self;
     /// A value whose bits hold `integer`, so that integers can be selected in the same lanes as reals.
     fn carrying(integer: i32) -> Self;
     fn carried(self) -> i32;
@@ -66,6 +69,17 @@ macro_rules! real {
             #[inline(always)]
             fn is_finite(self) -> bool {
                 $type::is_finite(self)
+            }
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                $type::is_nan(self)
+            }
+            fn next_up(self) -> Self {
+                $type::next_up(self)
+            }
+            #[inline(always)]
+            fn exp(self) -> Self {
+                $type::exp(self)
             }
             fn next_down(self) -> Self {
                 $type::next_down(self)

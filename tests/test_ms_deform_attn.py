@@ -20,7 +20,7 @@ def results(arguments):
 
 def sample(maps, x, y, dtype=torch.float32):
     """One point of weight 1, on one `[H, W]` level."""
-    value, location = maps.to(dtype).reshape(1, -1, 1, 1), torch.tensor([x, y]).reshape(1, 1, 1, 1, 1, 2)
+    value, location = maps.to(dtype).reshape(1, -1, 1, 1), torch.tensor([x, y], dtype=torch.float32).reshape(1, 1, 1, 1, 1, 2)
     return float(ops.ms_deform_attn(value, [maps.shape], location, torch.ones(1, 1, 1, 1, 1, dtype=dtype)))
 
 

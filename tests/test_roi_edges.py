@@ -16,12 +16,18 @@ import torch
 import torchvision
 
 from boxwood import InputError, ops
+from tests.contract.case import map_tensors
+from tests.contract.cases.roi_align_rotated import rotated
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 
 
 def two_levels(input, boxes, output_size, **options):
     return ops.multi_scale_roi_align([input, input[..., ::2, ::2]], boxes, output_size, [1.0, 0.5], **options)
+
+
+def unturned(input, boxes, output_size, **options):
+    return ops.roi_align_rotated(input, map_tensors(lambda table: rotated(table.float(), 0), boxes), output_size, **options)
 
 
 # Those that average bilinear samples and take a `sampling_ratio`.
@@ -31,7 +37,7 @@ SAMPLING = {
     "ps_roi_align": ops.ps_roi_align,
     "multi_scale_roi_align": two_levels,
 }
-OPERATORS = {**SAMPLING, "roi_pool": ops.roi_pool, "ps_roi_pool": ops.ps_roi_pool}
+OPERATORS = {**SAMPLING, "roi_pool": ops.roi_pool, "ps_roi_pool": ops.ps_roi_pool, "roi_align_rotated": unturned}
 # The name of a module, its function, and options in the constructor's order.
 MODULES = [
     ("RoIAlign", ops.roi_align, ((2, 2), 0.5, 3, True)),

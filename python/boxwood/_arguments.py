@@ -1,4 +1,7 @@
-"""Turns settings, as people pass them, into plain numbers. The native operators check their values."""
+"""Turns settings, as people pass them, into plain numbers. The native operators check their values.
+
+The compiler of torch 2.9 traces this, and cannot read a union in `isinstance`.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -16,13 +19,13 @@ def _is_symbolic(value: object) -> bool:
 
 
 def _is_list(value: Any, axes: int = 1) -> bool:
-    return isinstance(value, tuple | list) or getattr(value, "ndim", 0) == axes
+    return isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) == axes
 
 
 def real(name: str, value: Any) -> float:
     if type(value) is float:
         return value
-    if not isinstance(value, str | bytes):
+    if not isinstance(value, (str, bytes)):
         try:
             return float(value)
         except (TypeError, ValueError, OverflowError, RuntimeError):
@@ -66,6 +69,12 @@ def nms(iou_threshold: Any, score_threshold: Any, max_output: Any) -> tuple[floa
         None if score_threshold is None else real("score_threshold", score_threshold),
         None if max_output is None else whole("max_output", max_output),
     )
+
+
+def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) -> tuple[float, float, float, str]:
+    if not isinstance(method, str):
+        raise refusal("method", '"linear" or "gaussian"', repr(method))
+    return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
 
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:

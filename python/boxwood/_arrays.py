@@ -39,25 +39,29 @@ def table(name: str, value: Any, columns: int) -> Array:
     return rows.reshape(0, columns) if rows.ndim == 1 and not rows.size else rows
 
 
+def optional(name: str, value: Any) -> Array | None:
+    return None if value is None else array(name, value)
+
+
 def features(name: str, value: Any) -> Array:
     """Like `array`, but nested lists are floats even if written without a decimal point."""
     values = array(name, value)
     return values.astype(np.float64) if isinstance(value, list | tuple) and values.dtype.kind in "iu" else values
 
 
-def rois(boxes: Any, features: Array, name: str = "input") -> Array:
-    """A `[K, 5]` table, from one or from a list with an `[L, 4]` table for each image."""
+def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> Array:
+    """A `[K, 1 + numbers]` table, from one or from a list with an `[L, numbers]` table for each image."""
     if not isinstance(boxes, list | tuple):
-        return table("boxes", boxes, 5)
-    tables = [table("boxes", entry, 4) for entry in boxes]
+        return table("boxes", boxes, 1 + numbers)
+    tables = [table("boxes", entry, numbers) for entry in boxes]
     if tables and all(entry.ndim < 2 for entry in tables):
         return array("boxes", boxes)
-    _shapes.check_box_list([entry.shape for entry in tables], features.shape, name)
+    _shapes.check_box_list([entry.shape for entry in tables], features.shape, name, numbers)
     for entry in tables:
         if entry.dtype.kind not in "fiu":
             raise refusal("boxes", "real numbers", entry.dtype)
     is_double = any(entry.dtype == np.float64 and len(entry) for entry in tables)
-    joined = np.empty((sum(map(len, tables)), 5), np.float64 if is_double else np.float32)
+    joined = np.empty((sum(map(len, tables)), 1 + numbers), np.float64 if is_double else np.float32)
     if tables:
         joined[:, 0] = np.repeat(np.arange(len(tables)), [len(entry) for entry in tables])
         np.concatenate(tables, out=joined[:, 1:])

@@ -17,24 +17,24 @@ def expect_axes(name: str, shape: Sequence[int], axes: str) -> None:
         raise refusal(name, f"shape {axes}", list(shape))
 
 
-def check_box_list(shapes: Sequence[Sequence[int]], features: Sequence[int], name: str = "input") -> None:
-    """Checks one table of boxes for each image of the features called `name`."""
+def check_box_list(shapes: Sequence[Sequence[int]], features: Sequence[int], name: str, numbers: int) -> None:
+    """Checks one table of boxes, of `numbers` each, for each image of the features called `name`."""
     expect_axes(name, features, "[N, C, H, W]")
     if len(shapes) > features[0]:
         got = f"{len(shapes)}: no image for boxes[{features[0]}], from row {sum(s[0] for s in shapes[: features[0]])}"
         raise refusal("boxes", f"at most {features[0]} tables, one for each image", got)
     for image, shape in enumerate(shapes):
-        if len(shape) != 2 or shape[1] != 4:
-            raise refusal(f"boxes[{image}]", "shape [L, 4]", list(shape))
+        if len(shape) != 2 or shape[1] != numbers:
+            raise refusal(f"boxes[{image}]", f"shape [L, {numbers}]", list(shape))
 
 
 def pooled(
-    features: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], name: str = "input"
+    features: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], name: str = "input", numbers: int = 4
 ) -> tuple[int, int, int, int]:
-    """The result of a RoI operator on the features called `name`."""
+    """The result of a RoI operator on the features called `name`, whose boxes have `numbers` each."""
     expect_axes(name, features, "[N, C, H, W]")
-    if len(boxes) != 2 or boxes[1] != 5:
-        raise refusal("boxes", "shape [K, 5], or a list of [L, 4]", list(boxes))
+    if len(boxes) != 2 or boxes[1] != numbers + 1:
+        raise refusal("boxes", f"shape [K, {numbers + 1}], or a list of [L, {numbers}]", list(boxes))
     if len(output_size) != 2 or not (0 < output_size[0] <= _LONGEST_SIDE and 0 < output_size[1] <= _LONGEST_SIDE):
         raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(output_size))
     return boxes[0], features[1], output_size[0], output_size[1]
@@ -50,7 +50,7 @@ def position_sensitive(
 
 
 def expect_levels(features: object) -> None:
-    if not isinstance(features, list | tuple):
+    if not isinstance(features, (list, tuple)):
         raise refusal("features", "a list of maps", type(features).__name__)
     if not features:
         raise refusal("features", "at least one map", "none")
@@ -95,6 +95,29 @@ def attended(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, 
     if len(locations) not in (5, 6):
         raise refusal("sampling_locations", "shape [B, Q, heads, L, P, 2] or [B, Q, heads, points, 2]", list(locations))
     return value[0], locations[1], value[2] * value[3]
+
+
+def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], aligned: bool) -> list[int]:
+    """The result of rotated IoU, whose batch axes broadcast."""
+    for name, shape in (("boxes1", boxes1), ("boxes2", boxes2)):
+        if len(shape) < 2 or shape[-1] != 5:
+            raise refusal(name, "shape [..., N, 5]", list(shape))
+    axes = max(len(boxes1), len(boxes2))
+    batches = list(zip(*([1] * (axes - len(shape)) + list(shape[:-2]) for shape in (boxes1, boxes2)), strict=True))
+    if any(first != second and first != 1 and second != 1 for first, second in batches):
+        raise refusal("boxes2", f"batch axes that broadcast with those of boxes1, {list(boxes1)}", list(boxes2))
+    if aligned and boxes1[-2] != boxes2[-2]:
+        raise refusal("boxes2", f"as many boxes as boxes1, {boxes1[-2]}, to be aligned", boxes2[-2])
+    batch = [second if first == 1 else first for first, second in batches]
+    return [*batch, boxes1[-2]] if aligned else [*batch, boxes1[-2], boxes2[-2]]
+
+
+def detections(scores: Sequence[int], max_output: int) -> list[tuple[int, ...]]:
+    """The results of multi-class NMS."""
+    expect_axes("scores", scores, "[B, N, C]")
+    if not 0 <= max_output <= _LONGEST_SIDE:
+        raise refusal("max_output", "a number from 0 to 2^31 - 1", max_output)
+    return [(scores[0], max_output), (scores[0], max_output), (scores[0],)]
 
 
 def is_channels_last(shape: Sequence[int], strides: Sequence[int], unit: int = 1) -> bool:

@@ -3,7 +3,9 @@
 Each function has the arguments and the meaning of its namesake in `boxwood.ops`.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from boxwood import _arguments, _arrays, _native, _shapes
 from boxwood._arrays import Array
 
-__all__ = [
+__all__ = ["box_iou_rotated", "multiclass_nms", "nms_rotated", "roi_align_rotated", "soft_nms",
     "batched_nms",
     "deform_conv2d",
     "ms_deform_attn",
@@ -33,9 +35,9 @@ def nms(
     max_output: int | None = None,
 ) -> NDArray[np.int64]:
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
-    iou, score, most = _arguments.nms(iou_threshold, score_threshold, max_output)
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, None, iou, score, most, _arrays.indices)
+    return _native.nms(boxes, scores, None, False, settings, _arrays.indices)
 
 
 def batched_nms(
@@ -47,16 +49,81 @@ def batched_nms(
     max_output: int | None = None,
 ) -> NDArray[np.int64]:
     """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
-    iou, score, most = _arguments.nms(iou_threshold, score_threshold, max_output)
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), iou, score, most, _arrays.indices)
+    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), False, settings, _arrays.indices)
+
+
+def nms_rotated(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    idxs: ArrayLike | None = None,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> NDArray[np.int64]:
+    """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    boxes, scores = _arrays.table("boxes", boxes, 5), _arrays.array("scores", scores)
+    return _native.nms(boxes, scores, _arrays.optional("idxs", idxs), True, settings, _arrays.indices)
+
+
+def soft_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    score_threshold: float = 1e-3,
+    method: str = "linear",
+    idxs: ArrayLike | None = None,
+) -> tuple[NDArray[np.int64], Array]:
+    """Indices of the `[N, 4]` boxes in the order they are picked, and what overlaps had left of their `[N]` scores."""
+    settings = _arguments.soft_nms(iou_threshold, sigma, score_threshold, method)
+    boxes, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
+
+    def allocate(count: int) -> tuple[NDArray[np.int64], Array]:
+        return _arrays.indices(count), np.empty(count, values.dtype)
+
+    return _native.soft_nms(boxes, values, _arrays.optional("idxs", idxs), settings, allocate)
+
+
+def multiclass_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None = None,
+    class_agnostic: bool = False,
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels and counts."""
+    iou, score, _ = _arguments.nms(iou_threshold, score_threshold, None)
+    settings = iou, score, _arguments.flag("class_agnostic", class_agnostic)
+    boxes, scores = _arrays.array("boxes", boxes), _arrays.array("scores", scores)
+    shapes = _shapes.detections(scores.shape, _arguments.whole("max_output", max_output))
+    indices, labels, counts = (np.empty(shape, np.int64) for shape in shapes)
+    _native.multiclass_nms(boxes, scores, settings, (indices, labels, counts))
+    return indices, labels, counts
+
+
+def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False) -> Array:
+    """The `[..., N, M]` IoUs of `[..., N, 5]` and `[..., M, 5]` rotated boxes, or if aligned `[..., N]`."""
+    tables = _arrays.table("boxes1", boxes1, 5), _arrays.table("boxes2", boxes2, 5)
+    aligned = _arguments.flag("aligned", aligned)
+    shape = _shapes.overlaps(tables[0].shape, tables[1].shape, aligned)
+    batch = shape[: -1 if aligned else -2]
+    output = np.empty(shape, np.result_type(*(t.dtype if t.dtype.kind == "f" else np.float32 for t in tables)))
+    # The kernel takes one batch axis.
+    stacks = [np.broadcast_to(t, (*batch, *t.shape[-2:])).reshape(math.prod(batch), *t.shape[-2:]) for t in tables]
+    flat = output.reshape(math.prod(batch), *shape[len(batch) :])
+    _native.box_iou_rotated([_arrays.array("boxes", stack) for stack in stacks], (aligned,), flat)
+    return output
 
 
 def _pool(
-    native: Callable[..., None], shape: Callable[..., Sequence[int]], input: Any, boxes: Any, size: Any, *settings: Any
+    native: Callable[..., None], shape: Callable[..., Sequence[int]], input: Any, boxes: Any, size: Any, *settings: Any, numbers: int = 4
 ) -> Array:
     input = _arrays.features("input", input)
-    boxes = _arrays.rois(boxes, input)
+    boxes = _arrays.rois(boxes, input, "input", numbers)
     output = _arrays.like(input, shape(input.shape, boxes.shape, _arguments.pair("output_size", size)))
     native(input, boxes, settings, output)
     return output
@@ -73,6 +140,19 @@ def roi_align(
     """Pools `[K, 5]` boxes, or a list of `[L, 4]`, from `[N, C, H, W]` to `[K, C, *output_size]` by bilinear means."""
     settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
     return _pool(_native.roi_align, _shapes.pooled, input, boxes, output_size, *settings)
+
+
+def roi_align_rotated(
+    input: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Array:
+    """Aligned `roi_align` of `[K, 6]` boxes, or a list of `[L, 5]`, whose grid of bins turns with the box."""
+    scale, ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
+    shape = partial(_shapes.pooled, numbers=5)
+    return _pool(_native.roi_align_rotated, shape, input, boxes, output_size, scale, ratio, numbers=5)
 
 
 def roi_pool(

@@ -118,11 +118,12 @@ fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
         (DType::F32, DType::BF16) => vectors::<f32, bf16>,
         (DType::F16, DType::F32) => vectors::<f16, f32>,
         (DType::BF16, DType::F32) => vectors::<bf16, f32>,
+        (DType::F16, DType::F16) | (DType::BF16, DType::BF16) => scalars::<u16, u16>,
         (DType::I64, DType::I64) => scalars::<i64, i64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),
         (_, DType::F64) => with_element!(source, T => scalars::<T, f64>),
         (DType::F64, _) => with_element!(target, T => scalars::<f64, T>),
-        _ => unreachable!("one side of a copy is a tile of f32 or f64"),
+        _ => unreachable!("a copy that converts has f32 or f64 on one side"),
     }
 }
 

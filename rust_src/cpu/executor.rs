@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock};
+use std::thread::LocalKey;
 
 use crate::Result;
 
@@ -18,18 +19,23 @@ pub(crate) trait HostPool: Sync {
 
 thread_local! {
     static HOST: Cell<Option<&'static dyn HostPool>> = const { Cell::new(None) };
+    /// Whether this thread is one of several that share a job. Its tasks then keep their own jobs to themselves.
+    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Puts a thread's setting back when it is dropped, also by a panic.
+struct Restore<T: Copy + 'static>(&'static LocalKey<Cell<T>>, T);
+
+impl<T: Copy> Drop for Restore<T> {
+    fn drop(&mut self) {
+        self.0.set(self.1);
+    }
 }
 
 /// Runs `operator` with its tasks sent to `pool`, or to rayon if that is `None`.
 #[cfg(any(feature = "python", test))]
 pub(crate) fn with_host_pool<R>(pool: Option<&'static dyn HostPool>, operator: impl FnOnce() -> R) -> R {
-    struct Restore(Option<&'static dyn HostPool>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            HOST.set(self.0);
-        }
-    }
-    let _restore = Restore(HOST.replace(pool));
+    let _restore = Restore(&HOST, HOST.replace(pool));
     operator()
 }
 
@@ -52,12 +58,13 @@ where
     let mut tasks = tasks.into_iter();
     let most = tasks.size_hint().1.unwrap_or(usize::MAX);
     let host = HOST.get();
-    if most < 2 || cycles < host.map_or(WORTH_WAKING, |_| WORTH_A_HOST_POOL) {
+    if most < 2 || IS_WORKING.get() || cycles < host.map_or(WORTH_WAKING, |_| WORTH_A_HOST_POOL) {
         return tasks.try_for_each(run);
     }
     let queue = Mutex::new((tasks, Ok(())));
     let next = || queue.lock().ok().filter(|queue| queue.1.is_ok())?.0.next();
     run_workers(host, most, &|| {
+        let _restore = Restore(&IS_WORKING, IS_WORKING.replace(true));
         while let Some(task) = next() {
             if let (Err(error), Ok(mut queue)) = (run(task), queue.lock()) {
                 queue.1 = Err(error);
@@ -124,6 +131,13 @@ mod tests {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
         let inside = pool.install(|| map(64, usize::MAX, |_| Ok(pool.current_thread_index().is_some())));
         assert_eq!(inside, Ok(vec![true; 64]));
+    }
+
+    #[test]
+    fn a_job_within_a_task_stays_on_its_thread() {
+        let current = || std::thread::current().id();
+        let stayed = map(8, usize::MAX, |_| Ok(map(64, usize::MAX, |_| Ok(current()))? == [current(); 64]));
+        assert_eq!(stayed, Ok(vec![true; 8]));
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub(crate) mod copy;
 pub(crate) mod executor;
 pub(crate) mod gemm;
 pub(crate) mod roi;
+pub(crate) mod rotated;
 pub(crate) mod simd;
 pub(crate) mod sort;
 pub(crate) mod vector;

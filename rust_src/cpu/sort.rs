@@ -4,7 +4,7 @@ use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
 use super::simd::dispatch;
-use super::vector::{LANES, Mask, V, Vector};
+use super::vector::{LANES, Mask, SetBits, V, Vector};
 use crate::Result;
 use crate::dtype::DType;
 use crate::memory::Scratch;
@@ -16,6 +16,32 @@ pub(crate) struct Cutoff<F> {
     /// Only numbers strictly above this, if it is given.
     pub above: Option<F>,
     pub nan: bool,
+}
+
+impl<F: Real> Cutoff<F> {
+    /// Calls `visit` with the position and the value of each score that passes, in order.
+    #[inline(always)]
+    pub fn for_each_passing<S: Simd>(self, simd: S, scores: &[F], mut visit: impl FnMut(usize, F)) {
+        let Some(above) = self.above else {
+            return scores.iter().enumerate().for_each(|(index, &score)| visit(index, score));
+        };
+        let (vectors, tail) = scores.as_chunks::<LANES>();
+        let mut padded = [-F::INFINITY; LANES];
+        padded[..tail.len()].copy_from_slice(tail);
+        let limit = V::<F, S>::splat(simd, above);
+        for number in 0..=vectors.len() {
+            let vector = vectors.get(number).unwrap_or(&padded);
+            let values = V::<F, S>::load(simd, vector);
+            for lane in SetBits(if self.nan { !values.le(limit).bits() } else { values.gt(limit).bits() }) {
+                visit(number * LANES + lane, vector[lane]);
+            }
+        }
+    }
+}
+
+/// What scores of this dtype are ranked as. Integers are compared in float64.
+pub(crate) fn score_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::F64 }
 }
 
 /// The indices of the scores that pass `cutoff`, best first. There must be fewer than 2³² scores.
@@ -66,27 +92,17 @@ fn packed<F: Real>(score: F, index: usize) -> u64 {
 /// Writes the keys of the scores that pass, and returns their number.
 #[inline(always)]
 fn pack<S: Simd, F: Real>(simd: S, scores: &[F], cutoff: Cutoff<F>, keys: &mut [u64]) -> usize {
-    let Some(above) = cutoff.above else {
+    if cutoff.above.is_none() {
         for (index, (key, &score)) in keys.iter_mut().zip(scores).enumerate() {
             *key = packed(score, index);
         }
         return scores.len();
-    };
-    let mut count = 0;
-    let (vectors, tail) = scores.as_chunks::<LANES>();
-    let mut padded = [-F::INFINITY; LANES];
-    padded[..tail.len()].copy_from_slice(tail);
-    let limit = V::<F, S>::splat(simd, above);
-    for (number, vector) in vectors.iter().chain([&padded]).enumerate() {
-        let values = V::<F, S>::load(simd, vector);
-        let mut passing = if cutoff.nan { !values.le(limit).bits() } else { values.gt(limit).bits() };
-        while passing != 0 {
-            let lane = passing.trailing_zeros() as usize;
-            keys[count] = packed(vector[lane], number * LANES + lane);
-            count += 1;
-            passing &= passing - 1;
-        }
     }
+    let mut count = 0;
+    cutoff.for_each_passing(simd, scores, #[inline(always)] |index, score| {
+        keys[count] = packed(score, index);
+        count += 1;
+    });
     count
 }
 

@@ -30,6 +30,8 @@ pub(crate) trait Vector<S: Simd, F>:
     fn max(self, other: Self) -> Self;
     /// Unspecified where either is NaN.
     fn min(self, other: Self) -> Self;
+    /// The maximum of the lanes. Unspecified if any is NaN.
+    fn largest(self) -> F;
     fn gt(self, other: Self) -> Self::Mask;
     fn le(self, other: Self) -> Self::Mask;
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
@@ -42,6 +44,25 @@ pub(crate) trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> {
     #[inline(always)]
     fn any(self) -> bool {
         self.bits() != 0
+    }
+
+    /// The lanes that are true, in order.
+    #[inline(always)]
+    fn lanes(self) -> SetBits {
+        SetBits(self.bits())
+    }
+}
+
+pub(crate) struct SetBits(pub u16);
+
+impl Iterator for SetBits {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = std::num::NonZero::new(self.0)?.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(lowest as usize)
     }
 }
 
@@ -93,6 +114,10 @@ macro_rules! vector {
             #[inline(always)]
             fn min(self, other: Self) -> Self {
                 Self([$(self.0[$part].min(other.0[$part])),*])
+            }
+            #[inline(always)]
+            fn largest(self) -> $real {
+                self.0[0].max(self.0[$count - 1]).reduce_max()
             }
             #[inline(always)]
             fn gt(self, other: Self) -> Self::Mask {

@@ -95,6 +95,18 @@ impl Context<'_> {
         self.gpu.host.allocate(bytes.max(1))
     }
 
+    /// One allocation for arrays of these `sizes` in bytes, and the address of each.
+    pub fn allocate_each<const N: usize>(&self, sizes: [usize; N]) -> Result<(Buffer, [u64; N])> {
+        let sizes = sizes.map(|bytes| bytes.checked_next_multiple_of(256).unwrap_or(usize::MAX));
+        let buffer = self.allocate(sizes.into_iter().fold(0, usize::saturating_add))?;
+        let mut end = buffer.address;
+        let addresses = sizes.map(|bytes| {
+            end += bytes as u64;
+            end - bytes as u64
+        });
+        Ok((buffer, addresses))
+    }
+
     pub fn allocate_zeroed(&self, bytes: usize) -> Result<Buffer> {
         let buffer = self.allocate(bytes)?;
         self.zero(buffer.address, bytes.max(1))?;

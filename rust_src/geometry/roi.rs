@@ -11,8 +11,10 @@ pub(crate) struct Roi {
     /// Which of the feature maps it reads.
     pub level: usize,
     pub image: usize,
-    /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient.
+    /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient. A rotated RoI has its centre and
+    /// its sides here.
     pub corners: Option<Corners<f64>>,
+    pub degrees: f64,
 }
 
 impl Roi {

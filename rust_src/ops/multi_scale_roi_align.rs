@@ -41,7 +41,7 @@ impl MultiScaleRoiAlignOptions {
 
     fn operator(&self) -> Operator<'_> {
         let (rule, scales) = (BinRule::Sampled(self.sampling), &self.spatial_scales);
-        Operator { rule, scales, position_sensitive: false, pyramid: Some(self.pyramid) }
+        Operator { rule, scales, position_sensitive: false, rotated: false, pyramid: Some(self.pyramid) }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The checks that all RoI operators share, and the entry points of those that are linear in the features.
 
 use crate::cpu::copy::RowMajor;
+use crate::cpu::roi::rotated::Lattices;
+use crate::cpu::roi::weights::Weights;
 use crate::cpu::roi::{linear, position_sensitive};
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
@@ -12,6 +14,8 @@ use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut, memory};
 
 const MAX_SAMPLING_RATIO: u32 = 65_536;
+/// Rotated sampling is not separable, so its cost is the square of this.
+const MAX_ROTATED_SAMPLING_RATIO: u32 = 256;
 
 /// What sets one RoI operator, with its settings, apart from the others.
 pub(super) struct Operator<'a> {
@@ -20,6 +24,7 @@ pub(super) struct Operator<'a> {
     pub scales: &'a [f64],
     /// Whether each bin reads channels of its own.
     pub position_sensitive: bool,
+    pub rotated: bool,
     pub pyramid: Option<Pyramid>,
 }
 
@@ -31,7 +36,7 @@ pub(super) enum Direction {
 
 impl<'a> Operator<'a> {
     pub fn new(rule: BinRule, scale: &'a f64) -> Self {
-        Self { rule, scales: std::slice::from_ref(scale), position_sensitive: false, pyramid: None }
+        Self { rule, scales: std::slice::from_ref(scale), position_sensitive: false, rotated: false, pyramid: None }
     }
 
     pub fn forward(&self, maps: &[View], boxes: View, output: ViewMut) -> Result<()> {
@@ -39,11 +44,15 @@ impl<'a> Operator<'a> {
         let plan = self.plan(Direction::Forward, &layouts, boxes.layout(), output.layout())?;
         let named = maps.iter().map(|map| (self.names(Direction::Forward).0, map.gpu()));
         let gpu = device::common(named.chain([("boxes", boxes.gpu()), ("output", output.gpu())]))?;
-        return_on_gpu!(gpu => crate::cuda::roi::forward(gpu, &plan, maps, boxes, output, None));
+        return_on_gpu!(gpu => match self.rotated {
+            true => crate::cuda::roi_rotated::forward(gpu, &plan, maps[0], boxes, output),
+            false => crate::cuda::roi::forward(gpu, &plan, maps, boxes, output, None),
+        });
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if output.layout().len() == 0 => Ok(()),
-            false => linear::forward::<F>(&set, maps, output),
+            false if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set)?, maps, output),
+            false => linear::forward::<F>(&set, &Weights::new(&set)?, maps, output),
             true => position_sensitive::forward::<F>(&set, maps, output),
         })
     }
@@ -54,16 +63,20 @@ impl<'a> Operator<'a> {
         let named = grad_maps.iter().map(|map| (self.names(Direction::Backward).0, map.gpu()));
         let gpu =
             device::common([("grad_output", grad_output.gpu()), ("boxes", boxes.gpu())].into_iter().chain(named))?;
-        return_on_gpu!(gpu => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, None, grad_maps));
+        return_on_gpu!(gpu => match self.rotated {
+            true => crate::cuda::roi_rotated::backward(gpu, &plan, grad_output, boxes, { grad_maps }.remove(0)),
+            false => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, None, grad_maps),
+        });
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if layouts[0].len() == 0 => Ok(()),
-            false => linear::backward::<F>(&set, grad_output, grad_maps),
+            false if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set)?, grad_output, grad_maps),
+            false => linear::backward::<F>(&set, &Weights::new(&set)?, grad_output, grad_maps),
             true => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
         })
     }
 
-    /// Checks maps `[N, C, H, W]`, boxes `[K, 5]` and a pooled tensor `[K, C, rows, columns]`. Going backward, the maps
+    /// Checks maps `[N, C, H, W]`, a table of boxes and a pooled tensor `[K, C, rows, columns]`. Going backward, the maps
     /// and the pooled tensor are gradients.
     pub fn plan(&self, direction: Direction, maps: &[Layout], boxes: &Layout, pooled: &Layout) -> Result<Plan> {
         let (maps_name, pooled_name) = self.names(direction);
@@ -83,7 +96,7 @@ impl<'a> Operator<'a> {
             levels.push(Level { size, scale });
         }
 
-        let [count, 5] = *boxes.shape() else { return Err(boxes.wrong_shape("boxes", "[K, 5]")) };
+        let count = boxes.rows("boxes", "K", 5 + usize::from(self.rotated))?;
         pooled.expect_float(pooled_name)?;
         let [.., rows, columns] = pooled.dims::<4>(pooled_name, "[K, C, rows, columns]")?;
         if rows.min(columns) == 0 {
@@ -121,10 +134,11 @@ impl<'a> Operator<'a> {
     }
 
     fn check_settings(&self, maps: usize) -> Result<()> {
+        let most = if self.rotated { MAX_ROTATED_SAMPLING_RATIO } else { MAX_SAMPLING_RATIO };
         if let BinRule::Sampled(Sampling { ratio, .. }) = self.rule
-            && ratio > MAX_SAMPLING_RATIO
+            && ratio > most
         {
-            return Err(Error::input("sampling_ratio", format!("at most {MAX_SAMPLING_RATIO}"), ratio));
+            return Err(Error::input("sampling_ratio", format!("at most {most}"), ratio));
         }
         let is_positive = |scale: &f64| *scale > 0.0 && scale.is_finite();
         let scales = self.scales;
@@ -150,14 +164,15 @@ impl Plan {
         let &Self { rule, images, bins, double, .. } = self;
         let rows = RowMajor::<f64>::of(boxes)?;
         let mut rois = memory::with_capacity(boxes.shape()[0])?;
-        for (row, &[image, corners @ ..]) in rows.as_chunks::<5>().0.iter().enumerate() {
+        for (row, numbers) in rows.chunks_exact(boxes.shape()[1]).enumerate() {
+            let (image, corners) = (numbers[0], [numbers[1], numbers[2], numbers[3], numbers[4]]);
             if !(0.0..images as f64).contains(&image) {
                 let expected = format!("an image index of at least 0 and below {images}");
                 return Err(Error::input("boxes", expected, format!("{image} in row {row}")));
             }
             let level = self.limits.as_ref().map_or(0, |limits| limits.level(corners));
-            let corners = Some(corners).filter(|corners| corners.iter().all(|corner| corner.is_finite()));
-            rois.push(Roi { level, image: image as usize, corners });
+            let corners = Some(corners).filter(|_| numbers.iter().all(|number| number.is_finite()));
+            rois.push(Roi { level, image: image as usize, corners, degrees: numbers.get(5).copied().unwrap_or(0.0) });
         }
         Ok(RoiSet { rois, rule, levels: self.levels.clone(), bins, double })
     }

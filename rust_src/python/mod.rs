@@ -1,5 +1,6 @@
 //! The extension module `boxwood._native`. It is private to the Python package, which allocates every result.
 
+mod box_iou_rotated;
 mod cuda;
 mod deform_conv2d;
 mod dlpack;
@@ -66,14 +67,15 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        box_iou_rotated::{box_iou_rotated, box_iou_rotated_backward},
         cuda::set_cuda_host,
         deform_conv2d::{deform_conv2d, deform_conv2d_backward},
         ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward},
-        nms::nms,
+        nms::{multiclass_nms, nms, soft_nms},
         rayon_threads,
         roi::{
             multi_scale_roi_align, multi_scale_roi_align_backward, ps_roi_align, ps_roi_align_backward, ps_roi_pool,
-            ps_roi_pool_backward, roi_align, roi_align_backward, roi_pool, roi_pool_backward,
+            ps_roi_pool_backward, roi_align, roi_align_backward, roi_align_rotated, roi_align_rotated_backward, roi_pool, roi_pool_backward,
         },
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,

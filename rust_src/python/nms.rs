@@ -3,21 +3,26 @@
 use pyo3::prelude::*;
 
 use super::dlpack::Tensor;
+use crate::cpu::copy::copy;
 use crate::dtype::DType;
-use crate::ops::nms as operator;
-use crate::{Error, NmsOptions};
+use crate::ops::nms::{self as operator, Kind};
+use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, SoftNmsOptions, View, memory};
+
+type Object<'a, 'py> = &'a Bound<'py, PyAny>;
+/// `iou_threshold`, `score_threshold` and `max_output`.
+type Settings = (f64, Option<f64>, Option<i64>);
 
 /// Returns `allocate(count)`, filled with the kept indices.
 #[pyfunction]
 pub(super) fn nms<'py>(
-    boxes: &Bound<'py, PyAny>,
-    scores: &Bound<'py, PyAny>,
-    idxs: Option<&Bound<'py, PyAny>>,
-    iou_threshold: f64,
-    score_threshold: Option<f64>,
-    max_output: Option<i64>,
-    allocate: &Bound<'py, PyAny>,
+    boxes: Object,
+    scores: Object,
+    idxs: Option<Object>,
+    rotated: bool,
+    settings: Settings,
+    allocate: Object<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let (iou_threshold, score_threshold, max_output) = settings;
     let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let idxs = Tensor::borrow_optional("idxs", idxs)?;
     let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
@@ -25,7 +30,7 @@ pub(super) fn nms<'py>(
         .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
         .transpose()?;
     let options = NmsOptions { iou_threshold, score_threshold, max_output };
-    let (py, host) = (allocate.py(), lead.host());
+    let (py, host, kind) = (allocate.py(), lead.host(), if rotated { Kind::Rotated } else { Kind::Upright });
     let allocate = |len: usize| -> PyResult<_> {
         let result = allocate.call1((len,))?;
         let indices = Tensor::borrow("result", &result)?;
@@ -37,13 +42,13 @@ pub(super) fn nms<'py>(
     };
 
     if let Some(gpu) = boxes.gpu() {
-        let (plan, _) = operator::prepare(boxes, scores, idxs, &options)?;
-        let kept = host.run(py, || operator::cuda::run(gpu, &plan, boxes, scores, idxs))?;
+        let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
+        let kept = host.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?;
         let (result, mut indices) = allocate(kept.len)?;
         kept.copy_to(indices.view_mut()?)?;
         return Ok(result);
     }
-    let keep = host.run(py, || operator::run(boxes, scores, idxs, &options))?;
+    let keep = host.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
     let (result, mut indices) = allocate(keep.len())?;
     let indices = indices
         .view_mut()?
@@ -51,4 +56,54 @@ pub(super) fn nms<'py>(
         .ok_or_else(|| Error::input("allocate", "a vector on the CPU", "one on a GPU"))?;
     indices.iter_mut().zip(keep).for_each(|(index, kept)| *index = kept as i64);
     Ok(result)
+}
+
+/// Fills indices, labels and counts.
+#[pyfunction]
+pub(super) fn multiclass_nms(
+    boxes: Object,
+    scores: Object,
+    settings: (f64, Option<f64>, bool),
+    outputs: [Bound<PyAny>; 3],
+) -> PyResult<()> {
+    let (iou_threshold, score_threshold, class_agnostic) = settings;
+    let (py, boxes, scores) = (boxes.py(), Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
+    let [indices, labels, counts] = outputs.each_ref().map(|output| Tensor::borrow("output", output));
+    let (mut indices, mut labels, mut counts) = (indices?, labels?, counts?);
+    let output = Detections { indices: indices.view_mut()?, labels: labels.view_mut()?, counts: counts.view_mut()? };
+    let options =
+        MulticlassNmsOptions { nms: NmsOptions { iou_threshold, score_threshold, max_output: None }, class_agnostic };
+    let (host, boxes, scores) = (boxes.host(), boxes.view(), scores.view());
+    host.run(py, || crate::multiclass_nms(boxes, scores, &options, output))
+}
+
+/// Returns `allocate(count)`, a pair of vectors, filled with the picked indices and their scores.
+#[pyfunction]
+pub(super) fn soft_nms<'py>(
+    boxes: Object,
+    scores: Object,
+    idxs: Option<Object>,
+    settings: (f64, f64, f64, String),
+    allocate: Object<'_, 'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (iou_threshold, sigma, score_threshold, method) = settings;
+    let options = match method.as_str() {
+        "linear" => SoftNmsOptions::linear(iou_threshold),
+        "gaussian" => SoftNmsOptions::gaussian(sigma),
+        other => return Err(Error::input("method", r#""linear" or "gaussian""#, format!("{other:?}")).into()),
+    };
+    let (boxes, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
+    let idxs = Tensor::borrow_optional("idxs", idxs)?;
+    let (host, boxes, scores, idxs) = (boxes.host(), boxes.view(), scores.view(), idxs.as_ref().map(Tensor::view));
+    let picked = host.run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
+    let results = allocate.call1((picked.len(),))?;
+    // Indices are below 2³², and so exact in float64.
+    let table = memory::collect(picked.into_iter().map(|(index, score)| [index as f64, score]))?;
+    for column in 0..2 {
+        let mut target = Tensor::borrow("result", &results.get_item(column)?)?;
+        target.view().layout().expect_shape("result", &[table.len()])?;
+        crate::device::common([("boxes", None), ("result", target.view().gpu())])?;
+        copy(View::new(table.as_flattened(), &[table.len(), 2])?.select(1, column), target.view_mut()?);
+    }
+    Ok(results)
 }

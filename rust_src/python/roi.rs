@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::dlpack::Tensor;
-use crate::{MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiPoolOptions};
+use crate::{MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -18,6 +18,10 @@ fn align_options((scale, sampling_ratio, aligned): (f64, i64, bool)) -> RoiAlign
 
 fn ps_align_options((scale, sampling_ratio): (f64, i64)) -> PsRoiAlignOptions {
     PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+}
+
+fn rotated_options((scale, sampling_ratio): (f64, i64)) -> RoiAlignRotatedOptions {
+    RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
 }
 
 fn pool_options((scale,): (f64,)) -> RoiPoolOptions {
@@ -51,6 +55,7 @@ macro_rules! linear {
     };
 }
 linear!(roi_align, roi_align_backward, align_options);
+linear!(roi_align_rotated, roi_align_rotated_backward, rotated_options);
 linear!(ps_roi_align, ps_roi_align_backward, ps_align_options);
 linear!(ps_roi_pool, ps_roi_pool_backward, pool_options);
 

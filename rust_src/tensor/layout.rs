@@ -109,6 +109,15 @@ impl Layout {
         self.shape().try_into().map_err(|_| self.wrong_shape(argument, names))
     }
 
+    /// The rows of a table of `columns`. The error calls their number `name`.
+    #[inline]
+    pub fn rows(&self, argument: &'static str, name: &str, columns: usize) -> Result<usize> {
+        match *self.shape() {
+            [rows, found] if found == columns => Ok(rows),
+            _ => Err(self.wrong_shape(argument, &format!("[{name}, {columns}]"))),
+        }
+    }
+
     pub fn expect_shape(&self, argument: &'static str, shape: &[usize]) -> Result<()> {
         if self.shape() == shape { Ok(()) } else { Err(self.wrong_shape(argument, &format!("{shape:?}"))) }
     }
@@ -122,6 +131,11 @@ impl Layout {
             return Ok(());
         }
         Err(Error::input(argument, "float16, bfloat16, float32 or float64", self.dtype.name()))
+    }
+
+    pub fn expect_gradient_of(&self, tensor: &Self) -> Result<()> {
+        self.expect_shape("gradients", tensor.shape())?;
+        self.expect_float("gradients")
     }
 
     /// Keeps `range` of `axis`, and returns the offset of the new first element.

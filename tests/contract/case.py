@@ -20,7 +20,8 @@ class Case:
 
     name: str
     reference: Callable
-    peer: Callable
+    # Another library's version, if one is at hand and right.
+    peer: Callable | None = None
     # Small enough for gradcheck. Dynamic sizes grow with the parameter, from 0 up; options stay the same.
     typical: Callable[[int], Arguments]
     # Enough work to be split between threads.
@@ -33,6 +34,8 @@ class Case:
     bad: dict[str, list]
     # The argument whose dtype and layout the result takes.
     features: str | None = None
+    # From the arguments, if the result's dtype is another.
+    result_dtype: Callable | None = None
     differentiable: tuple[str, ...] = ()
     may_be_integer: tuple[str, ...] = ()
 

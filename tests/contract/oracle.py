@@ -31,10 +31,12 @@ class Oracle:
     def __init__(self, case, arguments):
         self.case, self.arguments = case, arguments
         self.dtype = tensors(arguments[case.features])[0].dtype if case.features else None
+        if case.result_dtype:
+            self.dtype = case.result_dtype(arguments)
         arguments, wanted = moved(arguments, "cpu"), case.differentiable
         widened = arguments | {name: cast(arguments[name], torch.float64) for name in wanted}
         self.truth = evaluate(case.reference, widened, wanted, self.dtype)
-        self.peer = evaluate(case.peer, cast(arguments, torch.float32), wanted, self.dtype)
+        self.peer = evaluate(case.peer, cast(arguments, torch.float32), wanted, self.dtype) if case.peer else self.truth
 
     def check(self, function=None, note="", **options):
         """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right."""

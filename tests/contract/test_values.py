@@ -24,7 +24,7 @@ def laid_out(function, layout):
     return lambda **arguments: function(**map_tensors(layout, arguments))
 
 
-@each_entry("awkward")
+@each_entry("awkward", needing="peer")
 def test_reference_agrees_with_peer(case, key):
     arguments = drawn(case.awkward[key], key.encode()[0])
     if case.features:

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.dlpack import to_dlpack
 
 from boxwood import _native
@@ -20,7 +20,7 @@ FIRST_OUTPUT = {
     f"{name}{direction}": 3 if name + direction == "roi_pool" else -1
     for name in (case.name for case in CASES if case.differentiable)
     for direction in ("", "_backward")
-}
+} | {"multiclass_nms": -1}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -134,6 +134,8 @@ class Host:
                 standin.call("standin_free", self._allocations.pop())
 
     def _fill(self, native, first_output, *arguments):
+        if isinstance(tree_leaves(arguments)[0], np.ndarray):
+            return native(*arguments)
         with self.scope():
             outputs = tree_map_only(torch.Tensor, self.empty_like, arguments[first_output:])
             inputs = self.upload(arguments[:first_output])

@@ -8,7 +8,7 @@ import torch
 
 from boxwood import InputError, _native, ops
 from tests.contract.case import cast
-from tests.contract.cases import CASES, every_case
+from tests.contract.cases import CASES
 from tests.contract.cases.nms import clustered
 from tests.contract.oracle import Oracle, evaluate
 from tests.cuda import standin
@@ -32,11 +32,15 @@ _native.roi_align(input, boxes, (1.0, 2, False), output)
 """
 
 
+ON_THE_DEVICE = [case for case in CASES if case.name != "soft_nms"]
+on_the_device = pytest.mark.parametrize("case", ON_THE_DEVICE, ids=str)
+
+
 def run(case, dtype=torch.float32):
     return evaluate(case.function, cast(case.typical(0), dtype), case.differentiable)
 
 
-@every_case
+@on_the_device
 @pytest.mark.parametrize("ordinal", [0, 1])
 def test_work_goes_to_the_stream_of_the_tensors_device(case, host, ordinal):
     host.ordinal = ordinal
@@ -46,7 +50,7 @@ def test_work_goes_to_the_stream_of_the_tensors_device(case, host, ordinal):
     assert queued == {(ordinal, host.stream(ordinal))}
 
 
-@every_case
+@on_the_device
 @pytest.mark.parametrize("is_deterministic", [False, True])
 def test_nothing_allocates_and_only_nms_waits(case, host, is_deterministic):
     host.is_deterministic = is_deterministic
@@ -54,11 +58,11 @@ def test_nothing_allocates_and_only_nms_waits(case, host, is_deterministic):
     with standin.recorded() as calls:
         run(case)
     queued = {"cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyDtoDAsync_v2"}
-    waits = ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if "nms" in case.name else []
+    waits = ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if case.name in ("nms", "batched_nms", "nms_rotated") else []
     assert [call.name for call in calls if call.name not in queued] == waits
 
 
-@every_case
+@on_the_device
 @pytest.mark.parametrize("ordinal", [None, 0, 1])
 def test_context_is_restored_even_after_a_failed_launch(case, host, ordinal):
     context = 0 if ordinal is None else standin.primary_context(ordinal)
@@ -87,7 +91,7 @@ def test_every_shipped_kernel_is_executed(host):
 )
 def test_old_driver_or_card(host, setting, value, message):
     with standin.setting(setting, value), pytest.raises(RuntimeError, match=message):
-        run(CASES[0])
+        run(ON_THE_DEVICE[0])
 
 
 def test_no_driver():
@@ -96,7 +100,7 @@ def test_no_driver():
 
 # The shapes of each binding's tensors, and a call of it.
 BINDINGS = {
-    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, 0.5, None, None, None)),
+    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, False, (0.5, None, None), None)),
     "roi_align": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_align(a, b, (1.0, 2, False), c)),
     "roi_align_backward": (
         [(1, 2, 1, 1), (1, 5), (1, 2, 3, 3)],

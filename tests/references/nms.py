@@ -2,11 +2,20 @@ import numpy as np
 import torch
 
 
+@np.errstate(all="ignore")
+def iou(box, others):
+    (left, top, right, bottom), (x1, y1, x2, y2) = box, others.T
+    width = np.maximum(np.minimum(right, x2) - np.maximum(left, x1), 0)
+    height = np.maximum(np.minimum(bottom, y2) - np.maximum(top, y1), 0)
+    inter = width * height
+    return inter / ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - inter)
+
+
 def nms(boxes, scores, iou_threshold, score_threshold=None, max_output=None):
     return batched_nms(boxes, scores, torch.zeros(len(boxes)), iou_threshold, score_threshold, max_output)
 
 
-def batched_nms(boxes, scores, idxs, iou_threshold, score_threshold=None, max_output=None):
+def batched_nms(boxes, scores, idxs, iou_threshold, score_threshold=None, max_output=None, iou=iou):
     """Greedy suppression. The precision of the IoU is part of the definition, so it follows the boxes."""
     boxes = (boxes if boxes.dtype == torch.float64 else boxes.float()).numpy()
     scores, labels = scores.double().numpy(), (idxs.double() if idxs.is_floating_point() else idxs).numpy()
@@ -20,12 +29,3 @@ def batched_nms(boxes, scores, idxs, iou_threshold, score_threshold=None, max_ou
         overlapping = iou(boxes[best], boxes[waiting]).astype(np.float64) > iou_threshold
         waiting = waiting[~(overlapping & (labels[waiting] == labels[best]))]
     return torch.tensor(kept, dtype=torch.int64)
-
-
-@np.errstate(all="ignore")
-def iou(box, others):
-    (left, top, right, bottom), (x1, y1, x2, y2) = box, others.T
-    width = np.maximum(np.minimum(right, x2) - np.maximum(left, x1), 0)
-    height = np.maximum(np.minimum(bottom, y2) - np.maximum(top, y1), 0)
-    inter = width * height
-    return inter / ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - inter)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from boxwood import ops
+from tests.contract.cases.roi_align_rotated import rotated
 
 
 def boxes(count, side):
@@ -13,6 +14,11 @@ def boxes(count, side):
 
 def roi_inputs(step):
     return torch.randn(2, 12, 13 + step, 17 + step), [boxes(5 + step, 24), boxes(3 + 3 * step, 24)]
+
+
+def rotated_inputs(step):
+    features, upright = roi_inputs(step)
+    return features, [rotated(table, 30) for table in upright]
 
 
 def pyramid_inputs(step):
@@ -27,6 +33,7 @@ def convolution_inputs(step):
 
 EXAMPLES = {
     ops.RoIAlign: (lambda: ops.RoIAlign(3, 0.5, 2, aligned=True), roi_inputs),
+    ops.RoIAlignRotated: (lambda: ops.RoIAlignRotated(3, 0.5, -1), rotated_inputs),
     ops.RoIPool: (lambda: ops.RoIPool((3, 2), 0.5), roi_inputs),
     ops.PSRoIAlign: (lambda: ops.PSRoIAlign([2, 3], 0.5, -1), roi_inputs),
     ops.PSRoIPool: (lambda: ops.PSRoIPool(2, 0.5), roi_inputs),

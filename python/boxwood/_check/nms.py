@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from boxwood._decompositions.box_iou_rotated import box_iou_rotated
 from boxwood._decompositions.precision import working_dtype
 
 
@@ -10,15 +11,42 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold)
 
 
+def _iou(box: Tensor, others: Tensor) -> Tensor:
+    if len(box) == 5:
+        return box_iou_rotated(box[None], others, False)[0]
+    shared = (others[:, 2:].minimum(box[2:]) - others[:, :2].maximum(box[:2])).clamp(min=0).prod(1)
+    return shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared)
+
+
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     boxes = boxes.to(working_dtype(boxes))
-    near, far = boxes[:, :2], boxes[:, 2:]
-    areas = (far - near).prod(1)
     waiting, kept = scores.argsort(descending=True, stable=True), []
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
         kept.append(best)
-        shared = (far[waiting].minimum(far[best]) - near[waiting].maximum(near[best])).clamp(min=0).prod(1)
-        iou = shared / (areas[best] + areas[waiting] - shared)
-        waiting = waiting[~((iou.double() > iou_threshold) & (idxs[waiting] == idxs[best]))]
+        overlaps = _iou(boxes[best], boxes[waiting]).double() > iou_threshold
+        waiting = waiting[~(overlaps & (idxs[waiting] == idxs[best]))]
     return torch.stack(kept)
+
+
+def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    return nms(boxes, scores, iou_threshold)
+
+
+def multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int) -> Tensor:
+    """`box * classes + class` of each image's detections, of which there must be `max_output`."""
+    count, classes = scores.shape[1:]
+    labels = torch.arange(classes).repeat(count)
+    images = zip(boxes.repeat_interleave(classes, 1), scores.flatten(1), strict=True)
+    return torch.stack([batched_nms(*image, labels, iou_threshold)[:max_output] for image in images])
+
+
+def soft_picks(boxes: Tensor, scores: Tensor) -> Tensor:
+    """The indices of linear soft NMS, with its default settings."""
+    dtype = working_dtype(boxes, scores)
+    boxes, scores, picked = boxes.to(dtype), scores.to(dtype), []
+    while scores.max() >= 1e-3:
+        picked.append(scores.argmax())
+        iou = _iou(boxes[picked[-1]], boxes)
+        scores = (scores * torch.where(iou >= 0.3, 1 - iou, 1)).index_fill(0, picked[-1], 0)
+    return torch.stack(picked)

@@ -14,9 +14,17 @@ class Rois(NamedTuple):
 
     usable: Tensor
     images: Tensor
-    # `[K, 2]` as start and end, in float64 for float64 boxes and otherwise in float32.
-    down: Tensor
-    across: Tensor
+    numbers: Tensor
+    """The rest of each row, in float64 for float64 boxes and otherwise in float32."""
+
+    @property
+    def down(self) -> Tensor:
+        """The start and the end of upright boxes."""
+        return self.numbers[:, 1::2]
+
+    @property
+    def across(self) -> Tensor:
+        return self.numbers[:, ::2]
 
     def finish(self, pooled: Tensor, like: Tensor) -> Tensor:
         """`[K, C, rows, columns]` with NaN in unusable rows, in the dtype and layout of the features."""
@@ -29,4 +37,4 @@ def read(boxes: Tensor, input: Tensor) -> Rois:
     table = boxes.detach().to(working_dtype(boxes))
     usable = table.isfinite().all(1) & (table[:, 0] >= 0) & (table[:, 0] < input.shape[0])
     table = torch.where(usable[:, None], table, 0)
-    return Rois(usable, table[:, 0].long(), table[:, 2::2], table[:, 1::2])
+    return Rois(usable, table[:, 0].long(), table[:, 1:])

@@ -54,7 +54,7 @@ def patch(cuda: bool) -> Patch:
         )
     operators = ", ".join(_OPERATORS)
     steps: dict[str, Callable[[], Undo]] = {
-        f"CPU kernels, forward and backward: {operators}": lambda: _cover("cpu"),
+        f"CPU kernels, with any backward: {operators}": lambda: _cover("cpu"),
         f"CPU autocast rules: {', '.join(_WITHOUT_CPU_AUTOCAST) or 'none is missing'}": lambda: _override(
             {name: _in_float32(name) for name in _WITHOUT_CPU_AUTOCAST}, "AutocastCPU"
         ),
@@ -63,7 +63,7 @@ def patch(cuda: bool) -> Patch:
         "torchvision.ops.MultiScaleRoIAlign": lambda: _replace(_pyramid, "_multiscale_roi_align", poolers),
     }
     if cuda:
-        steps[f"CUDA kernels, forward and backward: {operators}"] = lambda: _cover("cuda")
+        steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _cover("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(
             _deterministic_roi_align, "_roi_align", import_module("torchvision.ops.roi_align")
         )

@@ -19,6 +19,12 @@ def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Any:
     return _ours.nms(boxes, scores, iou_threshold, None, None)
 
 
+def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Any:
+    """torchvision's result is float32 whatever the boxes, and has no gradient."""
+    first, second = (boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32)) for boxes in (boxes1, boxes2))
+    return _ours.box_iou_rotated(first, second, False).float()
+
+
 def _roi_align(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *sampling: Any) -> Any:
     return _ours.roi_align(input, rois, (rows, columns), scale, *sampling).contiguous()
 
@@ -88,6 +94,7 @@ def _deform_conv2d_backward(grad: Tensor, *args: Any) -> Any:
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "nms": _nms,
+    "box_iou_rotated": _box_iou_rotated,
     "roi_align": _roi_align,
     "_roi_align_backward": _roi_align_backward,
     "roi_pool": _roi_pool,

@@ -12,16 +12,20 @@ except ModuleNotFoundError as error:
     ) from None
 
 from boxwood.ops import _attach  # noqa: F401
+from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
-from boxwood.ops.nms import batched_nms, nms
+from boxwood.ops.multiclass_nms import multiclass_nms
+from boxwood.ops.nms import batched_nms, nms, nms_rotated
 from boxwood.ops.ps_roi_align import PSRoIAlign, ps_roi_align
 from boxwood.ops.ps_roi_pool import PSRoIPool, ps_roi_pool
 from boxwood.ops.roi_align import RoIAlign, roi_align
+from boxwood.ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from boxwood.ops.roi_pool import RoIPool, roi_pool
+from boxwood.ops.soft_nms import soft_nms
 
-__all__ = [
+__all__ = ["RoIAlignRotated", "box_iou_rotated", "multiclass_nms", "nms_rotated", "roi_align_rotated", "soft_nms",
     "DeformConv2d",
     "MultiScaleRoIAlign",
     "PSRoIAlign",

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 def is_traced(*values: object) -> bool:
     for value in values:  # noqa: SIM110 (every call comes through here, and a generator is slower)
-        if isinstance(value, Proxy) or (isinstance(value, list | tuple) and is_traced(*value)):
+        if isinstance(value, Proxy) or (isinstance(value, (list, tuple)) and is_traced(*value)):
             return True
     return False
 

@@ -13,10 +13,10 @@ from boxwood.ops._autograd import Derivatives
 from boxwood.ops._pairs import Pair
 
 
-def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input") -> Tensor:
-    """A `[K, 5]` table, from one or from a list with an `[L, 4]` table for each image of `features`."""
+def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", numbers: int = 4) -> Tensor:
+    """A `[K, 1 + numbers]` table, from one or from a list with an `[L, numbers]` for each image of `features`."""
     if not torch.jit.is_scripting():
-        _check(boxes, features, name)
+        _check(boxes, features, name, numbers)
     if isinstance(boxes, Tensor):
         return boxes
     # At least float32, which holds every image index that half types would round.
@@ -26,28 +26,27 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input") -
             dtype = torch.float64
     rows = [torch.constant_pad_nd(entry.to(dtype), [1, 0], float(image)) for image, entry in enumerate(boxes)]
     if len(rows) == 0:
-        return torch.empty([0, 5], dtype=dtype, device=features.device)
+        return torch.empty([0, 1 + numbers], dtype=dtype, device=features.device)
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-def _check(boxes: object, features: Tensor, name: str) -> None:
+def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
     _tensors.expect(name, features)
     if isinstance(boxes, Tensor):
         return
-    if not isinstance(boxes, list | tuple):
+    if not isinstance(boxes, (list, tuple)):
         raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
     for image, entry in enumerate(boxes):
         _tensors.expect(f"boxes[{image}]", entry)
-        if entry.is_complex() or entry.is_quantized or entry.layout != torch.strided:
-            raise refusal(f"boxes[{image}]", "a dense tensor of real numbers", f"{entry.layout} of {entry.dtype}")
+        _tensors.expect_real(f"boxes[{image}]", entry)
         if entry.device != features.device:
             raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)
-    _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name)
+    _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name, numbers)
 
 
-def allocate_pooled(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
+def allocate_pooled(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any, numbers: int = 4) -> Tensor:
     _tensors.expect_features("input", input)
-    return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size))
+    return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size, "input", numbers))
 
 
 def allocate_position_sensitive(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:

@@ -14,6 +14,20 @@ def expect(name: str, value: object) -> None:
         raise refusal(name, "a tensor", type(value).__name__)
 
 
+def expect_detections(boxes: object, scores: object, idxs: object) -> None:
+    expect("boxes", boxes)
+    expect("scores", scores)
+    if idxs is not None:
+        expect("idxs", idxs)
+
+
+def expect_real(name: str, tensor: Tensor) -> None:
+    """Refuses what torch could not convert or combine for us."""
+    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+    if tensor.is_complex() or tensor.is_quantized or tensor.layout != torch.strided or tensor.is_nested or is_float8:
+        raise refusal(name, "a dense tensor of real numbers", f"{tensor.layout} of {tensor.dtype}")
+
+
 def expect_features(name: str, features: Tensor) -> None:
     """Refuses what no result can be modelled on."""
     if features.layout != torch.strided or features.is_nested:

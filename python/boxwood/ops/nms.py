@@ -13,9 +13,9 @@ from boxwood.ops import _fx, _registry, _tensors
 _SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
 
 
-def _kernel(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
+def _kernel(rotated: bool, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
     allocate = partial(torch.empty, dtype=torch.int64, device=boxes.device)
-    return _native.nms(boxes, scores, idxs, settings[0], settings[1], settings[2], allocate)
+    return _native.nms(boxes, scores, idxs, rotated, settings, allocate)
 
 
 def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
@@ -25,12 +25,17 @@ def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
 
 _nms: Callable[..., Tensor] = _registry.define_selecting(
     f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
-    lambda boxes, scores, *settings: _kernel(boxes, scores, None, *settings),
+    lambda boxes, scores, *settings: _kernel(False, boxes, scores, None, *settings),
     _fake,
 )
 _batched_nms: Callable[..., Tensor] = _registry.define_selecting(
     f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
-    _kernel,
+    partial(_kernel, False),
+    _fake,
+)
+_nms_rotated: Callable[..., Tensor] = _registry.define_selecting(
+    f"nms_rotated(Tensor boxes, Tensor scores, Tensor? idxs, {_SETTINGS}) -> Tensor",
+    partial(_kernel, True),
     _fake,
 )
 
@@ -83,3 +88,23 @@ def batched_nms(
         _tensors.expect("idxs", idxs)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
+
+
+def nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    idxs: Tensor | None = None,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Tensor:
+    """`nms`, or with `idxs` `batched_nms`, by the IoU of `box_iou_rotated`.
+
+    `boxes` is `[N, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen).
+    """
+    if not torch.jit.is_scripting():
+        if _fx.is_traced(boxes, scores, idxs):
+            return _fx.record(nms_rotated, locals())  # type: ignore[no-any-return]
+        _tensors.expect_detections(boxes, scores, idxs)
+        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
+    return _nms_rotated(boxes, scores, idxs, iou_threshold, score_threshold, max_output)

@@ -8,8 +8,9 @@ pub(crate) mod backward;
 pub(crate) mod forward;
 pub(crate) mod linear;
 pub(crate) mod position_sensitive;
+pub(crate) mod rotated;
 mod separable;
-mod weights;
+pub(crate) mod weights;
 
 use std::ops::Range;
 

@@ -5,14 +5,38 @@
 
 use fearless_simd::Simd;
 
-use super::weights::{AxisTaps, RoiTaps, Tap};
-use super::{GROUP, Group, Order, Pixels, Upcoming, groups, groups_mut};
+use super::linear::Pooling;
+use super::weights::{AxisTaps, RoiTaps, Tap, Weights};
+use super::{Footprint, GROUP, Group, Order, Pixels, Upcoming, groups, groups_mut};
+use crate::cpu::simd::dispatch;
 use crate::cpu::vector::{LANES, V, Vector, prefetch};
 use crate::real::Real;
 
+impl<F: Real> Pooling<F> for Weights<F> {
+    fn footprints(&self) -> &[Footprint] {
+        &self.footprints
+    }
+
+    fn line_len(&self, rois: &[usize]) -> usize {
+        self.most_slots(rois)
+    }
+
+    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], upcoming: Upcoming) -> bool {
+        let Some(taps) = self.of(roi) else { return false };
+        dispatch!(simd => pool(simd, taps, data, pixels, line, tile, upcoming));
+        true
+    }
+
+    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], upcoming: Upcoming) {
+        if let Some(taps) = self.of(roi) {
+            dispatch!(simd => spread(simd, taps, tile, pixels, line, sums, upcoming));
+        }
+    }
+}
+
 /// Fills `tile`, which is `[row, column, depth]`. `line` has room for `taps.slots` pixels.
 #[inline(always)]
-pub(super) fn pool<S: Simd, F: Real>(
+fn pool<S: Simd, F: Real>(
     simd: S,
     taps: RoiTaps<F>,
     data: &[F],
@@ -157,7 +181,7 @@ fn blend_columns<S: Simd, F: Real>(
 
 /// Adds the gradient of [`pool`] to the rows of `sums` that `pixels` covers. They are packed, at most a group deep.
 #[inline(always)]
-pub(super) fn spread<S: Simd, F: Real>(
+fn spread<S: Simd, F: Real>(
     simd: S,
     taps: RoiTaps<F>,
     tile: &[F],
@@ -223,7 +247,7 @@ fn spread_columns<S: Simd, F: Real>(
 
 /// `target += weight * source`
 #[inline(always)]
-fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, target: &mut [F]) {
+pub(super) fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, target: &mut [F]) {
     let ((source, source_tail), (target, target_tail)) = (source.as_chunks::<LANES>(), target.as_chunks_mut::<LANES>());
     let weights = V::<F, S>::splat(simd, weight);
     for (source, target) in source.iter().zip(target) {

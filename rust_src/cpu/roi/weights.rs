@@ -68,7 +68,7 @@ struct Batch<F> {
 
 const BATCH: usize = 32;
 
-pub(super) struct Weights<F> {
+pub(crate) struct Weights<F> {
     batches: Vec<Batch<F>>,
     bins: [usize; 2],
     pub footprints: Vec<Footprint>,
@@ -99,7 +99,7 @@ impl<F: Real> Weights<F> {
 
     /// `None` if the RoI reads no pixel.
     #[inline(always)]
-    pub fn of(&self, roi: usize) -> Option<RoiTaps<'_, F>> {
+    pub(super) fn of(&self, roi: usize) -> Option<RoiTaps<'_, F>> {
         let batch = &self.batches[roi / BATCH];
         let entry = &batch.entries[roi % BATCH];
         let axis = |axis: usize| AxisTaps {

@@ -103,10 +103,7 @@ pub fn ms_deform_attn_backward(
     let gpu = device::common(inputs.devices().chain([("grad_output", grad_output.gpu())]).chain(devices))?;
     let plan = Plan::new(&inputs, options, ("grad_output", grad_output.layout()))?;
     for (gradient, (_, input)) in wanted.into_iter().zip(inputs.floats()) {
-        if let Some(gradient) = gradient {
-            gradient.layout().expect_shape("gradients", input.shape())?;
-            gradient.layout().expect_float("gradients")?;
-        }
+        gradient.as_ref().map_or(Ok(()), |gradient| gradient.layout().expect_gradient_of(input.layout()))?;
     }
     let grad_output = grad_output.split(2, plan.heads, plan.channels);
     return_on_gpu!(gpu => cuda::backward(gpu, &plan, &inputs, grad_output, gradients));

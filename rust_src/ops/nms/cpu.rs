@@ -10,13 +10,12 @@ use fearless_simd::Simd;
 
 use super::grid::Grid;
 use super::kept::{Candidate, KeptList};
-use super::{Plan, labels};
+use super::shape::Shape;
+use super::{Kind, Plan, labels};
 use crate::cpu::copy::RowMajor;
-use crate::cpu::executor;
+use crate::cpu::{executor, rotated};
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
-use crate::dtype::DType;
-use crate::geometry::boxes::{self, Corners};
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::{Result, View};
@@ -26,23 +25,28 @@ const LIST_MAX_KEPT: usize = 96;
 const GRID_MIN_CANDIDATES: usize = 400;
 const CYCLES_PER_BOX: usize = 80;
 
-pub(super) fn run(plan: &Plan, boxes: View, scores: View, idxs: Option<View>) -> Result<Vec<usize>> {
+pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
-    let score_dtype = if scores.dtype().is_float() { scores.dtype() } else { DType::F64 };
+    let ranked = |select: &dyn Fn(&[u32]) -> Result<Vec<usize>>| {
+        with_real!([sort::score_dtype(scores.dtype())], S => select_from_best(plan, &RowMajor::<S>::of(scores)?, select))
+    };
+    if kind == Kind::Rotated {
+        let boxes = rotated::read(boxes)?;
+        return ranked(&|order| select(plan, &boxes, labels.as_deref(), order));
+    }
     with_real!([boxes.dtype()], F => {
         let boxes = RowMajor::<F>::of(boxes)?;
-        let select = |order: &[u32]| select(plan, boxes.as_chunks().0, labels.as_deref(), order);
-        with_real!([score_dtype], S => select_from_best(plan, &RowMajor::<S>::of(scores)?, &select))
+        ranked(&|order| select(plan, boxes.as_chunks::<4>().0, labels.as_deref(), order))
     })
 }
 
 /// Calls `select` on ever longer prefixes of the ranking, until it returns `max_output` boxes or has seen all.
-fn select_from_best<S: Real>(
+pub(super) fn select_from_best<S: Real>(
     plan: &Plan,
     scores: &[S],
     select: &dyn Fn(&[u32]) -> Result<Vec<usize>>,
 ) -> Result<Vec<usize>> {
-    let required = Cutoff { above: plan.score_threshold.map(S::round_down), nan: plan.score_threshold.is_none() };
+    let required = plan.cutoff::<S>();
     let mut wanted = plan.max_output.saturating_mul(3).saturating_add(32);
     loop {
         let raised = sort::quantile(scores, wanted).filter(|&raised| required.above.is_none_or(|above| raised > above));
@@ -56,16 +60,13 @@ fn select_from_best<S: Real>(
 }
 
 /// NMS of the boxes listed, best first, in `order`.
-fn select<F: Real>(plan: &Plan, boxes: &[Corners<F>], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
+pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
     let mut is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
     if let Some(labels) = labels {
         let groups = labels::group(order, labels)?;
         let mut grouped_is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
-        let (mut positions, mut flags) = (&groups.positions[..], &mut grouped_is_kept[..]);
-        let mut tasks = memory::with_capacity(groups.sizes.len())?;
-        tasks.extend(
-            groups.sizes.iter().map_while(|&size| positions.split_off(..size).zip(flags.split_off_mut(..size))),
-        );
+        let (mut flags, mut tasks) = (&mut grouped_is_kept[..], memory::with_capacity(groups.sizes.len())?);
+        tasks.extend(groups.members()?.into_iter().map_while(|members| Some((members, flags.split_off_mut(..members.len())?))));
         // Longest first, so that no thread is left with a long one at the end.
         tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
         executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, is_kept)| {
@@ -87,26 +88,26 @@ fn select<F: Real>(plan: &Plan, boxes: &[Corners<F>], labels: Option<&[i64]>, or
     Ok(keep)
 }
 
-fn gather<F: Real>(boxes: &[Corners<F>], indices: impl ExactSizeIterator<Item = u32>) -> Result<Scratch<Corners<F>>> {
+fn gather<B: Shape>(boxes: &[B], indices: impl ExactSizeIterator<Item = u32>) -> Result<Scratch<B>> {
     let mut gathered = Scratch::new(&[indices.len()])?;
-    gathered.iter_mut().zip(indices).for_each(|(corners, index)| *corners = boxes[index as usize]);
+    gathered.iter_mut().zip(indices).for_each(|(shape, index)| *shape = boxes[index as usize]);
     Ok(gathered)
 }
 
 /// Sets `is_kept` to 1 for the first `max_output` survivors of `candidates`, which all compete and come best first.
-fn suppress<F: Real>(plan: &Plan, candidates: &[Corners<F>], is_kept: &mut [u8]) -> Result<()> {
-    let threshold = F::round_down(plan.iou_threshold);
-    if threshold < F::ZERO {
+fn suppress<B: Shape>(plan: &Plan, candidates: &[B], is_kept: &mut [u8]) -> Result<()> {
+    let threshold = B::Real::round_down(plan.iou_threshold);
+    if threshold < Real::ZERO {
         return suppress_at_negative_threshold(candidates, threshold, plan.max_output, is_kept);
     }
     dispatch!(simd => suppress_overlapping(simd, candidates, threshold, plan.max_output, is_kept))
 }
 
 #[inline(always)]
-fn suppress_overlapping<S: Simd, F: Real>(
+fn suppress_overlapping<S: Simd, B: Shape>(
     simd: S,
-    candidates: &[Corners<F>],
-    threshold: F,
+    candidates: &[B],
+    threshold: B::Real,
     mut room: usize,
     is_kept: &mut [u8],
 ) -> Result<()> {
@@ -120,12 +121,12 @@ fn suppress_overlapping<S: Simd, F: Real>(
             }
             grid_is_possible = false;
         }
-        let corners = candidates[next];
-        let is_proper = boxes::is_proper(corners);
-        if !(is_proper && kept.suppresses(&Candidate::new(simd, corners, threshold))) {
+        let shape = candidates[next];
+        let is_proper = shape.is_proper();
+        if !(is_proper && kept.suppresses(&Candidate::new(simd, shape, threshold))) {
             (is_kept[next], room) = (1, room - 1);
             if is_proper {
-                kept.push(corners);
+                kept.push(shape);
             }
         }
         next += 1;
@@ -140,18 +141,18 @@ fn suppress_overlapping<S: Simd, F: Real>(
     let (candidates, is_kept) = (&candidates[next..], &mut is_kept[next..]);
     // In a loop of their own these overlap; in the loop below each would wait for a mispredicted branch.
     let mut homes = Scratch::<[i32; 2]>::new(&[candidates.len()])?;
-    homes.iter_mut().zip(candidates).for_each(|(home, &corners)| *home = grid.home(corners));
+    homes.iter_mut().zip(candidates).for_each(|(home, &shape)| *home = grid.home(shape));
     let (homes, prefetching) = (&homes[..], grid.is_large());
-    for (index, (&corners, flag)) in candidates.iter().zip(is_kept).enumerate() {
+    for (index, (&shape, flag)) in candidates.iter().zip(is_kept).enumerate() {
         if let Some(&later) = homes.get(index + AHEAD).filter(|_| prefetching) {
             grid.prefetch(later);
         }
-        if boxes::is_proper(corners) {
-            if grid.suppresses(&Candidate::new(simd, corners, threshold), corners, homes[index], &kept) {
+        if shape.is_proper() {
+            if grid.suppresses(&Candidate::new(simd, shape, threshold), homes[index], &kept) {
                 continue;
             }
-            kept.push(corners);
-            grid.insert(corners)?;
+            kept.push(shape);
+            grid.insert(kept.len() - 1, shape)?;
         }
         (*flag, room) = (1, room - 1);
         if room == 0 {
@@ -162,17 +163,17 @@ fn suppress_overlapping<S: Simd, F: Real>(
 }
 
 /// Here even boxes far apart suppress each other, so hardly any are kept and there is nothing to vectorise.
-fn suppress_at_negative_threshold<F: Real>(
-    candidates: &[Corners<F>],
-    threshold: F,
+fn suppress_at_negative_threshold<B: Shape>(
+    candidates: &[B],
+    threshold: B::Real,
     room: usize,
     is_kept: &mut [u8],
 ) -> Result<()> {
-    let mut kept: Vec<Corners<F>> = memory::with_capacity(candidates.len().min(room))?;
-    for (&corners, flag) in candidates.iter().zip(is_kept) {
-        if kept.len() < room && !kept.iter().any(|&better| boxes::iou(better, corners) > threshold) {
+    let mut kept: Vec<B> = memory::with_capacity(candidates.len().min(room))?;
+    for (&shape, flag) in candidates.iter().zip(is_kept) {
+        if kept.len() < room && !kept.iter().any(|&better| better.iou(shape) > threshold) {
             *flag = 1;
-            kept.push(corners);
+            kept.push(shape);
         }
     }
     Ok(())

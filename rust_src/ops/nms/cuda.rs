@@ -2,16 +2,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Plan;
+use super::{Kind, Plan};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module};
+use crate::cuda::ranking::{Ranked, Ranking};
 use crate::cuda::{Buffer, Gpu};
-use crate::dtype::{DType, Scalar};
-use crate::real::{Real, with_real};
+use crate::dtype::DType;
+use crate::geometry::rotated::RotatedBox;
 use crate::{Error, Result, View, memory};
 
 static MODULE: Module = module!("nms");
 
-const RUN: usize = 2048;
 const CHUNK: usize = 4096;
 const WORD: usize = 64;
 const RESOLVERS: usize = 1024;
@@ -22,15 +22,11 @@ const KEPT_SHARES: usize = 64;
 #[repr(C)]
 struct Params {
     boxes: Tensor,
-    scores: Tensor,
     idxs: Tensor,
+    ranking: Ranked,
     count: u64,
     max_output: u64,
     iou_threshold: f64,
-    score_threshold: f64,
-    keys: [u64; 2],
-    order: [u64; 2],
-    run: u64,
     ranked: u64,
     labels: u64,
     first: u64,
@@ -68,44 +64,28 @@ impl Kept<'_> {
     }
 }
 
-pub(crate) fn run<'a>(gpu: &'a Gpu, plan: &Plan, boxes: View, scores: View, idxs: Option<View>) -> Result<Kept<'a>> {
+pub(crate) fn run<'a>(gpu: &'a Gpu, plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Kept<'a>> {
     let (context, count) = (Context::enter(gpu)?, boxes.shape()[0]);
-    let real = if boxes.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-    // One allocation serves all arrays. The first holds `totals` and `removed`.
-    let zeroed = 16 + CHUNK / 8;
-    let overlaps = count.min(CHUNK).div_ceil(WORD) * CHUNK * 8;
-    let sizes = [
-        zeroed,
-        8 * count,
-        8 * count,
-        4 * count,
-        4 * count,
-        4 * real.size() * count,
-        8 * count,
-        overlaps,
-        8 * plan.max_output,
-    ]
-    .map(|bytes| bytes.next_multiple_of(256));
-    let memory = context.allocate(sizes.iter().sum())?;
-    let mut next = memory.address;
-    let [totals, keys, other_keys, order, other_order, ranked, labels, overlaps, keep] = sizes.map(|bytes| {
-        next += bytes as u64;
-        next - bytes as u64
-    });
+    let (box_bytes, iou_threshold) = match kind {
+        Kind::Upright => (if boxes.dtype() == DType::F64 { 32 } else { 16 }, plan.threshold_for_upright(boxes.dtype())),
+        Kind::Rotated => (size_of::<RotatedBox>(), plan.iou_threshold),
+    };
+    let kernel = |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, boxes.dtype()) };
+    // The first array holds `totals` and `removed`.
+    let (zeroed, overlaps) = (16 + CHUNK / 8, count.min(CHUNK).div_ceil(WORD) * CHUNK * 8);
+    let (memory, [totals, ranked, labels, overlaps, keep]) =
+        context.allocate_each([zeroed, box_bytes * count, 8 * count, overlaps, 8 * plan.max_output])?;
     if count == 0 {
         return Ok(Kept { gpu, address: keep, len: 0, _memory: memory });
     }
+    let ranking = Ranking::new(&context, scores.split(0, 1, count).split(1, count, 1), plan.score_threshold, false)?;
     let mut params = Params {
+        ranking: ranking.ranked,
         boxes: boxes.into(),
-        scores: scores.into(),
         idxs: idxs.map(Tensor::from).unwrap_or_default(),
         count: count as u64,
         max_output: plan.max_output as u64,
-        iou_threshold: with_real!([real], F => F::round_down(plan.iou_threshold).to_f64()),
-        score_threshold: plan.score_threshold.unwrap_or(f64::NAN),
-        keys: [keys, other_keys],
-        order: [order, other_order],
-        run: RUN as u64,
+        iou_threshold,
         ranked,
         labels,
         first: 0,
@@ -116,20 +96,13 @@ pub(crate) fn run<'a>(gpu: &'a Gpu, plan: &Plan, boxes: View, scores: View, idxs
     };
 
     context.zero(totals, zeroed)?;
-    context.launch(&MODULE, "nms_sort", count.div_ceil(RUN), RUN / 2, &params)?;
-    while params.run < params.count {
-        context.launch(&MODULE, "nms_merge", count.div_ceil(BLOCK), BLOCK, &params)?;
-        params.keys.reverse();
-        params.order.reverse();
-        params.run *= 2;
-    }
-    context.launch(&MODULE, &for_real("nms_gather", real), count.div_ceil(BLOCK), BLOCK, &params)?;
+    context.launch(&MODULE, &kernel("nms_gather"), count.div_ceil(BLOCK), BLOCK, &params)?;
     for first in (0..count).step_by(CHUNK) {
         params.first = first as u64;
         let (words, shares) =
             ((count - first).min(CHUNK).div_ceil(WORD), first.min(plan.max_output).div_ceil(WORD).min(KEPT_SHARES));
-        context.launch(&MODULE, &for_real("nms_compare", real), words * (words + shares), WORD, &params)?;
-        context.launch(&MODULE, &for_real("nms_resolve", real), 1, RESOLVERS, &params)?;
+        context.launch(&MODULE, &kernel("nms_compare"), words * (words + shares), WORD, &params)?;
+        context.launch(&MODULE, &kernel("nms_resolve"), 1, RESOLVERS, &params)?;
     }
 
     let mut results = [0u64; 2];

@@ -5,15 +5,19 @@
 //! nears 0 that reach grows without limit; there each box reaches `(1 - t) / 2(1 + t)` of its own side instead, and a
 //! candidate looks in every cell that it reaches.
 //!
+//! Of rotated boxes only the upright bounds are known here. At an IoU above 0.5 a box holds the other's centre, and below
+//! that their bounds at least meet: the two cases above, at `t` = 0.5 and 0.
+//!
 //! Cells wrap around a table of buckets, so an outlier costs nothing. A box that would reach too many cells goes into
 //! a tier of coarser ones. Two cells that share a bucket only cost time: any kept box is a fair one to test.
 
 use fearless_simd::Simd;
 
 use super::kept::{self, Block, Candidate, KeptList};
+use super::shape::Shape;
 use crate::Result;
 use crate::cpu::vector::{LANES, prefetch};
-use crate::geometry::boxes::{self, Corners};
+use crate::geometry::boxes::Corners;
 use crate::memory::Scratch;
 use crate::real::Real;
 
@@ -72,7 +76,7 @@ impl Cells {
     }
 }
 
-pub(super) struct Grid<F> {
+pub(super) struct Grid<B: Shape> {
     origin: [f64; 2],
     cells_per_unit: [f64; 2],
     columns: u32,
@@ -83,33 +87,37 @@ pub(super) struct Grid<F> {
     listed_reach: f64,
     searched_reach: f64,
     /// The first blocks of the buckets, then the ones that continue them.
-    blocks: Scratch<Block<F>>,
+    blocks: Scratch<Block<B::Real>>,
+    /// Unless boxes are upright: where each lane of each block is in the list of kept boxes.
+    places: Scratch<[u32; LANES]>,
     links: Scratch<Link>,
     used_blocks: usize,
     coarse_tiers: Vec<Tier>,
 }
 
-impl<F: Real> Grid<F> {
+impl<F: Real, B: Shape<Real = F>> Grid<B> {
     /// Whether the bounds above survive rounding, which they may not when an intersection underflows.
-    pub fn can_hold(candidates: &[Corners<F>]) -> bool {
+    pub fn can_hold(candidates: &[B]) -> bool {
         let least = F::MIN_POSITIVE / F::EPSILON;
         candidates
             .iter()
-            .fold(true, |fine, &corners| fine & !(boxes::is_proper(corners) & (boxes::area(corners) < least)))
+            .fold(true, |fine, &shape| fine & !(shape.is_proper() & (shape.area() < least)))
     }
 
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
-    pub fn new(candidates: &[Corners<F>], kept: &KeptList<F>, threshold: F) -> Result<Self> {
-        let threshold = threshold.to_f64().min(1.0) * (1.0 - 1e-5);
-        let (listed_reach, searched_reach) = if threshold < ONE_CELL_THRESHOLD {
-            let reach = (1.0 - threshold) / (2.0 * (1.0 + threshold)) + 1e-5;
+    pub fn new(candidates: &[B], kept: &KeptList<B>, threshold: F) -> Result<Self> {
+        let threshold = threshold.to_f64().min(1.0);
+        let of_bounds = if B::IS_UPRIGHT { threshold } else { 0.5 * f64::from(threshold >= 0.5) };
+        let [threshold, of_bounds] = [threshold, of_bounds].map(|threshold| threshold * (1.0 - 1e-5));
+        let (listed_reach, searched_reach) = if of_bounds < ONE_CELL_THRESHOLD {
+            let reach = (1.0 - of_bounds) / (2.0 * (1.0 + of_bounds)) + 1e-5;
             (reach, reach)
         } else {
-            ((1.0 - threshold) / (2.0 * threshold), 0.0)
+            ((1.0 - of_bounds) / (2.0 * of_bounds), 0.0)
         };
 
         let sample = candidates.iter().step_by(candidates.len().div_ceil(48)).copied();
-        let sample: Vec<_> = sample.filter(|&corners| boxes::is_proper(corners)).chain([kept.get(0)]).collect();
+        let sample: Vec<_> = sample.filter(|shape| shape.is_proper()).chain([kept.get(0)]).map(B::bounds).collect();
         let mut values = vec![0.0; sample.len()];
         let mut quantile = |share: f64, measure: &dyn Fn(Corners<F>) -> F| {
             values.iter_mut().zip(&sample).for_each(|(value, &corners)| *value = measure(corners).to_f64());
@@ -141,6 +149,7 @@ impl<F: Real> Grid<F> {
             listed_reach,
             searched_reach,
             blocks: Scratch::new(&[2 * buckets + 64])?,
+            places: Scratch::new(&[2 * buckets + 64, usize::from(!B::IS_UPRIGHT)])?,
             links: Scratch::zeroed(&[2 * buckets + 64])?,
             used_blocks: buckets,
             coarse_tiers: Vec::new(),
@@ -152,7 +161,7 @@ impl<F: Real> Grid<F> {
             }
         }
         bytemuck::fill_zeroes(&mut grid.blocks[..buckets]);
-        (0..kept.len()).try_for_each(|index| grid.insert(kept.get(index)))?;
+        (0..kept.len()).try_for_each(|index| grid.insert(index, kept.get(index)))?;
         Ok(grid)
     }
 
@@ -187,7 +196,8 @@ impl<F: Real> Grid<F> {
 
     /// The finest cell of a box's centre.
     #[inline(always)]
-    pub fn home(&self, corners: Corners<F>) -> [i32; 2] {
+    pub fn home(&self, shape: B) -> [i32; 2] {
+        let corners = shape.bounds();
         [self.cell(0, Self::centre(corners, 0)), self.cell(1, Self::centre(corners, 1))]
     }
 
@@ -205,14 +215,15 @@ impl<F: Real> Grid<F> {
         prefetch(&self.links[bucket]);
     }
 
+    /// `place` is its index in the list of kept boxes.
     #[inline(always)]
-    pub fn insert(&mut self, corners: Corners<F>) -> Result<()> {
-        let (mut cells, mut shift) = (self.cells_within(corners, self.listed_reach), 0);
+    pub fn insert(&mut self, place: usize, shape: B) -> Result<()> {
+        let (mut cells, mut shift) = (self.cells_within(shape.bounds(), self.listed_reach), 0);
         while cells.count() > MOST_CELLS_PER_BOX {
             (cells, shift) = (cells.coarser(2), shift + 2);
         }
         if shift > 0 {
-            self.note_coarse(shift, boxes::area(corners).to_f64());
+            self.note_coarse(shift, shape.area().to_f64());
         }
         for (column, row) in cells.iter() {
             let bucket = self.bucket(shift, column, row);
@@ -221,7 +232,10 @@ impl<F: Real> Grid<F> {
                 self.extend(bucket)?;
             }
             let last = self.last_block(bucket);
-            kept::put(&mut self.blocks[last], len, corners);
+            kept::put(&mut self.blocks[last], len, shape);
+            if !B::IS_UPRIGHT {
+                self.places[last][len % LANES] = place as u32;
+            }
             self.links[bucket].len += 1;
         }
         Ok(())
@@ -245,6 +259,7 @@ impl<F: Real> Grid<F> {
         let fresh = self.used_blocks;
         if fresh == self.blocks.len() {
             self.blocks.grow(2 * fresh)?;
+            self.places.grow(2 * self.places.len())?;
             self.links.grow(2 * fresh)?;
         }
         let last = self.last_block(bucket);
@@ -256,8 +271,8 @@ impl<F: Real> Grid<F> {
     }
 
     #[inline(always)]
-    fn bucket_suppresses<S: Simd>(&self, mut block: usize, candidate: &Candidate<S, F>) -> bool {
-        while !candidate.is_suppressed_by(&self.blocks[block]) {
+    fn bucket_suppresses<S: Simd>(&self, mut block: usize, candidate: &Candidate<S, B>, all: &KeptList<B>) -> bool {
+        while !candidate.is_suppressed_by(&self.blocks[block], |lane| all.get(self.places[block][lane] as usize)) {
             block = self.links[block].next as usize;
             if block == 0 {
                 return false;
@@ -270,32 +285,31 @@ impl<F: Real> Grid<F> {
     #[inline(always)]
     pub fn suppresses<S: Simd>(
         &self,
-        candidate: &Candidate<S, F>,
-        corners: Corners<F>,
+        candidate: &Candidate<S, B>,
         [column, row]: [i32; 2],
-        all: &KeptList<F>,
+        all: &KeptList<B>,
     ) -> bool {
-        if self.bucket_suppresses(self.bucket(0, column, row), candidate) {
+        if self.bucket_suppresses(self.bucket(0, column, row), candidate, all) {
             return true;
         }
-        let area = boxes::area(corners).to_f64();
+        let area = candidate.shape.area().to_f64();
         let tiers = self.coarse_tiers.iter().filter(|tier| tier.areas[0] <= area && area <= tier.areas[1]);
         if self.searched_reach == 0.0 {
             for Tier { shift, .. } in tiers {
-                if self.bucket_suppresses(self.bucket(*shift, column >> shift, row >> shift), candidate) {
+                if self.bucket_suppresses(self.bucket(*shift, column >> shift, row >> shift), candidate, all) {
                     return true;
                 }
             }
             return false;
         }
-        let cells = self.cells_within(corners, self.searched_reach);
+        let cells = self.cells_within(candidate.shape.bounds(), self.searched_reach);
         if cells.count() > (all.len() / LANES) as u64 {
             return all.suppresses(candidate);
         }
         for shift in [0].into_iter().chain(tiers.map(|tier| tier.shift)) {
             for (other_column, other_row) in cells.coarser(shift).iter() {
                 let is_home = (shift, other_column, other_row) == (0, column, row);
-                if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate) {
+                if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate, all) {
                     return true;
                 }
             }

@@ -2,71 +2,91 @@
 
 use fearless_simd::Simd;
 
+use super::shape::Shape;
 use crate::Result;
 use crate::cpu::vector::{LANES, Lanes, Mask, V, Vector};
-use crate::geometry::boxes::{self, Corners};
+use crate::dtype::Scalar;
 use crate::memory::Scratch;
 use crate::real::Real;
 
-/// The x1, y1, x2, y2 and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
+/// The bounds and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
 pub(super) type Block<F> = [Lanes<F>; 5];
 
 #[inline(always)]
-pub(super) fn put<F: Real>(block: &mut Block<F>, lane: usize, corners: Corners<F>) {
-    for (field, value) in block.iter_mut().zip(corners) {
+pub(super) fn put<B: Shape>(block: &mut Block<B::Real>, lane: usize, shape: B) {
+    for (field, value) in block.iter_mut().zip(shape.bounds()) {
         field[lane % LANES] = value;
     }
-    block[4][lane % LANES] = boxes::area(corners);
+    block[4][lane % LANES] = shape.area();
 }
 
 /// A proper box and a threshold of 0 or more, spread over all lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Candidate<S: Simd, F: Real> {
+pub(super) struct Candidate<S: Simd, B: Shape> {
     simd: S,
-    corners: [V<F, S>; 4],
-    area: V<F, S>,
-    threshold: V<F, S>,
+    pub shape: B,
+    threshold: B::Real,
+    corners: [V<B::Real, S>; 4],
+    area: V<B::Real, S>,
+    /// What [`Self::overlaps`] must be above for a box to suppress this one.
+    least_overlap: V<B::Real, S>,
 }
 
-impl<S: Simd, F: Real> Candidate<S, F> {
+impl<S: Simd, B: Shape> Candidate<S, B> {
     #[inline(always)]
-    pub fn new(simd: S, corners: Corners<F>, threshold: F) -> Self {
-        let [x1, y1, x2, y2] = corners;
+    pub fn new(simd: S, shape: B, threshold: B::Real) -> Self {
+        let [x1, y1, x2, y2] = shape.bounds();
+        let margin = if B::IS_UPRIGHT { Real::ONE } else { B::Real::from_f64(1.0 - 1e-6) };
         Self {
             simd,
+            shape,
+            threshold,
             corners: [
                 Vector::splat(simd, x1),
                 Vector::splat(simd, y1),
                 Vector::splat(simd, x2),
                 Vector::splat(simd, y2),
             ],
-            area: Vector::splat(simd, boxes::area(corners)),
-            threshold: Vector::splat(simd, threshold),
+            area: Vector::splat(simd, shape.area()),
+            least_overlap: Vector::splat(simd, threshold * margin),
         }
     }
 
-    /// Rounds exactly as [`boxes::iou`] does, wherever that is positive.
+    /// For upright boxes the IoU, rounded exactly as [`Shape::iou`] wherever that is positive. For others, a limit on it.
     #[inline(always)]
-    pub fn is_suppressed_by(&self, block: &Block<F>) -> bool {
+    pub fn overlaps(&self, block: &Block<B::Real>) -> V<B::Real, S> {
         let (simd, [x1, y1, x2, y2]) = (self.simd, self.corners);
         let width = x2.min(Vector::load(simd, &block[2])) - x1.max(Vector::load(simd, &block[0]));
         let height = y2.min(Vector::load(simd, &block[3])) - y1.max(Vector::load(simd, &block[1]));
         // One clamp is enough: with a negative height the ratio is not positive.
-        let intersection = width.max(Vector::splat(simd, F::ZERO)) * height;
-        let union = V::<F, S>::load(simd, &block[4]) + self.area - intersection;
-        (intersection / union).gt(self.threshold).any()
+        let (mut shared, areas) = (width.max(Vector::splat(simd, Real::ZERO)) * height, V::<B::Real, S>::load(simd, &block[4]));
+        if !B::IS_UPRIGHT {
+            shared = shared.min(areas.min(self.area));
+        }
+        shared / (areas + self.area - shared)
+    }
+
+    /// `in_lane` gives the boxes that `block` was made from.
+    #[inline(always)]
+    pub fn is_suppressed_by(&self, block: &Block<B::Real>, in_lane: impl Fn(usize) -> B) -> bool {
+        let suspects = self.overlaps(block).gt(self.least_overlap);
+        if B::IS_UPRIGHT {
+            return suspects.any();
+        }
+        suspects.lanes().any(|lane| in_lane(lane).iou(self.shape) > self.threshold)
     }
 }
 
 /// All kept boxes, in order.
-pub(super) struct KeptList<F> {
-    blocks: Scratch<Block<F>>,
+pub(super) struct KeptList<B: Shape> {
+    blocks: Scratch<Block<B::Real>>,
+    shapes: Scratch<B>,
     len: usize,
 }
 
-impl<F: Real> KeptList<F> {
+impl<B: Shape> KeptList<B> {
     pub fn new(capacity: usize) -> Result<Self> {
-        Ok(Self { blocks: Scratch::new(&[capacity.div_ceil(LANES)])?, len: 0 })
+        Ok(Self { blocks: Scratch::new(&[capacity.div_ceil(LANES)])?, shapes: Scratch::new(&[capacity])?, len: 0 })
     }
 
     #[inline(always)]
@@ -75,24 +95,25 @@ impl<F: Real> KeptList<F> {
     }
 
     #[inline(always)]
-    pub fn get(&self, index: usize) -> Corners<F> {
-        std::array::from_fn(|field| self.blocks[index / LANES][field][index % LANES])
+    pub fn get(&self, index: usize) -> B {
+        self.shapes[index]
     }
 
     #[inline(always)]
-    pub fn push(&mut self, corners: Corners<F>) {
+    pub fn push(&mut self, shape: B) {
         let block = &mut self.blocks[self.len / LANES];
         if self.len.is_multiple_of(LANES) {
-            *block = [[F::ZERO; LANES]; 5];
+            *block = [[Real::ZERO; LANES]; 5];
         }
-        put(block, self.len, corners);
+        put(block, self.len, shape);
+        self.shapes[self.len] = shape;
         self.len += 1;
     }
 
     #[inline(always)]
-    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, F>) -> bool {
-        for block in &self.blocks[..self.len.div_ceil(LANES)] {
-            if candidate.is_suppressed_by(block) {
+    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>) -> bool {
+        for (nth, block) in self.blocks[..self.len.div_ceil(LANES)].iter().enumerate() {
+            if candidate.is_suppressed_by(block, |lane| self.shapes[nth * LANES + lane]) {
                 return true;
             }
         }

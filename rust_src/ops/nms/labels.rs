@@ -34,6 +34,14 @@ pub(super) struct Groups {
     pub sizes: Vec<usize>,
 }
 
+impl Groups {
+    /// Each label's share of `positions`.
+    pub fn members(&self) -> Result<Vec<&[u32]>> {
+        let mut rest = &self.positions[..];
+        memory::collect(self.sizes.iter().map(|&size| rest.split_off(..size).expect("the sizes add up")))
+    }
+}
+
 pub(super) fn group(order: &[u32], labels: &[i64]) -> Result<Groups> {
     let mut ranked = Scratch::<i64>::new(&[order.len()])?;
     let (mut low, mut high) = (i64::MAX, i64::MIN);

@@ -6,10 +6,14 @@ pub(crate) mod cuda;
 mod grid;
 mod kept;
 mod labels;
+pub(crate) mod multiclass;
+mod shape;
+pub(crate) mod soft;
 
+use crate::cpu::sort::Cutoff;
 use crate::device::{self, Gpu, return_on_gpu};
-use crate::dtype::{Scalar, with_element};
-use crate::tensor::Layout;
+use crate::dtype::{DType, Scalar, with_element};
+use crate::real::Real;
 use crate::{Error, Result, View};
 
 /// The settings of [`nms`] and [`batched_nms`].
@@ -39,7 +43,13 @@ impl NmsOptions {
     }
 }
 
-/// Checked arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Upright,
+    Rotated,
+}
+
+/// Checked settings.
 pub(crate) struct Plan {
     iou_threshold: f64,
     score_threshold: Option<f64>,
@@ -48,13 +58,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn new(boxes: &Layout, scores: &Layout, idxs: Option<&Layout>, options: &NmsOptions) -> Result<Self> {
-        let [count, 4] = *boxes.shape() else { return Err(boxes.wrong_shape("boxes", "[N, 4]")) };
-        if u32::try_from(count).is_err() {
-            return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
-        }
-        scores.expect_shape("scores", &[count])?;
-        idxs.map_or(Ok(()), |idxs| idxs.expect_shape("idxs", &[count]))?;
+    /// For `count` candidates whose scores have the dtype `scores`.
+    fn with_settings(options: &NmsOptions, scores: DType, count: usize) -> Result<Self> {
         if options.iou_threshold.is_nan() {
             return Err(Error::input("iou_threshold", "a number", "NaN"));
         }
@@ -62,8 +67,8 @@ impl Plan {
             return Err(Error::input("score_threshold", "a number", "NaN"));
         }
         // A score of 0.3 is not above a threshold of 0.3, just as `scores > 0.3` has it.
-        let as_a_score = |threshold| match scores.dtype.is_float() {
-            true => with_element!(scores.dtype, T => <T as Scalar>::from_f64(threshold).to_f64()),
+        let as_a_score = |threshold| match scores.is_float() {
+            true => with_element!(scores, T => <T as Scalar>::from_f64(threshold).to_f64()),
             false => threshold,
         };
         Ok(Self {
@@ -72,25 +77,50 @@ impl Plan {
             max_output: options.max_output.map_or(count, |most| most.min(count)),
         })
     }
+
+    fn cutoff<S: Real>(&self) -> Cutoff<S> {
+        Cutoff { above: self.score_threshold.map(S::round_down), nan: self.score_threshold.is_none() }
+    }
+
+    /// The threshold, rounded down to the type that the IoU of upright `boxes` has.
+    fn threshold_for_upright(&self, boxes: DType) -> f64 {
+        if boxes == DType::F64 { self.iou_threshold } else { f32::round_down(self.iou_threshold).into() }
+    }
+}
+
+/// Checks `[N, columns]` boxes with their scores and labels, and tells which GPU they are on, if any.
+fn check_tensors<'a>(boxes: View<'a>, columns: usize, scores: View<'a>, idxs: Option<View<'a>>) -> Result<Option<&'a Gpu>> {
+    let count = boxes.layout().rows("boxes", "N", columns)?;
+    if u32::try_from(count).is_err() {
+        return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
+    }
+    scores.layout().expect_shape("scores", &[count])?;
+    idxs.map_or(Ok(()), |idxs| idxs.layout().expect_shape("idxs", &[count]))?;
+    device::common([("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))
 }
 
 /// Checks a call, and tells which GPU it is for, if any.
 pub(crate) fn prepare<'a>(
+    kind: Kind,
     boxes: View<'a>,
     scores: View<'a>,
     idxs: Option<View<'a>>,
     options: &NmsOptions,
 ) -> Result<(Plan, Option<&'a Gpu>)> {
-    let plan = Plan::new(boxes.layout(), scores.layout(), idxs.as_ref().map(View::layout), options)?;
-    let tensors =
-        [("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu())));
-    Ok((plan, device::common(tensors)?))
+    let gpu = check_tensors(boxes, if kind == Kind::Rotated { 5 } else { 4 }, scores, idxs)?;
+    let mut plan = Plan::with_settings(options, scores.dtype(), boxes.shape()[0])?;
+    if kind == Kind::Rotated && boxes.dtype() != DType::F64 {
+        // Their IoU is a float64. It is above this just when, rounded to float32, it is above the threshold.
+        let below = plan.threshold_for_upright(boxes.dtype());
+        plan.iou_threshold = below.midpoint((below as f32).next_up().into());
+    }
+    Ok((plan, gpu))
 }
 
-pub(crate) fn run(boxes: View, scores: View, idxs: Option<View>, options: &NmsOptions) -> Result<Vec<usize>> {
-    let (plan, gpu) = prepare(boxes, scores, idxs, options)?;
-    return_on_gpu!(gpu => cuda::run(gpu, &plan, boxes, scores, idxs)?.download());
-    cpu::run(&plan, boxes, scores, idxs)
+pub(crate) fn run(kind: Kind, boxes: View, scores: View, idxs: Option<View>, options: &NmsOptions) -> Result<Vec<usize>> {
+    let (plan, gpu) = prepare(kind, boxes, scores, idxs, options)?;
+    return_on_gpu!(gpu => cuda::run(gpu, &plan, kind, boxes, scores, idxs)?.download());
+    cpu::run(&plan, kind, boxes, scores, idxs)
 }
 
 /// Drops every box that overlaps a better one too much, and returns the indices of the rest, best first.
@@ -108,7 +138,7 @@ pub(crate) fn run(boxes: View, scores: View, idxs: Option<View>, options: &NmsOp
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn nms(boxes: View, scores: View, options: &NmsOptions) -> Result<Vec<usize>> {
-    run(boxes, scores, None, options)
+    run(Kind::Upright, boxes, scores, None, options)
 }
 
 /// [`nms`] in which only boxes with the same label suppress each other.
@@ -125,5 +155,21 @@ pub fn nms(boxes: View, scores: View, options: &NmsOptions) -> Result<Vec<usize>
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn batched_nms(boxes: View, scores: View, idxs: View, options: &NmsOptions) -> Result<Vec<usize>> {
-    run(boxes, scores, Some(idxs), options)
+    run(Kind::Upright, boxes, scores, Some(idxs), options)
+}
+
+/// [`nms`] of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen), by the IoU of
+/// [`box_iou_rotated`](crate::box_iou_rotated). With `idxs`, it is [`batched_nms`].
+///
+/// ```
+/// use boxwood::{NmsOptions, View, nms_rotated};
+///
+/// let boxes = [0.0f32, 0.0, 60.0, 10.0, 30.0, 0.0, 0.0, 60.0, 10.0, 32.0, 0.0, 0.0, 60.0, 10.0, -30.0];
+/// let scores = [0.8f32, 0.9, 0.7];
+/// let keep = nms_rotated(View::new(&boxes, &[3, 5])?, View::new(&scores, &[3])?, None, &NmsOptions::new(0.5))?;
+/// assert_eq!(keep, [1, 2]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn nms_rotated(boxes: View, scores: View, idxs: Option<View>, options: &NmsOptions) -> Result<Vec<usize>> {
+    run(Kind::Rotated, boxes, scores, idxs, options)
 }

@@ -15,6 +15,7 @@ def cases_with(field):
     return pytest.mark.parametrize("case", [case for case in CASES if getattr(case, field)], ids=str)
 
 
-def each_entry(field):
+def each_entry(field, needing="name"):
     """Parametrises a test over `case` and `key`, for each key of the case's dictionary `field`."""
-    return pytest.mark.parametrize(("case", "key"), [(c, key) for c in CASES for key in getattr(c, field)], ids=str)
+    entries = [(case, key) for case in CASES if getattr(case, needing) for key in getattr(case, field)]
+    return pytest.mark.parametrize(("case", "key"), entries, ids=str)

@@ -1,0 +1,50 @@
+"""Intersection over union of rotated boxes."""
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _shapes
+from boxwood._decompositions import box_iou_rotated as decompositions
+from boxwood.ops import _fx, _nonlinear, _tensors
+
+
+def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
+    shape = _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
+    return torch.empty(shape, dtype=decompositions.result_dtype(boxes1, boxes2), device=boxes1.device)
+
+
+# It takes at most one batch axis, which both sets of boxes have.
+_box_iou_rotated = _nonlinear.define(
+    decompositions.box_iou_rotated, "Tensor boxes1, Tensor boxes2, bool aligned", _allocate
+)
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
+    """The IoU of rotated boxes. It is differentiable in both, and so serves as a loss.
+
+    Args:
+        boxes1: `[..., N, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen).
+        boxes2: `[..., M, 5]`. The batch axes of the two broadcast.
+        aligned: Whether to compare only the boxes of the same row. M is then N.
+
+    Returns:
+        `[..., N, M]`, or `[..., N]` if `aligned`, in the dtype that holds both arguments. It is 0 for a box that is
+        not finite or has a side of 0 or less.
+    """
+    if not torch.jit.is_scripting():
+        if _fx.is_traced(boxes1, boxes2):
+            return _fx.record(box_iou_rotated, locals())  # type: ignore[no-any-return]
+        for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
+            _tensors.expect(name, boxes)
+            _tensors.expect_real(name, boxes)
+        aligned = _arguments.flag("aligned", aligned)
+        _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
+    if boxes1.ndim == 2 and boxes2.ndim == 2:
+        return _box_iou_rotated(boxes1, boxes2, aligned)
+    batch = list(torch.broadcast_tensors(boxes1[..., :0, :0], boxes2[..., :0, :0])[0].shape[:-2])
+    first, second = (
+        boxes1.expand(batch + [-1, 5]).flatten(0, -3),  # noqa: RUF005 (TorchScript cannot unpack)
+        boxes2.expand(batch + [-1, 5]).flatten(0, -3),  # noqa: RUF005
+    )
+    iou = _box_iou_rotated(first, second, aligned)
+    return iou.reshape(batch + list(iou.shape[1:]))

@@ -1,0 +1,45 @@
+"""RoIAlign of rotated boxes."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments
+from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
+from boxwood.ops import _fx, _pairs, _rois
+
+_roi_align_rotated = _rois.define_linear(
+    decomposition, "float spatial_scale, int sampling_ratio", partial(_rois.allocate_pooled, numbers=5)
+)
+
+
+def roi_align_rotated(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: _pairs.Pair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """`roi_align` with `aligned=True`, whose grid of bins turns with the box.
+
+    `boxes` is `[K, 6]`, as (image index, cx, cy, w, h, degrees counter-clockwise on screen), or a list with an
+    `[L, 5]` tensor for each image. `sampling_ratio` is at most 256.
+    """
+    if not torch.jit.is_scripting():
+        if _fx.is_traced(input, boxes):
+            return _fx.record(roi_align_rotated, locals())  # type: ignore[no-any-return]
+        spatial_scale, sampling_ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
+    size = _pairs.read("output_size", output_size)
+    return _roi_align_rotated(input, _rois.table(boxes, input, numbers=5), size, spatial_scale, sampling_ratio)
+
+
+class RoIAlignRotated(_rois.Module):
+    """`roi_align_rotated` with fixed settings."""
+
+    def __init__(self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align_rotated(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)

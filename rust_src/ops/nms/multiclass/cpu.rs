@@ -1,0 +1,189 @@
+//! Multi-class NMS on the CPU. Each image is a task.
+//!
+//! One pass over the scores, in the order they lie, makes a shortlist. If that grows long, the bar to get on it is
+//! raised. The shortlist is a prefix of the ranking, so the pass is repeated only if too few of it survive.
+
+use std::cmp::Ordering;
+
+use fearless_simd::Simd;
+
+use super::super::cpu::{select, select_from_best};
+use super::{Detections, Plan};
+use crate::cpu::copy::{RowMajor, copy};
+use crate::cpu::executor;
+use crate::cpu::simd::dispatch;
+use crate::cpu::sort::{self, Cutoff};
+use crate::dtype::{Scalar, with_element};
+use crate::geometry::boxes::Corners;
+use crate::memory::{self, Scratch};
+use crate::real::{Real, with_real};
+use crate::tensor::Tiles;
+use crate::{Result, View, ViewMut};
+
+/// Scores that are looked at together. They fit L1, if they have to be copied.
+const PIECE: usize = 4096;
+/// The least length at which a shortlist is cut down, to a quarter.
+const LONG_SHORTLIST: usize = 16_384;
+
+pub(super) fn run(plan: &Plan, boxes: View, scores: View, class_agnostic: bool, output: Detections) -> Result<()> {
+    let Detections { indices, labels, counts } = output;
+    let [images, max_output] = indices.layout().dims("indices", "[B, max_output]")?;
+    let classes = scores.shape()[2];
+    let [indices, labels, counts] = [Tiles::new(indices, [1])?, Tiles::new(labels, [1])?, Tiles::new(counts, [1])?];
+    executor::for_each(0..images, scores.layout().len(), |nth| {
+        let image = Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), class_agnostic };
+        let kept = with_real!([sort::score_dtype(scores.dtype())], S => image.detect::<S>())?;
+        let mut line = memory::filled(-1, max_output)?;
+        for (target, part) in [(&indices, 0), (&labels, 1)] {
+            line.iter_mut().zip(&kept).for_each(|(entry, id)| *entry = [id / classes, id % classes][part] as i64);
+            copy(View::new(&line, &[1, max_output])?, target.claim([nth]));
+        }
+        copy(View::new(&[kept.len() as i64], &[1])?, counts.claim([nth]));
+        Ok(())
+    })
+}
+
+/// Candidates, in no order. An id is `box * classes + class`.
+struct Shortlist<S> {
+    scores: Vec<S>,
+    ids: Vec<u32>,
+    cutoff: Cutoff<S>,
+    /// The length at which the cutoff is raised.
+    limit: usize,
+    is_complete: bool,
+}
+
+impl<S: Real> Shortlist<S> {
+    #[inline(always)]
+    fn offer<T: Simd>(&mut self, simd: T, scores: &[S], id_of: impl Fn(usize) -> usize) -> Result<()> {
+        memory::reserve(&mut self.scores, scores.len())?;
+        memory::reserve(&mut self.ids, scores.len())?;
+        self.cutoff.for_each_passing(simd, scores, #[inline(always)] |at, score| {
+            self.scores.push(score);
+            self.ids.push(id_of(at) as u32);
+        });
+        if self.scores.len() >= self.limit {
+            self.raise_cutoff();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn raise_cutoff(&mut self) {
+        // Strictly above: scores that tie at the bar must all go, or the list might never shrink.
+        if let Some(bar) = sort::quantile(&self.scores, self.limit / 4).map(S::next_up) {
+            let mut len = 0;
+            for at in 0..self.scores.len() {
+                (self.scores[len], self.ids[len]) = (self.scores[at], self.ids[at]);
+                len += usize::from(self.scores[at].partial_cmp(&bar).is_none_or(Ordering::is_gt));
+            }
+            self.scores.truncate(len);
+            self.ids.truncate(len);
+            (self.cutoff.above, self.is_complete) = (Some(bar), false);
+        }
+        self.limit = self.limit.max(2 * self.scores.len());
+    }
+}
+
+struct Image<'a> {
+    plan: &'a Plan,
+    /// `[N, 4]` or `[N, C, 4]`.
+    boxes: View<'a>,
+    /// `[N, C]`.
+    scores: View<'a>,
+    class_agnostic: bool,
+}
+
+impl Image<'_> {
+    /// The ids of the kept candidates, best first.
+    fn detect<S: Real>(&self) -> Result<Vec<usize>> {
+        let mut limit = self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST);
+        while self.plan.max_output > 0 {
+            let cutoff = self.plan.cutoff::<S>();
+            let mut list = Shortlist { scores: Vec::new(), ids: Vec::new(), cutoff, limit, is_complete: true };
+            if self.class_agnostic { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
+            let kept = select_from_best(self.plan, &list.scores, &|order| self.suppress(&list, order))?;
+            if list.is_complete || kept.len() == self.plan.max_output {
+                return Ok(kept);
+            }
+            limit = list.limit.saturating_mul(8);
+        }
+        Ok(Vec::new())
+    }
+
+    fn list_all<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
+        let (classes, strides) = (self.scores.shape()[1], self.scores.layout().strides());
+        let is_by_class = strides[0] < strides[1];
+        let lines = if is_by_class { self.scores.swap_axes(0, 1) } else { self.scores };
+        let [count, len] = lines.layout().dims("scores", "[N, C]")?;
+        let step = (PIECE / len).max(1);
+        for line in (0..count).step_by(step) {
+            for start in (0..len).step_by(PIECE) {
+                let piece = lines.narrow(0, line..count.min(line + step)).narrow(1, start..len.min(start + PIECE));
+                let id_of = |at: usize| match is_by_class {
+                    true => (start + at % len) * classes + line + at / len,
+                    false => line * classes + start + at,
+                };
+                let scores = RowMajor::<S>::of(piece)?;
+                dispatch!(simd => list.offer(simd, &scores, id_of))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn list_best_classes<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
+        const BOXES: usize = 128;
+        let [count, classes] = self.scores.layout().dims("scores", "[N, C]")?;
+        let mut by_class = Scratch::<[S; BOXES]>::zeroed(&[classes.min(PIECE / BOXES * 4)])?;
+        for first in (0..count).step_by(BOXES) {
+            let (mut best, mut labels, len) = ([-S::INFINITY; BOXES], [0u32; BOXES], BOXES.min(count - first));
+            for first_class in (0..classes).step_by(by_class.len()) {
+                let some = by_class.len().min(classes - first_class);
+                let piece = self.scores.narrow(0, first..first + len).narrow(1, first_class..first_class + some);
+                copy(piece, ViewMut::with_strides(by_class.as_flattened_mut(), &[len, some], &[1, BOXES])?);
+                dispatch!(_simd => for (scores, class) in by_class[..some].iter().zip(first_class as u32..) {
+                    for ((best, label), &score) in best.iter_mut().zip(&mut labels).zip(scores) {
+                        let is_better = (score > *best) | (score.is_nan() & !best.is_nan());
+                        (*best, *label) = if is_better { (score, class) } else { (*best, *label) };
+                    }
+                });
+            }
+            dispatch!(simd => list.offer(simd, &best[..len], |at| (first + at) * classes + labels[at] as usize))?;
+        }
+        Ok(())
+    }
+
+    /// NMS of the shortlisted candidates in `order`, which leaves ties open. Returns ids.
+    fn suppress<S: Real>(&self, list: &Shortlist<S>, order: &[u32]) -> Result<Vec<usize>> {
+        let mut order = memory::collect(order.iter().map(|&at| (list.scores[at as usize], list.ids[at as usize])))?;
+        for ties in order.chunk_by_mut(|a, b| a.0 == b.0 || (a.0.is_nan() && b.0.is_nan())) {
+            ties.sort_unstable_by_key(|tie| tie.1);
+        }
+        let classes = self.scores.shape()[1] as u32;
+        let labels = memory::collect(order.iter().map(|entry| i64::from(entry.1 % classes)))?;
+        let labels = Some(&labels[..]).filter(|_| !self.class_agnostic);
+        let places = memory::collect(0..order.len() as u32)?;
+        let mut kept = with_real!([self.boxes.dtype()], F => {
+            let boxes = self.gather::<F>(order.iter().map(|entry| [entry.1 / classes, entry.1 % classes]))?;
+            select(self.plan, &boxes, labels, &places)
+        })?;
+        kept.iter_mut().for_each(|place| *place = order[*place].1 as usize);
+        Ok(kept)
+    }
+
+    /// The corners of each (box, class).
+    fn gather<F: Real>(&self, candidates: impl ExactSizeIterator<Item = [u32; 2]>) -> Result<Vec<Corners<F>>> {
+        let (by_box, by_class, by_corner) = match *self.boxes.layout().strides() {
+            [by_box, by_class, by_corner] => (by_box, by_class, by_corner),
+            [by_box, by_corner] => (by_box, 0, by_corner),
+            _ => unreachable!("the shape has been checked"),
+        };
+        with_element!(self.boxes.dtype(), T => {
+            let numbers = self.boxes.span::<T>().expect("this is its dtype");
+            memory::collect(candidates.map(|[index, class]| {
+                let first = index as usize * by_box + class as usize * by_class;
+                std::array::from_fn(|corner| F::from_f64(Scalar::to_f64(numbers[first + corner * by_corner])))
+            }))
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Launches multi-class NMS, which never waits for the GPU. `cuda/multiclass_nms.cu` has the algorithm.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Detections, Plan};
+use crate::cuda::Gpu;
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module, product};
+use crate::cuda::ranking::{self, Ranking};
+use crate::{Result, View};
+
+static MODULE: Module = module!("multiclass_nms");
+
+/// Four float64 corners and a label, aligned.
+const KEPT_BYTES: usize = 48;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Params {
+    boxes: Tensor,
+    indices: Tensor,
+    labels: Tensor,
+    counts: Tensor,
+    ranking: ranking::Ranked,
+    classes: u64,
+    class_agnostic: u64,
+    max_output: u64,
+    room: u64,
+    iou_threshold: f64,
+    kept: u64,
+}
+
+pub(super) fn run(gpu: &Gpu, plan: &Plan, boxes: View, scores: View, class_agnostic: bool, output: Detections) -> Result<()> {
+    let (context, images) = (Context::enter(gpu)?, scores.shape()[0]);
+    let ranking = Ranking::new(&context, scores, plan.score_threshold, class_agnostic)?;
+    let kept = context.allocate(product([images, plan.max_output, KEPT_BYTES]))?;
+    // Boxes that all classes share get a class axis that does not move.
+    let mut corners = Tensor::from(boxes);
+    if boxes.shape().len() == 3 {
+        corners.strides.swap(2, 3);
+    }
+    let params = Params {
+        boxes: corners,
+        max_output: output.indices.shape()[1] as u64,
+        indices: output.indices.into(),
+        labels: output.labels.into(),
+        counts: output.counts.into(),
+        ranking: ranking.ranked,
+        classes: scores.shape()[2] as u64,
+        class_agnostic: class_agnostic.into(),
+        room: plan.max_output as u64,
+        iou_threshold: plan.threshold_for_upright(boxes.dtype()),
+        kept: kept.address,
+    };
+    context.launch(&MODULE, &for_real("multiclass_walk", boxes.dtype()), images, BLOCK, &params)
+}

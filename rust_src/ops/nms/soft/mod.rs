@@ -1,0 +1,102 @@
+//! Soft NMS, which lowers the scores of overlapping boxes instead of dropping them.
+
+mod tree;
+
+use super::labels;
+use crate::cpu::copy::RowMajor;
+use crate::cpu::executor;
+use crate::cpu::simd::dispatch;
+use crate::cpu::sort::{self, Cutoff};
+use crate::real::{Real, with_real};
+use crate::{Error, Result, View, memory};
+use tree::Tree;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Decay<F> {
+    Linear { iou_threshold: F },
+    Gaussian { sigma: F },
+}
+
+/// The settings of [`soft_nms`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct SoftNmsOptions {
+    decay: Decay<f64>,
+    score_threshold: f64,
+}
+
+impl SoftNmsOptions {
+    /// Multiplies a score by `1 - iou` where `iou >= iou_threshold`.
+    pub fn linear(iou_threshold: f64) -> Self {
+        Self { decay: Decay::Linear { iou_threshold }, score_threshold: 1e-3 }
+    }
+
+    /// Multiplies a score by `exp(-iou² / sigma)`.
+    pub fn gaussian(sigma: f64) -> Self {
+        Self { decay: Decay::Gaussian { sigma }, ..Self::linear(0.0) }
+    }
+
+    /// A box goes once its score is below this. The default is 0.001.
+    #[must_use]
+    pub fn score_threshold(self, score_threshold: f64) -> Self {
+        Self { score_threshold, ..self }
+    }
+}
+
+/// Picks the best box and lowers the scores of those that overlap it, until none is left. Returns each picked box's
+/// index and its score at that time.
+///
+/// `boxes` is `[N, 4]`, as (x1, y1, x2, y2), and `scores` is `[N]`. With `idxs`, only boxes with the same label affect
+/// each other. This runs on the CPU only.
+///
+/// ```
+/// use boxwood::{SoftNmsOptions, View, soft_nms};
+///
+/// let (boxes, scores) = ([0.0f32, 0.0, 4.0, 1.0, 0.0, 0.0, 3.0, 1.0], [0.5f32, 1.0]);
+/// let picked = soft_nms(View::new(&boxes, &[2, 4])?, View::new(&scores, &[2])?, None, &SoftNmsOptions::linear(0.3))?;
+/// assert_eq!(picked, [(1, 1.0), (0, 0.125)]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn soft_nms(boxes: View, scores: View, idxs: Option<View>, options: &SoftNmsOptions) -> Result<Vec<(usize, f64)>> {
+    if let Some(gpu) = super::check_tensors(boxes, 4, scores, idxs)? {
+        return Err(Error::input("boxes", "a tensor on the CPU, where soft NMS runs", format!("one on {gpu:?}")));
+    }
+    scores.layout().expect_float("scores")?;
+    match options.decay {
+        _ if options.score_threshold.is_nan() => Err(Error::input("score_threshold", "a number", "NaN")),
+        Decay::Linear { iou_threshold } if iou_threshold.is_nan() => Err(Error::input("iou_threshold", "a number", "NaN")),
+        Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => Err(Error::input("sigma", "a positive number", sigma)),
+        _ => with_real!([boxes.dtype(), scores.dtype()], F => run::<F>(boxes, scores, idxs, options)),
+    }
+}
+
+fn run<F: Real>(boxes: View, scores: View, idxs: Option<View>, options: &SoftNmsOptions) -> Result<Vec<(usize, f64)>> {
+    const CYCLES_PER_BOX: usize = 1000;
+    let (boxes, scores) = (RowMajor::<F>::of(boxes)?, RowMajor::<F>::of(scores)?);
+    let decay = match options.decay {
+        Decay::Linear { iou_threshold } => Decay::Linear { iou_threshold: F::from_f64(iou_threshold) },
+        Decay::Gaussian { sigma } => Decay::Gaussian { sigma: F::from_f64(sigma) },
+    };
+    let pick_from = |members: &[u32]| {
+        let (boxes, least) = (boxes.as_chunks().0, F::from_f64(options.score_threshold));
+        let tree = Tree::new(boxes, &scores, members, decay, least)?;
+        dispatch!(simd => tree.pick_all(simd, boxes, &scores, members))
+    };
+    let all = memory::collect(0..scores.len() as u32)?;
+    let picked = match idxs {
+        None => pick_from(&all)?,
+        Some(idxs) => {
+            let groups = labels::group(&all, &labels::read(idxs)?)?;
+            let members = groups.members()?;
+            merge(executor::map(members.len(), all.len() * CYCLES_PER_BOX, |group| pick_from(members[group]))?, all.len())?
+        }
+    };
+    memory::collect(picked.into_iter().map(|(index, score)| (index as usize, score.to_f64())))
+}
+
+/// The picks of all labels, best first.
+fn merge<F: Real>(picks: Vec<Vec<(u32, F)>>, count: usize) -> Result<Vec<(u32, F)>> {
+    let mut scores = memory::filled(-F::INFINITY, count)?;
+    picks.into_iter().flatten().for_each(|(index, score)| scores[index as usize] = score);
+    let order = sort::rank(&scores, Cutoff { above: Some(-F::INFINITY), nan: true })?;
+    memory::collect(order.iter().map(|&index| (index, scores[index as usize])))
+}

@@ -1,0 +1,69 @@
+//! RoIAlign of rotated boxes.
+
+use super::roi::Operator;
+use crate::geometry::bins::{BinRule, Sampling};
+use crate::{Result, View, ViewMut};
+
+/// The settings of [`roi_align_rotated`]. The default is a scale of 1 and adaptive sampling.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RoiAlignRotatedOptions {
+    spatial_scale: f64,
+    sampling_ratio: u32,
+}
+
+impl Default for RoiAlignRotatedOptions {
+    fn default() -> Self {
+        Self { spatial_scale: 1.0, sampling_ratio: 0 }
+    }
+}
+
+impl RoiAlignRotatedOptions {
+    /// See [`RoiAlignOptions::spatial_scale`](crate::RoiAlignOptions::spatial_scale).
+    #[must_use]
+    pub fn spatial_scale(self, spatial_scale: f64) -> Self {
+        Self { spatial_scale, ..self }
+    }
+
+    /// See [`RoiAlignOptions::sampling_ratio`](crate::RoiAlignOptions::sampling_ratio). Here it is at most 256.
+    #[must_use]
+    pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
+        Self { sampling_ratio, ..self }
+    }
+
+    fn operator(&self) -> Operator<'_> {
+        let sampling = Sampling { ratio: self.sampling_ratio, aligned: true };
+        Operator { rotated: true, ..Operator::new(BinRule::Sampled(sampling), &self.spatial_scale) }
+    }
+}
+
+/// Aligned [`roi_align`](crate::roi_align) whose grid of bins turns with the box.
+///
+/// `boxes` is `[K, 6]`, as (image index, cx, cy, w, h, degrees counter-clockwise on screen).
+///
+/// ```
+/// use boxwood::{RoiAlignRotatedOptions, View, ViewMut, roi_align_rotated};
+///
+/// let (map, boxes) = ([1.0f32, 2.0, 3.0, 4.0], [0.0f32, 1.0, 1.0, 2.0, 2.0, 90.0]);
+/// let mut turned = [0.0f32; 4];
+/// roi_align_rotated(
+///     View::new(&map, &[1, 1, 2, 2])?,
+///     View::new(&boxes, &[1, 6])?,
+///     &RoiAlignRotatedOptions::default(),
+///     ViewMut::new(&mut turned, &[1, 1, 2, 2])?,
+/// )?;
+/// assert_eq!(turned, [3.0, 1.0, 4.0, 2.0]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn roi_align_rotated(input: View, boxes: View, options: &RoiAlignRotatedOptions, output: ViewMut) -> Result<()> {
+    options.operator().forward(&[input], boxes, output)
+}
+
+/// Overwrites `grad_input` with the gradient of [`roi_align_rotated`]'s input, given that of its output.
+pub fn roi_align_rotated_backward(
+    grad_output: View,
+    boxes: View,
+    options: &RoiAlignRotatedOptions,
+    grad_input: ViewMut,
+) -> Result<()> {
+    options.operator().backward(grad_output, boxes, vec![grad_input])
+}
