@@ -4,7 +4,7 @@ VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint ptx check-ptx format bench bench-rust clean
+.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -50,11 +50,20 @@ format: $(VENV)/group-dev
 bench: build $(VENV)/group-bench
 	$(BIN)/python -m benches $(ARGS)
 
+# The rows that have mmcv as a peer. It brings its own torch, so it gets an environment of its own, from micromamba.
+.venv-mmcv:
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge \
+	  'mmcv=2.2.0=cpu*' opencv 'pytorch>=2.9' torchvision matplotlib-base
+
+bench-mmcv: build .venv-mmcv
+	PYTHONPATH=python .venv-mmcv/bin/python -m benches 'soft_nms linear' 'soft_nms gaussian' 'nms_rotated mtcnn' \
+	  'roi_align_rotated box_head' $(ARGS)
+
 bench-rust:
 	cargo bench --locked
 
 clean:
-	rm -rf .venv target out python/boxwood/_native.*.so
+	rm -rf .venv* target out python/boxwood/_native.*.so
 
 # Builds the wheel and tries it as on a new machine. ARGS='--brief --device cpu' takes about a minute.
 .PHONY: check-hardware

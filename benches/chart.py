@@ -1,4 +1,4 @@
-"""The chart of the docs: each row's speed as a multiple of torchvision's."""
+"""The chart of the docs: each row's speed as a multiple of what people use today."""
 
 from pathlib import Path
 
@@ -7,21 +7,25 @@ from matplotlib.figure import Figure
 
 from .report import figure, milliseconds
 from .results import Result
-from .row import BEST_PEER, BOXWOOD, TORCHVISION, Row
+from .row import BEST_PEER, BOXWOOD, GRID_SAMPLE, MMCV, TORCHVISION, Row
 
 GREEN, GREY = "#2e7d4f", "#9aa3ad"
 
 
 def draw(results: list[tuple[Row, Result]], path: Path, device: str) -> None:
-    shown = [(row, result) for row, result in results if TORCHVISION in result.timings]
-    canvas = Figure(figsize=(10, 1.2 + 0.42 * len(shown)), layout="constrained")
+    shown = [
+        (row.name + (f" (against {base})" if base != TORCHVISION else ""), result, base)
+        for row, result in results
+        if (base := next(filter(result.resolve, [TORCHVISION, MMCV, GRID_SAMPLE]), None))
+    ]
+    canvas = Figure(figsize=(11, 1.2 + 0.34 * len(shown)), layout="constrained")
     axes = canvas.subplots()
     ratios = [1.0]
-    for y, (_, result) in enumerate(shown):
-        peer = result.resolve(BEST_PEER, other_than=TORCHVISION)
+    for y, (_, result, base) in enumerate(shown):
+        peer = result.resolve(BEST_PEER, other_than=base)
         for name, offset, colour in [(BOXWOOD, -0.2, GREEN), (peer, 0.2, GREY)] if peer else [(BOXWOOD, 0, GREEN)]:
             seconds = result.timings[name].seconds
-            ratios.append(ratio := result.timings[TORCHVISION].seconds / seconds)
+            ratios.append(ratio := result.timings[base].seconds / seconds)
             axes.barh(y + offset, ratio - 1, height=0.38, left=1, color=colour)
             axes.annotate(
                 f"{figure(ratio)}x  {name}, {milliseconds(seconds)} ms",
@@ -36,8 +40,8 @@ def draw(results: list[tuple[Row, Result]], path: Path, device: str) -> None:
     axes.set(xscale="log", xlim=(min(ratios) / 1.2, max(ratios) * 12), ylim=(len(shown) - 0.4, -0.6))
     title = "boxwood and the best other peer, on two CPU threads" if device == "cpu" else "boxwood on a GPU"
     axes.set_title(title, loc="left", fontweight="bold")
-    axes.set_xlabel("Speed as a multiple of torchvision's (logarithmic; longer is faster)")
-    axes.set_yticks(range(len(shown)), [row.name for row, _ in shown], fontsize=9)
+    axes.set_xlabel("Speed as a multiple of torchvision's, unless stated (logarithmic; longer is faster)")
+    axes.set_yticks(range(len(shown)), [label for label, *_ in shown], fontsize=9)
     axes.xaxis.set_major_formatter("{x:,g}x")
     axes.tick_params(which="both", length=0)
     axes.tick_params(which="minor", labelbottom=False)

@@ -16,7 +16,7 @@ from .measure import Measurement, Timing
 from .row import BEST_PEER
 
 TARGET_THREADS = 2
-PACKAGES = {"torch", "torchvision", "numpy", "onnxruntime", "openvino", "lsnms", "powerboxes"}
+PACKAGES = {"torch", "torchvision", "numpy", "onnxruntime", "openvino", "lsnms", "powerboxes", "mmcv"}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 BOXWOOD = "boxwood"
 TORCHVISION = "torchvision"
+MMCV = "mmcv"
+GRID_SAMPLE = "grid_sample"
 BEST_PEER = "best peer"
 TENFOLD = "boxwood at 10x"
 
@@ -40,6 +43,11 @@ class Contestant:
 
 def cpu_peer(name: str, prepare: Callable[[], Call], *needs: str) -> Contestant:
     return Contestant(name, "peer", prepare, cpu_only=True, needs=needs)
+
+
+def mmcv_peer(prepare: Callable[[Any], Call]) -> Contestant:
+    """`prepare` is given `mmcv.ops`. It is installed only in the environment of `make bench-mmcv`."""
+    return cpu_peer(MMCV, lambda: prepare(import_module("mmcv.ops")), "mmcv")
 
 
 def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Call]:

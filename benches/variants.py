@@ -34,6 +34,15 @@ def leaf(tensor: Tensor, direction: str) -> Tensor:
     return tensor.detach().requires_grad_(direction == "backward")
 
 
+def one_pass(function: Callable[..., Tensor], direction: str, features: Any, *others: Any) -> Callable[[], Call]:
+    return PASSES[direction](function, tree_map(lambda tensor: leaf(tensor, direction), features), *others)
+
+
+def in_each_variant(function: Callable[..., Tensor], direction: str, features: Any, *others: Any) -> list[Contestant]:
+    forms = {BOXWOOD: features} | {name: tree_map(convert, features) for name, convert in VARIANTS.items()}
+    return [Contestant(name, "ours", one_pass(function, direction, form, *others)) for name, form in forms.items()]
+
+
 def beside_torchvision(
     operator: str | Callable[[Any], Callable[..., Tensor]], direction: str, features: Any, *others: Any
 ) -> list[Contestant]:
@@ -42,12 +51,9 @@ def beside_torchvision(
     `operator` is a name in both libraries, or makes the callable from either. `features` may be a collection.
     """
 
-    def prepare(library: Any, features: Any) -> Callable[[], Call]:
-        function = getattr(library, operator) if isinstance(operator, str) else operator(library)
-        return PASSES[direction](function, tree_map(lambda tensor: leaf(tensor, direction), features), *others)
-
-    ours = {BOXWOOD: features} | {name: tree_map(convert, features) for name, convert in VARIANTS.items()}
-    return [
-        *(Contestant(name, "ours", prepare(boxwood.ops, given)) for name, given in ours.items()),
-        Contestant(TORCHVISION, "peer", prepare(torchvision.ops, features)),
-    ]
+    ours, theirs = (
+        getattr(library, operator) if isinstance(operator, str) else operator(library)
+        for library in (boxwood.ops, torchvision.ops)
+    )
+    peer = Contestant(TORCHVISION, "peer", one_pass(theirs, direction, features, *others))
+    return [*in_each_variant(ours, direction, features, *others), peer]

@@ -107,13 +107,17 @@ template <class T> DEVICE void rotated_forward(const RotatedParams& p) {
     if (!work.exists) return;
     const i64 image = work.lattice->image;
     const int count = int(min(p.channels - work.channel, 4ll));
-    F sums[4];
-    for (int c = 0; c < 4; c++) sums[c] = image < 0 ? not_a_number<F>() : F(0);
+    // A long sum moves into `totals` now and then, or its rounding errors would add up.
+    F sums[4] = {};
+    double totals[4] = {};
+    u32 taps = 0;
     if (image >= 0) work.for_each_tap<F>(p, [&](int row, int column, F weight) {
         F values[4] = {};
         Access<T>::get_four(p.map, p.map.at(image, work.channel, row, column), p.map.strides[1], count, values);
         for (int c = 0; c < 4; c++) sums[c] = fma(weight, values[c], sums[c]);
+        if (++taps % 32 == 0) for (int c = 0; c < 4; c++) totals[c] += sums[c], sums[c] = 0;
     });
+    for (int c = 0; c < 4; c++) sums[c] = image < 0 ? not_a_number<F>() : F(totals[c] + sums[c]);
     Access<T>::set_four(p.pooled, work.in_pooled(p), count, sums);
 }
 FOR_EACH_ACCESS(rotated_forward, RotatedParams)

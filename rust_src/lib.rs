@@ -36,7 +36,9 @@ pub use ops::box_iou_rotated::{BoxIouRotatedOptions, box_iou_rotated, box_iou_ro
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
 };
-pub use ops::ms_deform_attn::{MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward};
+pub use ops::ms_deform_attn::{
+    MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
+};
 pub use ops::multi_scale_roi_align::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
 };

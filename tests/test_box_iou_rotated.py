@@ -124,7 +124,9 @@ def test_areas_that_float64_cannot_hold(scale):
 
 def test_recorded_detections():
     boxes = workloads.recorded("mtcnn_astronaut_rotated")[0]
-    assert ops.box_iou_rotated(boxes[[1553, 2287]], boxes[[2287, 1553]], True).tolist() == pytest.approx([0.3418] * 2, abs=5e-5)
+    assert ops.box_iou_rotated(boxes[[1553, 2287]], boxes[[2287, 1553]], True).tolist() == pytest.approx(
+        [0.3418] * 2, abs=5e-5
+    )
     actual = ops.box_iou_rotated(boxes[::13], boxes[::13])
     assert (actual - clipped(boxes[::13], boxes[::13])).abs().max() < 1e-6
     assert_identical(actual.T, actual)
@@ -145,7 +147,8 @@ def test_patched_torchvision_is_right_and_keeps_its_dtype(dtype):
 
 
 @pytest.mark.parametrize(
-    ("column", "value"), [*((column, value) for column in range(5) for value in (nan, inf, -inf)), (2, 0), (3, 0), (2, -5), (3, -5)]
+    ("column", "value"),
+    [*((column, value) for column in range(5) for value in (nan, inf, -inf)), (2, 0), (3, 0), (2, -5), (3, -5)],
 )
 def test_box_that_is_not_finite_or_has_no_area(column, value):
     first, second = scattered(9, side=3), scattered(9, side=3)

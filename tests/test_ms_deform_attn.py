@@ -20,12 +20,16 @@ def results(arguments):
 
 def sample(maps, x, y, dtype=torch.float32):
     """One point of weight 1, on one `[H, W]` level."""
-    value, location = maps.to(dtype).reshape(1, -1, 1, 1), torch.tensor([x, y], dtype=torch.float32).reshape(1, 1, 1, 1, 1, 2)
+    value, location = (
+        maps.to(dtype).reshape(1, -1, 1, 1),
+        torch.tensor([x, y], dtype=torch.float32).reshape(1, 1, 1, 1, 1, 2),
+    )
     return float(ops.ms_deform_attn(value, [maps.shape], location, torch.ones(1, 1, 1, 1, 1, dtype=dtype)))
 
 
 @pytest.mark.parametrize(
-    ("x", "y", "expected"), [(0.125, 0.25, 1), (0.875, 0.75, 8), (0.25, 0.5, 3.5), (0, 0.25, 0.5), (1, 1, 2), (1.125, 0.5, 0)]
+    ("x", "y", "expected"),
+    [(0.125, 0.25, 1), (0.875, 0.75, 8), (0.25, 0.5, 3.5), (0, 0.25, 0.5), (1, 1, 2), (1.125, 0.5, 0)],
 )
 def test_locations_are_x_then_y_between_the_outer_edges(x, y, expected):
     assert sample(torch.arange(1, 9).reshape(2, 4), x, y) == expected

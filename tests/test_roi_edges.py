@@ -27,7 +27,9 @@ def two_levels(input, boxes, output_size, **options):
 
 
 def unturned(input, boxes, output_size, **options):
-    return ops.roi_align_rotated(input, map_tensors(lambda table: rotated(table.float(), 0), boxes), output_size, **options)
+    return ops.roi_align_rotated(
+        input, map_tensors(lambda table: rotated(table.float(), 0), boxes), output_size, **options
+    )
 
 
 # Those that average bilinear samples and take a `sampling_ratio`.

@@ -9,9 +9,9 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import grid_sample_attention, workloads
-from ..row import BOXWOOD, Call, Contest, Contestant, Row, Target, bound, scaling_row
+from ..row import BOXWOOD, GRID_SAMPLE, Call, Contest, Contestant, Row, Target, bound, scaling_row
 
-GRID_SAMPLE, BFLOAT16 = "grid_sample", "boxwood bfloat16"
+BFLOAT16 = "boxwood bfloat16"
 
 
 def both_passes(function: Callable[..., Tensor], value: Tensor, shapes: Tensor, *others: Tensor) -> Callable[[], Call]:

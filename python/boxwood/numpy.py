@@ -14,16 +14,21 @@ from numpy.typing import ArrayLike, NDArray
 from boxwood import _arguments, _arrays, _native, _shapes
 from boxwood._arrays import Array
 
-__all__ = ["box_iou_rotated", "multiclass_nms", "nms_rotated", "roi_align_rotated", "soft_nms",
+__all__ = [
     "batched_nms",
+    "box_iou_rotated",
     "deform_conv2d",
     "ms_deform_attn",
     "multi_scale_roi_align",
+    "multiclass_nms",
     "nms",
+    "nms_rotated",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
+    "soft_nms",
 ]
 
 
@@ -120,7 +125,13 @@ def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False)
 
 
 def _pool(
-    native: Callable[..., None], shape: Callable[..., Sequence[int]], input: Any, boxes: Any, size: Any, *settings: Any, numbers: int = 4
+    native: Callable[..., None],
+    shape: Callable[..., Sequence[int]],
+    input: Any,
+    boxes: Any,
+    size: Any,
+    *settings: Any,
+    numbers: int = 4,
 ) -> Array:
     input = _arrays.features("input", input)
     boxes = _arrays.rois(boxes, input, "input", numbers)

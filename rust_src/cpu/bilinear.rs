@@ -109,7 +109,8 @@ impl<F: Real> Samples<F> {
         for_gradient: bool,
     ) -> Self {
         let size = [splat(simd, F::from_usize(map.height)), splat(simd, F::from_usize(map.width))];
-        let (mut samples, [row, column]) = Self::weigh(simd, size, position, F::from_usize(map.height + 1), for_gradient);
+        let (mut samples, [row, column]) =
+            Self::weigh(simd, size, position, F::from_usize(map.height + 1), for_gradient);
         (row * map.pitch() as i32 + column + i32x8::from_slice(simd, origin)).store_slice(&mut samples.corner);
         samples
     }

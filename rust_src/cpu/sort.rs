@@ -99,10 +99,15 @@ fn pack<S: Simd, F: Real>(simd: S, scores: &[F], cutoff: Cutoff<F>, keys: &mut [
         return scores.len();
     }
     let mut count = 0;
-    cutoff.for_each_passing(simd, scores, #[inline(always)] |index, score| {
-        keys[count] = packed(score, index);
-        count += 1;
-    });
+    cutoff.for_each_passing(
+        simd,
+        scores,
+        #[inline(always)]
+        |index, score| {
+            keys[count] = packed(score, index);
+            count += 1;
+        },
+    );
     count
 }
 

@@ -51,12 +51,19 @@ impl Lattice {
             Side { samples, half: samples * bins as f64 / 2.0, step: along.map(|part| part * (bin_size / samples)) }
         };
         let sides = [side(height, set.bins[0], [cos, -sin]), side(width, set.bins[1], [sin, cos])];
-        let (x, y, half_width, half_height) = (x * scale - 0.5, y * scale - 0.5, (width * scale).abs() / 2.0, (height * scale).abs() / 2.0);
+        let (x, y, half_width, half_height) =
+            (x * scale - 0.5, y * scale - 0.5, (width * scale).abs() / 2.0, (height * scale).abs() / 2.0);
         let [x1, y1, x2, y2] = RotatedBox { x, y, half_width, half_height, cos, sin }.bounds();
         let reaches_map = y2 >= -1.0 && x2 >= -1.0 && y1 <= map[0] && x1 <= map[1];
-        let pixels = |low: f64, high: f64, size: usize| (low as usize).min(size - 1)..(high as usize).saturating_add(2).min(size);
+        let pixels = |low: f64, high: f64, size: usize| {
+            (low as usize).min(size - 1)..(high as usize).saturating_add(2).min(size)
+        };
         // Adaptive samples are more than half a pixel apart, unless a bin has only one.
-        let most = if sampling.ratio > 0 { f64::INFINITY } else { 2.0 * (map[0] + map[1]) + 16.0 + set.bins[0].max(set.bins[1]) as f64 };
+        let most = if sampling.ratio > 0 {
+            f64::INFINITY
+        } else {
+            2.0 * (map[0] + map[1]) + 16.0 + set.bins[0].max(set.bins[1]) as f64
+        };
         (reaches_map && sides.iter().all(|side| side.samples > 0.0 && side.half.is_finite())).then(|| Self {
             centre: [y, x],
             sides,

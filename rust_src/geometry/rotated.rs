@@ -159,7 +159,8 @@ struct Pair {
 impl Pair {
     #[inline(always)]
     fn new(frame: RotatedBox, other: RotatedBox) -> Self {
-        let largest = frame.half_width.at_least(frame.half_height).at_least(other.half_width.at_least(other.half_height));
+        let largest =
+            frame.half_width.at_least(frame.half_height).at_least(other.half_width.at_least(other.half_height));
         let scale = f64::from_bits((0x7fe << 52) - (largest.at_most(1e300).to_bits() & 0x7ff << 52));
         let (x, y) = ((other.x - frame.x) * scale, (other.y - frame.y) * scale);
         let (cos, sin) = (other.cos * frame.cos + other.sin * frame.sin, other.sin * frame.cos - other.cos * frame.sin);
@@ -244,6 +245,9 @@ mod tests {
             let ([cos, sin], radians) = (direction(reduced(degrees)), (degrees % 360.0).to_radians());
             assert!((cos - radians.cos()).abs() < 2e-15 && (sin + radians.sin()).abs() < 2e-15, "{degrees}");
         }
-        assert_eq!([0.0, 90.0, 180.0, -90.0, 9e15].map(reduced).map(direction), [[1., 0.], [0., -1.], [-1., 0.], [0., 1.], [1., 0.]]);
+        assert_eq!(
+            [0.0, 90.0, 180.0, -90.0, 9e15].map(reduced).map(direction),
+            [[1., 0.], [0., -1.], [-1., 0.], [0., 1.], [1., 0.]]
+        );
     }
 }

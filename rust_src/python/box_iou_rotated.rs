@@ -27,6 +27,7 @@ pub(super) fn box_iou_rotated_backward(
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
     let (boxes, mut gradients) = (borrow(&boxes)?, Tensor::borrow_each(["gradients"; 2], &gradients)?);
     let ([first, second], gradients) = (boxes.each_ref().map(Tensor::view), Tensor::view_each_mut(&mut gradients)?);
-    let (host, grad_output, options) = (grad_output.host(), grad_output.view(), BoxIouRotatedOptions::default().aligned(settings.0));
+    let (host, grad_output, options) =
+        (grad_output.host(), grad_output.view(), BoxIouRotatedOptions::default().aligned(settings.0));
     host.run(py, || crate::box_iou_rotated_backward(grad_output, first, second, &options, gradients))
 }

@@ -28,7 +28,10 @@ fn inputs(tensors: &[Option<Tensor>; 5]) -> PyResult<DeformConv2dInputs<'_>> {
 fn options((stride, padding, dilation): Settings) -> DeformConv2dOptions {
     // A negative number becomes one that is far too large, and is refused as such.
     let size = |value: i64| value as usize;
-    DeformConv2dOptions::default().stride(stride.map(size)).uneven_padding(padding.map(size)).dilation(dilation.map(size))
+    DeformConv2dOptions::default()
+        .stride(stride.map(size))
+        .uneven_padding(padding.map(size))
+        .dilation(dilation.map(size))
 }
 
 #[pyfunction]
@@ -46,7 +49,8 @@ pub(super) fn deform_conv2d_backward(
     gradients: Five,
 ) -> PyResult<()> {
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
-    let (tensors, mut gradients) = (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow_each(GRADIENTS, &gradients)?);
+    let (tensors, mut gradients) =
+        (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow_each(GRADIENTS, &gradients)?);
     let [input, offset, weight, bias, mask] = Tensor::view_each_mut(&mut gradients)?;
     let gradients = DeformConv2dGradients { input, offset, weight, bias, mask };
     let (inputs, host, grad_output) = (inputs(&tensors)?, grad_output.host(), grad_output.view());

@@ -75,7 +75,8 @@ mod _native {
         rayon_threads,
         roi::{
             multi_scale_roi_align, multi_scale_roi_align_backward, ps_roi_align, ps_roi_align_backward, ps_roi_pool,
-            ps_roi_pool_backward, roi_align, roi_align_backward, roi_align_rotated, roi_align_rotated_backward, roi_pool, roi_pool_backward,
+            ps_roi_pool_backward, roi_align, roi_align_backward, roi_align_rotated, roi_align_rotated_backward,
+            roi_pool, roi_pool_backward,
         },
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,

@@ -95,7 +95,8 @@ pub(super) fn soft_nms<'py>(
     let (boxes, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let idxs = Tensor::borrow_optional("idxs", idxs)?;
     let (host, boxes, scores, idxs) = (boxes.host(), boxes.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let picked = host.run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
+    let picked =
+        host.run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
     let results = allocate.call1((picked.len(),))?;
     // Indices are below 2³², and so exact in float64.
     let table = memory::collect(picked.into_iter().map(|(index, score)| [index as f64, score]))?;

@@ -58,7 +58,9 @@ def test_nothing_allocates_and_only_nms_waits(case, host, is_deterministic):
     with standin.recorded() as calls:
         run(case)
     queued = {"cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyDtoDAsync_v2"}
-    waits = ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if case.name in ("nms", "batched_nms", "nms_rotated") else []
+    waits = (
+        ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if case.name in ("nms", "batched_nms", "nms_rotated") else []
+    )
     assert [call.name for call in calls if call.name not in queued] == waits
 
 

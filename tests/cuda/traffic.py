@@ -47,6 +47,26 @@ def nms(name):
     return partial(ops.nms, iou_threshold=threshold), [], arguments
 
 
+def rotated_roi():
+    features, rois, *settings = workloads.rotated_roi("box_head")
+    rois = rois[(rois[:, 1:3] < torch.tensor([304, 200])).all(1)]
+    return lambda input, rois: ops.roi_align_rotated(input, rois, *settings), [features[:, :64, :50, :76]], [rois]
+
+
+def attention():
+    value, shapes, *rest = workloads.attention("encoder", [(16, 24), (8, 12), (4, 6), (2, 3)])
+    return lambda value, *rest: ops.ms_deform_attn(value, shapes, *rest), [value, *rest], []
+
+
+def multiclass():
+    head = workloads.detector_head(1)
+    return (
+        partial(ops.multiclass_nms, iou_threshold=0.5, max_output=300, score_threshold=0.25),
+        [],
+        [head[..., :4], head[..., 4:]],
+    )
+
+
 # Each gives a function, its differentiable arguments and then its others.
 JOBS = {
     "roi_align box_head": partial(roi, ops.roi_align, "box_head", 64, 4),
@@ -55,7 +75,10 @@ JOBS = {
     "roi_pool vgg": partial(roi, ops.roi_pool, "vgg", 64, 2, options=2),
     "ps_roi_align rfcn": partial(roi, ops.ps_roi_align, "rfcn", 4 * 49, 2),
     "deform_conv2d res3": partial(deform_conv, "res3"),
+    "roi_align_rotated box_head": rotated_roi,
+    "ms_deform_attn encoder": attention,
     "nms proposals": partial(nms, "proposals"),
+    "multiclass_nms": multiclass,
 }
 
 
@@ -82,7 +105,7 @@ def measured(job, function, arguments):
 def report(job, layout):
     torch.manual_seed(0)
     function, inputs, others = JOBS[job]()
-    if not inputs and layout != "NCHW":
+    if (not inputs or job.startswith("ms_")) and layout != "NCHW":
         return
     inputs = map_tensors(lambda tensor: LAYOUTS[layout](tensor.contiguous()).requires_grad_(), inputs)
     name, arguments = f"{job}, {layout}" if inputs else job, [*inputs, *others]

@@ -8,7 +8,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
 def assert_accurate(actual, truth, peer=None, what="result"):
-    """Integers are equal. Floats are near `truth`, the float64 answer, in norm.
+    """Integers, infinities and NaN are equal. Other floats are near `truth`, the float64 answer, in norm.
 
     The relative error allowed is 2e-6 or twice that of `peer`, the incumbent's float32 answer, whichever is larger,
     plus one rounding to the dtype of `actual`. In float64 it is 1e-12.
@@ -18,6 +18,9 @@ def assert_accurate(actual, truth, peer=None, what="result"):
     if not truth.is_floating_point():
         assert_identical(actual, truth, what)
         return
+    if not (is_finite := truth.isfinite()).all():
+        torch.testing.assert_close(actual[~is_finite].double(), truth[~is_finite].double(), equal_nan=True, msg=what)
+        actual, truth, peer = actual[is_finite], truth[is_finite], None if peer is None else peer[is_finite]
     if actual.dtype == torch.float64:
         allowed = 1e-12 * vector_norm(truth)
     else:

@@ -12,9 +12,9 @@ from boxwood import ops
 from boxwood._check import nms
 from boxwood._decompositions import roi_align, roi_pool
 from boxwood._decompositions.box_iou_rotated import box_iou_rotated
-from boxwood._decompositions.roi_align_rotated import roi_align_rotated
 from boxwood._decompositions.deform_conv2d import deform_conv2d
 from boxwood._decompositions.ms_deform_attn import ms_deform_attn
+from boxwood._decompositions.roi_align_rotated import roi_align_rotated
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,12 @@ def roi_align_rotated(
     centre_y, centre_x = (wide(table.numbers[:, column]) * spatial_scale - 0.5 for column in (1, 0))
     cos, sin = direction(wide(table.numbers[:, 4]))
     to_y, to_x, reach = (height - 1) / 2 - centre_y, (width - 1) / 2 - centre_x, (height + width) // 2 + 2
-    down, row_shares = _side(table.numbers[:, 3], spatial_scale, output_size[0], sampling_ratio, to_y * cos - to_x * sin, reach)
-    across, shares = _side(table.numbers[:, 2], spatial_scale, output_size[1], sampling_ratio, to_y * sin + to_x * cos, reach)
+    down, row_shares = _side(
+        table.numbers[:, 3], spatial_scale, output_size[0], sampling_ratio, to_y * cos - to_x * sin, reach
+    )
+    across, shares = _side(
+        table.numbers[:, 2], spatial_scale, output_size[1], sampling_ratio, to_y * sin + to_x * cos, reach
+    )
     centre_y, centre_x, cos, sin = (value[:, None, None, None] for value in (centre_y, centre_x, cos, sin))
 
     def term(row: Tensor, row_share: Tensor) -> Tensor:

@@ -25,20 +25,26 @@ from boxwood.ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from boxwood.ops.roi_pool import RoIPool, roi_pool
 from boxwood.ops.soft_nms import soft_nms
 
-__all__ = ["RoIAlignRotated", "box_iou_rotated", "multiclass_nms", "nms_rotated", "roi_align_rotated", "soft_nms",
+__all__ = [
     "DeformConv2d",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
     "RoIAlign",
+    "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
+    "box_iou_rotated",
     "deform_conv2d",
     "ms_deform_attn",
     "multi_scale_roi_align",
+    "multiclass_nms",
     "nms",
+    "nms_rotated",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
+    "soft_nms",
 ]

@@ -44,7 +44,9 @@ def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
     _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name, numbers)
 
 
-def allocate_pooled(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any, numbers: int = 4) -> Tensor:
+def allocate_pooled(
+    input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any, numbers: int = 4
+) -> Tensor:
     _tensors.expect_features("input", input)
     return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size, "input", numbers))
 

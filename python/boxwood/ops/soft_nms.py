@@ -56,5 +56,7 @@ def soft_nms(
         if _fx.is_traced(boxes, scores, idxs):
             return _fx.record(soft_nms, locals())  # type: ignore[no-any-return]
         _tensors.expect_detections(boxes, scores, idxs)
-        iou_threshold, sigma, score_threshold, method = _arguments.soft_nms(iou_threshold, sigma, score_threshold, method)
+        iou_threshold, sigma, score_threshold, method = _arguments.soft_nms(
+            iou_threshold, sigma, score_threshold, method
+        )
     return _soft_nms(boxes, scores, idxs, iou_threshold, sigma, score_threshold, method)

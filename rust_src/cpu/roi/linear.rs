@@ -14,7 +14,8 @@ pub(crate) trait Pooling<F>: Sync {
     /// The pixels that `line` must hold for any of `rois`.
     fn line_len(&self, rois: &[usize]) -> usize;
     /// Fills `tile`, or returns false if the RoI reads nothing.
-    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], upcoming: Upcoming) -> bool;
+    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], upcoming: Upcoming)
+    -> bool;
     /// Adds the gradient of [`Self::pool`] to the rows of `sums` that `pixels` covers.
     fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], upcoming: Upcoming);
 }
@@ -38,7 +39,12 @@ pub(crate) fn forward<F: Real>(set: &RoiSet, pooling: &dyn Pooling<F>, maps: &[V
     })
 }
 
-pub(crate) fn backward<F: Real>(set: &RoiSet, pooling: &dyn Pooling<F>, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+pub(crate) fn backward<F: Real>(
+    set: &RoiSet,
+    pooling: &dyn Pooling<F>,
+    grad_output: View,
+    grad_maps: Vec<ViewMut>,
+) -> Result<()> {
     let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
     let workload = Workload::new(set, pooling.footprints());
     let schedule = backward::Schedule::new(&workload, &layouts);

@@ -16,6 +16,8 @@ use crate::real::Real;
 use crate::{Result, memory};
 
 const BATCH: usize = 8;
+/// A bin with more samples than this keeps its rounding errors apart, or they would add up past the accuracy promised.
+const LONG_SUM: f64 = 48.0;
 
 pub(crate) struct Lattices {
     lattices: Vec<Option<Lattice>>,
@@ -40,7 +42,10 @@ impl Lattices {
                 let [rows, columns] = lattice.window.clone();
                 let per_row = (2.0 * lattice.sides[1].half).min(1024.0 + 2.0 * columns.len() as f64) as usize;
                 // A read here takes about twice the cycles of a separable one.
-                Footprint { window: Window { rows, columns }, reads: (8 * per_row).saturating_mul(lattice.rows().count).min(1 << 28) }
+                Footprint {
+                    window: Window { rows, columns },
+                    reads: (8 * per_row).saturating_mul(lattice.rows().count).min(1 << 28),
+                }
             })
         }))?;
         Ok(Self { lattices, footprints, bins: set.bins })
@@ -51,7 +56,8 @@ impl Lattices {
         let ([down, across], rows) = (lattice.sides, lattice.rows());
         let share = 1.0 / (down.samples * across.samples);
         let lanes = f64x8::from_fn(simd, |lane| lane as f64);
-        let bin_of = |side: Side, bins: usize, steps: f64| (((steps + side.half) / side.samples) as usize).min(bins - 1);
+        let bin_of =
+            |side: Side, bins: usize, steps: f64| (((steps + side.half) / side.samples) as usize).min(bins - 1);
         for row in (0..rows.count).map(|nth| rows.first + nth as f64) {
             let origin = [lattice.centre[0] + row * down.step[0], lattice.centre[1] + row * down.step[1]];
             let (columns, first_bin) = (lattice.columns(origin), bin_of(down, self.bins[0], row) * self.bins[1]);
@@ -84,10 +90,18 @@ impl Lattices {
     }
 }
 
+fn has_long_sums(lattice: &Lattice) -> bool {
+    lattice.sides[0].samples * lattice.sides[1].samples > LONG_SUM
+}
+
 /// The two pixels around each position, and their weights. On a whole position, both are that pixel: a neighbour
 /// with a weight of zero might be NaN.
 #[inline(always)]
-fn neighbours<S: Simd>(simd: S, positions: f64x8<S>, window: &std::ops::Range<usize>) -> ([[i32; BATCH]; 2], [f64x8<S>; 2]) {
+fn neighbours<S: Simd>(
+    simd: S,
+    positions: f64x8<S>,
+    window: &std::ops::Range<usize>,
+) -> ([[i32; BATCH]; 2], [f64x8<S>; 2]) {
     let positions = positions.max(window.start as f64).min(window.end as f64 - 1.0);
     let (low, high) = (positions.floor(), positions.ceil());
     let fraction = low.simd_eq(high).select(f64x8::splat(simd, 0.5), positions - low);
@@ -107,22 +121,38 @@ impl<F: Real> Pooling<F> for Lattices {
         &self.footprints
     }
 
-    fn line_len(&self, _rois: &[usize]) -> usize {
-        0
+    fn line_len(&self, rois: &[usize]) -> usize {
+        let is_needed = rois.iter().any(|&roi| self.lattices[roi].as_ref().is_some_and(has_long_sums));
+        if is_needed { self.bins[0] * self.bins[1] } else { 0 }
     }
 
-    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, _line: &mut [F], tile: &mut [F], upcoming: Upcoming) -> bool {
+    fn pool(
+        &self,
+        roi: usize,
+        data: &[F],
+        pixels: &Pixels,
+        line: &mut [F],
+        tile: &mut [F],
+        upcoming: Upcoming,
+    ) -> bool {
         let (Some(lattice), depth) = (&self.lattices[roi], pixels.depth) else { return false };
+        let errors = &mut line[..if has_long_sums(lattice) { tile.len() } else { 0 }];
         tile.fill(F::ZERO);
+        errors.fill(F::ZERO);
         dispatch!(simd => self.for_each_sample(simd, lattice, #[inline(always)] |sample: Sample<F>| {
             let (upper, lower) = (pixels.row_offset(sample.rows[0]), pixels.row_offset(sample.rows[1]));
             let (left, right) = (pixels.column_offset(sample.columns[0]), pixels.column_offset(sample.columns[1]));
             let (corners, weights) = ([upper + left, upper + right, lower + left, lower + right], sample.weights.as_flattened());
             let bin = &mut tile[sample.bin * depth..][..depth];
+            let mut errors = errors.get_mut(sample.bin * depth..(sample.bin + 1) * depth);
             if pixels.order == Order::Planar {
                 for (channel, sum) in bin.iter_mut().enumerate() {
                     let term = |corner: usize| weights[corner] * data[channel * pixels.channel_stride + corners[corner]];
-                    *sum += (term(0) + term(1)) + (term(2) + term(3));
+                    let (before, value) = (*sum, (term(0) + term(1)) + (term(2) + term(3)));
+                    *sum += value;
+                    if let Some(errors) = &mut errors {
+                        errors[channel] += before - *sum + value;
+                    }
                 }
                 return;
             }
@@ -133,10 +163,17 @@ impl<F: Real> Pooling<F> for Lattices {
                     add_scaled(simd, &groups(&data[corners[corner]..])[group], weights[corner], &mut sums);
                 }
                 for half in 0..2 {
-                    (sums[half] + Vector::load(simd, &target[half])).store(&mut target[half]);
+                    let before = V::<F, _>::load(simd, &target[half]);
+                    (before + sums[half]).store(&mut target[half]);
+                    if let Some(errors) = &mut errors {
+                        let error = &mut groups_mut(errors)[group][half];
+                        (before - (before + sums[half]) + sums[half] + Vector::load(simd, error)).store(error);
+                    }
                 }
             }
         }));
+        // The error of an infinite sum is NaN.
+        tile.iter_mut().zip(errors).filter(|(_, error)| !error.is_nan()).for_each(|(sum, error)| *sum += *error);
         true
     }
 

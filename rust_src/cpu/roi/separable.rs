@@ -21,7 +21,15 @@ impl<F: Real> Pooling<F> for Weights<F> {
         self.most_slots(rois)
     }
 
-    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], upcoming: Upcoming) -> bool {
+    fn pool(
+        &self,
+        roi: usize,
+        data: &[F],
+        pixels: &Pixels,
+        line: &mut [F],
+        tile: &mut [F],
+        upcoming: Upcoming,
+    ) -> bool {
         let Some(taps) = self.of(roi) else { return false };
         dispatch!(simd => pool(simd, taps, data, pixels, line, tile, upcoming));
         true

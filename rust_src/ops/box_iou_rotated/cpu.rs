@@ -36,7 +36,9 @@ impl Columns {
     fn new(view: View) -> Result<Self> {
         let (boxes, per_image) = (rotated::read(view)?, view.shape()[1]);
         let mut bounds = Scratch::<[Lanes<f64>; 4]>::new(&[view.shape()[0], per_image.div_ceil(LANES)])?;
-        for (bounds, boxes) in bounds.iter_mut().zip(boxes.chunks(per_image.max(1)).flat_map(|image| image.chunks(LANES))) {
+        for (bounds, boxes) in
+            bounds.iter_mut().zip(boxes.chunks(per_image.max(1)).flat_map(|image| image.chunks(LANES)))
+        {
             *bounds = [[f64::NAN; LANES]; 4];
             for (lane, rotated) in boxes.iter().enumerate() {
                 bounds.iter_mut().zip(rotated.bounds()).for_each(|(sides, side)| sides[lane] = side);

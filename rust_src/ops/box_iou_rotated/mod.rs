@@ -94,7 +94,8 @@ pub fn box_iou_rotated_backward(
         gradient.as_ref().map_or(Ok(()), |gradient| gradient.layout().expect_gradient_of(boxes.layout()))?;
     }
     let inputs = [("grad_output", grad_output.gpu()), ("boxes1", boxes1.gpu()), ("boxes2", boxes2.gpu())];
-    let gpu = device::common(inputs.into_iter().chain(gradients.iter().flatten().map(|view| ("gradients", view.gpu()))))?;
+    let gpu =
+        device::common(inputs.into_iter().chain(gradients.iter().flatten().map(|view| ("gradients", view.gpu()))))?;
     let [first, second, grad] = [boxes1, boxes2, grad_output].map(|view| batched!(view, has_batch));
     // The IoU is symmetric, so the second gradient is the first with the roles swapped.
     let sides = [([first, second], grad), ([second, first], if aligned { grad } else { grad.swap_axes(1, 2) })];

@@ -129,8 +129,10 @@ impl<'a> Job<'a> {
         if self.params.input.has_quads != 0 || !(plan.channels / plan.offset_groups).is_multiple_of(4) {
             return Ok(None);
         }
-        let (buffer, shape) =
-            (self.context.allocate(product([input.layout().len(), input.dtype().size()]))?, input.layout().padded_shape());
+        let (buffer, shape) = (
+            self.context.allocate(product([input.layout().len(), input.dtype().size()]))?,
+            input.layout().padded_shape(),
+        );
         self.params.input = Tensor::channels_last(buffer.address, input.dtype(), shape)?;
         elementwise::convert(&self.context, input.into(), self.params.input, shape)?;
         Ok(Some(buffer))

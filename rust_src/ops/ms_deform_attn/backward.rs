@@ -31,7 +31,8 @@ pub(super) fn run<T: Stored>(
     grad_output: View,
     gradients: MsDeformAttnGradients,
 ) -> Result<()> {
-    let by_head = |gradient: Option<_>| gradient.map(|view: ViewMut| Tiles::new(view.swap_axes(1, 2), [1, 1])).transpose();
+    let by_head =
+        |gradient: Option<_>| gradient.map(|view: ViewMut| Tiles::new(view.swap_axes(1, 2), [1, 1])).transpose();
     let MsDeformAttnGradients { value, sampling_locations, attention_weights } = gradients;
     let targets = [by_head(value)?, by_head(sampling_locations)?, by_head(attention_weights)?];
     if targets.iter().all(Option::is_none) {
@@ -62,7 +63,8 @@ impl<T: Stored> Job<'_, T> {
         let [grad_value, mut grad_locations, mut grad_weights] = targets;
         let (&Plan { pixels, channels, queries, points, .. }, inputs) = (self.plan, self.inputs);
         let (octets, pass_rows) = (channels.div_ceil(OCTET), PASS_SAMPLES.div_ceil(points.max(1)));
-        let (depth, chunk_rows, pass_octets) = (octets * OCTET, CHUNK_PASSES * pass_rows, (pass_rows * points).div_ceil(OCTET));
+        let (depth, chunk_rows, pass_octets) =
+            (octets * OCTET, CHUNK_PASSES * pass_rows, (pass_rows * points).div_ceil(OCTET));
         let of_head = |view| View::select(view, 0, image).select(1, head);
 
         let dense = self.dense_head(of_head(inputs.value))?;
@@ -71,7 +73,8 @@ impl<T: Stored> Job<'_, T> {
             None => self.value.as_ref().map(|value| value.head(image, head)),
         };
         // One more pixel takes what falls outside.
-        let mut sums = grad_value.is_some().then(|| Scratch::<Eight<T::Real>>::zeroed(&[pixels + 1, octets])).transpose()?;
+        let mut sums =
+            grad_value.is_some().then(|| Scratch::<Eight<T::Real>>::zeroed(&[pixels + 1, octets])).transpose()?;
         let mut grads = Scratch::<Eight<T::Real>>::zeroed(&[chunk_rows, octets])?;
         let mut placed = Scratch::<Unbordered<T::Real>>::new(&[pass_octets])?;
         let mut dots = Scratch::<[Eight<T::Real>; 4]>::new(&[pass_octets])?;

@@ -89,7 +89,9 @@ impl Params {
             points_are_flat: are_flat.into(),
             level_points: std::array::from_fn(|nth| plan.level_points.get(nth).map_or(0, |&count| count as u64)),
             device_shapes: if plan.shapes.is_empty() { inputs.spatial_shapes.into() } else { Tensor::default() },
-            shapes: std::array::from_fn(|nth| plan.shapes.get(nth).map_or([0; 2], |shape| shape.map(|side| side as u64))),
+            shapes: std::array::from_fn(|nth| {
+                plan.shapes.get(nth).map_or([0; 2], |shape| shape.map(|side| side as u64))
+            }),
             ..Self::zeroed()
         })
     }
@@ -115,7 +117,8 @@ pub(super) fn backward(
     gradients: MsDeformAttnGradients,
 ) -> Result<()> {
     let MsDeformAttnGradients { value, sampling_locations, attention_weights } = gradients;
-    let (context, mut params) = (Context::enter(gpu)?, Params::new(plan, inputs, grad_output.permute(CHANNELS_SECOND).into())?);
+    let (context, mut params) =
+        (Context::enter(gpu)?, Params::new(plan, inputs, grad_output.permute(CHANNELS_SECOND).into())?);
     if sampling_locations.is_some() || attention_weights.is_some() {
         let points = |mut view: ViewMut| Points::new(view.as_mut_ptr(), view.layout(), params.points_are_flat != 0);
         [params.grad_locations, params.grad_weights] =

@@ -68,7 +68,13 @@ impl<F: Real> Sampler<F> {
 
     /// Places whole rows of points. `locations` has an x and a y for each of `weights`.
     #[inline(always)]
-    pub fn place<S: Simd>(&self, simd: S, [locations, weights]: [&[F]; 2], for_gradient: bool, placed: &mut [Unbordered<F>]) {
+    pub fn place<S: Simd>(
+        &self,
+        simd: S,
+        [locations, weights]: [&[F]; 2],
+        for_gradient: bool,
+        placed: &mut [Unbordered<F>],
+    ) {
         let ((pairs, last_pairs), (factors, last_factors)) = (locations.as_chunks(), weights.as_chunks());
         let mut padded = ([F::ZERO; 2 * OCTET], [F::ZERO; OCTET]);
         if !last_factors.is_empty() {
@@ -81,7 +87,8 @@ impl<F: Real> Sampler<F> {
             let (x, y) = load(simd, &pairs[0]).deinterleave(load(simd, &pairs[1]));
             let height: F::Octet<S> = SimdBase::from_slice(simd, &self.heights[point..][..OCTET]);
             let width: F::Octet<S> = SimdBase::from_slice(simd, &self.widths[point..][..OCTET]);
-            let position = [y * height - F::HALF, x * width - F::HALF, load(simd, factors.get(nth).unwrap_or(&padded.1))];
+            let position =
+                [y * height - F::HALF, x * width - F::HALF, load(simd, factors.get(nth).unwrap_or(&padded.1))];
             let start = i32x8::from_slice(simd, &self.starts[point..][..OCTET]);
             *placed = Unbordered::new(simd, [height, width], position, start, for_gradient);
             point += step;
@@ -126,6 +133,10 @@ impl<'a, T: Stored> Value<'a, T> {
     #[inline(always)]
     pub fn head(&self, image: usize, head: usize) -> Pixels<'_, T> {
         let all = self.copy.as_deref().unwrap_or(self.original);
-        Pixels { data: &all[image * self.strides[0] + head * self.strides[2]..], count: self.pixels, stride: self.strides[1] }
+        Pixels {
+            data: &all[image * self.strides[0] + head * self.strides[2]..],
+            count: self.pixels,
+            stride: self.strides[1],
+        }
     }
 }

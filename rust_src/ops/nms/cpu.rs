@@ -13,9 +13,9 @@ use super::kept::{Candidate, KeptList};
 use super::shape::Shape;
 use super::{Kind, Plan, labels};
 use crate::cpu::copy::RowMajor;
-use crate::cpu::{executor, rotated};
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
+use crate::cpu::{executor, rotated};
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::{Result, View};
@@ -27,9 +27,7 @@ const CYCLES_PER_BOX: usize = 80;
 
 pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
-    let ranked = |select: &dyn Fn(&[u32]) -> Result<Vec<usize>>| {
-        with_real!([sort::score_dtype(scores.dtype())], S => select_from_best(plan, &RowMajor::<S>::of(scores)?, select))
-    };
+    let ranked = |select: &dyn Fn(&[u32]) -> Result<Vec<usize>>| with_real!([sort::score_dtype(scores.dtype())], S => select_from_best(plan, &RowMajor::<S>::of(scores)?, select));
     if kind == Kind::Rotated {
         let boxes = rotated::read(boxes)?;
         return ranked(&|order| select(plan, &boxes, labels.as_deref(), order));
@@ -66,7 +64,9 @@ pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>,
         let groups = labels::group(order, labels)?;
         let mut grouped_is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
         let (mut flags, mut tasks) = (&mut grouped_is_kept[..], memory::with_capacity(groups.sizes.len())?);
-        tasks.extend(groups.members()?.into_iter().map_while(|members| Some((members, flags.split_off_mut(..members.len())?))));
+        tasks.extend(
+            groups.members()?.into_iter().map_while(|members| Some((members, flags.split_off_mut(..members.len())?))),
+        );
         // Longest first, so that no thread is left with a long one at the end.
         tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
         executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, is_kept)| {

@@ -64,7 +64,14 @@ impl Kept<'_> {
     }
 }
 
-pub(crate) fn run<'a>(gpu: &'a Gpu, plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Kept<'a>> {
+pub(crate) fn run<'a>(
+    gpu: &'a Gpu,
+    plan: &Plan,
+    kind: Kind,
+    boxes: View,
+    scores: View,
+    idxs: Option<View>,
+) -> Result<Kept<'a>> {
     let (context, count) = (Context::enter(gpu)?, boxes.shape()[0]);
     let (box_bytes, iou_threshold) = match kind {
         Kind::Upright => (if boxes.dtype() == DType::F64 { 32 } else { 16 }, plan.threshold_for_upright(boxes.dtype())),

@@ -99,9 +99,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     /// Whether the bounds above survive rounding, which they may not when an intersection underflows.
     pub fn can_hold(candidates: &[B]) -> bool {
         let least = F::MIN_POSITIVE / F::EPSILON;
-        candidates
-            .iter()
-            .fold(true, |fine, &shape| fine & !(shape.is_proper() & (shape.area() < least)))
+        candidates.iter().fold(true, |fine, &shape| fine & !(shape.is_proper() & (shape.area() < least)))
     }
 
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
@@ -283,12 +281,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
 
     /// `home` is the candidate's [`Self::home`], and `all` lists the same boxes as this grid.
     #[inline(always)]
-    pub fn suppresses<S: Simd>(
-        &self,
-        candidate: &Candidate<S, B>,
-        [column, row]: [i32; 2],
-        all: &KeptList<B>,
-    ) -> bool {
+    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>, [column, row]: [i32; 2], all: &KeptList<B>) -> bool {
         if self.bucket_suppresses(self.bucket(0, column, row), candidate, all) {
             return true;
         }

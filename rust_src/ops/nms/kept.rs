@@ -59,7 +59,8 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
         let width = x2.min(Vector::load(simd, &block[2])) - x1.max(Vector::load(simd, &block[0]));
         let height = y2.min(Vector::load(simd, &block[3])) - y1.max(Vector::load(simd, &block[1]));
         // One clamp is enough: with a negative height the ratio is not positive.
-        let (mut shared, areas) = (width.max(Vector::splat(simd, Real::ZERO)) * height, V::<B::Real, S>::load(simd, &block[4]));
+        let (mut shared, areas) =
+            (width.max(Vector::splat(simd, Real::ZERO)) * height, V::<B::Real, S>::load(simd, &block[4]));
         if !B::IS_UPRIGHT {
             shared = shared.min(areas.min(self.area));
         }

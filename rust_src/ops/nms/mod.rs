@@ -89,14 +89,21 @@ impl Plan {
 }
 
 /// Checks `[N, columns]` boxes with their scores and labels, and tells which GPU they are on, if any.
-fn check_tensors<'a>(boxes: View<'a>, columns: usize, scores: View<'a>, idxs: Option<View<'a>>) -> Result<Option<&'a Gpu>> {
+fn check_tensors<'a>(
+    boxes: View<'a>,
+    columns: usize,
+    scores: View<'a>,
+    idxs: Option<View<'a>>,
+) -> Result<Option<&'a Gpu>> {
     let count = boxes.layout().rows("boxes", "N", columns)?;
     if u32::try_from(count).is_err() {
         return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
     }
     scores.layout().expect_shape("scores", &[count])?;
     idxs.map_or(Ok(()), |idxs| idxs.layout().expect_shape("idxs", &[count]))?;
-    device::common([("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))
+    device::common(
+        [("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))),
+    )
 }
 
 /// Checks a call, and tells which GPU it is for, if any.
@@ -117,7 +124,13 @@ pub(crate) fn prepare<'a>(
     Ok((plan, gpu))
 }
 
-pub(crate) fn run(kind: Kind, boxes: View, scores: View, idxs: Option<View>, options: &NmsOptions) -> Result<Vec<usize>> {
+pub(crate) fn run(
+    kind: Kind,
+    boxes: View,
+    scores: View,
+    idxs: Option<View>,
+    options: &NmsOptions,
+) -> Result<Vec<usize>> {
     let (plan, gpu) = prepare(kind, boxes, scores, idxs, options)?;
     return_on_gpu!(gpu => cuda::run(gpu, &plan, kind, boxes, scores, idxs)?.download());
     cpu::run(&plan, kind, boxes, scores, idxs)

@@ -23,13 +23,22 @@ import boxwood.ops  # noqa: F401 (registers the operators)
 # isort: split
 import torch
 
-from boxwood._integrations.onnx import deform_conv2d, ms_deform_attn, nms, position_sensitive, roi_align, roi_pool
+from boxwood._integrations.onnx import (
+    deform_conv2d,
+    ms_deform_attn,
+    multiclass_nms,
+    nms,
+    position_sensitive,
+    roi_align,
+    roi_pool,
+)
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "batched_nms": nms.batched_nms,
     "deform_conv2d": deform_conv2d.deform_conv2d,
     "ms_deform_attn": ms_deform_attn.ms_deform_attn,
     "multi_scale_roi_align": roi_align.multi_scale_roi_align,
+    "multiclass_nms": multiclass_nms.multiclass_nms,
     "nms": nms.nms,
     "ps_roi_align": position_sensitive.ps_roi_align,
     "ps_roi_pool": position_sensitive.ps_roi_pool,

@@ -34,7 +34,7 @@ def batched_nms(
     # Tracing ran no kernel, so nothing has checked the settings yet.
     boxwood.numpy.nms(np.zeros((0, 4)), np.zeros(0), iou_threshold, score_threshold, None if is_dynamic else max_output)
 
-    order = _best_first(scores, score_threshold)
+    order = best_first(scores, score_threshold)
     count = side(order, 0)
     limit = count if max_output is None else op.Reshape(max_output if is_dynamic else constant(max_output, INT64), [1])
     merits = cast(op.Range(op.Squeeze(count), constant(0, INT64), constant(-1, INT64)), FLOAT)
@@ -44,17 +44,17 @@ def batched_nms(
         labels = op.Gather(cast(idxs, INT64), order)
         merits = merits * cast(op.Equal(op.Unsqueeze(op.Unique(labels)[0], [1]), labels), FLOAT)
     selected = op.NonMaxSuppression(
-        op.Unsqueeze(_corners(op.Gather(cast(boxes, FLOAT), order), iou_threshold), [0]),
+        op.Unsqueeze(comparable_corners(op.Gather(cast(boxes, FLOAT), order), iou_threshold), [0]),
         op.Unsqueeze(merits, [0]),
         limit,
-        constant([_float32_not_above(min(max(iou_threshold, 0.0), 1.0))], FLOAT),
+        node_threshold(iou_threshold),
         constant([0.5], FLOAT),
     )
     ranks, _ = sort(columns(selected, 2))
     return op.Gather(order, op.Slice(ranks, [0], limit))
 
 
-def _best_first(scores: Value, threshold: float | None) -> Value:
+def best_first(scores: Value, threshold: float | None) -> Value:
     """The indices of the boxes that take part."""
     is_float = scores.dtype.is_floating_point()
     dtype = working_dtype(scores) if is_float else DOUBLE
@@ -70,7 +70,7 @@ def _best_first(scores: Value, threshold: float | None) -> Value:
     return op.Concat(rows_where(is_nan), order, axis=0) if threshold is None else order
 
 
-def _corners(boxes: Value, iou_threshold: float) -> Value:
+def comparable_corners(boxes: Value, iou_threshold: float) -> Value:
     """Boxes that ONNX treats as boxwood treats the given ones."""
     if iou_threshold < 0:
         # ONNX refuses such a threshold. Every pair is above it, as twins are above 0.
@@ -82,7 +82,8 @@ def _corners(boxes: Value, iou_threshold: float) -> Value:
     return op.Where(is_proper, boxes, zero)
 
 
-def _float32_not_above(threshold: float) -> np.float32:
-    """A float32 IoU is above this exactly when it is above `threshold`."""
+def node_threshold(iou_threshold: float) -> Value:
+    """The float32 that a float32 IoU is above exactly when it is above `iou_threshold`."""
+    threshold = min(max(iou_threshold, 0.0), 1.0)
     nearest = np.float32(threshold)
-    return nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(0))
+    return constant([nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(0))], FLOAT)

@@ -58,10 +58,15 @@ impl<S: Real> Shortlist<S> {
     fn offer<T: Simd>(&mut self, simd: T, scores: &[S], id_of: impl Fn(usize) -> usize) -> Result<()> {
         memory::reserve(&mut self.scores, scores.len())?;
         memory::reserve(&mut self.ids, scores.len())?;
-        self.cutoff.for_each_passing(simd, scores, #[inline(always)] |at, score| {
-            self.scores.push(score);
-            self.ids.push(id_of(at) as u32);
-        });
+        self.cutoff.for_each_passing(
+            simd,
+            scores,
+            #[inline(always)]
+            |at, score| {
+                self.scores.push(score);
+                self.ids.push(id_of(at) as u32);
+            },
+        );
         if self.scores.len() >= self.limit {
             self.raise_cutoff();
         }

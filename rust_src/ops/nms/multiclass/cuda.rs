@@ -29,7 +29,14 @@ struct Params {
     kept: u64,
 }
 
-pub(super) fn run(gpu: &Gpu, plan: &Plan, boxes: View, scores: View, class_agnostic: bool, output: Detections) -> Result<()> {
+pub(super) fn run(
+    gpu: &Gpu,
+    plan: &Plan,
+    boxes: View,
+    scores: View,
+    class_agnostic: bool,
+    output: Detections,
+) -> Result<()> {
     let (context, images) = (Context::enter(gpu)?, scores.shape()[0]);
     let ranking = Ranking::new(&context, scores, plan.score_threshold, class_agnostic)?;
     let kept = context.allocate(product([images, plan.max_output, KEPT_BYTES]))?;

@@ -63,8 +63,12 @@ pub fn soft_nms(boxes: View, scores: View, idxs: Option<View>, options: &SoftNms
     scores.layout().expect_float("scores")?;
     match options.decay {
         _ if options.score_threshold.is_nan() => Err(Error::input("score_threshold", "a number", "NaN")),
-        Decay::Linear { iou_threshold } if iou_threshold.is_nan() => Err(Error::input("iou_threshold", "a number", "NaN")),
-        Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => Err(Error::input("sigma", "a positive number", sigma)),
+        Decay::Linear { iou_threshold } if iou_threshold.is_nan() => {
+            Err(Error::input("iou_threshold", "a number", "NaN"))
+        }
+        Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => {
+            Err(Error::input("sigma", "a positive number", sigma))
+        }
         _ => with_real!([boxes.dtype(), scores.dtype()], F => run::<F>(boxes, scores, idxs, options)),
     }
 }
@@ -87,7 +91,10 @@ fn run<F: Real>(boxes: View, scores: View, idxs: Option<View>, options: &SoftNms
         Some(idxs) => {
             let groups = labels::group(&all, &labels::read(idxs)?)?;
             let members = groups.members()?;
-            merge(executor::map(members.len(), all.len() * CYCLES_PER_BOX, |group| pick_from(members[group]))?, all.len())?
+            merge(
+                executor::map(members.len(), all.len() * CYCLES_PER_BOX, |group| pick_from(members[group]))?,
+                all.len(),
+            )?
         }
     };
     memory::collect(picked.into_iter().map(|(index, score)| (index as usize, score.to_f64())))

@@ -52,12 +52,17 @@ impl<F: Real> Tree<F> {
             for (at, child) in level.iter().enumerate() {
                 let (parent, lane) = (&mut parents[at / LANES], at % LANES);
                 let proper = (0..LANES).filter(|&lane| child.block[4][lane] > F::ZERO);
-                let hull = |a: Corners<F>, b: Corners<F>| [a[0].at_most(b[0]), a[1].at_most(b[1]), a[2].at_least(b[2]), a[3].at_least(b[3])];
-                if let Some(bounds) = proper.map(|lane| std::array::from_fn(|side| child.block[side][lane])).reduce(hull) {
+                let hull = |a: Corners<F>, b: Corners<F>| {
+                    [a[0].at_most(b[0]), a[1].at_most(b[1]), a[2].at_least(b[2]), a[3].at_least(b[3])]
+                };
+                if let Some(bounds) =
+                    proper.map(|lane| std::array::from_fn(|side| child.block[side][lane])).reduce(hull)
+                {
                     kept::put(&mut parent.block, lane, bounds);
                 }
                 let best = child.scores.iter().copied().fold(-F::INFINITY, F::at_least);
-                (parent.scores[lane], parent.best[lane]) = (best, child.best[child.first_of((0..LANES).filter(|&lane| child.scores[lane] == best))]);
+                (parent.scores[lane], parent.best[lane]) =
+                    (best, child.best[child.first_of((0..LANES).filter(|&lane| child.scores[lane] == best))]);
             }
             levels.push(std::mem::replace(&mut level, parents));
         }
@@ -67,11 +72,19 @@ impl<F: Real> Tree<F> {
 
     /// Takes the arguments of [`Self::new`].
     #[inline(always)]
-    pub fn pick_all<S: Simd>(mut self, simd: S, boxes: &[Corners<F>], scores: &[F], members: &[u32]) -> Result<Vec<(u32, F)>> {
+    pub fn pick_all<S: Simd>(
+        mut self,
+        simd: S,
+        boxes: &[Corners<F>],
+        scores: &[F],
+        members: &[u32],
+    ) -> Result<Vec<(u32, F)>> {
         let mut picked = memory::with_capacity(members.len())?;
-        let mut visits = self.levels.iter().map(|level| memory::with_capacity(level.len())).collect::<Result<Vec<_>>>()?;
+        let mut visits =
+            self.levels.iter().map(|level| memory::with_capacity(level.len())).collect::<Result<Vec<_>>>()?;
         // NaN ranks first and never decays, so those boxes are not in the tree.
-        let mut unranked = members.iter().filter(|&&index| scores[index as usize].is_nan()).map(|&index| (index, F::NAN));
+        let mut unranked =
+            members.iter().filter(|&&index| scores[index as usize].is_nan()).map(|&index| (index, F::NAN));
         loop {
             let Some((index, score)) = (match unranked.next() {
                 None => self.take_best(simd),
@@ -197,6 +210,12 @@ fn arrange<F: Real>(order: &mut [(u64, u32)], boxes: &[Corners<F>]) {
 
 /// Puts a zero between every two of 32 bits.
 fn spread(bits: u64) -> u64 {
-    let masks = [0x0000_ffff_0000_ffff, 0x00ff_00ff_00ff_00ff, 0x0f0f_0f0f_0f0f_0f0f, 0x3333_3333_3333_3333, 0x5555_5555_5555_5555];
+    let masks = [
+        0x0000_ffff_0000_ffff,
+        0x00ff_00ff_00ff_00ff,
+        0x0f0f_0f0f_0f0f_0f0f,
+        0x3333_3333_3333_3333,
+        0x5555_5555_5555_5555,
+    ];
     masks.into_iter().zip([16, 8, 4, 2, 1]).fold(bits, |bits, (mask, shift)| (bits | bits << shift) & mask)
 }

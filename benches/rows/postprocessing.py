@@ -1,0 +1,94 @@
+"""multiclass_nms and soft_nms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+
+import boxwood.ops
+
+from .. import workloads
+from ..row import BOXWOOD, MMCV, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, mmcv_peer, scaling_row
+from .nms import side_by_side
+
+IOU, MOST = 0.5, 300
+TRANSPOSED = "boxwood, transposed head"
+
+
+def image_by_image(boxes: Tensor, scores: Tensor, threshold: float) -> list[Tensor]:
+    """What a detector does with torchvision. Gives the kept scores of each image."""
+    results = []
+    for own_boxes, own_scores in zip(boxes, scores, strict=True):
+        rows, labels = (own_scores > threshold).nonzero(as_tuple=True)
+        passed = own_scores[rows, labels]
+        results.append(passed[torchvision.ops.batched_nms(own_boxes[rows], passed, labels, IOU)[:MOST]])
+    return results
+
+
+def detect(head: Tensor, threshold: float) -> Callable[[], Call]:
+    return bound(boxwood.ops.multiclass_nms, head[..., :4], head[..., 4:], IOU, MOST, threshold)
+
+
+def multiclass(threshold: float) -> Contest:
+    head = workloads.detector_head()
+    boxes, scores = head[..., :4].contiguous(), head[..., 4:].contiguous()
+
+    def kept_scores(result: Any) -> list[list[float]]:
+        if isinstance(result, tuple):
+            result = [own[rows[:n], labels[:n]] for own, rows, labels, n in zip(scores, *result, strict=True)]
+        return [own.tolist() for own in result]
+
+    contestants = [
+        Contestant(BOXWOOD, "ours", bound(boxwood.ops.multiclass_nms, boxes, scores, IOU, MOST, threshold)),
+        Contestant(TRANSPOSED, "ours", detect(head.mT.contiguous().mT, threshold)),
+        Contestant(TORCHVISION, "peer", bound(image_by_image, boxes, scores, threshold)),
+    ]
+    return Contest([head], contestants, lambda a, b: None if kept_scores(a) == kept_scores(b) else "other detections")
+
+
+def multiclass_row(threshold: float, factor: float) -> Row:
+    targets = [Target(TORCHVISION, factor, subject) for subject in (BOXWOOD, TRANSPOSED)]
+    return Row(f"multiclass_nms score_threshold={threshold}", partial(multiclass, threshold), targets)
+
+
+def multiclass_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+    head = workloads.detector_head(count=8_400 * multiple)
+    return [head], detect(head, 0.001)
+
+
+def soft(method: str) -> Contest:
+    boxes, scores, _ = workloads.nms("proposals")
+
+    def prepare_mmcv(ops: Any) -> Call:
+        def call() -> tuple[Tensor, Tensor]:
+            detections, indices = ops.soft_nms(boxes, scores, method=method)
+            return indices, detections[:, 4]
+
+        return call
+
+    def difference(result: Any, expected: Any) -> str | None:
+        is_same = torch.equal(result[0], expected[0]) and torch.allclose(result[1], expected[1], rtol=1e-5)
+        return None if is_same else "other picks or scores"
+
+    ours = Contestant(BOXWOOD, "ours", bound(boxwood.ops.soft_nms, boxes, scores, method=method))
+    return Contest([boxes, scores], [ours, mmcv_peer(prepare_mmcv)], difference)
+
+
+def soft_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+    operands = side_by_side([workloads.nms("proposals")[:2] for _ in range(multiple)])
+    return operands, bound(boxwood.ops.soft_nms, *operands)
+
+
+ROWS = [
+    multiclass_row(0.001, 20),
+    multiclass_row(0.25, 3),
+    scaling_row("multiclass_nms scaling boxes", multiclass_at_scale),
+    *(
+        Row(f"soft_nms {method} proposals", partial(soft, method), [Target(MMCV, 5)])
+        for method in ("linear", "gaussian")
+    ),
+    scaling_row("soft_nms scaling proposals", soft_at_scale),
+]

@@ -1,0 +1,90 @@
+"""The operators on rotated boxes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+
+import boxwood.ops
+
+from .. import workloads
+from ..row import BOXWOOD, MMCV, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, mmcv_peer, scaling_row
+from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, one_pass
+from .nms import kept_difference
+
+FACES = "mtcnn_astronaut_rotated"
+
+
+def for_mmcv(boxes: Tensor) -> Tensor:
+    return torch.column_stack([boxes[:, :-1], -boxes[:, -1].deg2rad()])
+
+
+def iou_difference(result: Tensor, expected: Tensor) -> str | None:
+    """The peers are wrong on a few pairs in a million, so those are left to the tests."""
+    strays = int(((result - expected).abs() > 1e-4).sum())
+    return f"{strays:,} pairs" if strays > 1e-4 * expected.numel() else None
+
+
+def iou() -> Contest:
+    boxes = workloads.recorded(FACES)[0]
+    first, second = boxes[torch.randperm(len(boxes))[:2_000]].chunk(2)
+    contestants = [Contestant(BOXWOOD, "ours", bound(boxwood.ops.box_iou_rotated, first, second))]
+    if hasattr(torch.ops.torchvision, "box_iou_rotated"):
+        contestants.append(Contestant(TORCHVISION, "peer", bound(torchvision.ops.box_iou, first, second, "cxcywhr")))
+    contestants.append(mmcv_peer(lambda ops: partial(ops.box_iou_rotated, for_mmcv(first), for_mmcv(second))))
+    return Contest([first, second], contestants, iou_difference)
+
+
+def nms() -> Contest:
+    boxes, scores, _ = workloads.recorded(FACES)
+
+    def prepare_mmcv(ops: Any) -> Call:
+        converted = for_mmcv(boxes)
+        return lambda: ops.nms_rotated(converted, scores, 0.5)[1]
+
+    ours = Contestant(BOXWOOD, "ours", bound(boxwood.ops.nms_rotated, boxes, scores, 0.5))
+    return Contest([boxes, scores], [ours, mmcv_peer(prepare_mmcv)], partial(kept_difference, scores))
+
+
+def nms_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+    boxes, scores, _ = workloads.recorded(FACES)
+    step = 2 * float(boxes[:, :4].max())
+    tiles = [boxes + step * torch.tensor([*divmod(nth, 2), 0, 0, 0]) for nth in range(multiple)]
+    operands = [torch.cat(tiles), scores.repeat(multiple)]
+    return operands, bound(boxwood.ops.nms_rotated, *operands, 0.5)
+
+
+def roi_align(direction: str) -> Contest:
+    features, rois, size, scale, ratio = workloads.rotated_roi("box_head")
+
+    def prepare_mmcv(ops: Any) -> Call:
+        settings = size, scale, ratio, True, True  # Aligned and clockwise.
+        return one_pass(ops.roi_align_rotated, direction, features, for_mmcv(rois), *settings)()
+
+    ours = in_each_variant(boxwood.ops.roi_align_rotated, direction, features, rois, size, scale, ratio)
+    return Contest([features, rois], [*ours, mmcv_peer(prepare_mmcv)])
+
+
+def roi_align_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+    features, _, *settings = workloads.rotated_roi("box_head")
+    rois = torch.cat([workloads.rotated_roi("box_head")[1] for _ in range(multiple)])
+    return [features, rois], bound(boxwood.ops.roi_align_rotated, features, rois, *settings)
+
+
+ROWS = [
+    Row(f"box_iou_rotated {FACES}", iou, [Target(TORCHVISION, 15)]),
+    Row(f"nms_rotated {FACES}", nms, [Target(MMCV, 50)]),
+    scaling_row(f"nms_rotated scaling {FACES}", nms_at_scale),
+    *(
+        Row(
+            f"roi_align_rotated {direction} box_head",
+            partial(roi_align, direction),
+            [Target(MMCV, 10), *VARIANT_TARGETS],
+        )
+        for direction in PASSES
+    ),
+    scaling_row("roi_align_rotated forward scaling RoIs", roi_align_at_scale),
+]
