@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
+# Workers that each spin up a thread for every core only slow each other down. Tests of threading ask for their own.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust clean
 
@@ -25,7 +27,7 @@ test: build
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level cargo test --locked --features cuda --quiet --tests -- --skip cuda:: || exit 1; \
 	done
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(PYTEST)
 
 lint: $(VENV)/group-dev
 	cargo fmt --check

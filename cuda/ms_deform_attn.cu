@@ -27,16 +27,24 @@ struct Level {
     u32 height, width, first_pixel, first_point, points;
 };
 
-// Reads the levels into shared memory. Shapes on the device have not been checked: if they are bad, this returns null.
-DEVICE const Level* read_levels(const AttentionParams& p) {
+// False if the shapes are bad. Not a pointer that may be null, which would cost loads their address space.
+struct Levels {
+    const Level* all;
+    bool are_good;
+
+    DEVICE explicit operator bool() const { return are_good; }
+    DEVICE const Level& operator[](int nth) const { return all[nth]; }
+};
+
+// Reads the levels into shared memory, and checks them: shapes on the device have not been.
+DEVICE Levels read_levels(const AttentionParams& p) {
     __shared__ Level levels[MOST_LEVELS];
     __shared__ u32 are_good;
     if (threadIdx.x == 0) {
         u64 pixels = 0, points = 0;
         bool is_good = true;
-#pragma unroll
-        for (int nth = 0; nth < MOST_LEVELS; nth++) {
-            if (nth >= p.level_count) break;
+#pragma unroll 1
+        for (int nth = 0; nth < p.level_count; nth++) {
             auto side = [&](int axis) -> u64 { return p.device_shapes.data ? load_integer(p.device_shapes, p.device_shapes.at(nth, axis)) : p.shapes[nth][axis]; };
             u64 height = side(0), width = side(1);
             levels[nth] = {u32(height), u32(width), u32(pixels), u32(points), u32(p.level_points[nth])};
@@ -46,7 +54,7 @@ DEVICE const Level* read_levels(const AttentionParams& p) {
         are_good = is_good && pixels == p.pixels;
     }
     __syncthreads();
-    return are_good ? levels : nullptr;
+    return {levels, are_good != 0};
 }
 
 // This thread's row, and which of its `parts` it has.
@@ -88,7 +96,7 @@ template <class F> struct Sample : Bilinear<F> {
     }
 };
 
-template <class F, class Visit> DEVICE void for_each_sample(const AttentionParams& p, const Row& row, const Level* levels, Visit visit) {
+template <class F, class Visit> DEVICE void for_each_sample(const AttentionParams& p, const Row& row, Levels levels, Visit visit) {
 #pragma unroll 1
     for (int nth = 0; nth < p.level_count; nth++) {
         const Level level = levels[nth];
@@ -100,7 +108,7 @@ template <class F, class Visit> DEVICE void for_each_sample(const AttentionParam
 // A thread for four channels of a row.
 template <class T> DEVICE void attention(const AttentionParams& p) {
     typedef typename Access<T>::Real F;
-    const Level* levels = read_levels(p);
+    const Levels levels = read_levels(p);
     const Row row(p, (p.channels + 3) / 4);
     if (row.image >= p.images) return;
     const i64 channel = 4 * row.part;
@@ -118,7 +126,7 @@ FOR_EACH_ACCESS(attention, AttentionParams)
 // The gradients of locations and weights. A thread for each point of a row.
 template <class T> DEVICE void attention_positions(const AttentionParams& p) {
     typedef typename Access<T>::Real F;
-    const Level* levels = read_levels(p);
+    const Levels levels = read_levels(p);
     const Row row(p, p.points);
     if (row.image >= p.images) return;
     // Found from the parameters, which hold even if the shapes are bad.
@@ -154,7 +162,7 @@ FOR_EACH_ACCESS(attention_positions, AttentionParams)
 
 // The gradient of the value. A thread for each channel of a row.
 template <class F> DEVICE void attention_scatter(const AttentionParams& p) {
-    const Level* levels = read_levels(p);
+    const Levels levels = read_levels(p);
     const Row row(p, p.channels);
     if (row.image >= p.images || !levels) return;
     const F grad = load<F>(p.result, row.of(p.result, row.part));

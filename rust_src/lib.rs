@@ -13,6 +13,12 @@
 //! An operator reads [`View`]s of any strides and element types, and writes into a [`ViewMut`] that the caller owns.
 //! Large jobs run on rayon: in the caller's pool inside `ThreadPool::install`, and in the global one otherwise. The
 //! result has the same bits at any number of threads. Bad input is an [`Error`], never a panic.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `ndarray` | `TryFrom` ndarray's views, for [`View`] and [`ViewMut`] |
+//! | `cuda` | The module `cuda`. The driver is loaded at run time, and building needs no toolkit |
+//! | `cublas` | Deformable convolution on a GPU |
 
 mod cpu;
 #[cfg(feature = "cuda")]
@@ -51,3 +57,7 @@ pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
 pub use ops::roi_align_rotated::{RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward};
 pub use ops::roi_pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
 pub use tensor::{View, ViewMut};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;

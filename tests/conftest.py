@@ -1,3 +1,4 @@
+import gc
 import random
 import sys
 
@@ -14,6 +15,12 @@ collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*_scripted.py"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """torch and thousands of tests make a heap that the collector would otherwise spend much of the run scanning."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

@@ -79,4 +79,4 @@ def test_no_boxes_or_one(build):
 
 def test_vmap_says_why_it_cannot():
     with pytest.raises(RuntimeError, match="length of its result depends on the data"):
-        torch.func.vmap(lambda scores: ops.nms(torch.rand(3, 4), scores, 0.5))(torch.rand(2, 3))
+        torch.func.vmap(lambda scores: ops.nms(torch.ones(3, 4), scores, 0.5))(torch.rand(2, 3))

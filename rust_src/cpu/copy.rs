@@ -119,7 +119,8 @@ fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
         (DType::F16, DType::F32) => vectors::<f16, f32>,
         (DType::BF16, DType::F32) => vectors::<bf16, f32>,
         (DType::F16, DType::F16) | (DType::BF16, DType::BF16) => scalars::<u16, u16>,
-        (DType::I64, DType::I64) => scalars::<i64, i64>,
+        // Unsigned integers wrap around.
+        (DType::I64 | DType::U64, DType::I64) => scalars::<i64, i64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),
         (_, DType::F64) => with_element!(source, T => scalars::<T, f64>),
         (DType::F64, _) => with_element!(target, T => scalars::<f64, T>),

@@ -110,17 +110,25 @@ impl<'a> Operator<'a> {
 
         let wide_sums = maps.iter().chain([pooled]).any(|layout| layout.dtype == DType::F64);
         let wide_boxes = boxes.dtype == DType::F64;
+        let has_long_sums = self.rotated && direction == Direction::Backward && self.crowds_pixels(first, pooled);
         Ok(Plan {
             rule: self.rule,
             images,
             levels,
             bins: [rows, columns],
             parts,
-            sum_dtype: if wide_sums { DType::F64 } else { DType::F32 },
+            sum_dtype: if wide_sums || has_long_sums { DType::F64 } else { DType::F32 },
             // Whole edges are a matter of rounding, so the features' dtype must have no say in them.
             double: wide_boxes || (wide_sums && matches!(self.rule, BinRule::Sampled(_))),
             limits: self.pyramid.map(|pyramid| pyramid.limits(self.scales, wide_boxes)),
         })
+    }
+
+    /// Whether a pixel of the average map gets so many samples that adding them one by one in float32 is not accurate.
+    fn crowds_pixels(&self, map: &Layout, pooled: &Layout) -> bool {
+        const MOST_SAMPLES: usize = 192;
+        let ratio = if let BinRule::Sampled(sampling) = self.rule { sampling.ratio.max(1) as usize } else { 1 };
+        pooled.len().saturating_mul(ratio * ratio) / MOST_SAMPLES > map.len()
     }
 
     /// What errors call the maps and the pooled tensor.

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 mod layout;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod tiles;
 
 use std::marker::PhantomData;
@@ -28,9 +30,11 @@ use crate::{Element, Error, Result};
 /// ```
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a> {
-    /// Aligned, and readable for `layout.span()` elements.
+    /// Aligned. The elements that `layout` indexes are readable.
     data: *const u8,
     layout: Layout,
+    /// Whether the gaps between them are too. If not, someone else may be writing there.
+    has_readable_gaps: bool,
     /// If there is one, `data` is an address on it, which the host must not touch.
     gpu: Option<&'a Gpu>,
     borrow: PhantomData<&'a [u8]>,
@@ -61,29 +65,30 @@ impl<'a> View<'a> {
     #[inline]
     pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
         let layout = Layout::within(T::DTYPE, data.len(), shape, None)?;
-        Ok(Self { data: data.as_ptr().cast(), layout, gpu: None, borrow: PhantomData })
+        Ok(Self { data: data.as_ptr().cast(), layout, has_readable_gaps: true, gpu: None, borrow: PhantomData })
     }
 
     /// Views `data` with `strides`, counted in elements.
     #[inline]
     pub fn with_strides<T: Element>(data: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
         let layout = Layout::within(T::DTYPE, data.len(), shape, Some(strides))?;
-        Ok(Self { data: data.as_ptr().cast(), layout, gpu: None, borrow: PhantomData })
+        Ok(Self { data: data.as_ptr().cast(), layout, has_readable_gaps: true, gpu: None, borrow: PhantomData })
     }
 
     /// # Safety
     /// `data` must be aligned for the dtype and readable for `layout.span()` elements during `'a`.
     #[cfg(feature = "cuda")]
     pub(crate) unsafe fn from_raw(data: *const u8, layout: Layout, gpu: Option<&'a Gpu>) -> Self {
-        Self { data, layout, gpu, borrow: PhantomData }
+        Self { data, layout, has_readable_gaps: true, gpu, borrow: PhantomData }
     }
 
-    /// Everything from the first element to the last, if the elements are `T`s.
+    /// Everything from the first element to the last, if the elements are `T`s and all of that may be read.
     #[inline]
     pub(crate) fn span<T: Scalar>(&self) -> Option<&'a [T]> {
-        (self.gpu.is_none() && T::DTYPE == self.layout.dtype).then(|| match self.layout.span() {
+        let is_readable = self.gpu.is_none() && self.has_readable_gaps;
+        (is_readable && T::DTYPE == self.layout.dtype).then(|| match self.layout.span() {
             0 => &[][..],
-            // SAFETY: the invariant of `data`, and the dtype has just been checked.
+            // SAFETY: the invariant of `data`, and the gaps and the dtype have just been checked.
             span => unsafe { std::slice::from_raw_parts(self.data.cast(), span) },
         })
     }
@@ -109,7 +114,7 @@ impl<'a> ViewMut<'a> {
     }
 
     /// # Safety
-    /// `data` must be aligned for the dtype, and its `layout.span()` elements used by nothing else during `'a`.
+    /// `data` must be aligned for the dtype, and the elements that `layout` indexes used by nothing else during `'a`.
     pub(crate) unsafe fn from_raw(data: *mut u8, layout: Layout, gpu: Option<&'a Gpu>) -> Result<Self> {
         if !layout.is_disjoint() {
             return Err(Error::input("strides", "elements that do not overlap", format!("{:?}", layout.strides())));

@@ -35,8 +35,12 @@ def recorded_calls(function, arguments, wanted):
 def opcheck(case, arguments, **options):
     calls = recorded_calls(case.function, arguments, case.differentiable)
     assert len(calls) >= (2 if case.differentiable else 1)
-    for operator, args, kwargs in calls:
+    for nth, (operator, args, kwargs) in enumerate(calls):
         args = map_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.requires_grad), args)
+        if nth > 0 and not options:
+            torch.library.opcheck(operator, args, kwargs, test_utils="test_autograd_registration")
+            # A compiler never differentiates a backward pass, and tracing that takes up to a minute.
+            args = map_tensors(torch.Tensor.detach, args)
         torch.library.opcheck(operator, args, kwargs, **options)
 
 

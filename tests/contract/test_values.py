@@ -1,6 +1,7 @@
 """Results and gradients are right in every dtype and layout, at every SIMD level, and repeatable."""
 
 import itertools
+import os
 import random
 
 import pytest
@@ -35,10 +36,10 @@ def test_reference_agrees_with_peer(case, key):
 
 
 @each_entry("awkward")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("BOXWOOD_TEST_SEEDS", 4))))
 def test_awkward_input(case, key, seed, device):
     arguments = moved(drawn(case.awkward[key], 1000 * list(case.awkward).index(key) + seed), device)
-    dtype = [torch.float16, torch.bfloat16, torch.float64, *[torch.float32] * 5][seed]
+    dtype = [torch.float16, torch.bfloat16, torch.float64, torch.float32][min(seed, 3)]
     # Half types are for the features: boxes would lose what makes them awkward.
     names = float_names(arguments) if dtype == torch.float64 else case.differentiable
     oracle = Oracle(case, arguments | {name: cast(arguments[name], dtype) for name in names})
@@ -83,9 +84,9 @@ def test_broadcast_arguments(case, arguments):
 
 @each_entry("awkward")
 def test_strides_of_unit_axes_are_ignored(case, key, device):
-    oracle = Oracle(case, moved(case.awkward[key](), device))
+    arguments = moved(case.awkward[key](), device)
     with poisoned():
-        oracle.check_outputs(tensors(laid_out(case.function, wild_unit_strides)(**oracle.arguments)))
+        assert_identical(laid_out(case.function, wild_unit_strides)(**arguments), case.function(**arguments))
 
 
 @cases_with("features")

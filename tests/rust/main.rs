@@ -2,6 +2,9 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+mod fuzz;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod nms;
 mod roi;
 mod views;

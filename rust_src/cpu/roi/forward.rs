@@ -81,7 +81,7 @@ impl<'a> Schedule<'a> {
 
     fn is_readable_in_place<F: Real>(&self, map: &View, order: Order) -> bool {
         let strides = map.layout().strides();
-        map.dtype() == F::DTYPE
+        map.span::<F>().is_some()
             && match order {
                 Order::Interleaved => {
                     strides[1] == 1 && self.workload.parts == 1 && self.channels.is_multiple_of(GROUP)
@@ -170,7 +170,7 @@ impl<'a> Schedule<'a> {
                         pixel_stride: strides[2],
                         ..packed
                     };
-                    kernel(map.span().expect("the dtype has been checked"), &pixels, block, rois)
+                    kernel(map.span().expect("the whole map has been checked"), &pixels, block, rois)
                 }
                 Source::Shared(window) => {
                     let (data, pixels) = stage(map, self.order, window)?;

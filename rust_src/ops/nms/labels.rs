@@ -7,16 +7,10 @@ use crate::{Error, Result, View};
 
 /// The labels as integers that are equal exactly where the originals are.
 pub(super) fn read(idxs: View<'_>) -> Result<RowMajor<'_, i64>> {
-    if idxs.dtype() == DType::I64 {
+    if matches!(idxs.dtype(), DType::I64 | DType::U64) {
         return RowMajor::of(idxs);
     }
     let mut labels = Scratch::<i64>::new(idxs.shape())?;
-    if let Some(span) = idxs.span::<u64>() {
-        for (row, label) in labels.iter_mut().enumerate() {
-            *label = span[row * idxs.layout().strides()[0]] as i64;
-        }
-        return Ok(RowMajor::Copied(labels));
-    }
     // Every other type is exact in float64.
     for (row, (label, &value)) in labels.iter_mut().zip(&*RowMajor::<f64>::of(idxs)?).enumerate() {
         *label = value as i64;

@@ -19,8 +19,10 @@ def pairs(first, second=None, **options):
 
 
 def upright():
+    """Edges are even in one set and odd in the other, in any dtype. Where they coincide, there is no derivative."""
     arguments = pairs([30], [21])
-    for boxes in (arguments["boxes1"], arguments["boxes2"]):
+    for odd, boxes in enumerate([arguments["boxes1"], arguments["boxes2"]]):
+        boxes[:, :4] = 4 * (boxes[:, :4] / 4).ceil() + torch.tensor([odd, odd, 0, 0])
         boxes[:, 4] = 90 * torch.randint(-4, 5, (len(boxes),))
     return arguments
 

@@ -146,6 +146,7 @@ template <Space space> void add_atomics(Handlers& handlers, const std::string& n
     handlers[name + ".or.b64"] = atomic<space, u64>([](u64 a, u64 b) { return a | b; });
     handlers[name + ".max.u32"] = atomic<space, u32>(larger);
     handlers[name + ".max.u64"] = atomic<space, u64>(larger);
+    handlers[name + ".add.u32"] = atomic<space, u32>(sum);
     handlers[name + ".add.u64"] = atomic<space, u64>(sum);
     handlers[name + ".add.f64"] = atomic<space, double>(sum);
     handlers[name + ".add.f32"] = atomic<space, float>([](float a, float b) {

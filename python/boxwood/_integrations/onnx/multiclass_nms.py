@@ -26,10 +26,16 @@ def multiclass_nms(
     merits = _merits(scores, score_threshold)
     if class_agnostic:
         merits = op.Where(op.Equal(merits, op.ReduceMax(merits, [2])), merits, absent)
+    if class_agnostic and score_threshold is not None:
+        # NaN is a box's best score, and passes no threshold.
+        has_nan = op.ReduceMax(cast(op.IsNaN(cast(scores, FLOAT)), FLOAT), [2]) > constant(0, FLOAT)
+        merits = op.Where(has_nan, absent, merits)
 
     per_box = classes if len(boxes.shape) == 4 else one
     corners = comparable_corners(reshape(cast(boxes, FLOAT), images * count * per_box, [4]), iou_threshold)
-    corners = op.Expand(reshape(corners, images, count, per_box, [4]), op.Concat(op.Shape(merits), [4], axis=0))
+    corners = op.Expand(
+        reshape(corners, images, count, per_box, [4]), op.Concat(op.Shape(merits), constant([4], INT64), axis=0)
+    )
     if class_agnostic:
         survivors = _survivors(corners, merits, images, count * classes, limit, iou_threshold)
     else:

@@ -178,15 +178,16 @@ impl Image<'_> {
 
     /// The corners of each (box, class).
     fn gather<F: Real>(&self, candidates: impl ExactSizeIterator<Item = [u32; 2]>) -> Result<Vec<Corners<F>>> {
-        let (by_box, by_class, by_corner) = match *self.boxes.layout().strides() {
-            [by_box, by_class, by_corner] => (by_box, by_class, by_corner),
-            [by_box, by_corner] => (by_box, 0, by_corner),
-            _ => unreachable!("the shape has been checked"),
-        };
+        let has_classes = self.boxes.shape().len() == 3;
         with_element!(self.boxes.dtype(), T => {
-            let numbers = self.boxes.span::<T>().expect("this is its dtype");
+            let Some(numbers) = self.boxes.span::<T>() else {
+                let all = RowMajor::<F>::of(self.boxes)?;
+                return Image { boxes: View::new(&all, self.boxes.shape())?, ..*self }.gather(candidates);
+            };
+            let strides = self.boxes.layout().strides();
+            let (by_class, by_corner) = if has_classes { (strides[1], strides[2]) } else { (0, strides[1]) };
             memory::collect(candidates.map(|[index, class]| {
-                let first = index as usize * by_box + class as usize * by_class;
+                let first = index as usize * strides[0] + class as usize * by_class;
                 std::array::from_fn(|corner| F::from_f64(Scalar::to_f64(numbers[first + corner * by_corner])))
             }))
         })

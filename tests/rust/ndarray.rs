@@ -1,0 +1,52 @@
+use boxwood::{
+    Detections, MulticlassNmsOptions, NmsOptions, RoiAlignOptions, View, batched_nms, multiclass_nms, roi_align,
+};
+use ndarray::{Array, Array1, Array2, Array4, ArrayView4, ArrayViewMut4, array, s};
+
+use crate::views::blamed;
+
+fn pool(map: ArrayView4<f32>, output: ArrayViewMut4<f32>) -> boxwood::Result<()> {
+    let boxes = array![[0.0f32, 0.5, 1.0, 5.0, 4.5]];
+    roi_align(map.try_into()?, boxes.view().try_into()?, &RoiAlignOptions::default(), output.try_into()?)
+}
+
+#[test]
+fn permuted_and_sliced_arrays_are_read_and_written_in_place() -> boxwood::Result<()> {
+    let whole =
+        Array::from_shape_fn((1, 6, 7, 64), |(_, y, x, c)| (y * y + 3 * x * c) as f32).permuted_axes([0, 3, 1, 2]);
+    for map in [whole.view(), whole.slice(s![.., ..32, 1.., ..])] {
+        let channels = map.shape()[1];
+        let (mut expected, mut spaced) =
+            (Array4::zeros((1, channels, 2, 2)), Array4::from_elem((1, channels, 2, 4), -1.0));
+        pool(map.as_standard_layout().view(), expected.view_mut())?;
+        pool(map, spaced.slice_mut(s![.., .., .., ..;2]))?;
+        assert_eq!(spaced.slice(s![.., .., .., ..;2]), expected);
+        assert!(spaced.slice(s![.., .., .., 1..;2]).iter().all(|&gap| gap == -1.0));
+    }
+    Ok(())
+}
+
+#[test]
+fn columns_of_one_table_are_boxes_scores_and_labels() -> boxwood::Result<()> {
+    let head = array![[[0.0f32, 0.0, 9.0, 9.0, 0.6, 0.7], [1.0, 1.0, 9.0, 9.0, 0.9, 0.1]]];
+    let (mut indices, mut labels, mut counts) =
+        (Array2::<i64>::zeros((1, 3)), Array2::<i64>::zeros((1, 3)), Array1::<i64>::zeros(1));
+    let output = Detections {
+        indices: indices.view_mut().try_into()?,
+        labels: labels.view_mut().try_into()?,
+        counts: counts.view_mut().try_into()?,
+    };
+    let (boxes, scores) = (head.slice(s![.., .., ..4]), head.slice(s![.., .., 4..]));
+    multiclass_nms(boxes.try_into()?, scores.try_into()?, &MulticlassNmsOptions::new(0.5), output)?;
+    assert_eq!((indices, labels), (array![[1, 0, -1]], array![[0, 1, -1]]));
+
+    let table = array![[0, 0, 9, 9, 6, u64::MAX], [1, 1, 9, 9, 9, u64::MAX - 1]];
+    let (boxes, scores, labels) = (table.slice(s![.., ..4]), table.column(4), table.column(5));
+    assert_eq!(batched_nms(boxes.try_into()?, scores.try_into()?, labels.try_into()?, &NmsOptions::new(0.5))?, [1, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_reversed_axis_is_refused() {
+    assert_eq!(blamed(View::try_from(array![1.0f32, 2.0].slice(s![..;-1]))), "strides");
+}
