@@ -7,6 +7,10 @@ use fearless_simd::Level;
 
 use crate::{Error, Result};
 
+/// AVX2, but for the matrix kernel.
+#[cfg(target_arch = "x86_64")]
+const AVX512F: &str = "avx512f";
+
 /// The levels that this CPU can run, best first.
 pub(crate) fn available() -> &'static [(&'static str, Level)] {
     static LEVELS: OnceLock<Vec<(&str, Level)>> = OnceLock::new();
@@ -15,6 +19,9 @@ pub(crate) fn available() -> &'static [(&'static str, Level)] {
         #[cfg(target_arch = "x86_64")]
         {
             levels.extend(Level::new().as_avx512().map(|token| ("avx512", Level::Avx512(token))));
+            if levels.is_empty() && is_x86_feature_detected!("avx512f") {
+                levels.extend(Level::new().as_avx2().map(|token| (AVX512F, Level::Avx2(token))));
+            }
             levels.extend(Level::new().as_avx2().map(|token| ("avx2", Level::Avx2(token))));
         }
         levels.push((if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" }, Level::baseline()));
@@ -49,7 +56,12 @@ pub(crate) fn current() -> (&'static str, Level) {
     available()[CHOSEN.load(Ordering::Relaxed)]
 }
 
-/// The instruction set that the CPU kernels use: `"avx512"`, `"avx2"`, `"neon"` or `"baseline"`.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn is_avx512f() -> bool {
+    current().0 == AVX512F
+}
+
+/// The instruction set that the CPU kernels use: `"avx512"`, `"avx512f"`, `"avx2"`, `"neon"` or `"baseline"`.
 ///
 /// It is the best that the CPU has, unless the environment variable `BOXWOOD_SIMD` names another one that it has.
 pub fn simd_level() -> &'static str {

@@ -4,6 +4,9 @@
 //! left one. Nothing is packed here: callers produce their tiles in a form that can be read as it lies.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+mod avx512f;
+
 use fearless_simd::{Simd, SimdBase};
 
 use super::simd::dispatch;
@@ -16,6 +19,39 @@ pub(crate) const PASS: usize = 320;
 /// A row length of at least `len` that is an odd number of vectors, so that a column spreads over all cache sets.
 pub(crate) fn pitch(len: usize) -> usize {
     (len.div_ceil(LANES) | 1) * LANES
+}
+
+/// The few operations that the kernel needs of a vector.
+trait Registers<F>: Copy {
+    type Vector: Copy;
+    fn splat(self, value: F) -> Self::Vector;
+    fn load(self, from: &Lanes<F>) -> Self::Vector;
+    fn store(self, vector: Self::Vector, to: &mut Lanes<F>);
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, addend: Self::Vector) -> Self::Vector;
+}
+
+#[derive(Clone, Copy)]
+struct Portable<S>(S);
+
+impl<S: Simd, F: Real> Registers<F> for Portable<S> {
+    type Vector = V<F, S>;
+
+    #[inline(always)]
+    fn splat(self, value: F) -> V<F, S> {
+        Vector::splat(self.0, value)
+    }
+    #[inline(always)]
+    fn load(self, from: &Lanes<F>) -> V<F, S> {
+        Vector::load(self.0, from)
+    }
+    #[inline(always)]
+    fn store(self, vector: V<F, S>, to: &mut Lanes<F>) {
+        vector.store(to);
+    }
+    #[inline(always)]
+    fn mul_add(self, a: V<F, S>, b: V<F, S>, addend: V<F, S>) -> V<F, S> {
+        a.mul_add(b, addend)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -50,21 +86,25 @@ impl<F: Real> Product<'_, F> {
     }
 
     fn run(self, result: &mut [F], pitch: usize, add: bool) {
+        #[cfg(target_arch = "x86_64")]
+        if avx512f::try_run(self, result, pitch, add) {
+            return;
+        }
         dispatch!(simd => {
             // As many sums as leave registers for the operands: 12 of 16, or 24 of 32.
             let native_bytes = register_bytes(simd);
             let sums = if native_bytes == 64 || cfg!(target_arch = "aarch64") { 24 } else { 12 };
             match sums * native_bytes / size_of::<Lanes<F>>() {
-                24.. => self.in_blocks::<_, 6, 4>(simd, result, pitch, add),
-                12.. => self.in_blocks::<_, 6, 2>(simd, result, pitch, add),
-                6.. => self.in_blocks::<_, 6, 1>(simd, result, pitch, add),
-                _ => self.in_blocks::<_, 2, 1>(simd, result, pitch, add),
+                24.. => self.in_blocks::<_, 6, 4>(Portable(simd), result, pitch, add),
+                12.. => self.in_blocks::<_, 6, 2>(Portable(simd), result, pitch, add),
+                6.. => self.in_blocks::<_, 6, 1>(Portable(simd), result, pitch, add),
+                _ => self.in_blocks::<_, 2, 1>(Portable(simd), result, pitch, add),
             }
         });
     }
 
     #[inline(always)]
-    fn in_blocks<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    fn in_blocks<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(
         self,
         simd: S,
         result: &mut [F],
@@ -128,7 +168,7 @@ impl<F: Real> Strip<'_, F> {
     /// # Safety
     /// An even number of `rows`, and `VECTORS` vectors of columns, must be in bounds.
     #[inline(always)]
-    unsafe fn all_rows<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S, rows: usize) -> usize {
+    unsafe fn all_rows<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(&self, simd: S, rows: usize) -> usize {
         let mut row = 0;
         while row < rows {
             // SAFETY: each block takes no more rows than remain.
@@ -149,22 +189,22 @@ impl<F: Real> Strip<'_, F> {
     /// # Safety
     /// `ROWS` rows from `first`, and `VECTORS` vectors of columns, must be in bounds.
     #[inline(always)]
-    unsafe fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S, first: usize) -> usize {
+    unsafe fn block<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(&self, simd: S, first: usize) -> usize {
         let Product { left, right, .. } = *self.product;
-        let zero = V::<F, S>::splat(simd, F::ZERO);
+        let zero = simd.splat(F::ZERO);
         let mut sums = [[zero; VECTORS]; ROWS];
         let (mut left_step, mut right_step) = (self.left.wrapping_add(first * left.outer), self.right);
         for _ in 0..self.steps {
             let mut columns = [zero; VECTORS];
             for (vector, column) in columns.iter_mut().enumerate() {
                 // SAFETY: the caller's promise.
-                *column = Vector::load(simd, unsafe { &*right_step.add(vector * right.outer).cast() });
+                *column = simd.load(unsafe { &*right_step.add(vector * right.outer).cast() });
             }
             for (row, sums) in sums.iter_mut().enumerate() {
                 // SAFETY: the caller's promise.
-                let factor = V::<F, S>::splat(simd, unsafe { *left_step.add(row * left.outer) });
+                let factor = simd.splat(unsafe { *left_step.add(row * left.outer) });
                 for vector in 0..VECTORS {
-                    sums[vector] = factor.mul_add(columns[vector], sums[vector]);
+                    sums[vector] = simd.mul_add(factor, columns[vector], sums[vector]);
                 }
             }
             (left_step, right_step) = (left_step.wrapping_add(left.shared), right_step.wrapping_add(right.shared));
@@ -173,7 +213,8 @@ impl<F: Real> Strip<'_, F> {
             for (vector, &sum) in sums.iter().enumerate() {
                 // SAFETY: the caller's promise, and the result is borrowed exclusively.
                 let target = unsafe { &mut *self.result.add((first + row) * self.pitch + vector * LANES).cast() };
-                if self.add { sum + Vector::load(simd, target) } else { sum }.store(target);
+                let sum = if self.add { simd.mul_add(sum, simd.splat(F::ONE), simd.load(target)) } else { sum };
+                simd.store(sum, target);
             }
         }
         ROWS
@@ -199,12 +240,13 @@ mod tests {
             }).collect();
             let left = Factor { data: &left, outer: steps, shared: 1 };
             let product = Product { left, right: Factor { data: &right, outer: LANES, shared: columns }, rows, columns, steps };
-            let mut results = [0; 4].map(|_| before.clone());
+            let mut results = [0; 5].map(|_| before.clone());
+            product.run(&mut results[4], columns, add);
             dispatch!(simd => {
-                product.in_blocks::<_, 6, 4>(simd, &mut results[0], columns, add);
-                product.in_blocks::<_, 6, 2>(simd, &mut results[1], columns, add);
-                product.in_blocks::<_, 6, 1>(simd, &mut results[2], columns, add);
-                product.in_blocks::<_, 2, 1>(simd, &mut results[3], columns, add);
+                product.in_blocks::<_, 6, 4>(Portable(simd), &mut results[0], columns, add);
+                product.in_blocks::<_, 6, 2>(Portable(simd), &mut results[1], columns, add);
+                product.in_blocks::<_, 6, 1>(Portable(simd), &mut results[2], columns, add);
+                product.in_blocks::<_, 2, 1>(Portable(simd), &mut results[3], columns, add);
             });
             prop_assert!(results.iter().all(|result| *result == expected));
         }
