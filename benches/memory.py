@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -33,7 +34,8 @@ def _resident(call: Call) -> int | None:
     except OSError:
         return None
     before = _high_water_mark()
-    _result = call()
+    with ThreadPoolExecutor(1) as fresh:  # Threads that have run before keep scratch, which would not show.
+        _result = fresh.submit(call).result()
     return max(_high_water_mark() - before, RESOLUTION)
 
 

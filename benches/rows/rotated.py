@@ -77,7 +77,7 @@ def roi_align_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]
 ROWS = [
     Row(f"box_iou_rotated {FACES}", iou, [Target(TORCHVISION, 15)]),
     Row(f"nms_rotated {FACES}", nms, [Target(MMCV, 50)]),
-    scaling_row(f"nms_rotated scaling {FACES}", nms_at_scale),
+    scaling_row("nms_rotated scaling boxes", nms_at_scale),
     *(
         Row(
             f"roi_align_rotated {direction} box_head",

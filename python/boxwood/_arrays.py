@@ -13,12 +13,6 @@ Array: TypeAlias = NDArray[Any]
 
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
-_INT64 = np.dtype(np.int64)
-
-
-def indices(count: int) -> NDArray[np.int64]:
-    return np.empty(count, _INT64)
-
 
 def array(name: str, value: Any) -> Array:
     """`value` itself if it can be exported, else a copy that can."""

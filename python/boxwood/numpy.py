@@ -31,6 +31,8 @@ __all__ = [
     "soft_nms",
 ]
 
+_INT64 = np.dtype(np.int64)
+
 
 def nms(
     boxes: ArrayLike,
@@ -42,7 +44,7 @@ def nms(
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, None, False, settings, _arrays.indices)
+    return np.frombuffer(_native.nms_to_bytes(boxes, scores, None, False, settings), _INT64)
 
 
 def batched_nms(
@@ -56,7 +58,7 @@ def batched_nms(
     """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, _arrays.array("idxs", idxs), False, settings, _arrays.indices)
+    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.array("idxs", idxs), False, settings), _INT64)
 
 
 def nms_rotated(
@@ -70,7 +72,7 @@ def nms_rotated(
     """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 5), _arrays.array("scores", scores)
-    return _native.nms(boxes, scores, _arrays.optional("idxs", idxs), True, settings, _arrays.indices)
+    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.optional("idxs", idxs), True, settings), _INT64)
 
 
 def soft_nms(
@@ -87,7 +89,7 @@ def soft_nms(
     boxes, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
 
     def allocate(count: int) -> tuple[NDArray[np.int64], Array]:
-        return _arrays.indices(count), np.empty(count, values.dtype)
+        return np.empty(count, _INT64), np.empty(count, values.dtype)
 
     return _native.soft_nms(boxes, values, _arrays.optional("idxs", idxs), settings, allocate)
 

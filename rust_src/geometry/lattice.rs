@@ -73,6 +73,10 @@ impl Lattice {
         })
     }
 
+    pub fn samples_per_bin(&self) -> f64 {
+        self.sides[0].samples * self.sides[1].samples
+    }
+
     /// The rows of samples that may meet the map.
     #[inline(always)]
     pub fn rows(&self) -> Stretch {

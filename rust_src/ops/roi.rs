@@ -51,7 +51,7 @@ impl<'a> Operator<'a> {
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if output.layout().len() == 0 => Ok(()),
-            false if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set)?, maps, output),
+            false if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, maps, output),
             false => linear::forward::<F>(&set, &Weights::new(&set)?, maps, output),
             true => position_sensitive::forward::<F>(&set, maps, output),
         })
@@ -70,7 +70,7 @@ impl<'a> Operator<'a> {
         let set = plan.read(boxes)?;
         with_real!([plan.sum_dtype], F => match self.position_sensitive {
             _ if layouts[0].len() == 0 => Ok(()),
-            false if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set)?, grad_output, grad_maps),
+            false if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, grad_output, grad_maps),
             false => linear::backward::<F>(&set, &Weights::new(&set)?, grad_output, grad_maps),
             true => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
         })

@@ -71,7 +71,7 @@ mod _native {
         cuda::set_cuda_host,
         deform_conv2d::{deform_conv2d, deform_conv2d_backward},
         ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward},
-        nms::{multiclass_nms, nms, soft_nms},
+        nms::{multiclass_nms, nms, nms_to_bytes, soft_nms},
         rayon_threads,
         roi::{
             multi_scale_roi_align, multi_scale_roi_align_backward, ps_roi_align, ps_roi_align_backward, ps_roi_pool,

@@ -1,6 +1,7 @@
 //! Bindings of the NMS operators.
 
 use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
 
 use super::dlpack::Tensor;
 use crate::cpu::copy::copy;
@@ -12,6 +13,33 @@ type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 /// `iou_threshold`, `score_threshold` and `max_output`.
 type Settings = (f64, Option<f64>, Option<i64>);
 
+fn parse(rotated: bool, (iou_threshold, score_threshold, max_output): Settings) -> crate::Result<(Kind, NmsOptions)> {
+    let max_output = max_output
+        .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
+        .transpose()?;
+    Ok((if rotated { Kind::Rotated } else { Kind::Upright }, NmsOptions { iou_threshold, score_threshold, max_output }))
+}
+
+/// The kept indices as the bytes of int64s. On few boxes, a third DLPack exchange would cost as much as the search.
+#[pyfunction]
+pub(super) fn nms_to_bytes<'py>(
+    boxes: Object<'_, 'py>,
+    scores: Object,
+    idxs: Option<Object>,
+    rotated: bool,
+    settings: Settings,
+) -> PyResult<Bound<'py, PyByteArray>> {
+    let (py, (kind, options)) = (boxes.py(), parse(rotated, settings)?);
+    let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
+    let idxs = Tensor::borrow_optional("idxs", idxs)?;
+    let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
+    let keep = lead.host().run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
+    PyByteArray::new_with(py, keep.len() * size_of::<i64>(), |bytes| {
+        bytes.as_chunks_mut().0.iter_mut().zip(keep).for_each(|(bytes, kept)| *bytes = (kept as i64).to_ne_bytes());
+        Ok(())
+    })
+}
+
 /// Returns `allocate(count)`, filled with the kept indices.
 #[pyfunction]
 pub(super) fn nms<'py>(
@@ -22,15 +50,11 @@ pub(super) fn nms<'py>(
     settings: Settings,
     allocate: Object<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (iou_threshold, score_threshold, max_output) = settings;
+    let (kind, options) = parse(rotated, settings)?;
     let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let idxs = Tensor::borrow_optional("idxs", idxs)?;
     let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let max_output = max_output
-        .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
-        .transpose()?;
-    let options = NmsOptions { iou_threshold, score_threshold, max_output };
-    let (py, host, kind) = (allocate.py(), lead.host(), if rotated { Kind::Rotated } else { Kind::Upright });
+    let (py, host) = (allocate.py(), lead.host());
     let allocate = |len: usize| -> PyResult<_> {
         let result = allocate.call1((len,))?;
         let indices = Tensor::borrow("result", &result)?;

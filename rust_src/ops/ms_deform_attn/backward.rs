@@ -21,7 +21,7 @@ use crate::{Result, View, ViewMut};
 
 /// Passes whose operands are copied in, and whose results are copied out, together.
 const CHUNK_PASSES: usize = 8;
-/// The largest head that is worth a dense copy. In place, its pixels fall into few of the caches' sets.
+/// The largest head that a task copies.
 const DENSE_HEAD_BYTES: usize = 16 << 20;
 
 /// `grad_output` is `[B, Q, heads, D]`.
@@ -39,7 +39,7 @@ pub(super) fn run<T: Stored>(
         return Ok(());
     }
     let wants_positions = targets[1].is_some() || targets[2].is_some();
-    let value = (wants_positions && plan.channels > 0).then(|| Value::<T>::new(inputs.value)).transpose()?;
+    let value = (wants_positions && plan.channels > 0).then(|| Value::<T>::new(inputs.value, false)).transpose()?;
     let job = Job { plan, inputs, grad_output, value, sampler: Sampler::new(plan)? };
     let cycles = inputs.attention_weights.layout().len().saturating_mul(plan.channels + 20);
     executor::for_each(0..plan.images * plan.heads, cycles.saturating_add(inputs.value.layout().len()), |task| {
@@ -134,8 +134,8 @@ impl<T: Stored> Job<'_, T> {
 
     /// A copy of `head`, which is `[S, D]`, if its pixels are each read many times.
     fn dense_head(&self, head: View) -> Result<Option<Scratch<T>>> {
-        let &Plan { pixels, channels, queries, points, .. } = self.plan;
-        let is_worth_it = queries * points > 2 * pixels && head.layout().len() <= DENSE_HEAD_BYTES / size_of::<T>();
+        let channels = self.plan.channels;
+        let is_worth_it = self.plan.rereads_pixels() && head.layout().len() <= DENSE_HEAD_BYTES / size_of::<T>();
         if !(self.value.is_some() && is_worth_it && channels.is_multiple_of(OCTET)) {
             return Ok(None);
         }

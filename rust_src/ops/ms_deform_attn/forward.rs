@@ -1,6 +1,6 @@
 //! Deformable attention on the CPU, in one pass.
 //!
-//! A task has some queries of one image. A row is one head of one query: its points are placed a vector at a time,
+//! A task has some queries of one image, in one head or all. A row is one head of one query: its points are placed a vector at a time,
 //! and then its channels are summed in registers.
 
 use fearless_simd::prelude::*;
@@ -21,21 +21,28 @@ use crate::{Result, View, ViewMut};
 const TASK_WORK: usize = 8192;
 
 /// `output` is `[B, Q, heads, D]`.
-pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
+pub(super) fn run<'a, T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs<'a>, output: ViewMut) -> Result<()> {
     if output.layout().len() == 0 {
         return Ok(());
     }
-    let (value, sampler) = (Value::<T>::new(inputs.value)?, Sampler::<T::Real>::new(plan)?);
-    let (heads, points, octets) = (plan.heads, plan.points, plan.channels.div_ceil(OCTET));
+    let (by_head, points, octets) = (plan.rereads_pixels(), plan.points, plan.channels.div_ceil(OCTET));
+    let (value, sampler) = (Value::<T>::new(inputs.value, by_head)?, Sampler::<T::Real>::new(plan)?);
+    // With one head at a time, the pixels around neighbouring queries stay in L2.
+    let (heads, head_tasks) = if by_head { (1, plan.heads) } else { (plan.heads, 1) };
     let query_work = (heads * points.max(1)).saturating_mul(octets);
-    let task_queries = TASK_WORK.div_ceil(query_work);
-    let (image_tasks, pass_rows) = (plan.queries.div_ceil(task_queries), PASS_SAMPLES.div_ceil(points.max(1)));
-    let tiles = Tiles::new(output, [1, task_queries])?;
-    let cycles = (plan.images * plan.queries).saturating_mul(query_work).saturating_mul(10);
-    executor::for_each(0..plan.images * image_tasks, cycles, |task| {
-        let (image, nth) = (task / image_tasks, task % image_tasks);
+    let task_queries = (TASK_WORK * head_tasks.min(8)).div_ceil(query_work);
+    let (query_tasks, pass_rows) = (plan.queries.div_ceil(task_queries), PASS_SAMPLES.div_ceil(points.max(1)));
+    let tiles = Tiles::new(output, [1, task_queries, heads])?;
+    let cycles = (plan.images * plan.queries * head_tasks).saturating_mul(query_work).saturating_mul(10);
+    executor::for_each(0..plan.images * head_tasks * query_tasks, cycles, |task| {
+        let (image, first_head, nth) =
+            (task / query_tasks / head_tasks, task / query_tasks % head_tasks, task % query_tasks);
         let queries = nth * task_queries..plan.queries.min((nth + 1) * task_queries);
-        let read = |view| RowMajor::<T::Real>::of(View::select(view, 0, image).narrow(0, queries.clone()));
+        let read = |view: View<'a>| {
+            RowMajor::<T::Real>::of(
+                view.select(0, image).narrow(0, queries.clone()).narrow(1, first_head..first_head + heads),
+            )
+        };
         let (locations, weights) = (read(inputs.sampling_locations)?, read(inputs.attention_weights)?);
         let mut placed = Scratch::<Unbordered<T::Real>>::new(&[(pass_rows * points).div_ceil(OCTET)])?;
         let mut sums = Scratch::<Eight<T::Real>>::new(&[queries.len(), heads, octets])?;
@@ -45,7 +52,7 @@ pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: V
                 let (first, count) = (pass * pass_rows * points, sums.len() / octets * points);
                 sampler.place(simd, [&locations[2 * first..][..2 * count], &weights[first..][..count]], false, &mut placed);
                 for (row, sums) in sums.chunks_exact_mut(octets).enumerate() {
-                    let pixels = value.head(image, head);
+                    let pixels = value.head(image, first_head + head);
                     for_each_run!(octets, |octet, N| {
                         sum::<_, T, N>(simd, &placed, row * points..(row + 1) * points, pixels.run(octet), &mut sums[octet..])
                     });
@@ -54,7 +61,7 @@ pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: V
             }
         });
         let sums = View::new(sums.as_flattened(), &[1, queries.len(), heads, octets * OCTET])?;
-        copy(sums.narrow(3, 0..plan.channels), tiles.claim([image, nth]));
+        copy(sums.narrow(3, 0..plan.channels), tiles.claim([image, nth, first_head]));
         Ok(())
     })
 }

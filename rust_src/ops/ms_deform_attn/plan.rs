@@ -23,6 +23,11 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// Whether a head is worth a dense copy. In place, its pixels fall into few of the caches' sets.
+    pub fn rereads_pixels(&self) -> bool {
+        self.queries * self.points / 4 > self.pixels
+    }
+
     /// `result` is the output or its gradient, with its name.
     pub fn new(
         inputs: &MsDeformAttnInputs,

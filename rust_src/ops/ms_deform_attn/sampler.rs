@@ -112,12 +112,13 @@ pub(super) struct Value<'a, T> {
 }
 
 impl<'a, T: Stored> Value<'a, T> {
-    pub fn new(value: View<'a>) -> Result<Self> {
+    /// `by_head` asks for a copy in which each head's pixels are adjacent.
+    pub fn new(value: View<'a>, by_head: bool) -> Result<Self> {
         let (&[images, pixels, heads, channels], strides) = (value.shape(), value.layout().strides()) else {
             unreachable!("the plan has checked the axes")
         };
         let is_usable = strides[3] == 1 && strides[1] > 0 && channels.is_multiple_of(OCTET);
-        if let Some(original) = value.span().filter(|_| is_usable) {
+        if let Some(original) = value.span().filter(|_| is_usable && !by_head) {
             return Ok(Self { original, copy: None, strides: [strides[0], strides[1], strides[2]], pixels });
         }
         let shape = [images, heads, pixels, channels.next_multiple_of(OCTET)];
