@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
+CARGO_TEST := cargo test --locked --features cuda,ndarray
 # Workers that each spin up a thread for every core only slow each other down. Tests of threading ask for their own.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -23,9 +24,9 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build
-	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) cargo test --locked --features cuda
+	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
-	  BOXWOOD_SIMD=$$level cargo test --locked --features cuda --quiet --tests -- --skip cuda:: || exit 1; \
+	  BOXWOOD_SIMD=$$level $(CARGO_TEST) --quiet --tests -- --skip cuda:: || exit 1; \
 	done
 	$(PYTEST)
 
@@ -33,6 +34,7 @@ lint: $(VENV)/group-dev
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features cublas,ndarray
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -67,9 +69,45 @@ bench-rust:
 clean:
 	rm -rf .venv* target out python/boxwood/_native.*.so
 
-# Builds the wheel and tries it as on a new machine. ARGS='--brief --device cpu' takes about a minute.
-.PHONY: check-hardware
-check-hardware: $(VENV)/group-dev
+.PHONY: local-wheel dist check-hardware test-oldest check-release fuzz valgrind stress
+
+local-wheel: $(VENV)/group-dev
 	rm -rf out/wheel
 	$(BIN)/maturin build --release --locked --interpreter $(BIN)/python --out out/wheel
+
+# A manylinux2014 wheel and the sdist. zig links against that old glibc, with no container.
+dist: $(VENV)/group-dev $(VENV)/group-wheel
+	rm -rf dist
+	PATH=$(BIN):$$PATH maturin build --release --locked --zig --compatibility manylinux2014 --out dist
+	$(BIN)/maturin sdist --out dist
+
+# Tries the wheel as on a new machine. ARGS='--brief --device cpu' takes about a minute.
+check-hardware: local-wheel
 	$(BIN)/python scripts/check_hardware.py out/wheel/*.whl $(ARGS)
+
+# What only the oldest torch has: TorchScript, and the paths that do without its newer interfaces.
+test-oldest: local-wheel
+	$(BIN)/python scripts/check_release.py versions out/wheel/*.whl --only $(BIN)/python 2.9 \
+	  --tests tests/*_scripted.py tests/test_dlpack.py
+
+check-release: dist
+	cargo package --locked --features cublas,ndarray
+	$(BIN)/python scripts/check_release.py installs dist/*.whl
+	$(BIN)/python scripts/check_release.py versions dist/*.whl
+
+# Both fuzzers at once, each in 8 GB of address space. For example: make fuzz FUZZ_SECONDS=60 FUZZ_SEED=7000000
+FUZZ_SECONDS ?= 1200
+FUZZ_SEED ?= 0
+fuzz: export BOXWOOD_FUZZ_SECONDS = $(FUZZ_SECONDS)
+fuzz: export BOXWOOD_FUZZ_SEED = $(FUZZ_SEED)
+fuzz: build
+	$(CARGO_TEST) --no-run
+	ulimit -v 8000000; \
+	$(CARGO_TEST) --test rust fuzz -- --nocapture & native=$$!; \
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/test_fuzz.py && wait $$native
+
+valgrind:
+	$(CARGO_TEST) --config 'target."cfg(unix)".runner="valgrind --quiet --error-exitcode=1"' --lib --test rust -- --skip cuda::
+
+stress: build
+	$(BIN)/python -m pytest -q tests/stress

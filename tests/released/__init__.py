@@ -1,0 +1,1 @@
+"""What earlier releases promised: their interface, and files that users stored with them."""

@@ -1,0 +1,23 @@
+import io
+
+import pytest
+import torch
+
+from tests.released.record import FOLDER, interface
+from tests.support.modules import EXAMPLES
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/interface.txt")), ids=lambda path: path.parent.name)
+def test_interface_has_only_grown(path):
+    current = interface()
+    for line in path.read_text().splitlines():
+        assert any(f"{now} ".startswith(f"{line} ") for now in current), line
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.pt")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_stored_module_state_and_program_give_the_same_result(path):
+    stored = torch.load(path, weights_only=False)
+    fresh = EXAMPLES[type(stored["module"])][0]()
+    fresh.load_state_dict(stored["state"])
+    for module in (stored["module"], fresh, torch.export.load(io.BytesIO(stored["program"])).module()):
+        torch.testing.assert_close(module(*stored["inputs"]), stored["output"])

@@ -1,0 +1,40 @@
+"""Memory stays flat over 100,000 calls of each operator."""
+
+import mmap
+from contextlib import suppress
+from pathlib import Path
+
+import boxwood
+from tests.contract.case import map_tensors, tensors
+from tests.contract.cases import every_case
+
+# Ten bytes a call would pass this.
+ALLOWED_GROWTH = 1_000_000
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+@every_case
+def test_memory_stays_flat(case):
+    arguments = case.typical(0)
+    arrays = map_tensors(lambda tensor: tensor.numpy(), arguments)
+    refused = arguments | {name: values[0] for name, values in list(case.bad.items())[:1]}
+    for tensor in tensors([arguments[name] for name in case.differentiable]):
+        tensor.requires_grad_()
+
+    def call(times):
+        for nth in range(times):
+            output = tensors(case.function(**arguments))[0]
+            if nth % 4 == 0:
+                case.numpy_function(**arrays)
+                with suppress(boxwood.InputError):
+                    case.function(**refused)
+                if case.differentiable:
+                    output.sum().backward()
+
+    call(5_000)
+    before = resident_bytes()
+    call(100_000)
+    assert resident_bytes() - before < ALLOWED_GROWTH
