@@ -99,6 +99,8 @@ def attended(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, 
 
 def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], aligned: bool) -> list[int]:
     """The result of rotated IoU, whose batch axes broadcast."""
+    if len(boxes1) == len(boxes2) == 2 and boxes1[1] == boxes2[1] == 5 and not aligned:
+        return [boxes1[0], boxes2[0]]
     for name, shape in (("boxes1", boxes1), ("boxes2", boxes2)):
         if len(shape) < 2 or shape[-1] != 5:
             raise refusal(name, "shape [..., N, 5]", list(shape))

@@ -102,7 +102,7 @@ def multiclass_nms(
     score_threshold: float | None = None,
     class_agnostic: bool = False,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
-    """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels and counts."""
+    """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels, counts."""
     iou, score, _ = _arguments.nms(iou_threshold, score_threshold, None)
     settings = iou, score, _arguments.flag("class_agnostic", class_agnostic)
     boxes, scores = _arrays.array("boxes", boxes), _arrays.array("scores", scores)

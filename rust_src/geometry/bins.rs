@@ -70,6 +70,7 @@ pub(crate) enum BinRule {
 }
 
 impl BinRule {
+    #[inline(always)]
     pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
         if let Self::Sampled(sampling) = self {
             return sampling.weigh(extent, weights);
@@ -82,6 +83,7 @@ impl BinRule {
     }
 
     /// The pixels of each bin. Neither their starts nor their ends ever decrease.
+    #[inline(always)]
     pub fn whole_bins(self, extent: Extent) -> impl Iterator<Item = Range<u32>> {
         // Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is.
         let rounded = move |value: f64| {
@@ -107,6 +109,7 @@ pub(crate) struct Sampling {
 }
 
 impl Sampling {
+    #[inline(never)]
     fn weigh(self, extent: Extent, weights: &mut BinWeights) {
         // Far beyond the map, float32 is too coarse to place the few samples that fall on it.
         let limit = 4.0 * extent.size as f64 + 1024.0;

@@ -1,6 +1,6 @@
 //! Regions of interest and their maps, once checked.
 
-use super::bins::{BinRule, Extent};
+use super::bins::{BinRule, BinWeights, Extent};
 use super::boxes::Corners;
 use super::pyramid::AreaLimits;
 use crate::dtype::DType;
@@ -39,7 +39,6 @@ pub(crate) struct Plan {
     pub levels: Vec<Level>,
     pub bins: [usize; 2],
     /// 1, or the number of bins if each reads channels of its own.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub parts: usize,
     pub sum_dtype: DType,
     /// Whether bins are placed in float64.
@@ -59,6 +58,15 @@ pub(crate) struct RoiSet {
 }
 
 impl RoiSet {
+    /// Overwrites the weights of the rows and of the columns. A RoI that is not finite has no bins.
+    #[inline(always)]
+    pub fn weigh(&self, roi: &Roi, weights: &mut [BinWeights; 2]) {
+        weights.iter_mut().for_each(BinWeights::clear);
+        for (weights, extent) in weights.iter_mut().zip(self.extents(roi).into_iter().flatten()) {
+            self.rule.weigh(extent, weights);
+        }
+    }
+
     /// The vertical and horizontal extent of a RoI, if it is finite.
     #[inline]
     pub fn extents(&self, roi: &Roi) -> Option<[Extent; 2]> {

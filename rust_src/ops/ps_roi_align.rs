@@ -1,39 +1,11 @@
 //! Position-sensitive RoIAlign.
 
-use super::roi::Operator;
-use crate::geometry::bins::{BinRule, Sampling};
+use super::roi::aligned_options;
 use crate::{Result, View, ViewMut};
 
-/// The settings of [`ps_roi_align`]. The default is a scale of 1 and adaptive sampling.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct PsRoiAlignOptions {
-    spatial_scale: f64,
-    sampling_ratio: u32,
-}
-
-impl Default for PsRoiAlignOptions {
-    fn default() -> Self {
-        Self { spatial_scale: 1.0, sampling_ratio: 0 }
-    }
-}
-
-impl PsRoiAlignOptions {
-    /// The factor from box coordinates to the map's pixels.
-    #[must_use]
-    pub fn spatial_scale(self, spatial_scale: f64) -> Self {
-        Self { spatial_scale, ..self }
-    }
-
-    /// As [`RoiAlignOptions::sampling_ratio`](crate::RoiAlignOptions::sampling_ratio).
-    #[must_use]
-    pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
-        Self { sampling_ratio, ..self }
-    }
-
-    fn operator(&self) -> Operator<'_> {
-        let rule = BinRule::Sampled(Sampling { ratio: self.sampling_ratio, aligned: true });
-        Operator { position_sensitive: true, ..Operator::new(rule, &self.spatial_scale) }
-    }
+aligned_options! {
+    /// The settings of [`ps_roi_align`].
+    PsRoiAlignOptions, position_sensitive
 }
 
 /// An aligned [`roi_align`](crate::roi_align) in which each bin reads channels of its own.

@@ -1,6 +1,7 @@
 //! The checks that all RoI operators share, and the entry points of those that are linear in the features.
 
 use crate::cpu::copy::RowMajor;
+use crate::cpu::roi::direct::Direct;
 use crate::cpu::roi::rotated::Lattices;
 use crate::cpu::roi::weights::Weights;
 use crate::cpu::roi::{linear, position_sensitive};
@@ -49,11 +50,12 @@ impl<'a> Operator<'a> {
             false => crate::cuda::roi::forward(gpu, &plan, maps, boxes, output, None),
         });
         let set = plan.read(boxes)?;
-        with_real!([plan.sum_dtype], F => match self.position_sensitive {
+        with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, output.shape()[1], plan.parts, 0) {
             _ if output.layout().len() == 0 => Ok(()),
-            false if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, maps, output),
-            false => linear::forward::<F>(&set, &Weights::new(&set)?, maps, output),
-            true => position_sensitive::forward::<F>(&set, maps, output),
+            _ if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, maps, output),
+            Some(direct) if Direct::can_read::<F>(maps) => direct.forward::<F>(maps, output),
+            _ if self.position_sensitive => position_sensitive::forward::<F>(&set, maps, output),
+            _ => linear::forward::<F>(&set, &Weights::new(&set)?, maps, output),
         })
     }
 
@@ -68,11 +70,13 @@ impl<'a> Operator<'a> {
             false => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, None, grad_maps),
         });
         let set = plan.read(boxes)?;
-        with_real!([plan.sum_dtype], F => match self.position_sensitive {
-            _ if layouts[0].len() == 0 => Ok(()),
-            false if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, grad_output, grad_maps),
-            false => linear::backward::<F>(&set, &Weights::new(&set)?, grad_output, grad_maps),
-            true => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
+        let elements = layouts.iter().map(Layout::len).sum();
+        with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, grad_output.shape()[1], plan.parts, elements) {
+            _ if elements == 0 => Ok(()),
+            _ if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, grad_output, grad_maps),
+            Some(direct) if Direct::can_write::<F>(&layouts) => direct.backward::<F>(grad_output, grad_maps),
+            _ if self.position_sensitive => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
+            _ => linear::backward::<F>(&set, &Weights::new(&set)?, grad_output, grad_maps),
         })
     }
 
@@ -185,3 +189,39 @@ impl Plan {
         Ok(RoiSet { rois, rule, levels: self.levels.clone(), bins, double })
     }
 }
+
+/// Defines the options of an operator that always samples as an aligned RoIAlign does.
+macro_rules! aligned_options {
+    ($(#[$doc:meta])* $name:ident, $flag:ident) => {
+        $(#[$doc])*
+        ///
+        /// The default is a scale of 1 and adaptive sampling.
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        pub struct $name($crate::RoiAlignOptions);
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self($crate::RoiAlignOptions::default().aligned(true))
+            }
+        }
+
+        impl $name {
+            /// As [`RoiAlignOptions::spatial_scale`](crate::RoiAlignOptions::spatial_scale).
+            #[must_use]
+            pub fn spatial_scale(self, spatial_scale: f64) -> Self {
+                Self(self.0.spatial_scale(spatial_scale))
+            }
+
+            /// As [`RoiAlignOptions::sampling_ratio`](crate::RoiAlignOptions::sampling_ratio).
+            #[must_use]
+            pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
+                Self(self.0.sampling_ratio(sampling_ratio))
+            }
+
+            fn operator(&self) -> $crate::ops::roi::Operator<'_> {
+                $crate::ops::roi::Operator { $flag: true, ..self.0.operator() }
+            }
+        }
+    };
+}
+pub(super) use aligned_options;

@@ -37,7 +37,7 @@ impl RoiAlignOptions {
         Self { aligned, ..self }
     }
 
-    fn operator(&self) -> Operator<'_> {
+    pub(super) fn operator(&self) -> Operator<'_> {
         let sampling = Sampling { ratio: self.sampling_ratio, aligned: self.aligned };
         Operator::new(BinRule::Sampled(sampling), &self.spatial_scale)
     }

@@ -1,39 +1,11 @@
 //! RoIAlign of rotated boxes.
 
-use super::roi::Operator;
-use crate::geometry::bins::{BinRule, Sampling};
+use super::roi::aligned_options;
 use crate::{Result, View, ViewMut};
 
-/// The settings of [`roi_align_rotated`]. The default is a scale of 1 and adaptive sampling.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct RoiAlignRotatedOptions {
-    spatial_scale: f64,
-    sampling_ratio: u32,
-}
-
-impl Default for RoiAlignRotatedOptions {
-    fn default() -> Self {
-        Self { spatial_scale: 1.0, sampling_ratio: 0 }
-    }
-}
-
-impl RoiAlignRotatedOptions {
-    /// See [`RoiAlignOptions::spatial_scale`](crate::RoiAlignOptions::spatial_scale).
-    #[must_use]
-    pub fn spatial_scale(self, spatial_scale: f64) -> Self {
-        Self { spatial_scale, ..self }
-    }
-
-    /// See [`RoiAlignOptions::sampling_ratio`](crate::RoiAlignOptions::sampling_ratio). Here it is at most 256.
-    #[must_use]
-    pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
-        Self { sampling_ratio, ..self }
-    }
-
-    fn operator(&self) -> Operator<'_> {
-        let sampling = Sampling { ratio: self.sampling_ratio, aligned: true };
-        Operator { rotated: true, ..Operator::new(BinRule::Sampled(sampling), &self.spatial_scale) }
-    }
+aligned_options! {
+    /// The settings of [`roi_align_rotated`]. Its sampling ratio is at most 256.
+    RoiAlignRotatedOptions, rotated
 }
 
 /// Aligned [`roi_align`](crate::roi_align) whose grid of bins turns with the box.

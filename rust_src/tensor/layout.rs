@@ -91,6 +91,11 @@ impl Layout {
         })
     }
 
+    /// Whether the elements fill their span, in whatever order.
+    pub fn is_dense(&self) -> bool {
+        self.len() == self.span() && self.is_disjoint()
+    }
+
     /// Whether the strides show that no two indices share an element.
     pub fn is_disjoint(&self) -> bool {
         let mut axes: [(usize, usize); MAX_AXES] = std::array::from_fn(|axis| (self.strides[axis], self.shape[axis]));

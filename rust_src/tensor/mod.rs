@@ -130,10 +130,16 @@ impl<'a> ViewMut<'a> {
     /// The elements as a slice, if they are `T`s in row-major order.
     #[inline]
     pub(crate) fn into_slice<T: Scalar>(self) -> Option<&'a mut [T]> {
-        (self.gpu.is_none() && T::DTYPE == self.layout.dtype && self.layout.is_row_major()).then(|| {
+        if self.layout.is_row_major() { self.into_dense() } else { None }
+    }
+
+    /// The elements as they lie, if they are `T`s with no gaps between them.
+    #[inline]
+    pub(crate) fn into_dense<T: Scalar>(self) -> Option<&'a mut [T]> {
+        (self.gpu.is_none() && T::DTYPE == self.layout.dtype && self.layout.len() == self.layout.span()).then(|| {
             match self.layout.len() {
                 0 => &mut [][..],
-                // SAFETY: a row-major view has no gaps, so all of the slice is this view's alone.
+                // SAFETY: the elements are distinct and as many as the span, so all of the slice is this view's alone.
                 len => unsafe { std::slice::from_raw_parts_mut(self.data.cast(), len) },
             }
         })

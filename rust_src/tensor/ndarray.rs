@@ -35,7 +35,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
     fn try_from(array: ArrayView<'a, T, D>) -> Result<Self> {
         let layout = layout::<T>(array.shape(), array.strides())?;
         // ndarray can lend gaps to a writer, so they are safe only if there are none.
-        let has_readable_gaps = layout.len() == layout.span() && layout.is_disjoint();
+        let has_readable_gaps = layout.is_dense();
         Ok(Self { data: array.as_ptr().cast(), layout, has_readable_gaps, gpu: None, borrow: PhantomData })
     }
 }

@@ -7,6 +7,7 @@ key does what torch's own do: it records one node at the current level of `torch
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -21,6 +22,8 @@ except ImportError:
     # Plain autograd still works this way, and torch makes the transforms raise.
     _single_level = _set_fwd_grad_enabled = nullcontext  # type: ignore[assignment, misc]
     _Function = torch.autograd.Function  # type: ignore[misc]
+
+_NO_CONTEXT = nullcontext()
 
 
 class Derivatives(NamedTuple):
@@ -39,36 +42,47 @@ class Derivatives(NamedTuple):
 Rule: TypeAlias = Callable[..., Derivatives]
 """Takes the result of a call and then its arguments."""
 
+Below: TypeAlias = Callable[..., Any]
+"""The rest of an operator, after autograd."""
+
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
-def _below_autograd(operator: torch._ops.OpOverload, keyset: torch.DispatchKeySet, args: Sequence[Any]) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
+def gate(inputs: int, record: Callable[..., Any]) -> Callable[..., Any]:
+    """Goes to `record` if a derivative in the first `inputs` arguments is wanted, and straight on if not."""
 
-
-def kernel(operator: torch._ops.OpOverload, inputs: int, record: Callable[..., Any]) -> Callable[..., Any]:
-    """An Autograd kernel that goes to `record` only if a derivative in the first `inputs` arguments is wanted."""
-
-    def dispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+    def call(below: Below, *args: Any) -> Any:
         if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:inputs])):
-            return record(keyset, *args)
-        return _below_autograd(operator, keyset, args)
+            return record(below, *args)
+        return below(*args)
 
-    return dispatch
+    return call
+
+
+def kernel(operator: torch._ops.OpOverload, gate: Callable[..., Any]) -> Callable[..., Any]:
+    """`gate` as a kernel for the Autograd key."""
+
+    def redispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
+
+    return lambda keyset, *args: gate(partial(redispatch, keyset), *args)
 
 
 def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable[..., Any]:
     """A function that calls `operator` and records the call in the graph."""
     returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
 
-    def forward(ctx: Any, call: tuple[torch.DispatchKeySet, Sequence[Any], bool], *_inputs: Tensor | None) -> Any:
-        keyset, args, grad_is_enabled = call
-        # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
-        with torch.set_grad_enabled(grad_is_enabled), _set_fwd_grad_enabled(True):
-            result = _below_autograd(operator, keyset, args)
+    def forward(ctx: Any, call: tuple[Below, Sequence[Any], bool], *_inputs: Tensor | None) -> Any:
+        below, args, grad_is_enabled = call
+        if torch._C._are_functorch_transforms_active():
+            # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
+            with torch.set_grad_enabled(grad_is_enabled), _set_fwd_grad_enabled(True):
+                result = below(*args)
+        else:
+            result = below(*args)
         saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *args)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
@@ -91,10 +105,10 @@ def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callab
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
 
-    def record(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+    def record(below: Below, *args: Any) -> Any:
         tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
-        with _single_level():
-            result = function.apply((keyset, args, torch.is_grad_enabled()), *tensors)
+        with _single_level() if torch._C._are_functorch_transforms_active() else _NO_CONTEXT:
+            result = function.apply((below, args, torch.is_grad_enabled()), *tensors)
         return list(result) if returns_list else result
 
     return record

@@ -8,12 +8,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
 from torch.fx import Proxy
 from torch.utils._pytree import tree_leaves
 
 
 def is_traced(*values: object) -> bool:
-    for value in values:  # noqa: SIM110 (every call comes through here, and a generator is slower)
+    for value in values:
+        if type(value) is Tensor:  # Every call comes through here.
+            continue
         if isinstance(value, Proxy) or (isinstance(value, (list, tuple)) and is_traced(*value)):
             return True
     return False

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from boxwood.ops import _autograd, _devices, _vmap
+from boxwood.ops import _autograd, _devices, _eager, _vmap
 
 Operator: TypeAlias = Callable[..., Any]
-"""An entry of `torch.ops.boxwood`. TorchScript can call it too."""
+"""Calls an entry of `torch.ops.boxwood`, as `_eager.entry` does. TorchScript can call it too."""
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 """The plain-ATen form of each overload that has one."""
@@ -34,7 +34,7 @@ def _define(
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(operator.default, fake, lib=_library)
     torch.library.register_vmap(operator.default, partial(vmap, operator), lib=_library)
-    return operator
+    return _eager.entry(operator, kernel)
 
 
 def define_selecting(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
@@ -82,14 +82,16 @@ def _on_derivative(operator: Any, inputs: int, record: Callable[..., Any], has_t
     """Where the kernels cannot give the derivative that is wanted, autograd traces the decomposition instead."""
     decomposition = DECOMPOSITIONS.get(operator.default)
 
-    def choose(keyset: torch.DispatchKeySet, *args: Any) -> Any:
+    def choose(below: _autograd.Below, *args: Any) -> Any:
         if decomposition is None or (
             _devices.has_kernels(args[0]) and (has_tangent or not _autograd.in_forward_mode())
         ):
-            return record(keyset, *args)
+            return record(below, *args)
         return decomposition(*args)
 
-    _library.impl(operator.default, _autograd.kernel(operator.default, inputs, choose), "Autograd", with_keyset=True)
+    gate = _autograd.gate(inputs, choose)
+    operator.shortcut = partial(gate, operator.kernel)
+    _library.impl(operator.default, _autograd.kernel(operator.default, gate), "Autograd", with_keyset=True)
 
 
 def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, has_tangent: bool = True) -> None:
@@ -99,7 +101,7 @@ def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, has_tangent:
 
 def differentiate_as(operator: Any, inputs: int, replacement: Operator) -> None:
     """Calls `replacement` instead of `operator` when a derivative in its first `inputs` arguments is wanted."""
-    _on_derivative(operator, inputs, lambda _keyset, *args: replacement(*args))
+    _on_derivative(operator, inputs, lambda _below, *args: replacement(*args))
 
 
 def never_differentiate(operator: Any) -> None:

@@ -24,7 +24,10 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", n
     for entry in boxes:
         if entry.dtype == torch.float64:
             dtype = torch.float64
-    rows = [torch.constant_pad_nd(entry.to(dtype), [1, 0], float(image)) for image, entry in enumerate(boxes)]
+    rows = [
+        torch.constant_pad_nd(entry if entry.dtype == dtype else entry.to(dtype), [1, 0], float(image))
+        for image, entry in enumerate(boxes)
+    ]
     if len(rows) == 0:
         return torch.empty([0, 1 + numbers], dtype=dtype, device=features.device)
     return rows[0] if len(rows) == 1 else torch.cat(rows)
@@ -37,7 +40,6 @@ def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
     if not isinstance(boxes, (list, tuple)):
         raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
     for image, entry in enumerate(boxes):
-        _tensors.expect(f"boxes[{image}]", entry)
         _tensors.expect_real(f"boxes[{image}]", entry)
         if entry.device != features.device:
             raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)

@@ -8,6 +8,8 @@ from torch import Tensor
 from boxwood import _shapes
 from boxwood._errors import refusal
 
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
 
 def expect(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
@@ -23,6 +25,9 @@ def expect_detections(boxes: object, scores: object, idxs: object) -> None:
 
 def expect_real(name: str, tensor: Tensor) -> None:
     """Refuses what torch could not convert or combine for us."""
+    expect(name, tensor)
+    if tensor.dtype in FLOATS and tensor.layout == torch.strided and not tensor.is_nested:
+        return
     is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
     if tensor.is_complex() or tensor.is_quantized or tensor.layout != torch.strided or tensor.is_nested or is_float8:
         raise refusal(name, "a dense tensor of real numbers", f"{tensor.layout} of {tensor.dtype}")
@@ -47,7 +52,9 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device, channe
 
 def like(features: Tensor, shape: Sequence[int]) -> Tensor:
     """An `[N, C, H, W]` result with the dtype, the device and the layout of `features`."""
-    return empty(shape, features.dtype, features.device, is_channels_last(features))
+    if is_channels_last(features):
+        return empty(shape, features.dtype, features.device, channels_last=True)
+    return features.new_empty(shape)
 
 
 def gradient_of(tensor: Tensor) -> Tensor:

@@ -10,7 +10,9 @@ from boxwood.ops import _fx, _nonlinear, _tensors
 
 def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
     shape = _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
-    return torch.empty(shape, dtype=decompositions.result_dtype(boxes1, boxes2), device=boxes1.device)
+    if boxes1.dtype == boxes2.dtype in _tensors.FLOATS:
+        return boxes1.new_empty(shape)
+    return boxes1.new_empty(shape, dtype=decompositions.result_dtype(boxes1, boxes2))
 
 
 # It takes at most one batch axis, which both sets of boxes have.
@@ -34,13 +36,13 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Te
     if not torch.jit.is_scripting():
         if _fx.is_traced(boxes1, boxes2):
             return _fx.record(box_iou_rotated, locals())  # type: ignore[no-any-return]
-        for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
-            _tensors.expect(name, boxes)
-            _tensors.expect_real(name, boxes)
+        _tensors.expect_real("boxes1", boxes1)
+        _tensors.expect_real("boxes2", boxes2)
         aligned = _arguments.flag("aligned", aligned)
-        _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
     if boxes1.ndim == 2 and boxes2.ndim == 2:
         return _box_iou_rotated(boxes1, boxes2, aligned)
+    if not torch.jit.is_scripting():
+        _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
     batch = list(torch.broadcast_tensors(boxes1[..., :0, :0], boxes2[..., :0, :0])[0].shape[:-2])
     first, second = (
         boxes1.expand(batch + [-1, 5]).flatten(0, -3),  # noqa: RUF005 (TorchScript cannot unpack)

@@ -140,10 +140,10 @@ def _levels(
 ) -> tuple[list[Tensor], list[float]]:
     """The maps with these names, and their scales."""
     if not torch.jit.is_scripting():
-        if _fx.is_traced(x) or _fx.is_traced(*x.values(), image_shapes):
+        if _fx.is_traced(x) or _fx.is_traced(*x.values()) or (scales is None and _fx.is_traced(image_shapes)):
             traced = _fx.record(_levels, locals())
             return traced[0], traced[1]
-        if not any(name in names for name in x):
+        if not [name for name in x if name in names]:
             raise refusal("x", f"a map named in featmap_names, {names}", list(x))
     features: list[Tensor] = []
     for name, level in x.items():
@@ -192,7 +192,7 @@ class MultiScaleRoIAlign(nn.Module):
             self.canonical_level,
         )
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
-            if _fx.is_traced(scales):
+            if not isinstance(scales, list):  # It is being traced.
                 return output
         if self.scales is None:
             self.scales = scales

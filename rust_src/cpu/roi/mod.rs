@@ -5,6 +5,7 @@
 //! choose the order, cut the work into tasks, and bring the pixels in or out.
 
 pub(crate) mod backward;
+pub(crate) mod direct;
 pub(crate) mod forward;
 pub(crate) mod linear;
 pub(crate) mod position_sensitive;

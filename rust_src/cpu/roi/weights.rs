@@ -84,10 +84,7 @@ impl<F: Real> Weights<F> {
             memory::reserve(&mut batch.taps, (set.bins[0] + set.bins[1]).saturating_mul(4 * rois.len()))?;
             let mut weights: [BinWeights; 2] = Default::default();
             for roi in rois {
-                weights.iter_mut().for_each(BinWeights::clear);
-                for (weights, extent) in weights.iter_mut().zip(set.extents(roi).into_iter().flatten()) {
-                    set.rule.weigh(extent, weights);
-                }
+                set.weigh(roi, &mut weights);
                 batch.push(&weights, set.bins)?;
             }
             Ok(batch)

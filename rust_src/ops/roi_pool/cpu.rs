@@ -52,9 +52,6 @@ impl Edges {
 }
 
 pub(super) fn forward<F: Real>(set: &RoiSet, input: View, output: ViewMut, argmax: Option<ViewMut>) -> Result<()> {
-    if output.layout().len() == 0 {
-        return Ok(());
-    }
     let (edges, maps) = (Edges::new(set)?, [input]);
     let workload = Workload::new(set, &edges.footprints);
     let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
@@ -223,9 +220,6 @@ impl<F: Real> Source<'_, F> {
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {
-    if grad_input.layout().len() == 0 {
-        return Ok(());
-    }
     let mut edges = Edges::new(set)?;
     // Going backward, a bin touches one pixel.
     edges.footprints.iter_mut().for_each(|footprint| footprint.reads = 0);

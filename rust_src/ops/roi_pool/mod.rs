@@ -1,8 +1,10 @@
 //! RoI max pooling.
 
 mod cpu;
+mod direct;
 
 use super::roi::{Direction, Operator};
+use crate::cpu::roi::direct::Direct;
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::geometry::bins::BinRule;
@@ -84,7 +86,12 @@ pub fn roi_pool(
     let tensors = [("input", input.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())];
     let gpu = device::common(tensors.into_iter().chain(argmax.as_ref().map(|argmax| ("argmax", argmax.gpu()))))?;
     return_on_gpu!(gpu => crate::cuda::roi::forward(gpu, &plan, &[input], boxes, output, argmax));
-    with_real!([plan.sum_dtype], F => cpu::forward::<F>(&plan.read(boxes)?, input, output, argmax))
+    let set = plan.read(boxes)?;
+    with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, output.shape()[1], 1, 0) {
+        _ if output.layout().len() == 0 => Ok(()),
+        Some(plain) if Direct::can_read::<F>(&[input]) => direct::forward::<F>(&plain, input, output, argmax),
+        _ => cpu::forward::<F>(&set, input, output, argmax),
+    })
 }
 
 /// Overwrites `grad_input` with the gradient of [`roi_pool`]'s input, given that of its output and its `argmax`.
@@ -105,5 +112,10 @@ pub fn roi_pool_backward(
         ("grad_input", grad_input.gpu()),
     ])?;
     return_on_gpu!(gpu => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, Some(argmax), vec![grad_input]));
-    with_real!([plan.sum_dtype], F => cpu::backward::<F>(&plan.read(boxes)?, grad_output, argmax, grad_input))
+    let set = plan.read(boxes)?;
+    with_real!([plan.sum_dtype], F => match direct::suits_backward::<F>(grad_output.layout(), grad_input.layout()) {
+        _ if grad_input.layout().len() == 0 => Ok(()),
+        true => direct::backward::<F>(&set, grad_output, argmax, grad_input),
+        false => cpu::backward::<F>(&set, grad_output, argmax, grad_input),
+    })
 }

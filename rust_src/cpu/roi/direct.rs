@@ -1,0 +1,172 @@
+//! RoI operators with so little to do for each RoI that scheduling and transposing would cost more than the work.
+//!
+//! Bins are summed straight from the map, and gradients added straight to theirs. This needs maps of the working type.
+
+use crate::cpu::copy::{RowMajor, copy};
+use crate::cpu::executor;
+use crate::cpu::simd::dispatch;
+use crate::geometry::bins::{BinRule, BinWeights, Sampling};
+use crate::geometry::roi::{Roi, RoiSet};
+use crate::memory::{self, Scratch};
+use crate::real::Real;
+use crate::tensor::{Layout, Tiles};
+use crate::{Result, View, ViewMut};
+
+/// RoIs in a task.
+const BATCH: usize = 16;
+
+/// A bin's pixels along one axis, with their weights.
+pub(crate) type Taps<'a> = &'a [(u32, f64)];
+
+/// One channel of one image.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane<'a, F> {
+    data: &'a [F],
+    down: usize,
+    across: usize,
+}
+
+impl<F: Real> Plane<'_, F> {
+    #[inline(always)]
+    pub fn at(self, row: u32, column: u32) -> F {
+        self.data[row as usize * self.down + column as usize * self.across]
+    }
+}
+
+pub(crate) struct Direct<'a> {
+    set: &'a RoiSet,
+    /// Of the pooled tensor.
+    channels: usize,
+    /// 1, or the number of bins if each reads channels of its own.
+    parts: usize,
+    cycles: usize,
+}
+
+impl<'a> Direct<'a> {
+    /// `None` unless this is the cheaper way. The other one would also pass over `spared_elements` of the maps.
+    pub fn if_cheaper(set: &'a RoiSet, channels: usize, parts: usize, spared_elements: usize) -> Option<Self> {
+        let ratio = if let BinRule::Sampled(Sampling { ratio: ratio @ 1.., .. }) = set.rule { ratio } else { u32::MAX };
+        let taps = |roi| {
+            set.extents(roi).into_iter().flatten().fold(1.0, |taps, extent| {
+                let side = ((extent.corners[1] - extent.corners[0]) * extent.scale).abs().min(extent.size as f64);
+                taps * (side + 1.5 * extent.bins as f64).min(2.0 * f64::from(ratio) * extent.bins as f64)
+            })
+        };
+        let [count, bins, depth] = [set.rois.len(), set.bins[0] * set.bins[1], channels].map(|size| size as f64);
+        let taps: f64 = set.rois.iter().map(taps).sum();
+        let cycles = depth * (3.0 * taps + 16.0 * count * bins);
+        let by_bin = if parts > 1 { bins * (1_500.0 + 200.0 * count) } else { 0.0 };
+        let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + 8.0 * count * bins);
+        let scheduled = 15_000.0 + 2_000.0 * count + by_bin + pooling + spared_elements as f64;
+        (cycles < scheduled).then_some(Self { set, channels, parts, cycles: cycles as usize + 500 * set.rois.len() })
+    }
+
+    pub fn can_read<F: Real>(maps: &[View]) -> bool {
+        maps.iter().all(|map| map.span::<F>().is_some())
+    }
+
+    pub fn can_write<F: Real>(maps: &[Layout]) -> bool {
+        maps.iter().all(|map| map.dtype == F::DTYPE && map.is_dense())
+    }
+
+    /// Calls `visit` for each bin of each channel in turn, with its offset in the map and its rows and columns.
+    #[inline(always)]
+    fn for_each_bin(
+        &self,
+        roi: &Roi,
+        strides: &[usize],
+        weights: &mut [BinWeights; 2],
+        mut visit: impl FnMut(usize, Taps, Taps),
+    ) {
+        dispatch!(_simd => self.set.weigh(roi, weights));
+        let bin_step = if self.parts > 1 { strides[1] } else { 0 };
+        for channel in 0..self.channels {
+            let mut start = roi.image * strides[0] + channel * self.parts * strides[1];
+            for rows in weights[0].bins() {
+                for columns in weights[1].bins() {
+                    visit(start, rows, columns);
+                    start += bin_step;
+                }
+            }
+        }
+    }
+
+    /// Gives each bin its weighted sum.
+    pub fn forward<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
+        self.pool(maps, output, None, |plane: Plane<F>, rows, columns| {
+            let line = |y| columns.iter().fold(0.0, |sum, &(x, weight)| sum + weight * plane.at(y, x).to_f64());
+            (F::from_f64(rows.iter().fold(0.0, |sum, &(y, weight)| sum + weight * line(y))), -1)
+        })
+    }
+
+    /// `reduce` gives a bin's value from its rows and columns, and its entry in `argmax`.
+    pub fn pool<F: Real>(
+        &self,
+        maps: &[View],
+        output: ViewMut,
+        argmax: Option<ViewMut>,
+        reduce: impl Fn(Plane<F>, Taps, Taps) -> (F, i32) + Sync,
+    ) -> Result<()> {
+        let (output, [height, width]) = (Tiles::new(output, [BATCH])?, self.set.bins);
+        let (argmax, len) =
+            (argmax.map(|argmax| Tiles::new(argmax, [BATCH])).transpose()?, self.channels * height * width);
+        executor::for_each(self.set.rois.chunks(BATCH).enumerate(), self.cycles, |(nth, rois)| {
+            let (shape, mut weights) = ([rois.len(), self.channels, height, width], Default::default());
+            let (mut values, mut places) = (Scratch::<F>::new(&shape)?, Scratch::<i32>::new(&shape)?);
+            for ((roi, values), places) in
+                rois.iter().zip(values.chunks_exact_mut(len)).zip(places.chunks_exact_mut(len))
+            {
+                let map = &maps[roi.level];
+                let (data, strides) = (map.span::<F>().expect("`can_read` has said so"), map.layout().strides());
+                let (down, across, mut bin) = (strides[2], strides[3], 0);
+                self.for_each_bin(roi, strides, &mut weights, |start, rows, columns| {
+                    (values[bin], places[bin]) = reduce(Plane { data: &data[start..], down, across }, rows, columns);
+                    bin += 1;
+                });
+                values[bin..].fill(roi.value_without_pixels());
+                places[bin..].fill(-1);
+            }
+            copy(View::new(&values, &shape)?, output.claim([nth]));
+            if let Some(argmax) = &argmax {
+                copy(View::new(&places, &shape)?, argmax.claim([nth]));
+            }
+            Ok(())
+        })
+    }
+
+    pub fn backward<F: Real>(&self, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+        let mut maps = memory::with_capacity(grad_maps.len())?;
+        for map in grad_maps {
+            maps.push((*map.layout(), zeroed::<F>(map)?));
+        }
+        let (grads, mut weights) = (RowMajor::<F>::of(grad_output)?, Default::default());
+        for (roi, grads) in
+            self.set.rois.iter().zip(grads.chunks_exact(self.channels * self.set.bins[0] * self.set.bins[1]))
+        {
+            let (layout, sums) = &mut maps[roi.level];
+            let (down, across, mut bin) = (layout.strides()[2], layout.strides()[3], 0);
+            self.for_each_bin(roi, layout.strides(), &mut weights, |start, rows, columns| {
+                for &(y, weight) in rows {
+                    let (line, grad) = (start + y as usize * down, weight * grads[bin].to_f64());
+                    columns
+                        .iter()
+                        .for_each(|&(x, weight)| sums[line + x as usize * across] += F::from_f64(weight * grad));
+                }
+                bin += 1;
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The elements of a map that [`Direct::can_write`], set to zero.
+pub(crate) fn zeroed<'a, F: Real>(map: ViewMut<'a>) -> Result<&'a mut [F]> {
+    const TASK_ELEMENTS: usize = 1 << 15;
+    let elements = map.into_dense::<F>().expect("`can_write` has said so");
+    let cycles = elements.len();
+    executor::for_each(elements.chunks_mut(TASK_ELEMENTS), cycles, |stretch| {
+        stretch.fill(F::ZERO);
+        Ok(())
+    })?;
+    Ok(elements)
+}

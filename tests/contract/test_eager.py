@@ -1,0 +1,51 @@
+"""Eager calls skip the dispatcher only while nothing is there to see them."""
+
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.testing._internal.two_tensor import TwoTensor
+
+from boxwood.ops import _eager
+from tests.contract.case import map_tensors, tensors
+from tests.contract.cases import cases_with, every_case
+from tests.contract.oracle import evaluate
+from tests.support.accuracy import assert_identical
+
+
+@every_case
+def test_shortcut_gives_what_the_operator_gives(case, arguments):
+    with mock.patch.object(torch._ops.OpOverloadPacket, "__call__", side_effect=AssertionError("dispatched")):
+        actual = evaluate(case.function, arguments, case.differentiable)
+        with torch.inference_mode():
+            assert_identical(case.function(**arguments), actual[0])
+    with mock.patch.object(_eager, "_is_watched", return_value=True):
+        assert_identical(actual, evaluate(case.function, arguments, case.differentiable))
+
+
+@every_case
+def test_a_function_mode_sees_the_operator(case, arguments):
+    seen = []
+
+    class Watcher(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **kwargs or {})
+
+    with Watcher():
+        case.function(**arguments)
+    assert getattr(torch.ops.boxwood, case.name) in seen
+
+
+@every_case
+def test_the_profiler_sees_the_operator(case, arguments):
+    with torch.autograd.profiler.profile() as profile:
+        case.function(**arguments)
+    assert f"boxwood::{case.name}" in {event.name for event in profile.function_events}
+
+
+@cases_with("differentiable")
+def test_a_tensor_subclass_sees_the_operator(case, arguments):
+    twins = map_tensors(lambda tensor: TwoTensor(tensor, 2 * tensor), arguments[case.features])
+    (result,) = tensors(case.function(**arguments | {case.features: twins}))
+    assert_identical(result.a, case.function(**arguments))
