@@ -32,7 +32,10 @@ def interface():
 def stored(build, draw):
     module, inputs, program = build(), draw(0), io.BytesIO()
     output = module(*inputs).detach()
-    torch.export.save(torch.export.export(module, inputs), program)
+    exported = torch.export.export(module, inputs)
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)  # It holds the paths of this checkout.
+    torch.export.save(exported, program)
     return {
         "module": module,
         "state": module.state_dict(),

@@ -35,7 +35,7 @@ def _is_watched() -> bool:
 def entry(operator: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """A function that calls `operator`, or if that comes to the same, its own attribute `shortcut`.
 
-    That is `kernel` until autograd is put before it. The attributes `kernel` and `default`, the overload, stay as they are.
+    That is `kernel` until autograd is put before it. It also has the attributes `kernel` and `default`.
     """
     types = [str(argument.type) for argument in operator.default._schema.arguments]
     tensors, starts_with_list = sum("Tensor" in name for name in types), "List" in types[0]

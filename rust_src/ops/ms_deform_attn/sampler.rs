@@ -26,7 +26,7 @@ macro_rules! for_each_run {
         $crate::ops::ms_deform_attn::sampler::for_each_run!(@widths $first, octets, $N, $body, 4, 2, 1);
     }};
     (@widths $first:ident, $octets:ident, $N:ident, $body:expr, $($width:literal),*) => {$(
-        while $first + $width <= $octets {
+        for _ in 0..($octets - $first) / $width {
             const $N: usize = $width;
             $body;
             $first += $width;

@@ -102,8 +102,11 @@ struct Image<'a> {
 impl Image<'_> {
     /// The ids of the kept candidates, best first.
     fn detect<S: Real>(&self) -> Result<Vec<usize>> {
+        if self.plan.max_output == 0 {
+            return Ok(Vec::new());
+        }
         let mut limit = self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST);
-        while self.plan.max_output > 0 {
+        loop {
             let cutoff = self.plan.cutoff::<S>();
             let mut list = Shortlist { scores: Vec::new(), ids: Vec::new(), cutoff, limit, is_complete: true };
             if self.class_agnostic { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
@@ -113,7 +116,6 @@ impl Image<'_> {
             }
             limit = list.limit.saturating_mul(8);
         }
-        Ok(Vec::new())
     }
 
     fn list_all<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
