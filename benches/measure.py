@@ -117,9 +117,8 @@ def _interleave(calls: dict[str, Call], first_seconds: dict[str, float], setting
         for done in range(MOST_ROUNDS):
             for name in order.sample(list(calls), len(calls)):
                 typical = min(samples[name] or [first_seconds[name]])
-                rounds = min(
-                    max(int(share / (max(typical, TURN_SECONDS) + SETTLE_SECONDS)), settings.least_rounds), MOST_ROUNDS
-                )
+                least = 1 if typical > settings.budget else settings.least_rounds
+                rounds = min(max(int(share / (max(typical, TURN_SECONDS) + SETTLE_SECONDS)), least), MOST_ROUNDS)
                 if len(samples[name]) * MOST_ROUNDS < rounds * (done + 1):
                     samples[name].append(_turn(calls[name], CLOCKS[settings.device]))
     finally:

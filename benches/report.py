@@ -9,8 +9,9 @@ from .verdicts import Verdict, speedup, verdicts
 
 CPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call, allocation included, on contiguous float32
-input, just after a parallel torch operation. Slow contestants get fewer rounds. Results are first compared with
-torchvision's; a peer that differs is marked, and still counts towards the best peer. Ratios are taken within one run
+input, just after a parallel torch operation. Slow contestants get fewer rounds, and one that takes seconds gets one.
+Results are first compared with the first peer's; a peer that differs is marked, and still counts towards the best peer.
+Ratios are taken within one run
 and carry over to other machines better than milliseconds do. Peak memory is the rise in resident memory during
 boxwood's call, result included; 1 MB is the least that is resolved. Its target is the result, one copy of the operands
 and 32 MB a thread."""

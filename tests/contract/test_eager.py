@@ -6,6 +6,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 
+from boxwood import ops
 from boxwood.ops import _eager
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
@@ -49,3 +50,36 @@ def test_a_tensor_subclass_sees_the_operator(case, arguments):
     twins = map_tensors(lambda tensor: TwoTensor(tensor, 2 * tensor), arguments[case.features])
     (result,) = tensors(case.function(**arguments | {case.features: twins}))
     assert_identical(result.a, case.function(**arguments))
+
+
+def of_features(case, arguments):
+    return lambda features: case.function(**arguments | {case.features: features})
+
+
+@cases_with("differentiable")
+def test_pullback_after_its_transform_has_ended(case, arguments):
+    output, pull = torch.func.vjp(of_features(case, arguments), arguments[case.features])
+    leaves = map_tensors(torch.Tensor.requires_grad_, arguments[case.features])
+    assert_identical(pull(output), torch.autograd.grad(case.function(**arguments), tensors(leaves), output))
+
+
+@cases_with("differentiable")
+def test_lazy_zero_gradient(case, arguments):
+    leaves = tensors(map_tensors(torch.Tensor.requires_grad_, arguments[case.features]))
+    assert not any(grad.any() for grad in torch.autograd.grad(case.function(**arguments).sgn().sum(), leaves))
+
+
+@cases_with("differentiable")
+def test_inference_mode_records_nothing_even_with_gradients_enabled(case, arguments):
+    map_tensors(torch.Tensor.requires_grad_, arguments[case.features])
+    with torch.inference_mode(), torch.enable_grad():
+        assert not case.function(**arguments).requires_grad
+
+
+def test_compiled_autograd_follows_the_settings_of_each_call():
+    input, rois = torch.randn(1, 2, 8, 8, requires_grad=True), torch.tensor([[0.0, 1, 1, 6, 5]])
+    for scale in (1.0, 0.5):
+        loss = ops.roi_align(input, rois, 2, scale).square().sum()
+        expected = torch.autograd.grad(loss, input, retain_graph=True)
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+            assert_identical(torch.autograd.grad(loss, input), expected)

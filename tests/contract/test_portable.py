@@ -69,7 +69,9 @@ def test_device_without_float64(case, monkeypatch):
 
 
 LOAD_AND_RUN = """
-import sys, torch
+import gc, sys
+gc.disable()  # Collections would take most of the time of loading.
+import torch
 from pathlib import Path
 {prelude}
 for path in Path(sys.argv[1]).glob("*.pt2"):

@@ -20,7 +20,8 @@ fn permuted_and_sliced_arrays_are_read_and_written_in_place() -> boxwood::Result
             (Array4::zeros((1, channels, 2, 2)), Array4::from_elem((1, channels, 2, 4), -1.0));
         pool(map.as_standard_layout().view(), expected.view_mut())?;
         pool(map, spaced.slice_mut(s![.., .., .., ..;2]))?;
-        assert_eq!(spaced.slice(s![.., .., .., ..;2]), expected);
+        // Layouts may take different routes, which round differently.
+        assert!(spaced.slice(s![.., .., .., ..;2]).iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1e-6 * b));
         assert!(spaced.slice(s![.., .., .., 1..;2]).iter().all(|&gap| gap == -1.0));
     }
     Ok(())

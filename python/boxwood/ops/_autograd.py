@@ -24,6 +24,7 @@ except ImportError:
     _Function = torch.autograd.Function  # type: ignore[misc]
 
 _NO_CONTEXT = nullcontext()
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 class Derivatives(NamedTuple):
@@ -54,7 +55,8 @@ def gate(inputs: int, record: Callable[..., Any]) -> Callable[..., Any]:
     """Goes to `record` if a derivative in the first `inputs` arguments is wanted, and straight on if not."""
 
     def call(below: Below, *args: Any) -> Any:
-        if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:inputs])):
+        is_wanted = in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:inputs]))
+        if is_wanted and not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):
             return record(below, *args)
         return below(*args)
 
@@ -102,7 +104,9 @@ def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callab
         return tuple(result) if returns_list else result
 
     # Made by name, so that a graph's nodes say which operator they are.
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
+    methods: dict[str, Any] = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
+    if key := getattr(torch.autograd.Function, "_compiled_autograd_key", None):
+        methods["_compiled_autograd_key"] = staticmethod(key)
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
 
     def record(below: Below, *args: Any) -> Any:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from boxwood._errors import InputError
 from boxwood.ops import _devices
 
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
@@ -45,7 +46,10 @@ def entry(operator: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
             return operator(*args)
         is_plain = _PLAIN.issuperset(map(type, (*args[0], *args[1:tensors]) if starts_with_list else args[:tensors]))
         if is_plain and _devices.has_kernels(args[0]) and not _is_watched():
-            return attributes["shortcut"](*args)
+            try:
+                return attributes["shortcut"](*args)
+            except InputError:
+                pass  # The dispatcher gives data to lazy zeros, and to what a finished transform has left wrapped.
         return operator(*args)
 
     attributes = vars(call)
