@@ -11,10 +11,9 @@ CPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call, allocation included, on contiguous float32
 input, just after a parallel torch operation. Slow contestants get fewer rounds, and one that takes seconds gets one.
 Results are first compared with the first peer's; a peer that differs is marked, and still counts towards the best peer.
-Ratios are taken within one run
-and carry over to other machines better than milliseconds do. Peak memory is the rise in resident memory during
-boxwood's call, result included; 1 MB is the least that is resolved. Its target is the result, one copy of the operands
-and 32 MB a thread."""
+Ratios are taken within one run and carry over to other machines better than milliseconds do. Peak memory is the rise in
+resident memory during boxwood's first call on fresh threads, result included; 1 MB is the least that is resolved. Its
+target is the result, one copy of the operands and 32 MB a thread."""
 GPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
 on an idle device, so allocation and launch are included. Results are first compared with torchvision's or, for NMS,
