@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 UV = [sys.executable, "-m", "uv", "--quiet"]
 # Python and torch. An empty version is the newest.
 VERSIONS = [("3.10", "2.9"), ("3.12", "2.11"), ("3.13", "")]
-TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "shapely", "torchvision"]
+TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "setuptools", "shapely", "torchvision"]
 # These need onnxscript, transformers or the demo's packages, whose own demands on torch are not under test.
 LEFT_OUT = ["onnx_export", "test_patch_transformers.py", "test_tiled_detection.py", "test_docs.py"]
 

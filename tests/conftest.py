@@ -13,6 +13,10 @@ collect_ignore = ["cuda"] if torch.cuda.is_available() or sys.platform != "linux
 # Recent versions of torch have no TorchScript. `make test-oldest` runs these on one that does.
 collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*_scripted.py"]
 
+if torch.__version__ < (2, 10):
+    # Later versions turn this on for `fullgraph=True` themselves.
+    torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 

@@ -15,6 +15,10 @@ from tests.contract.oracle import evaluate
 from tests.references.box_iou_rotated import clipped
 from tests.support.accuracy import assert_identical
 
+with_torchvisions = pytest.mark.skipif(
+    not hasattr(torch.ops.torchvision, "box_iou_rotated"), reason="this torchvision has no rotated IoU"
+)
+
 COUNT = 300
 both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
@@ -132,6 +136,7 @@ def test_recorded_detections():
     assert_identical(actual.T, actual)
 
 
+@with_torchvisions
 def test_angles_turn_as_torchvisions_do():
     first, second = scattered(50), scattered(60)
     expected = torchvision.ops.box_iou(first, second, "cxcywhr")
@@ -139,6 +144,7 @@ def test_angles_turn_as_torchvisions_do():
 
 
 @both_precisions
+@with_torchvisions
 def test_patched_torchvision_is_right_and_keeps_its_dtype(dtype):
     first, second = (boxes.to(dtype) for boxes in FAMILIES["sharing edges"](scattered(COUNT).double()))
     with boxwood.patch_torchvision():

@@ -112,6 +112,7 @@ assert threads_started(roi_align, *large, 7) == 0
 
 
 @linux_only
+@pytest.mark.skipif(torch.__version__ < (2, 10), reason="this torch does not lend its threads")
 def test_ops_run_large_jobs_on_torchs_threads():
     script = """
 import torch

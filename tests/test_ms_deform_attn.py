@@ -99,7 +99,8 @@ def test_shapes_that_do_not_add_up_are_described():
 def test_backward_keeps_only_the_inputs():
     arguments = layer()
     arguments["value"].requires_grad_()
-    saved = ops.ms_deform_attn(**arguments).grad_fn.saved_tensors
+    output = ops.ms_deform_attn(**arguments)
+    saved = output.grad_fn.saved_tensors
     assert {tensor.data_ptr() for tensor in saved} == {tensor.data_ptr() for tensor in list(arguments.values())[:4]}
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from boxwood import ops
-from tests.contract.cases import each_entry, every_case
+from tests.contract.cases import CASES, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_identical
 from tests.support.modules import every_module, roi_inputs
@@ -23,10 +23,19 @@ def test_function(case):
     assert_identical(actual, expected)
 
 
-@each_entry("empty")
+# Called from Python, TorchScript cannot tell which member of a union an empty list is. The next test has that case.
+@pytest.mark.parametrize(("case", "key"), [(c, key) for c in CASES for key in c.empty if key != "empty list"], ids=str)
 def test_empty_input(case, key):
     arguments = case.typical(0) | case.empty[key][0]
     assert_identical(torch.jit.script(case.function)(**arguments), case.function(**arguments))
+
+
+def test_empty_list_of_boxes():
+    def pool(input: torch.Tensor, boxes: list[torch.Tensor]):
+        return ops.roi_align(input, boxes, 2), ops.multi_scale_roi_align([input], boxes, 2, [1.0])
+
+    input, _ = roi_inputs(0)
+    assert_identical(torch.jit.script(pool)(input, []), pool(input, []))
 
 
 @every_module

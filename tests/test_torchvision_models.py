@@ -129,6 +129,7 @@ def test_training_step(name):
     assert_close(actual, expected, rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 10), reason="this torch cannot export the slice of a data-dependent length")
 def test_a_whole_ssdlite_exports():
     model = build("SSDlite").eval().requires_grad_(False)
     example, other = ([torch.rand(3, SIDE, SIDE)] for _ in range(2))

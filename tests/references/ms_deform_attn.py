@@ -4,7 +4,7 @@ import torch
 
 
 def ms_deform_attn(value, spatial_shapes, sampling_locations, attention_weights, points_per_level=None):
-    shapes = torch.as_tensor(spatial_shapes).tolist()
+    shapes = [(int(height), int(width)) for height, width in spatial_shapes]
     if points_per_level is None:
         points_per_level = [attention_weights.shape[4]] * len(shapes)
         sampling_locations, attention_weights = sampling_locations.flatten(3, 4), attention_weights.flatten(3, 4)

@@ -104,7 +104,11 @@ def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callab
         return tuple(result) if returns_list else result
 
     # Made by name, so that a graph's nodes say which operator they are.
-    methods: dict[str, Any] = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
+    methods: dict[str, Any] = {
+        "forward": staticmethod(forward),
+        "backward": staticmethod(backward),
+        "jvp": staticmethod(jvp),
+    }
     if key := getattr(torch.autograd.Function, "_compiled_autograd_key", None):
         methods["_compiled_autograd_key"] = staticmethod(key)
     function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)

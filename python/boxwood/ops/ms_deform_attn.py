@@ -22,14 +22,18 @@ _ms_deform_attn = _nonlinear.define(
 )
 
 
+def _as_symbolic_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
+    """`torch.tensor` would fix symbolic sizes to their present values."""
+    sides = [torch.full([], side, dtype=torch.int64, device="cpu") for pair in spatial_shapes for side in pair]
+    return torch.stack(sides).view(-1, 2)
+
+
 def _as_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
     """On the CPU, where the operator can check it whatever the device of the value."""
     if not torch.jit.is_scripting():
         spatial_shapes = _arguments.spatial_shapes(spatial_shapes)
         if torch.compiler.is_compiling():
-            # `torch.tensor` would fix symbolic sizes to their present values.
-            sides = [torch.full([], side, dtype=torch.int64, device="cpu") for pair in spatial_shapes for side in pair]
-            return torch.stack(sides).view(-1, 2)
+            return _as_symbolic_tensor(spatial_shapes)
     return torch.tensor([[height, width] for height, width in spatial_shapes], device="cpu")
 
 

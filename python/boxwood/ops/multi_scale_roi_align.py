@@ -143,7 +143,7 @@ def _levels(
         if _fx.is_traced(x) or _fx.is_traced(*x.values()) or (scales is None and _fx.is_traced(image_shapes)):
             traced = _fx.record(_levels, locals())
             return traced[0], traced[1]
-        if not [name for name in x if name in names]:
+        if not any(name in names for name in x):
             raise refusal("x", f"a map named in featmap_names, {names}", list(x))
     features: list[Tensor] = []
     for name, level in x.items():
