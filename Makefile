@@ -104,7 +104,8 @@ fuzz: build
 	$(CARGO_TEST) --no-run
 	ulimit -v 8000000; \
 	$(CARGO_TEST) --test rust fuzz -- --nocapture & native=$$!; \
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/test_fuzz.py && wait $$native
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/test_fuzz.py; status=$$?; \
+	wait $$native && exit $$status
 
 valgrind:
 	$(CARGO_TEST) --config 'target."cfg(unix)".runner="valgrind --quiet --error-exitcode=1"' --lib --test rust -- --skip cuda::

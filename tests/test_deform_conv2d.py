@@ -282,3 +282,10 @@ def test_module_and_its_copies_call_the_function(options):
 def test_module_refuses_groups_that_do_not_divide(channels, name):
     with pytest.raises(InputError, match=name):
         ops.DeformConv2d(*channels, 3, groups=2)
+
+
+@pytest.mark.parametrize("dilation", [2**62, -(2**62)])
+def test_same_padding_of_a_vast_dilation_blames_the_dilation(dilation):
+    input, offset, weight = torch.zeros(1, 1, 4, 4), torch.zeros(1, 162, 4, 4), torch.zeros(1, 1, 9, 9)
+    with pytest.raises(ValueError, match="dilation"):
+        ops.deform_conv2d(input, offset, weight, padding="same", dilation=dilation)

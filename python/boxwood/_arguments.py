@@ -110,6 +110,7 @@ def convolution(
     if steps != [1, 1]:
         raise refusal("stride", '1 with padding="same"', stride)
     _shapes.expect_axes("weight", weight, _shapes.WEIGHT_AXES)
+    _shapes.check_convolution(steps, [0, 0, 0, 0], gaps)  # Or the padding might not fit 64 bits.
     return steps, _shapes.same_padding(list(weight), gaps), gaps
 
 
