@@ -77,7 +77,7 @@ def main() -> None:
         else:
             outcomes = versions(args.wheel.resolve(), Path(scratch), [args.only] if args.only else VERSIONS, args.tests)
     for name, passed in outcomes.items():
-        print(f"{name:<32}{'passed' if passed else 'FAILED'}")
+        print(f"{name:<32} {'passed' if passed else 'FAILED'}")
     sys.exit(not all(outcomes.values()))
 
 
