@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -33,9 +33,10 @@ pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(value, len))
 }
 
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// Asks for huge pages under a large, fresh buffer. Faulting it in 4 KB at a time costs more than most kernels.
 pub(crate) fn advise_huge_pages(start: *const u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
     if bytes < 2 * HUGE_PAGE {
         return;
     }
@@ -48,13 +49,24 @@ pub(crate) fn advise_huge_pages(start: *const u8, bytes: usize) {
     }
 }
 
+/// Backs the whole pages among `addresses` with memory now, as writing to them would, if the system can.
+pub(crate) fn populate(addresses: Range<usize>) {
+    const PAGE: usize = 4096;
+    let (_first, _end) = (addresses.start.next_multiple_of(PAGE), addresses.end / PAGE * PAGE);
+    #[cfg(target_os = "linux")]
+    // SAFETY: as in `advise_huge_pages`.
+    unsafe {
+        libc::madvise(std::ptr::without_provenance_mut(_first), _end.saturating_sub(_first), libc::MADV_POPULATE_WRITE);
+    }
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
 /// What a thread keeps of its returned scratch, so that the next call meets no page faults.
 const KEPT_BYTES: usize = 32 << 20;
-const KEPT_BUFFERS: usize = 16;
+const KEPT_BUFFERS: usize = 24;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
@@ -97,6 +109,10 @@ impl<T: Pod> Scratch<T> {
         Ok(scratch)
     }
 
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// Lengthens the slice, keeping what it holds.
     pub fn grow(&mut self, len: usize) -> Result<()> {
         let mut longer = Self::new(&[len])?;
@@ -104,6 +120,13 @@ impl<T: Pod> Scratch<T> {
         *self = longer;
         Ok(())
     }
+}
+
+/// `items[index]` for each of `indices`.
+pub(crate) fn gather<T: Pod>(items: &[T], indices: &[u32]) -> Result<Scratch<T>> {
+    let mut gathered = Scratch::new(&[indices.len()])?;
+    gathered.iter_mut().zip(indices).for_each(|(item, &index)| *item = items[index as usize]);
+    Ok(gathered)
 }
 
 impl<T: Pod> Deref for Scratch<T> {

@@ -5,8 +5,11 @@ import torch
 
 import boxwood.numpy
 from boxwood import InputError, ops
+from tests.contract.case import cast, map_tensors, tensors
+from tests.contract.cases.roi_align import scene
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_accurate
+from tests.support.layouts import channels_last
 
 both = pytest.mark.parametrize("name", ["ps_roi_align", "ps_roi_pool"])
 
@@ -42,3 +45,19 @@ def test_ps_roi_pool_has_its_true_gradient_at_the_last_row_and_column(features, 
     weights[1, :, 8:11, 9:13] = 1 / 12
     assert_accurate(output.flatten(), (weights * features).sum((0, 2, 3)))
     assert_accurate(gradient, weights)
+
+
+@both
+@pytest.mark.parametrize(
+    ("channels", "size", "count"),
+    [(3, (41, 9), 60), (8, (41, 9), 60), (35, (20, 7), 60), (9, (5, 4), 6_000)],
+    ids=["few channels", "an octet", "two blocks", "several rounds"],
+)
+def test_channels_last_map_is_read_by_rows(name, channels, size, count):
+    """Bins reach across bands of rows. A NaN box and a NaN pixel spoil what they do in the other layout."""
+    arguments = scene(2, channels * 12, *size, count, 14) | {"output_size": (3, 4)}
+    arguments["boxes"][5, 2] = arguments["input"][1, 7, 3, 2] = torch.nan
+    expected = evaluate(getattr(ops, name), cast(arguments, torch.float64), ["input"])
+    actual = evaluate(getattr(ops, name), map_tensors(channels_last, cast(arguments, torch.float64)), ["input"])
+    for got, truth in zip(tensors(actual), tensors(expected), strict=True):
+        assert_accurate(got, truth)

@@ -63,7 +63,7 @@ where
     }
     let queue = Mutex::new((tasks, Ok(())));
     let next = || queue.lock().ok().filter(|queue| queue.1.is_ok())?.0.next();
-    run_workers(host, most, &|| {
+    run_workers(host, threads().min(most), &|| {
         let _restore = Restore(&IS_WORKING, IS_WORKING.replace(true));
         while let Some(task) = next() {
             if let (Err(error), Ok(mut queue)) = (run(task), queue.lock()) {
@@ -84,22 +84,30 @@ pub(crate) fn map<T: Send>(count: usize, cycles: usize, run: impl Fn(usize) -> R
     crate::memory::collect(results.into_iter().map(|result| result.expect("every task has run")))
 }
 
-fn run_workers(host: Option<&dyn HostPool>, most: usize, worker: &(dyn Fn() + Sync)) {
+/// How many threads a large job would get now. Only a kernel whose result is exact may let this decide its tasks.
+pub(crate) fn threads() -> usize {
+    match HOST.get() {
+        _ if IS_WORKING.get() => 1,
+        Some(host) => host.threads(),
+        None if is_forked() => std::thread::available_parallelism().map_or(1, usize::from),
+        None => rayon::current_num_threads(),
+    }
+}
+
+fn run_workers(host: Option<&dyn HostPool>, workers: usize, worker: &(dyn Fn() + Sync)) {
     if is_forked() {
-        let threads =
-            host.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), HostPool::threads);
         std::thread::scope(|scope| {
-            for _ in 1..threads.min(most) {
+            for _ in 1..workers {
                 // If no thread can be had, the calling one does its share.
                 let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
             }
             worker();
         });
     } else if let Some(host) = host {
-        host.run(host.threads().min(most), worker);
+        host.run(workers, worker);
     } else {
         rayon::in_place_scope(|scope| {
-            for _ in 1..rayon::current_num_threads().min(most) {
+            for _ in 1..workers {
                 scope.spawn(|_| worker());
             }
             worker();

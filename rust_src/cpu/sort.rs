@@ -37,6 +37,22 @@ impl<F: Real> Cutoff<F> {
             }
         }
     }
+
+    /// The indices of the scores that pass. There must be fewer than 2³² scores.
+    pub fn passing(self, scores: &[F]) -> Result<Scratch<u32>> {
+        let (mut indices, mut count) = (Scratch::new(&[scores.len()])?, 0);
+        let places = &mut indices[..];
+        if self.above.is_none() {
+            places.iter_mut().enumerate().for_each(|(index, place)| *place = index as u32);
+            return Ok(indices);
+        }
+        dispatch!(simd => self.for_each_passing(simd, scores, #[inline(always)] |index, _| {
+            places[count] = index as u32;
+            count += 1;
+        }));
+        indices.truncate(count);
+        Ok(indices)
+    }
 }
 
 /// What scores of this dtype are ranked as. Integers are compared in float64.
@@ -48,8 +64,18 @@ pub(crate) fn score_dtype(dtype: DType) -> DType {
 pub(crate) fn rank<F: Real>(scores: &[F], cutoff: Cutoff<F>) -> Result<Scratch<u32>> {
     let mut keys = Scratch::<u64>::new(&[scores.len()])?;
     let count = dispatch!(simd => pack(simd, scores, cutoff, &mut keys));
-    let keys = &mut keys[..count];
-    let mut order = Scratch::<u32>::new(&[count])?;
+    order_of(scores, &mut keys[..count])
+}
+
+/// `members`, which are ascending indices of `scores`, best first.
+pub(crate) fn rank_among<F: Real>(scores: &[F], members: &[u32]) -> Result<Scratch<u32>> {
+    let mut keys = Scratch::<u64>::new(&[members.len()])?;
+    keys.iter_mut().zip(members).for_each(|(key, &index)| *key = packed(scores[index as usize], index as usize));
+    order_of(scores, &mut keys)
+}
+
+fn order_of<F: Real>(scores: &[F], keys: &mut [u64]) -> Result<Scratch<u32>> {
+    let mut order = Scratch::<u32>::new(&[keys.len()])?;
     sort_by_high_half(keys)?;
     if F::DTYPE == DType::F64 {
         // Scores that differ only beyond float32 have been taken for ties.

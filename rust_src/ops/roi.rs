@@ -10,7 +10,7 @@ use crate::dtype::DType;
 use crate::geometry::bins::{BinRule, Sampling};
 use crate::geometry::pyramid::Pyramid;
 use crate::geometry::roi::{Level, Plan, Roi, RoiSet};
-use crate::real::with_real;
+use crate::real::{Real, with_real};
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut, memory};
 
@@ -49,14 +49,22 @@ impl<'a> Operator<'a> {
             true => crate::cuda::roi_rotated::forward(gpu, &plan, maps[0], boxes, output),
             false => crate::cuda::roi::forward(gpu, &plan, maps, boxes, output, None),
         });
-        let set = plan.read(boxes)?;
-        with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, output.shape()[1], plan.parts, 0) {
-            _ if output.layout().len() == 0 => Ok(()),
-            _ if self.rotated => linear::forward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, maps, output),
-            Some(direct) if Direct::can_read::<F>(maps) => direct.forward::<F>(maps, output),
-            _ if self.position_sensitive => position_sensitive::forward::<F>(&set, maps, output),
-            _ => linear::forward::<F>(&set, &Weights::new(&set)?, maps, output),
-        })
+        with_real!([plan.sum_dtype], F => self.forward_on_cpu::<F>(&plan.read(boxes)?, maps, output))
+    }
+
+    fn forward_on_cpu<F: Real>(&self, set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
+        let channels = output.shape()[1];
+        if output.layout().len() == 0 {
+            Ok(())
+        } else if self.rotated {
+            linear::forward::<F>(set, &Lattices::new(set, channels)?, maps, output)
+        } else if let Some(direct) = Direct::for_forward::<F>(set, maps, channels) {
+            direct.forward::<F>(maps, output)
+        } else if self.position_sensitive {
+            position_sensitive::forward::<F>(set, maps[0], output)
+        } else {
+            linear::forward::<F>(set, &Weights::new(set)?, maps, output)
+        }
     }
 
     pub fn backward(&self, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
@@ -69,15 +77,22 @@ impl<'a> Operator<'a> {
             true => crate::cuda::roi_rotated::backward(gpu, &plan, grad_output, boxes, { grad_maps }.remove(0)),
             false => crate::cuda::roi::backward(gpu, &plan, grad_output, boxes, None, grad_maps),
         });
-        let set = plan.read(boxes)?;
-        let elements = layouts.iter().map(Layout::len).sum();
-        with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, grad_output.shape()[1], plan.parts, elements) {
-            _ if elements == 0 => Ok(()),
-            _ if self.rotated => linear::backward::<F>(&set, &Lattices::new(&set, layouts[0].shape()[1])?, grad_output, grad_maps),
-            Some(direct) if Direct::can_write::<F>(&layouts) => direct.backward::<F>(grad_output, grad_maps),
-            _ if self.position_sensitive => position_sensitive::backward::<F>(&set, grad_output, grad_maps),
-            _ => linear::backward::<F>(&set, &Weights::new(&set)?, grad_output, grad_maps),
-        })
+        with_real!([plan.sum_dtype], F => self.backward_on_cpu::<F>(&plan.read(boxes)?, grad_output, grad_maps))
+    }
+
+    fn backward_on_cpu<F: Real>(&self, set: &RoiSet, grad_output: View, mut grad_maps: Vec<ViewMut>) -> Result<()> {
+        let channels = grad_output.shape()[1];
+        if grad_maps[0].layout().len() == 0 {
+            Ok(())
+        } else if self.rotated {
+            linear::backward::<F>(set, &Lattices::new(set, channels)?, grad_output, grad_maps)
+        } else if let Some(direct) = Direct::for_backward::<F>(set, &grad_maps, channels) {
+            direct.backward::<F>(grad_output, grad_maps)
+        } else if self.position_sensitive {
+            position_sensitive::backward::<F>(set, grad_output, grad_maps.remove(0))
+        } else {
+            linear::backward::<F>(set, &Weights::new(set)?, grad_output, grad_maps)
+        }
     }
 
     /// Checks maps `[N, C, H, W]`, a table of boxes and a pooled tensor `[K, C, rows, columns]`. Going backward, the maps

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
+use super::Host;
 use super::dlpack::Tensor;
 use crate::cpu::copy::copy;
 use crate::dtype::DType;
@@ -20,6 +21,23 @@ fn parse(rotated: bool, (iou_threshold, score_threshold, max_output): Settings) 
     Ok((if rotated { Kind::Rotated } else { Kind::Upright }, NmsOptions { iou_threshold, score_threshold, max_output }))
 }
 
+/// Boxes, scores and labels.
+struct Candidates(Tensor, Tensor, Option<Tensor>);
+
+impl Candidates {
+    fn borrow(boxes: Object, scores: Object, idxs: Option<Object>) -> PyResult<Self> {
+        Ok(Self(
+            Tensor::borrow("boxes", boxes)?,
+            Tensor::borrow("scores", scores)?,
+            Tensor::borrow_optional("idxs", idxs)?,
+        ))
+    }
+
+    fn views(&self) -> (Host, View<'_>, View<'_>, Option<View<'_>>) {
+        (self.0.host(), self.0.view(), self.1.view(), self.2.as_ref().map(Tensor::view))
+    }
+}
+
 /// The kept indices as the bytes of int64s. On few boxes, a third DLPack exchange would cost as much as the search.
 #[pyfunction]
 pub(super) fn nms_to_bytes<'py>(
@@ -30,10 +48,9 @@ pub(super) fn nms_to_bytes<'py>(
     settings: Settings,
 ) -> PyResult<Bound<'py, PyByteArray>> {
     let (py, (kind, options)) = (boxes.py(), parse(rotated, settings)?);
-    let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
-    let idxs = Tensor::borrow_optional("idxs", idxs)?;
-    let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let keep = lead.host().run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
+    let candidates = Candidates::borrow(boxes, scores, idxs)?;
+    let (host, boxes, scores, idxs) = candidates.views();
+    let keep = host.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
     PyByteArray::new_with(py, keep.len() * size_of::<i64>(), |bytes| {
         bytes.as_chunks_mut().0.iter_mut().zip(keep).for_each(|(bytes, kept)| *bytes = (kept as i64).to_ne_bytes());
         Ok(())
@@ -51,10 +68,9 @@ pub(super) fn nms<'py>(
     allocate: Object<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (kind, options) = parse(rotated, settings)?;
-    let (lead, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
-    let idxs = Tensor::borrow_optional("idxs", idxs)?;
-    let (boxes, scores, idxs) = (lead.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let (py, host) = (allocate.py(), lead.host());
+    let candidates = Candidates::borrow(boxes, scores, idxs)?;
+    let (host, boxes, scores, idxs) = candidates.views();
+    let py = allocate.py();
     let allocate = |len: usize| -> PyResult<_> {
         let result = allocate.call1((len,))?;
         let indices = Tensor::borrow("result", &result)?;
@@ -116,9 +132,8 @@ pub(super) fn soft_nms<'py>(
         "gaussian" => SoftNmsOptions::gaussian(sigma),
         other => return Err(Error::input("method", r#""linear" or "gaussian""#, format!("{other:?}")).into()),
     };
-    let (boxes, scores) = (Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
-    let idxs = Tensor::borrow_optional("idxs", idxs)?;
-    let (host, boxes, scores, idxs) = (boxes.host(), boxes.view(), scores.view(), idxs.as_ref().map(Tensor::view));
+    let candidates = Candidates::borrow(boxes, scores, idxs)?;
+    let (host, boxes, scores, idxs) = candidates.views();
     let picked =
         host.run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
     let results = allocate.call1((picked.len(),))?;

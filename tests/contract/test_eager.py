@@ -2,7 +2,9 @@
 
 from unittest import mock
 
+import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -12,6 +14,7 @@ from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_identical
+from tests.support.processes import python
 
 
 @every_case
@@ -52,6 +55,32 @@ def test_a_tensor_subclass_sees_the_operator(case, arguments):
     assert_identical(result.a, case.function(**arguments))
 
 
+@cases_with("differentiable")
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_sees_the_operator(case, pre_dispatch):
+    graph = make_fx(case.model(), pre_dispatch=pre_dispatch)(case.tensor_arguments(0)).graph
+    assert any(f"boxwood.{case.name}" in str(node.target) for node in graph.nodes)
+
+
+@cases_with("differentiable")
+def test_functional_tensors(case, arguments):
+    wrapped = map_tensors(torch._to_functional_tensor, arguments)
+    torch._enable_functionalization(reapply_views=True)
+    try:
+        result = case.function(**wrapped)
+    finally:
+        torch._disable_functionalization()
+    assert_identical(torch._from_functional_tensor(result), case.function(**arguments))
+
+
+def test_batched_gradients():
+    input, rois = torch.randn(1, 2, 8, 8, requires_grad=True), torch.tensor([[0.0, 1, 1, 6, 5]])
+    output = ops.roi_align(input, rois, 2)
+    grads = torch.randn(3, *output.shape)
+    expected = torch.stack([torch.autograd.grad(output, input, grad, retain_graph=True)[0] for grad in grads])
+    assert_identical(torch.autograd.grad(output, input, grads, is_grads_batched=True), expected)
+
+
 def of_features(case, arguments):
     return lambda features: case.function(**arguments | {case.features: features})
 
@@ -83,3 +112,16 @@ def test_compiled_autograd_follows_the_settings_of_each_call():
         expected = torch.autograd.grad(loss, input, retain_graph=True)
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
             assert_identical(torch.autograd.grad(loss, input), expected)
+
+
+def test_a_torch_without_the_private_names_gets_the_operator():
+    code = """
+import sys, torch
+from unittest import mock
+del torch._C._autograd._profiler_enabled
+with mock.patch.dict(sys.modules, {"torch.jit._builtins": None}):
+    from boxwood.ops import _eager, nms
+assert _eager._is_watched()
+assert nms(torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5]]), torch.tensor([0.1, 0.9]), 0.5).tolist() == [1]
+"""
+    python("-c", code)

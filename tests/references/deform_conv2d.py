@@ -2,9 +2,7 @@ import itertools
 
 import torch
 
-
-def pair(value):
-    return (value, value) if isinstance(value, int) else tuple(value)
+from tests.references.rois import pair
 
 
 def margins(padding, kernel, dilation):

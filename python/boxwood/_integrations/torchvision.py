@@ -11,15 +11,13 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
-try:
+from boxwood._errors import requiring
+
+with requiring(
+    "torchvision",
+    "boxwood.patch_torchvision needs torchvision: run `pip install torchvision`. boxwood.ops works without it.",
+):
     import torchvision
-except ModuleNotFoundError as error:
-    if error.name != "torchvision":
-        raise
-    raise ModuleNotFoundError(
-        "boxwood.patch_torchvision needs torchvision: run `pip install torchvision`. boxwood.ops works without it.",
-        name="torchvision",
-    ) from None
 
 import torch
 from torch import Tensor

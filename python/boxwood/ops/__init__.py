@@ -1,15 +1,13 @@
 """The operators on torch tensors. They are registered as `torch.ops.boxwood.*` when this is imported."""
 
-try:
+from boxwood._errors import requiring as _requiring
+
+with _requiring(
+    "torch",
+    "boxwood.ops needs torch 2.9 or later: install boxwood with its extra, as in `pip install '.[torch]'` in a "
+    "clone, or run `pip install torch`. boxwood.numpy works without it.",
+):
     import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ModuleNotFoundError(
-        "boxwood.ops needs torch 2.9 or later: install boxwood with its extra, as in `pip install '.[torch]'` in a "
-        "clone, or run `pip install torch`. boxwood.numpy works without it.",
-        name="torch",
-    ) from None
 
 from boxwood.ops import _attach  # noqa: F401
 from boxwood.ops.box_iou_rotated import box_iou_rotated

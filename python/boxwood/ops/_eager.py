@@ -18,19 +18,35 @@ from boxwood.ops import _devices
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
 
 try:
-    from torch._C import DispatchKey, DispatchKeySet, _dispatch_tls_local_include_set, _is_torch_function_mode_enabled
+    from torch._C import (
+        _are_functorch_transforms_active,
+        _is_torch_function_mode_enabled,
+        _is_tracing,
+        _len_torch_dispatch_stack,
+    )
     from torch._C._autograd import _profiler_enabled
-    from torch.jit._builtins import _register_builtin
 
-    # Dispatch modes, tracing, functionalization and transforms each turn on a further key.
-    _USUAL_KEYS = DispatchKeySet(DispatchKey.BackendSelect).add(DispatchKey.ADInplaceOrView).raw_repr()
-except (ImportError, AttributeError):
-    _USUAL_KEYS = 0
+    _CAN_TELL = True
+except ImportError:
+    _CAN_TELL = False
+
+try:
+    from torch.jit._builtins import _register_builtin
+except ImportError:  # A torch without TorchScript.
+
+    def _register_builtin(fn: Any, op: Any) -> None:
+        pass
 
 
 def _is_watched() -> bool:
-    has_other_keys = _dispatch_tls_local_include_set().raw_repr() | _USUAL_KEYS != _USUAL_KEYS
-    return has_other_keys or _is_torch_function_mode_enabled() or _profiler_enabled()
+    return (
+        not _CAN_TELL
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or _is_torch_function_mode_enabled()
+        or _is_tracing()
+        or _profiler_enabled()
+    )
 
 
 def entry(operator: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,18 +60,17 @@ def entry(operator: Any, kernel: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         if is_compiling():
             return operator(*args)
-        is_plain = _PLAIN.issuperset(map(type, (*args[0], *args[1:tensors]) if starts_with_list else args[:tensors]))
-        if is_plain and _devices.has_kernels(args[0]) and not _is_watched():
+        for tensor in (*args[0], *args[1:tensors]) if starts_with_list else args[:tensors]:
+            if type(tensor) not in _PLAIN:
+                return operator(*args)
+        if _devices.has_kernels(args[0]) and not _is_watched():
             try:
                 return attributes["shortcut"](*args)
             except InputError:
-                pass  # The dispatcher gives data to lazy zeros, and to what a finished transform has left wrapped.
+                pass  # The dispatcher gives data to lazy zeros, and unwraps functional and batched tensors.
         return operator(*args)
 
     attributes = vars(call)
     attributes.update(shortcut=kernel, kernel=kernel, default=operator.default)
-    if not _USUAL_KEYS:
-        vars(operator).update(attributes)
-        return operator  # type: ignore[no-any-return]
     _register_builtin(call, operator.default.name())  # So that TorchScript calls the operator itself.
     return call

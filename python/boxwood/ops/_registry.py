@@ -24,14 +24,23 @@ _library = torch.library.Library("boxwood", "DEF")
 
 
 def _define(
-    schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], vmap: Callable[..., Any], *tags: torch.Tag
+    schema: str,
+    kernel: Callable[..., Any],
+    elsewhere: Callable[..., Any],
+    fake: Callable[..., Any],
+    vmap: Callable[..., Any],
+    *tags: torch.Tag,
 ) -> Any:
-    """The schema must have no defaults, which the dispatcher would leave out of calls."""
+    """`elsewhere` stands in for `kernel` on other devices. The dispatcher would drop defaults, so `schema` has none."""
+
+    def on_any_device(*args: Any) -> Any:
+        return kernel(*args) if _devices.has_kernels(args[0]) else elsewhere(*args)
+
     name = schema[: schema.index("(")]
     # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
     _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *tags])
     operator = getattr(torch.ops.boxwood, name)
-    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    _library.impl(name, on_any_device, "CompositeExplicitAutograd")
     torch.library.register_fake(operator.default, fake, lib=_library)
     torch.library.register_vmap(operator.default, partial(vmap, operator), lib=_library)
     return _eager.entry(operator, kernel)
@@ -39,12 +48,9 @@ def _define(
 
 def define_selecting(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
     """Registers an operator with no derivative, whose result has a length that depends on the data."""
-
-    def on_any_device(*args: Any) -> Any:
-        return kernel(*args) if _devices.has_kernels(args[0]) else _devices.through_cpu(kernel, *args)
-
+    elsewhere = partial(_devices.through_cpu, kernel)
     # It waits for the GPU, which a CUDA graph cannot.
-    operator: Operator = _define(schema, on_any_device, fake, _vmap.refusing, torch.Tag.cudagraph_unsafe)
+    operator: Operator = _define(schema, kernel, elsewhere, fake, _vmap.refusing, torch.Tag.cudagraph_unsafe)
     never_differentiate(operator)
     return operator
 
@@ -65,14 +71,12 @@ def define_filling(
         fill(result, *args)
         return result
 
-    def on_any_device(*args: Any) -> Any:
-        if _devices.has_kernels(args[0]):
-            return kernel(*args)
+    def elsewhere(*args: Any) -> Any:
         if decomposition is None:
             return _devices.through_cpu(kernel, *args)
         return tree_map(Tensor.copy_, allocate(*args), decomposition(*args))
 
-    operator = _define(schema, on_any_device, allocate, _vmap.looping)
+    operator = _define(schema, kernel, elsewhere, allocate, _vmap.looping)
     if decomposition is not None:
         DECOMPOSITIONS[operator.default] = decomposition
     return operator  # type: ignore[no-any-return]

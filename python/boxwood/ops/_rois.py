@@ -131,3 +131,11 @@ class Module(nn.Module):
     def extra_repr(self) -> str:
         names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
         return ", ".join(f"{name}={getattr(self, name)}" for name in names if hasattr(self, name))
+
+
+class SamplingModule(Module):
+    """One whose bins are means of samples."""
+
+    def __init__(self, output_size: Pair, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)

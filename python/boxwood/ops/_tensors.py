@@ -25,9 +25,9 @@ def expect_detections(boxes: object, scores: object, idxs: object) -> None:
 
 def expect_real(name: str, tensor: Tensor) -> None:
     """Refuses what torch could not convert or combine for us."""
-    expect(name, tensor)
-    if tensor.dtype in FLOATS and tensor.layout == torch.strided and not tensor.is_nested:
+    if type(tensor) is Tensor and tensor.dtype in FLOATS and tensor.layout is torch.strided and not tensor.is_nested:
         return
+    expect(name, tensor)
     is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
     if tensor.is_complex() or tensor.is_quantized or tensor.layout != torch.strided or tensor.is_nested or is_float8:
         raise refusal(name, "a dense tensor of real numbers", f"{tensor.layout} of {tensor.dtype}")
@@ -54,7 +54,7 @@ def like(features: Tensor, shape: Sequence[int]) -> Tensor:
     """An `[N, C, H, W]` result with the dtype, the device and the layout of `features`."""
     if is_channels_last(features):
         return empty(shape, features.dtype, features.device, channels_last=True)
-    return features.new_empty(shape)
+    return features.new_empty(*shape)  # torch parses separate numbers faster than a sequence.
 
 
 def gradient_of(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from boxwood.ops import _fx, _nonlinear, _tensors
 def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
     shape = _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
     if boxes1.dtype == boxes2.dtype in _tensors.FLOATS:
-        return boxes1.new_empty(shape)
+        return boxes1.new_empty(*shape)
     return boxes1.new_empty(shape, dtype=decompositions.result_dtype(boxes1, boxes2))
 
 

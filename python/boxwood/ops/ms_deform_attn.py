@@ -12,7 +12,7 @@ from boxwood.ops import _fx, _nonlinear, _tensors
 
 def _allocate(value: Tensor, _spatial_shapes: Tensor, sampling_locations: Tensor, *_rest: Any) -> Tensor:
     _tensors.expect_features("value", value)
-    return value.new_empty(_shapes.attended(value.shape, sampling_locations.shape))
+    return value.new_empty(*_shapes.attended(value.shape, sampling_locations.shape))
 
 
 _ms_deform_attn = _nonlinear.define(

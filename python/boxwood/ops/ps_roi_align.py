@@ -32,12 +32,8 @@ def ps_roi_align(
     return _ps_roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio)
 
 
-class PSRoIAlign(_rois.Module):
+class PSRoIAlign(_rois.SamplingModule):
     """`ps_roi_align` with fixed settings."""
-
-    def __init__(self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int) -> None:
-        super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)

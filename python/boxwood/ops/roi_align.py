@@ -40,14 +40,14 @@ def roi_align(
     return _roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio, aligned)
 
 
-class RoIAlign(_rois.Module):
+class RoIAlign(_rois.SamplingModule):
     """`roi_align` with fixed settings."""
 
     def __init__(
         self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
-        super().__init__(output_size, spatial_scale)
-        _, self.sampling_ratio, self.aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
+        super().__init__(output_size, spatial_scale, sampling_ratio)
+        self.aligned = _arguments.flag("aligned", aligned)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)

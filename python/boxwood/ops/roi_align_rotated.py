@@ -34,12 +34,8 @@ def roi_align_rotated(
     return _roi_align_rotated(input, _rois.table(boxes, input, numbers=5), size, spatial_scale, sampling_ratio)
 
 
-class RoIAlignRotated(_rois.Module):
+class RoIAlignRotated(_rois.SamplingModule):
     """`roi_align_rotated` with fixed settings."""
-
-    def __init__(self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int) -> None:
-        super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
         return roi_align_rotated(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)

@@ -5,14 +5,17 @@
 
 use super::{Block, GROUP, Order, Pixels, Window, Workload};
 use crate::cpu::copy::copy;
-use crate::cpu::executor;
+use crate::cpu::{executor, pages};
 use crate::memory::{self, Scratch};
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
 
-/// A thread's share of L3, or so. Thinner bands would make more RoIs be visited twice.
-const BAND_BYTES: usize = 8 << 20;
+/// A band is about the size of L2, but grows to a share of L3 rather than be thin beside its RoIs, which it would cut.
+const BAND_BYTES: [usize; 2] = [2 << 20, 8 << 20];
+/// Channels per block of a channels-last map: all if they are at most the second, and else the first. With fewer, each
+/// page of the tensors would be visited for a line or two.
+const CHANNELS_LAST_WIDTH: [usize; 2] = [4 * GROUP, 8 * GROUP];
 /// Planar bands are cheap to revisit, so they can fit L2.
 const PLANAR_BAND_BYTES: usize = 256 << 10;
 
@@ -38,23 +41,44 @@ impl<'a> Schedule<'a> {
             let copying =
                 maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
             let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
-            Self { workload, order, channels, width: if order == Order::Planar { 4 } else { GROUP }, cycles }
+            let width = match order {
+                Order::Planar => 4,
+                Order::Interleaved if maps[0].strides()[1] == 1 => {
+                    CHANNELS_LAST_WIDTH[usize::from(channels <= CHANNELS_LAST_WIDTH[1])]
+                }
+                Order::Interleaved => GROUP,
+            };
+            Self { workload, order, channels, width, cycles }
         });
         if planar.cycles < interleaved.cycles { planar } else { interleaved }
+    }
+
+    fn band_rows<F>(&self, level: usize, [height, width]: [usize; 2]) -> usize {
+        let Workload { rois, footprints, .. } = self.workload;
+        let depth = Pixels::packed(self.order, Window::default(), self.width.min(self.channels)).depth;
+        let fitting = |bytes: usize| (bytes / (depth * size_of::<F>()) / width).max(1);
+        let most = if self.order == Order::Planar {
+            fitting(PLANAR_BAND_BYTES)
+        } else {
+            let on_level = rois.iter().zip(*footprints).filter(|(roi, _)| roi.level == level);
+            let (count, rows) =
+                on_level.fold((0, 0), |(count, rows), (_, each)| (count + 1, rows + each.window.rows.len()));
+            (2 * rows / count.max(1)).clamp(fitting(BAND_BYTES[0]), fitting(BAND_BYTES[1]))
+        };
+        height.div_ceil(height.div_ceil(most))
     }
 
     /// Overwrites `maps` with the sums that `kernel` makes.
     pub fn run<F: Real>(&self, maps: Vec<ViewMut>, kernel: &Kernel<F>) -> Result<()> {
         let &Self { workload, order, channels, width, .. } = self;
         let rois = workload.order()?;
-        let pixel_bytes = Pixels::packed(order, Window::default(), width.min(channels)).depth * size_of::<F>();
-        let band_bytes = if order == Order::Planar { PLANAR_BAND_BYTES } else { BAND_BYTES };
         let blocks = channels.div_ceil(width);
 
         let (mut levels, mut tasks) = (Vec::new(), Vec::new());
-        for (level, map) in maps.into_iter().enumerate() {
+        for (level, mut map) in maps.into_iter().enumerate() {
+            pages::fault_in(&mut map)?;
             let [images, _, height, map_width] = map.layout().dims("input", "[N, C, H, W]")?;
-            let band_rows = height.div_ceil((height * map_width).saturating_mul(pixel_bytes).div_ceil(band_bytes));
+            let band_rows = self.band_rows::<F>(level, [height, map_width]);
             let counts = [images, blocks, workload.parts, height.div_ceil(band_rows)];
             levels.push((
                 Tiles::new(map.split(1, channels, workload.parts), [1, width, 1, band_rows])?,

@@ -14,6 +14,8 @@ use crate::{Result, View, ViewMut};
 
 /// RoIs in a task.
 const BATCH: usize = 16;
+/// Channels whose gradients are spread in one walk over a bin. Their cache lines may all fall in one set.
+const TOGETHER: usize = 6;
 
 /// A bin's pixels along one axis, with their weights.
 pub(crate) type Taps<'a> = &'a [(u32, f64)];
@@ -43,8 +45,21 @@ pub(crate) struct Direct<'a> {
 }
 
 impl<'a> Direct<'a> {
-    /// `None` unless this is the cheaper way. The other one would also pass over `spared_elements` of the maps.
-    pub fn if_cheaper(set: &'a RoiSet, channels: usize, parts: usize, spared_elements: usize) -> Option<Self> {
+    /// `None` unless this way is possible, and the cheaper one. The pooled tensor has `channels`, which is not 0.
+    pub fn for_forward<F: Real>(set: &'a RoiSet, maps: &[View], channels: usize) -> Option<Self> {
+        let is_possible = maps.iter().all(|map| map.span::<F>().is_some());
+        is_possible.then(|| Self::if_cheaper(set, channels, maps[0].shape()[1] / channels, 0))?
+    }
+
+    /// As [`Self::for_forward`].
+    pub fn for_backward<F: Real>(set: &'a RoiSet, maps: &[ViewMut], channels: usize) -> Option<Self> {
+        let elements = maps.iter().map(|map| map.layout().len()).sum();
+        let is_possible = maps.iter().all(|map| can_write::<F>(map.layout()));
+        is_possible.then(|| Self::if_cheaper(set, channels, maps[0].shape()[1] / channels, elements))?
+    }
+
+    /// The other way would also pass over `spared_elements` of the maps.
+    fn if_cheaper(set: &'a RoiSet, channels: usize, parts: usize, spared_elements: usize) -> Option<Self> {
         let ratio = if let BinRule::Sampled(Sampling { ratio: ratio @ 1.., .. }) = set.rule { ratio } else { u32::MAX };
         let taps = |roi| {
             set.extents(roi).into_iter().flatten().fold(1.0, |taps, extent| {
@@ -61,31 +76,25 @@ impl<'a> Direct<'a> {
         (cycles < scheduled).then_some(Self { set, channels, parts, cycles: cycles as usize + 500 * set.rois.len() })
     }
 
-    pub fn can_read<F: Real>(maps: &[View]) -> bool {
-        maps.iter().all(|map| map.span::<F>().is_some())
-    }
-
-    pub fn can_write<F: Real>(maps: &[Layout]) -> bool {
-        maps.iter().all(|map| map.dtype == F::DTYPE && map.is_dense())
-    }
-
-    /// Calls `visit` for each bin of each channel in turn, with its offset in the map and its rows and columns.
+    /// Calls `visit` for each bin of every `step`th channel, with that channel, the bin's place among the RoI's results,
+    /// its offset in the map, and its rows and columns.
     #[inline(always)]
     fn for_each_bin(
         &self,
         roi: &Roi,
-        strides: &[usize],
+        (step, strides): (usize, &[usize]),
         weights: &mut [BinWeights; 2],
-        mut visit: impl FnMut(usize, Taps, Taps),
+        mut visit: impl FnMut(usize, usize, usize, Taps, Taps),
     ) {
         dispatch!(_simd => self.set.weigh(roi, weights));
         let bin_step = if self.parts > 1 { strides[1] } else { 0 };
-        for channel in 0..self.channels {
+        for channel in (0..self.channels).step_by(step) {
+            let mut place = channel * self.set.bins[0] * self.set.bins[1];
             let mut start = roi.image * strides[0] + channel * self.parts * strides[1];
             for rows in weights[0].bins() {
                 for columns in weights[1].bins() {
-                    visit(start, rows, columns);
-                    start += bin_step;
+                    visit(channel, place, start, rows, columns);
+                    (place, start) = (place + 1, start + bin_step);
                 }
             }
         }
@@ -94,8 +103,16 @@ impl<'a> Direct<'a> {
     /// Gives each bin its weighted sum.
     pub fn forward<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
         self.pool(maps, output, None, |plane: Plane<F>, rows, columns| {
-            let line = |y| columns.iter().fold(0.0, |sum, &(x, weight)| sum + weight * plane.at(y, x).to_f64());
-            (F::from_f64(rows.iter().fold(0.0, |sum, &(y, weight)| sum + weight * line(y))), -1)
+            let [(outer, step), (inner, inner_step)] = longer_inside([(rows, plane.down), (columns, plane.across)]);
+            let line = |data: &[F]| {
+                inner.iter().fold(0.0, |sum, &(at, weight)| sum + weight * data[at as usize * inner_step].to_f64())
+            };
+            (
+                F::from_f64(
+                    outer.iter().fold(0.0, |sum, &(at, weight)| sum + weight * line(&plane.data[at as usize * step..])),
+                ),
+                -1,
+            )
         })
     }
 
@@ -117,14 +134,15 @@ impl<'a> Direct<'a> {
                 rois.iter().zip(values.chunks_exact_mut(len)).zip(places.chunks_exact_mut(len))
             {
                 let map = &maps[roi.level];
-                let (data, strides) = (map.span::<F>().expect("`can_read` has said so"), map.layout().strides());
-                let (down, across, mut bin) = (strides[2], strides[3], 0);
-                self.for_each_bin(roi, strides, &mut weights, |start, rows, columns| {
+                let (data, strides) = (map.span::<F>().expect("`for_forward` has checked"), map.layout().strides());
+                let (down, across) = (strides[2], strides[3]);
+                self.for_each_bin(roi, (1, strides), &mut weights, |_, bin, start, rows, columns| {
                     (values[bin], places[bin]) = reduce(Plane { data: &data[start..], down, across }, rows, columns);
-                    bin += 1;
                 });
-                values[bin..].fill(roi.value_without_pixels());
-                places[bin..].fill(-1);
+                if roi.corners.is_none() {
+                    values.fill(F::NAN);
+                    places.fill(-1);
+                }
             }
             copy(View::new(&values, &shape)?, output.claim([nth]));
             if let Some(argmax) = &argmax {
@@ -140,26 +158,44 @@ impl<'a> Direct<'a> {
             maps.push((*map.layout(), zeroed::<F>(map)?));
         }
         let (grads, mut weights) = (RowMajor::<F>::of(grad_output)?, Default::default());
-        for (roi, grads) in
-            self.set.rois.iter().zip(grads.chunks_exact(self.channels * self.set.bins[0] * self.set.bins[1]))
-        {
+        let bins = self.set.bins[0] * self.set.bins[1];
+        for (roi, grads) in self.set.rois.iter().zip(grads.chunks_exact(self.channels * bins)) {
             let (layout, sums) = &mut maps[roi.level];
-            let (down, across, mut bin) = (layout.strides()[2], layout.strides()[3], 0);
-            self.for_each_bin(roi, layout.strides(), &mut weights, |start, rows, columns| {
-                for &(y, weight) in rows {
-                    let (line, grad) = (start + y as usize * down, weight * grads[bin].to_f64());
-                    columns
-                        .iter()
-                        .for_each(|&(x, weight)| sums[line + x as usize * across] += F::from_f64(weight * grad));
+            let (strides, mut own) = (layout.strides(), [F::ZERO; TOGETHER]);
+            let (deeper, down, across) = (self.parts * strides[1], strides[2], strides[3]);
+            self.for_each_bin(roi, (TOGETHER, strides), &mut weights, |channel, bin, start, rows, columns| {
+                let own = &mut own[..TOGETHER.min(self.channels - channel)];
+                own.iter_mut().enumerate().for_each(|(nth, grad)| *grad = grads[bin + nth * bins]);
+                let [(outer, step), (inner, inner_step)] = longer_inside([(rows, down), (columns, across)]);
+                for &(line, line_weight) in outer {
+                    for &(at, weight) in inner {
+                        let (mut pixel, weight) = (
+                            start + line as usize * step + at as usize * inner_step,
+                            F::from_f64(line_weight * weight),
+                        );
+                        for &grad in &*own {
+                            sums[pixel] += weight * grad;
+                            pixel += deeper;
+                        }
+                    }
                 }
-                bin += 1;
             });
         }
         Ok(())
     }
 }
 
-/// The elements of a map that [`Direct::can_write`], set to zero.
+/// Orders a bin's two axes, each with its stride, so that the inner loop is the longer.
+#[inline(always)]
+fn longer_inside<'a>([rows, columns]: [(Taps<'a>, usize); 2]) -> [(Taps<'a>, usize); 2] {
+    std::hint::select_unpredictable(rows.0.len() > columns.0.len(), [columns, rows], [rows, columns])
+}
+
+pub(crate) fn can_write<F: Real>(map: &Layout) -> bool {
+    map.dtype == F::DTYPE && map.is_dense()
+}
+
+/// The elements of a map that passes [`can_write`], set to zero.
 pub(crate) fn zeroed<'a, F: Real>(map: ViewMut<'a>) -> Result<&'a mut [F]> {
     const TASK_ELEMENTS: usize = 1 << 15;
     let elements = map.into_dense::<F>().expect("`can_write` has said so");

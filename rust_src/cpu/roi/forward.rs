@@ -16,8 +16,8 @@ use crate::{Result, View, ViewMut};
 const WINDOW_BYTES: usize = 12 << 20;
 /// With fewer tasks than this, runs of RoIs are cut further, as long as copying their windows again is cheap.
 const ENOUGH_TASKS: usize = 32;
-/// Channels per block when they are read in place. A RoI's bins then still fit L1 or L2.
-const IN_PLACE_WIDTH: usize = 4 * GROUP;
+/// Channels per block when they are read in place: mostly all, so that a task writes whole RoIs. Its line still fits L2.
+const IN_PLACE_WIDTH: usize = 32 * GROUP;
 
 enum Source {
     InPlace,

@@ -2,6 +2,7 @@
 
 use super::{Footprint, Pixels, Upcoming, Workload, backward, forward};
 use crate::cpu::copy::copy;
+use crate::cpu::pages;
 use crate::geometry::roi::RoiSet;
 use crate::memory::Scratch;
 use crate::real::Real;
@@ -20,7 +21,13 @@ pub(crate) trait Pooling<F>: Sync {
     fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], upcoming: Upcoming);
 }
 
-pub(crate) fn forward<F: Real>(set: &RoiSet, pooling: &dyn Pooling<F>, maps: &[View], output: ViewMut) -> Result<()> {
+pub(crate) fn forward<F: Real>(
+    set: &RoiSet,
+    pooling: &dyn Pooling<F>,
+    maps: &[View],
+    mut output: ViewMut,
+) -> Result<()> {
+    pages::fault_in(&mut output)?;
     let workload = Workload::new(set, pooling.footprints());
     let schedule = forward::Schedule::new::<F>(&workload, maps)?;
     let output = Tiles::new(output, [1, schedule.width])?;
@@ -30,10 +37,19 @@ pub(crate) fn forward<F: Real>(set: &RoiSet, pooling: &dyn Pooling<F>, maps: &[V
         for &roi in rois {
             let mut target = output.claim([roi, block.index]).select(0, 0);
             let upcoming = Upcoming::new(target.as_mut_ptr(), target.layout());
-            if !pooling.pool(roi, data, pixels, &mut line, &mut tile, upcoming) {
-                tile.fill(set.rois[roi].value_without_pixels());
+            let mut pool = |tile: &mut [F], upcoming| {
+                if !pooling.pool(roi, data, pixels, &mut line, tile, upcoming) {
+                    tile.fill(set.rois[roi].value_without_pixels());
+                }
+            };
+            match target.reborrow().permute([1, 2, 0]).into_slice::<F>().filter(|_| pixels.depth == pixels.channels) {
+                // The result lies as a tile does.
+                Some(target) => pool(target, upcoming.skip(set.bins[1])),
+                None => {
+                    pool(&mut tile, upcoming);
+                    copy(pixels.tile(&tile, set.bins)?, target);
+                }
             }
-            copy(pixels.tile(&tile, set.bins)?, target);
         }
         Ok(())
     })

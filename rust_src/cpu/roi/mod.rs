@@ -84,11 +84,14 @@ impl<'a> Workload<'a> {
 
     /// RoI indices by level, image and position, so that neighbours find their pixels still in cache.
     fn order(&self) -> Result<Vec<usize>> {
+        /// A wide map is walked a panel at a time, or a run's window would be hardly taller than its RoIs.
+        const PANEL_COLUMNS: usize = 512;
         let mut keys =
             memory::collect(self.rois.iter().zip(self.footprints).enumerate().map(|(index, (roi, footprint))| {
                 let Window { rows, columns } = &footprint.window;
-                let band = (rows.start + rows.end) as u128 / 32;
-                (((roi.level as u128) << 60 | roi.image as u128) << 60 | band << 32 | columns.start as u128, index)
+                let (panel, band) = (columns.start / PANEL_COLUMNS, (rows.start + rows.end) / 32);
+                let place = (panel as u128) << 37 | (band as u128) << 9 | (columns.start % PANEL_COLUMNS) as u128;
+                (((roi.level as u128) << 60 | roi.image as u128) << 60 | place, index)
             }))?;
         keys.sort_unstable();
         memory::collect(keys.into_iter().map(|key| key.1))
@@ -157,6 +160,12 @@ impl Upcoming {
         let address = self.start.wrapping_add(bin * self.bin_bytes + group * self.group_bytes);
         prefetch(address);
         prefetch(address.wrapping_add(self.group_bytes / 2));
+    }
+
+    /// Every group of a bin that is `depth` deep.
+    #[inline(always)]
+    pub fn fetch_whole(self, bin: usize, depth: usize) {
+        (0..depth.div_ceil(GROUP)).for_each(|group| self.fetch(bin, group));
     }
 
     /// What is left after `bins`.

@@ -187,7 +187,7 @@ fn blend_columns<S: Simd, F: Real>(
     }
 }
 
-/// Adds the gradient of [`pool`] to the rows of `sums` that `pixels` covers. They are packed, at most a group deep.
+/// Adds the gradient of [`pool`] to the rows of `sums` that `pixels` covers. They are packed.
 #[inline(always)]
 fn spread<S: Simd, F: Real>(
     simd: S,
@@ -217,7 +217,11 @@ fn spread<S: Simd, F: Real>(
                     columns.padded(bin).iter().for_each(|tap| line[tap.slot as usize] += tap.weight * grad);
                 }
             } else {
-                spread_columns(simd, columns, groups(bins), groups_mut(line), upcoming.skip(bin_row * columns.bins));
+                let (bins, line, upcoming) = (groups(bins), groups_mut(line), upcoming.skip(bin_row * columns.bins));
+                match depth / GROUP {
+                    1 => spread_columns(simd, columns, 1, bins, line, upcoming),
+                    per_pixel => spread_columns(simd, columns, per_pixel, bins, line, upcoming),
+                }
             }
             for row in rows.clone() {
                 let offset = channel * pixels.channel_stride + pixels.row_offset(row.pixel as usize);
@@ -233,21 +237,26 @@ fn spread<S: Simd, F: Real>(
     }
 }
 
+/// The transpose of [`blend_columns`].
 #[inline(always)]
 fn spread_columns<S: Simd, F: Real>(
     simd: S,
     columns: AxisTaps<F>,
+    per_pixel: usize,
     bins: &[Group<F>],
     line: &mut [Group<F>],
     upcoming: Upcoming,
 ) {
-    for (index, bin) in bins.iter().enumerate() {
-        upcoming.fetch(index, 0);
-        let values = [V::<F, S>::load(simd, &bin[0]), V::<F, S>::load(simd, &bin[1])];
-        for tap in columns.padded(index) {
-            let (weight, target) = (Vector::splat(simd, tap.weight), &mut line[tap.slot as usize]);
-            for half in 0..2 {
-                values[half].mul_add(weight, Vector::load(simd, &target[half])).store(&mut target[half]);
+    for bin in 0..columns.bins {
+        for (group, source) in bins[bin * per_pixel..][..per_pixel].iter().enumerate() {
+            upcoming.fetch(bin, group);
+            let values = [V::<F, S>::load(simd, &source[0]), V::<F, S>::load(simd, &source[1])];
+            for tap in columns.padded(bin) {
+                let (weight, target) =
+                    (Vector::splat(simd, tap.weight), &mut line[tap.slot as usize * per_pixel + group]);
+                for half in 0..2 {
+                    values[half].mul_add(weight, Vector::load(simd, &target[half])).store(&mut target[half]);
+                }
             }
         }
     }

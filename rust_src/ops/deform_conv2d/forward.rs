@@ -12,10 +12,10 @@ use super::tiling::{Slabs, Tile, Tiling};
 use super::{DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{OCTET, load};
 use crate::cpu::copy::{RowMajor, copy};
-use crate::cpu::executor;
 use crate::cpu::gemm::{self, Factor, PASS, Product};
 use crate::cpu::simd::dispatch;
 use crate::cpu::vector::LANES;
+use crate::cpu::{executor, pages};
 use crate::memory::Scratch;
 use crate::real::Real;
 use crate::tensor::Tiles;
@@ -35,10 +35,11 @@ struct Forward<'a, F> {
     weights: Scratch<F>,
 }
 
-pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, output: ViewMut) -> Result<()> {
+pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output: ViewMut) -> Result<()> {
     if plan.images == 0 {
         return Ok(());
     }
+    pages::fault_in(&mut output)?;
     let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
     let pack = if plan.is_depthwise() { pack_depthwise } else { pack_dense };
     let forward = Forward {

@@ -1,40 +1,44 @@
 //! Greedy NMS on the CPU.
 //!
-//! Boxes are ranked, then grouped by label, and each group is a task. A candidate is tested only against the boxes
-//! kept so far, a vector at a time, up to the first hit: in a list while they are few, and in a grid after that.
+//! Boxes are ranked, then grouped by label, and each group is a task. Many boxes without labels go to [`strips`].
 //!
 //! The result for the best boxes is a prefix of the result for all. So `max_output` is met by trying a raised score
 //! threshold first, and lowering it only if too few boxes come out.
 
-use fearless_simd::Simd;
-
-use super::grid::Grid;
-use super::kept::{Candidate, KeptList};
+use super::search::{self, KEPT};
 use super::shape::Shape;
+use super::strips::{self, Strips};
 use super::{Kind, Plan, labels};
 use crate::cpu::copy::RowMajor;
-use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, rotated};
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::{Result, View};
 
-/// A grid pays for itself once this many boxes are kept, if `GRID_MIN_CANDIDATES` are still to come.
-const LIST_MAX_KEPT: usize = 96;
-const GRID_MIN_CANDIDATES: usize = 400;
 const CYCLES_PER_BOX: usize = 80;
 
 pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
-    let ranked = |select: &dyn Fn(&[u32]) -> Result<Vec<usize>>| with_real!([sort::score_dtype(scores.dtype())], S => select_from_best(plan, &RowMajor::<S>::of(scores)?, select));
     if kind == Kind::Rotated {
-        let boxes = rotated::read(boxes)?;
-        return ranked(&|order| select(plan, &boxes, labels.as_deref(), order));
+        return run_on(plan, &rotated::read(boxes)?, scores, labels.as_deref());
     }
-    with_real!([boxes.dtype()], F => {
-        let boxes = RowMajor::<F>::of(boxes)?;
-        ranked(&|order| select(plan, boxes.as_chunks::<4>().0, labels.as_deref(), order))
+    with_real!([boxes.dtype()], F => run_on(plan, RowMajor::<F>::of(boxes)?.as_chunks::<4>().0, scores, labels.as_deref()))
+}
+
+fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {
+    let threshold = B::Real::round_down(plan.iou_threshold);
+    // Strips cannot stop early.
+    let may_share = labels.is_none() && threshold >= Real::ZERO && plan.max_output >= boxes.len() / 4;
+    with_real!([sort::score_dtype(scores.dtype())], S => {
+        let scores = RowMajor::<S>::of(scores)?;
+        if may_share && strips::most_for(boxes.len()) > 1
+            && let Some(strips) = Strips::choose(boxes, &plan.cutoff().passing(&scores)?)
+        {
+            let keep = strips.run(threshold, &|members| sort::rank_among(&scores, members))?;
+            return memory::collect(keep.iter().take(plan.max_output).map(|&index| index as usize));
+        }
+        select_from_best(plan, &scores, &|order| select(plan, boxes, labels, order))
     })
 }
 
@@ -70,96 +74,27 @@ pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>,
         // Longest first, so that no thread is left with a long one at the end.
         tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
         executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, is_kept)| {
-            suppress(plan, &gather(boxes, positions.iter().map(|&position| order[position as usize]))?, is_kept)
+            let mut members = Scratch::<B>::new(&[positions.len()])?;
+            members.iter_mut().zip(positions).for_each(|(member, &at)| *member = boxes[order[at as usize] as usize]);
+            suppress(plan, &members, is_kept)
         })?;
         let is_kept = &mut is_kept[..];
         groups.positions.iter().zip(&*grouped_is_kept).for_each(|(&position, &flag)| is_kept[position as usize] = flag);
     } else {
-        suppress(plan, &gather(boxes, order.iter().copied())?, &mut is_kept)?;
+        suppress(plan, &memory::gather(boxes, order)?, &mut is_kept)?;
     }
-    // Branch-free, with one spare place for the writes that do not count.
-    let mut keep = memory::filled(0, is_kept.iter().map(|&flag| usize::from(flag)).sum::<usize>() + 1)?;
-    let mut count = 0;
-    for (&index, &flag) in order.iter().zip(&*is_kept) {
-        keep[count] = index as usize;
-        count += usize::from(flag);
-    }
-    keep.truncate(count.min(plan.max_output));
+    let mut keep = search::with_verdict(KEPT, &is_kept, order.iter().map(|&index| index as usize))?;
+    keep.truncate(plan.max_output);
     Ok(keep)
 }
 
-fn gather<B: Shape>(boxes: &[B], indices: impl ExactSizeIterator<Item = u32>) -> Result<Scratch<B>> {
-    let mut gathered = Scratch::new(&[indices.len()])?;
-    gathered.iter_mut().zip(indices).for_each(|(shape, index)| *shape = boxes[index as usize]);
-    Ok(gathered)
-}
-
-/// Sets `is_kept` to 1 for the first `max_output` survivors of `candidates`, which all compete and come best first.
+/// Marks in `is_kept` the first `max_output` survivors of `candidates`, which compete and come best first.
 fn suppress<B: Shape>(plan: &Plan, candidates: &[B], is_kept: &mut [u8]) -> Result<()> {
     let threshold = B::Real::round_down(plan.iou_threshold);
     if threshold < Real::ZERO {
         return suppress_at_negative_threshold(candidates, threshold, plan.max_output, is_kept);
     }
-    dispatch!(simd => suppress_overlapping(simd, candidates, threshold, plan.max_output, is_kept))
-}
-
-#[inline(always)]
-fn suppress_overlapping<S: Simd, B: Shape>(
-    simd: S,
-    candidates: &[B],
-    threshold: B::Real,
-    mut room: usize,
-    is_kept: &mut [u8],
-) -> Result<()> {
-    let mut kept = KeptList::new(candidates.len().min(room))?;
-    let mut next = 0;
-    let mut grid_is_possible = true;
-    while next < candidates.len() && room > 0 {
-        if kept.len() == LIST_MAX_KEPT && grid_is_possible {
-            if (candidates.len() - next).min(4 * room) >= GRID_MIN_CANDIDATES && Grid::can_hold(candidates) {
-                break;
-            }
-            grid_is_possible = false;
-        }
-        let shape = candidates[next];
-        let is_proper = shape.is_proper();
-        if !(is_proper && kept.suppresses(&Candidate::new(simd, shape, threshold))) {
-            (is_kept[next], room) = (1, room - 1);
-            if is_proper {
-                kept.push(shape);
-            }
-        }
-        next += 1;
-    }
-    if next == candidates.len() || room == 0 {
-        return Ok(());
-    }
-
-    /// How many candidates ahead a bucket is prefetched: enough to hide a trip to L3.
-    const AHEAD: usize = 6;
-    let mut grid = Grid::new(candidates, &kept, threshold)?;
-    let (candidates, is_kept) = (&candidates[next..], &mut is_kept[next..]);
-    // In a loop of their own these overlap; in the loop below each would wait for a mispredicted branch.
-    let mut homes = Scratch::<[i32; 2]>::new(&[candidates.len()])?;
-    homes.iter_mut().zip(candidates).for_each(|(home, &shape)| *home = grid.home(shape));
-    let (homes, prefetching) = (&homes[..], grid.is_large());
-    for (index, (&shape, flag)) in candidates.iter().zip(is_kept).enumerate() {
-        if let Some(&later) = homes.get(index + AHEAD).filter(|_| prefetching) {
-            grid.prefetch(later);
-        }
-        if shape.is_proper() {
-            if grid.suppresses(&Candidate::new(simd, shape, threshold), homes[index], &kept) {
-                continue;
-            }
-            kept.push(shape);
-            grid.insert(kept.len() - 1, shape)?;
-        }
-        (*flag, room) = (1, room - 1);
-        if room == 0 {
-            break;
-        }
-    }
-    Ok(())
+    search::run(candidates, threshold, plan.max_output, None, is_kept)
 }
 
 /// Here even boxes far apart suppress each other, so hardly any are kept and there is nothing to vectorise.
@@ -172,7 +107,7 @@ fn suppress_at_negative_threshold<B: Shape>(
     let mut kept: Vec<B> = memory::with_capacity(candidates.len().min(room))?;
     for (&shape, flag) in candidates.iter().zip(is_kept) {
         if kept.len() < room && !kept.iter().any(|&better| better.iou(shape) > threshold) {
-            *flag = 1;
+            *flag = KEPT;
             kept.push(shape);
         }
     }

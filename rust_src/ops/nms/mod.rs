@@ -1,5 +1,6 @@
 //! Non-maximum suppression.
 
+mod border;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
@@ -7,8 +8,10 @@ mod grid;
 mod kept;
 mod labels;
 pub(crate) mod multiclass;
+mod search;
 mod shape;
 pub(crate) mod soft;
+mod strips;
 
 use crate::cpu::sort::Cutoff;
 use crate::device::{self, Gpu, return_on_gpu};

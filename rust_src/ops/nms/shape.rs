@@ -14,6 +14,13 @@ pub(super) trait Shape: Pod + Send + Sync {
     fn area(self) -> Self::Real;
     fn iou(self, other: Self) -> Self::Real;
 
+    /// Where its bounds start and end along x (0) or y (1).
+    #[inline(always)]
+    fn extent(self, axis: usize) -> [Self::Real; 2] {
+        let [x1, y1, x2, y2] = self.bounds();
+        if axis == 0 { [x1, x2] } else { [y1, y2] }
+    }
+
     /// Whether it can have an IoU above 0 with any other.
     #[inline(always)]
     fn is_proper(self) -> bool {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use crate::cpu::copy::{RowMajor, copy};
+use crate::cpu::pages;
 use crate::cpu::roi::{
     Footprint, GROUP, Order, Pixels, Upcoming, Window, Workload, backward, forward, groups, groups_mut,
 };
@@ -51,7 +52,14 @@ impl Edges {
     }
 }
 
-pub(super) fn forward<F: Real>(set: &RoiSet, input: View, output: ViewMut, argmax: Option<ViewMut>) -> Result<()> {
+pub(super) fn forward<F: Real>(
+    set: &RoiSet,
+    input: View,
+    mut output: ViewMut,
+    mut argmax: Option<ViewMut>,
+) -> Result<()> {
+    pages::fault_in(&mut output)?;
+    argmax.as_mut().map_or(Ok(()), pages::fault_in)?;
     let (edges, maps) = (Edges::new(set)?, [input]);
     let workload = Workload::new(set, &edges.footprints);
     let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
@@ -125,8 +133,12 @@ impl<F: Real> Source<'_, F> {
         for rows in bin_rows {
             for columns in bin_columns {
                 let at = bin * depth;
-                let mut is_settled = !(rows.is_empty() || columns.is_empty());
-                for group in 0..if is_settled { depth / GROUP } else { 0 } {
+                let (is_empty, mut is_settled) = (rows.is_empty() || columns.is_empty(), true);
+                if is_empty {
+                    maxima[at..][..depth].fill(F::ZERO);
+                    places.iter_mut().skip(at).take(depth).for_each(|place| *place = -1);
+                }
+                for group in 0..if is_empty { 0 } else { depth / GROUP } {
                     upcoming.fetch(bin, group);
                     let (mut best, mut found) = ([lowest; 2], [lowest; 2]);
                     for row in rows.start as usize..rows.end as usize {
@@ -150,8 +162,11 @@ impl<F: Real> Source<'_, F> {
                         found[half].store(&mut carried[half]);
                     }
                     if PLACES {
-                        let places = &mut places[at + group * GROUP..][..GROUP];
-                        (0..GROUP).for_each(|lane| places[lane] = carried.as_flattened()[lane].carried());
+                        for (place, carried) in
+                            places[at + group * GROUP..][..GROUP].iter_mut().zip(carried.as_flattened())
+                        {
+                            *place = carried.carried();
+                        }
                     }
                     is_settled &= !best[0].min(best[1]).le(lowest).any();
                 }
@@ -241,7 +256,7 @@ pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, g
             let upcoming = next.map(|next| Upcoming::new(next.as_ptr(), next.layout()));
             for outer in 0..outers {
                 for bin in outer * bins_ahead..(outer + 1) * bins_ahead {
-                    upcoming.iter().for_each(|upcoming| upcoming.fetch(bin, 0));
+                    upcoming.iter().for_each(|upcoming| upcoming.fetch_whole(bin, pixels.depth));
                 }
                 let (grads, places) = (&grads[outer * len..][..len], &places[outer * len..][..len]);
                 if by_bin {

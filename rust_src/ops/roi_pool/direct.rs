@@ -1,7 +1,7 @@
 //! RoI max pooling when there is little to do for each RoI. See [`Direct`].
 
 use crate::cpu::copy::RowMajor;
-use crate::cpu::roi::direct::{Direct, Plane, zeroed};
+use crate::cpu::roi::direct::{Direct, Plane, can_write, zeroed};
 use crate::geometry::roi::RoiSet;
 use crate::real::Real;
 use crate::tensor::Layout;
@@ -28,7 +28,7 @@ pub(super) fn suits_backward<F: Real>(pooled: &Layout, map: &Layout) -> bool {
     let (&[_, channels, rows, columns], strides) = (pooled.shape(), map.strides()) else { return false };
     let is_little = channels.min(32) * rows * columns < 600 || pooled.len() < 20_000 + map.len() / 2;
     let has_even_pixels = map.shape()[2] == 1 || map.shape()[3] == 1 || strides[2] == map.shape()[3] * strides[3];
-    is_little && has_even_pixels && Direct::can_write::<F>(&[*map])
+    is_little && has_even_pixels && can_write::<F>(map)
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {

@@ -87,10 +87,12 @@ pub fn roi_pool(
     let gpu = device::common(tensors.into_iter().chain(argmax.as_ref().map(|argmax| ("argmax", argmax.gpu()))))?;
     return_on_gpu!(gpu => crate::cuda::roi::forward(gpu, &plan, &[input], boxes, output, argmax));
     let set = plan.read(boxes)?;
-    with_real!([plan.sum_dtype], F => match Direct::if_cheaper(&set, output.shape()[1], 1, 0) {
-        _ if output.layout().len() == 0 => Ok(()),
-        Some(plain) if Direct::can_read::<F>(&[input]) => direct::forward::<F>(&plain, input, output, argmax),
-        _ => cpu::forward::<F>(&set, input, output, argmax),
+    if output.layout().len() == 0 {
+        return Ok(());
+    }
+    with_real!([plan.sum_dtype], F => match Direct::for_forward::<F>(&set, &[input], output.shape()[1]) {
+        Some(plain) => direct::forward::<F>(&plain, input, output, argmax),
+        None => cpu::forward::<F>(&set, input, output, argmax),
     })
 }
 

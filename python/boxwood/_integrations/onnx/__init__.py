@@ -7,16 +7,14 @@ An operator that is not in `TRANSLATIONS` is thereby declared to have no standar
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-try:
+from boxwood._errors import requiring
+
+with requiring(
+    "onnxscript",
+    "boxwood.onnx_translations() needs onnxscript: install boxwood with its extra, as in `pip install '.[onnx]'` "
+    "in a clone, or run `pip install onnxscript`.",
+):
     import onnxscript  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "onnxscript":
-        raise
-    raise ModuleNotFoundError(
-        "boxwood.onnx_translations() needs onnxscript: install boxwood with its extra, as in `pip install '.[onnx]'` "
-        "in a clone, or run `pip install onnxscript`.",
-        name="onnxscript",
-    ) from None
 
 import boxwood.ops  # noqa: F401 (registers the operators)
 

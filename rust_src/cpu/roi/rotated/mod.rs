@@ -177,13 +177,13 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         let Some(lattice) = &self.lattices[roi] else { return };
         dispatch!(simd => match self.lists.of(roi) {
             Some(list) => for bin in 0..list.counts.len() {
-                upcoming.fetch(bin, 0);
+                upcoming.fetch_whole(bin, pixels.depth);
                 for sample in list.in_bin(bin) {
                     spread_sample(simd, sample, tile, pixels, sums);
                 }
             },
             None => for_each_sample(simd, lattice, self.bins, #[inline(always)] |sample: Sample<F>| {
-                upcoming.fetch(sample.bin, 0);
+                upcoming.fetch_whole(sample.bin, pixels.depth);
                 spread_sample(simd, sample, tile, pixels, sums);
             }),
         });
@@ -205,7 +205,9 @@ fn spread_sample<S: Simd, F: Real>(simd: S, sample: Sample<F>, tile: &[F], pixel
                     .enumerate()
                     .for_each(|(channel, &grad)| pixel[channel * pixels.channel_stride] += weight * grad);
             } else {
-                add_scaled(simd, &grads[..GROUP], weight, &mut pixel[..GROUP]);
+                for (grads, sums) in groups(grads).iter().zip(groups_mut(pixel)) {
+                    add_scaled(simd, grads.as_flattened(), weight, sums.as_flattened_mut());
+                }
             }
         }
     }

@@ -1,0 +1,122 @@
+//! The greedy search, on one thread.
+//!
+//! A candidate is tested only against the boxes kept so far, a vector at a time, up to the first hit: in a list while
+//! they are few, and in a grid after that.
+
+use fearless_simd::Simd;
+
+use super::border::Border;
+use super::grid::Grid;
+use super::kept::{Candidate, KeptList};
+use super::shape::Shape;
+use crate::Result;
+use crate::cpu::simd::dispatch;
+use crate::memory::{self, Scratch};
+
+/// The verdicts on a box.
+pub(super) const SUPPRESSED: u8 = 0;
+pub(super) const KEPT: u8 = 1;
+pub(super) const DOUBTFUL: u8 = 2;
+
+/// A grid pays for itself once this many boxes are kept, if `GRID_MIN_CANDIDATES` are still to come.
+const LIST_MAX_KEPT: usize = 96;
+const GRID_MIN_CANDIDATES: usize = 400;
+
+/// Judges `candidates`, which come best first, until `room` are kept. `threshold` is 0 or more, and `verdicts` start as
+/// [`SUPPRESSED`]. Only a `border` makes any [`DOUBTFUL`].
+#[inline(never)]
+pub(super) fn run<B: Shape>(
+    candidates: &[B],
+    threshold: B::Real,
+    room: usize,
+    border: Option<Border<B>>,
+    verdicts: &mut [u8],
+) -> Result<()> {
+    dispatch!(simd => search(simd, candidates, threshold, room, border, verdicts))
+}
+
+/// Those of `items` whose verdict is `wanted`.
+pub(super) fn with_verdict<T: Copy + Default>(
+    wanted: u8,
+    verdicts: &[u8],
+    items: impl Iterator<Item = T>,
+) -> Result<Vec<T>> {
+    let count = verdicts.iter().map(|&verdict| u32::from(verdict == wanted)).sum::<u32>() as usize;
+    // Branch-free, with one spare place for the writes that do not count.
+    let (mut chosen, mut next) = (memory::filled(T::default(), count + 1)?, 0);
+    for (&verdict, item) in verdicts.iter().zip(items) {
+        chosen[next] = item;
+        next += usize::from(verdict == wanted);
+    }
+    chosen.truncate(count);
+    Ok(chosen)
+}
+
+#[inline(always)]
+fn search<S: Simd, B: Shape>(
+    simd: S,
+    candidates: &[B],
+    threshold: B::Real,
+    mut room: usize,
+    mut border: Option<Border<B>>,
+    verdicts: &mut [u8],
+) -> Result<()> {
+    let mut kept = KeptList::new(candidates.len().min(room))?;
+    let mut next = 0;
+    let mut grid_is_possible = true;
+    while next < candidates.len() && room > 0 {
+        if kept.len() == LIST_MAX_KEPT && grid_is_possible {
+            if (candidates.len() - next).min(4 * room) >= GRID_MIN_CANDIDATES && Grid::can_hold(candidates) {
+                break;
+            }
+            grid_is_possible = false;
+        }
+        let shape = candidates[next];
+        let candidate = Candidate::new(simd, shape, threshold);
+        if !shape.is_proper() {
+            (verdicts[next], room) = (KEPT, room - 1);
+        } else if kept.suppresses(&candidate) {
+            verdicts[next] = SUPPRESSED;
+        } else if Border::doubts(&mut border, &candidate) {
+            verdicts[next] = DOUBTFUL;
+        } else {
+            (verdicts[next], room) = (KEPT, room - 1);
+            kept.push(shape);
+        }
+        next += 1;
+    }
+    if next == candidates.len() || room == 0 {
+        return Ok(());
+    }
+
+    /// How many candidates ahead a bucket is prefetched: enough to hide a trip to L3.
+    const AHEAD: usize = 6;
+    let mut grid = Grid::new(candidates, &kept, threshold)?;
+    let (candidates, verdicts) = (&candidates[next..], &mut verdicts[next..]);
+    // In a loop of their own these overlap; in the loop below each would wait for a mispredicted branch.
+    let mut homes = Scratch::<[i32; 2]>::new(&[candidates.len()])?;
+    homes.iter_mut().zip(candidates).for_each(|(home, &shape)| *home = grid.home(shape));
+    let (homes, prefetching) = (&homes[..], grid.is_large());
+    for (index, (&shape, verdict)) in candidates.iter().zip(verdicts).enumerate() {
+        if let Some(&later) = homes.get(index + AHEAD).filter(|_| prefetching) {
+            grid.prefetch(later);
+        }
+        if shape.is_proper() {
+            let candidate = Candidate::new(simd, shape, threshold);
+            if grid.suppresses(&candidate, homes[index], &kept) {
+                continue;
+            }
+            if Border::doubts(&mut border, &candidate) {
+                *verdict = DOUBTFUL;
+                continue;
+            }
+            kept.push(shape);
+            grid.insert(kept.len() - 1, shape)?;
+        }
+        (*verdict, room) = (KEPT, room - 1);
+        if room == 0 {
+            break;
+        }
+    }
+    Ok(())
+}
