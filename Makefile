@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 CARGO_TEST := cargo test --locked --features cuda,ndarray
 # Workers that each spin up a thread for every core only slow each other down. Tests of threading ask for their own.
-PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+# glibc is told to keep freed memory, or much of the time would go to faulting it in again.
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
+  $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust clean
 

@@ -1,5 +1,4 @@
 import gc
-import random
 import sys
 
 import hypothesis
@@ -7,6 +6,8 @@ import pytest
 import torch
 
 pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
+
+from tests.support.settings import reseed  # noqa: E402 (after the line above)
 
 # A process has one CUDA driver. To test on the stand-in beside a GPU, hide the GPU with CUDA_VISIBLE_DEVICES="".
 collect_ignore = ["cuda"] if torch.cuda.is_available() or sys.platform != "linux" else []
@@ -29,8 +30,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _seeded():
-    random.seed(0)
-    torch.manual_seed(0)
+    reseed(0)
 
 
 @pytest.fixture(

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import random
 
 import pytest
 import torch
@@ -12,12 +11,11 @@ from tests.contract.cases import cases_with, each_entry, every_case
 from tests.contract.oracle import Oracle, evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import TENSOR_LAYOUTS, channels_last, wild_unit_strides
-from tests.support.settings import SIMD_LEVELS, poisoned, simd_level, torch_threads
+from tests.support.settings import SIMD_LEVELS, poisoned, reseed, simd_level, torch_threads
 
 
 def drawn(make, seed):
-    random.seed(seed)
-    torch.manual_seed(seed)
+    reseed(seed)
     return make()
 
 

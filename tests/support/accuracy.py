@@ -1,5 +1,7 @@
 """What it means for two results to agree."""
 
+import math
+
 import torch
 from torch.linalg import vector_norm
 from torch.utils._pytree import tree_leaves
@@ -18,18 +20,19 @@ def assert_accurate(actual, truth, peer=None, what="result"):
     if not truth.is_floating_point():
         assert_identical(actual, truth, what)
         return
-    if not (is_finite := truth.isfinite()).all():
+    norm = float(vector_norm(truth))
+    if not math.isfinite(norm) and not (is_finite := truth.isfinite()).all():
         torch.testing.assert_close(actual[~is_finite].double(), truth[~is_finite].double(), equal_nan=True, msg=what)
         actual, truth, peer = actual[is_finite], truth[is_finite], None if peer is None else peer[is_finite]
-    if actual.dtype == torch.float64:
-        allowed = 1e-12 * vector_norm(truth)
-    else:
-        info = torch.finfo(actual.dtype)
+        norm = float(vector_norm(truth))
+    error, info = float(vector_norm(actual.double() - truth)), torch.finfo(actual.dtype)
+    allowed = norm * (1e-12 if actual.dtype == torch.float64 else 2e-6 + info.eps / 2)
+    # The whole allowance is never less, and takes several more passes over the tensors.
+    if error > allowed and actual.dtype != torch.float64:
         rounding = info.eps / 2 * vector_norm(truth[truth != 0].abs().clamp(min=info.smallest_normal))
         peer_error = 0 if peer is None else vector_norm(peer.double() - truth)
-        allowed = max(2e-6 * vector_norm(truth), 2 * peer_error) + rounding
-    error = vector_norm(actual.double() - truth)
-    assert float(error) <= float(allowed), f"{what}, of norm {vector_norm(truth):.3g}"
+        allowed = float(max(2e-6 * norm, 2 * peer_error) + rounding)
+    assert error <= allowed, f"{what}, of norm {norm:.3g}"
 
 
 def assert_identical(actual, expected, what="result"):

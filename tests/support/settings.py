@@ -1,5 +1,6 @@
-"""Process-wide settings, changed for the length of a `with` block."""
+"""Process-wide settings, most of them changed for the length of a `with` block."""
 
+import random
 from contextlib import contextmanager
 from unittest import mock
 
@@ -10,6 +11,12 @@ import boxwood
 from boxwood import _native
 
 SIMD_LEVELS = _native.simd_levels()
+
+
+def reseed(seed):
+    """Tests draw on the CPU. `torch.manual_seed` would also seed each kind of GPU, which takes milliseconds."""
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
 
 
 @contextmanager
