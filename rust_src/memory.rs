@@ -1,4 +1,4 @@
-//! Allocation that fails with an error, and working memory that is kept between calls.
+//! Allocation that fails with an error, working memory that is kept between calls, and hints about both.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -57,6 +57,16 @@ pub(crate) fn populate(addresses: Range<usize>) {
     // SAFETY: as in `advise_huge_pages`.
     unsafe {
         libc::madvise(std::ptr::without_provenance_mut(_first), _end.saturating_sub(_first), libc::MADV_POPULATE_WRITE);
+    }
+}
+
+/// Asks for the cache line of `value` ahead of its use.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_value: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_value.cast());
     }
 }
 

@@ -78,6 +78,11 @@ def test_a_dropped_box_suppresses_nothing(survivors):
     assert survivors([[0, 0, 10, 10], [0, 3, 10, 13], [0, 6, 10, 16]], 0.5) == [0, 2]
 
 
+def test_minus_zero_is_a_threshold_of_zero(nms):
+    boxes = torch.cat([disjoint(700), torch.tensor([[0, 100, 9000, 9000], [50, 200, 60, 210.0]])])
+    assert nms(boxes, -torch.arange(702.0), -0.0).tolist() == list(range(701))
+
+
 def test_threshold_zero_spares_boxes_that_only_touch(survivors):
     assert survivors([SQUARE, [0, 10, 10, 20], [-10, -10, 0.01, 0.01]], 0.0) == [0, 1]
 

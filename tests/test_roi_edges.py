@@ -16,10 +16,12 @@ import torch
 import torchvision
 
 from boxwood import InputError, ops
-from tests.contract.case import map_tensors
+from tests.contract.case import cast, map_tensors, tensors
+from tests.contract.cases.roi_align import scene
 from tests.contract.cases.roi_align_rotated import rotated
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.layouts import channels_last
 
 
 def two_levels(input, boxes, output_size, **options):
@@ -230,3 +232,16 @@ def test_module_is_torchvisions_from_outside(name, function, options):
     assert list(inspect.signature(ours.forward).parameters) == list(inspect.signature(theirs.forward).parameters)
     for option in inspect.signature(type(theirs)).parameters:
         assert getattr(ours, option) == getattr(theirs, option)
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_align_rotated", "roi_pool", "ps_roi_align"])
+@pytest.mark.parametrize(("images", "channels"), [(1, 530), (4, 200), (8, 96), (8, 288)])
+def test_wide_blocks_of_channels_last_maps(name, images, channels):
+    """The number of channels in a block follows from these. With one bin, `ps_roi_align` takes the same blocks."""
+    arguments = cast(scene(images, channels, 6, 7, 90, 5), torch.float64)
+    arguments["output_size"] = 1 if name.startswith("ps_") else (3, 4)
+    if name == "roi_align_rotated":
+        arguments["boxes"] = torch.column_stack([arguments["boxes"][:, 0], rotated(arguments["boxes"][:, 1:], 30)])
+    actual = evaluate(getattr(ops, name), map_tensors(channels_last, arguments), ["input"], layout=channels_last)
+    for got, truth in zip(tensors(actual), tensors(evaluate(getattr(ops, name), arguments, ["input"])), strict=True):
+        assert_accurate(got, truth)

@@ -10,9 +10,8 @@ use half::{bf16, f16};
 use super::convert::{Narrow, transpose};
 use super::executor;
 use super::simd::dispatch;
-use super::vector::prefetch;
 use crate::dtype::{DType, Scalar, with_element};
-use crate::memory::Scratch;
+use crate::memory::{Scratch, prefetch};
 use crate::tensor::{MAX_AXES, Tiles};
 use crate::{Element, Result, View, ViewMut};
 

@@ -1,7 +1,7 @@
 //! Runs independent tasks on whichever threads the caller has.
 //!
-//! A kernel only lists its tasks, and never lets the list depend on the number of threads: that is what makes
-//! results repeatable. Workers take the next task as they become free.
+//! A kernel only lists its tasks. If it rounds, it never lets the list depend on the number of threads: that is what
+//! makes results repeatable. Workers take the next task as they become free.
 
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock};

@@ -145,19 +145,3 @@ macro_rules! vector {
 }
 vector!(F32Vector, F32Mask, f32, f32x16, mask32x16, 1, [0]);
 vector!(F64Vector, F64Mask, f64, f64x8, mask64x8, 2, [0, 1]);
-
-/// Asks for the cache line of `value` ahead of its use.
-#[inline(always)]
-pub(crate) fn prefetch<T>(_value: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(sse2) = fearless_simd::Level::baseline().as_sse2() {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        fearless_simd::kernel!(
-            #[inline(always)]
-            fn line(_token: Sse2, address: *const i8) {
-                _mm_prefetch::<_MM_HINT_T0>(address);
-            }
-        );
-        line(sse2, _value.cast());
-    }
-}

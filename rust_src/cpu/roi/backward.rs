@@ -13,9 +13,7 @@ use crate::{Result, View, ViewMut};
 
 /// A band is about the size of L2, but grows to a share of L3 rather than be thin beside its RoIs, which it would cut.
 const BAND_BYTES: [usize; 2] = [2 << 20, 8 << 20];
-/// Channels per block of a channels-last map: all if they are at most the second, and else the first. With fewer, each
-/// page of the tensors would be visited for a line or two.
-const CHANNELS_LAST_WIDTH: [usize; 2] = [4 * GROUP, 8 * GROUP];
+const ENOUGH_TASKS: usize = 8;
 /// Planar bands are cheap to revisit, so they can fit L2.
 const PLANAR_BAND_BYTES: usize = 256 << 10;
 
@@ -43,9 +41,7 @@ impl<'a> Schedule<'a> {
             let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
             let width = match order {
                 Order::Planar => 4,
-                Order::Interleaved if maps[0].strides()[1] == 1 => {
-                    CHANNELS_LAST_WIDTH[usize::from(channels <= CHANNELS_LAST_WIDTH[1])]
-                }
+                Order::Interleaved if maps[0].strides()[1] == 1 => channels_last_width(maps, channels),
                 Order::Interleaved => GROUP,
             };
             Self { workload, order, channels, width, cycles }
@@ -114,4 +110,16 @@ impl<'a> Schedule<'a> {
             Ok(())
         })
     }
+}
+
+/// Narrow blocks visit each page of channels-last tensors for only a line or two. Wide ones make fewer tasks.
+fn channels_last_width(maps: &[Layout], channels: usize) -> usize {
+    let bands = |map: &Layout, width: usize| {
+        let bytes = (map.shape()[2] * map.shape()[3]).saturating_mul(width.min(channels) * size_of::<f32>());
+        map.shape()[0].saturating_mul(bytes.div_ceil(BAND_BYTES[1]))
+    };
+    let tasks = |width: usize| {
+        maps.iter().map(|map| bands(map, width)).fold(0, usize::saturating_add).saturating_mul(channels.div_ceil(width))
+    };
+    [8 * GROUP, 4 * GROUP, 2 * GROUP].into_iter().find(|&width| tasks(width) >= ENOUGH_TASKS).unwrap_or(GROUP)
 }

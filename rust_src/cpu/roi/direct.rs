@@ -140,7 +140,7 @@ impl<'a> Direct<'a> {
                     (values[bin], places[bin]) = reduce(Plane { data: &data[start..], down, across }, rows, columns);
                 });
                 if roi.corners.is_none() {
-                    values.fill(F::NAN);
+                    values.fill(roi.value_without_pixels());
                     places.fill(-1);
                 }
             }

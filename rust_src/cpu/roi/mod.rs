@@ -15,8 +15,9 @@ pub(crate) mod weights;
 
 use std::ops::Range;
 
-use super::vector::{LANES, Lanes, prefetch};
+use super::vector::{LANES, Lanes};
 use crate::geometry::roi::{Roi, RoiSet};
+use crate::memory::prefetch;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut, memory};

@@ -9,7 +9,8 @@ use super::linear::Pooling;
 use super::weights::{AxisTaps, RoiTaps, Tap, Weights};
 use super::{Footprint, GROUP, Group, Order, Pixels, Upcoming, groups, groups_mut};
 use crate::cpu::simd::dispatch;
-use crate::cpu::vector::{LANES, V, Vector, prefetch};
+use crate::cpu::vector::{LANES, V, Vector};
+use crate::memory::prefetch;
 use crate::real::Real;
 
 impl<F: Real> Pooling<F> for Weights<F> {

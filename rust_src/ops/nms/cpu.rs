@@ -29,7 +29,7 @@ pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Opti
 fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {
     let threshold = B::Real::round_down(plan.iou_threshold);
     // Strips cannot stop early.
-    let may_share = labels.is_none() && threshold >= Real::ZERO && plan.max_output >= boxes.len() / 4;
+    let may_share = labels.is_none() && threshold >= Real::ZERO && plan.max_output >= boxes.len() / 2;
     with_real!([sort::score_dtype(scores.dtype())], S => {
         let scores = RowMajor::<S>::of(scores)?;
         if may_share && strips::most_for(boxes.len()) > 1
@@ -63,38 +63,42 @@ pub(super) fn select_from_best<S: Real>(
 
 /// NMS of the boxes listed, best first, in `order`.
 pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
-    let mut is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
+    let mut verdicts = Scratch::<u8>::zeroed(&[order.len()])?;
     if let Some(labels) = labels {
         let groups = labels::group(order, labels)?;
-        let mut grouped_is_kept = Scratch::<u8>::zeroed(&[order.len()])?;
-        let (mut flags, mut tasks) = (&mut grouped_is_kept[..], memory::with_capacity(groups.sizes.len())?);
+        let mut grouped_verdicts = Scratch::<u8>::zeroed(&[order.len()])?;
+        let (mut flags, mut tasks) = (&mut grouped_verdicts[..], memory::with_capacity(groups.sizes.len())?);
         tasks.extend(
             groups.members()?.into_iter().map_while(|members| Some((members, flags.split_off_mut(..members.len())?))),
         );
         // Longest first, so that no thread is left with a long one at the end.
         tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
-        executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, is_kept)| {
+        executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, verdicts)| {
             let mut members = Scratch::<B>::new(&[positions.len()])?;
             members.iter_mut().zip(positions).for_each(|(member, &at)| *member = boxes[order[at as usize] as usize]);
-            suppress(plan, &members, is_kept)
+            suppress(plan, &members, verdicts)
         })?;
-        let is_kept = &mut is_kept[..];
-        groups.positions.iter().zip(&*grouped_is_kept).for_each(|(&position, &flag)| is_kept[position as usize] = flag);
+        let verdicts = &mut verdicts[..];
+        groups
+            .positions
+            .iter()
+            .zip(&*grouped_verdicts)
+            .for_each(|(&position, &flag)| verdicts[position as usize] = flag);
     } else {
-        suppress(plan, &memory::gather(boxes, order)?, &mut is_kept)?;
+        suppress(plan, &memory::gather(boxes, order)?, &mut verdicts)?;
     }
-    let mut keep = search::with_verdict(KEPT, &is_kept, order.iter().map(|&index| index as usize))?;
+    let mut keep = search::with_verdict(KEPT, &verdicts, order.iter().map(|&index| index as usize))?;
     keep.truncate(plan.max_output);
     Ok(keep)
 }
 
-/// Marks in `is_kept` the first `max_output` survivors of `candidates`, which compete and come best first.
-fn suppress<B: Shape>(plan: &Plan, candidates: &[B], is_kept: &mut [u8]) -> Result<()> {
+/// Marks as [`KEPT`] the first `max_output` survivors of `candidates`, which compete and come best first.
+fn suppress<B: Shape>(plan: &Plan, candidates: &[B], verdicts: &mut [u8]) -> Result<()> {
     let threshold = B::Real::round_down(plan.iou_threshold);
     if threshold < Real::ZERO {
-        return suppress_at_negative_threshold(candidates, threshold, plan.max_output, is_kept);
+        return suppress_at_negative_threshold(candidates, threshold, plan.max_output, verdicts);
     }
-    search::run(candidates, threshold, plan.max_output, None, is_kept)
+    search::run(candidates, threshold, plan.max_output, None, verdicts)
 }
 
 /// Here even boxes far apart suppress each other, so hardly any are kept and there is nothing to vectorise.
@@ -102,10 +106,10 @@ fn suppress_at_negative_threshold<B: Shape>(
     candidates: &[B],
     threshold: B::Real,
     room: usize,
-    is_kept: &mut [u8],
+    verdicts: &mut [u8],
 ) -> Result<()> {
     let mut kept: Vec<B> = memory::with_capacity(candidates.len().min(room))?;
-    for (&shape, flag) in candidates.iter().zip(is_kept) {
+    for (&shape, flag) in candidates.iter().zip(verdicts) {
         if kept.len() < room && !kept.iter().any(|&better| better.iou(shape) > threshold) {
             *flag = KEPT;
             kept.push(shape);

@@ -16,9 +16,9 @@ use fearless_simd::Simd;
 use super::kept::{self, Block, Candidate, KeptList};
 use super::shape::Shape;
 use crate::Result;
-use crate::cpu::vector::{LANES, prefetch};
+use crate::cpu::vector::LANES;
 use crate::geometry::boxes::Corners;
-use crate::memory::Scratch;
+use crate::memory::{Scratch, prefetch};
 use crate::real::Real;
 
 /// Below this threshold, candidates look in more than one cell.

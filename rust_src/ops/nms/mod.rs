@@ -75,7 +75,8 @@ impl Plan {
             false => threshold,
         };
         Ok(Self {
-            iou_threshold: options.iou_threshold,
+            // Adding zero turns -0 into +0, which can be divided by.
+            iou_threshold: options.iou_threshold + 0.0,
             score_threshold: options.score_threshold.map(as_a_score),
             max_output: options.max_output.map_or(count, |most| most.min(count)),
         })

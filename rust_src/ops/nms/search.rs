@@ -73,16 +73,17 @@ fn search<S: Simd, B: Shape>(
         }
         let shape = candidates[next];
         let candidate = Candidate::new(simd, shape, threshold);
-        if !shape.is_proper() {
-            (verdicts[next], room) = (KEPT, room - 1);
+        verdicts[next] = if !shape.is_proper() {
+            KEPT
         } else if kept.suppresses(&candidate) {
-            verdicts[next] = SUPPRESSED;
+            SUPPRESSED
         } else if Border::doubts(&mut border, &candidate) {
-            verdicts[next] = DOUBTFUL;
+            DOUBTFUL
         } else {
-            (verdicts[next], room) = (KEPT, room - 1);
             kept.push(shape);
-        }
+            KEPT
+        };
+        room -= usize::from(verdicts[next] == KEPT);
         next += 1;
     }
     if next == candidates.len() || room == 0 {

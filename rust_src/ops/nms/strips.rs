@@ -55,8 +55,10 @@ impl<'a, F: Real, B: Shape<Real = F>> Strips<'a, B> {
                 (1..count).map(|nth| Some(sample.get(nth * sample.len() / count)?[0])).collect::<Option<_>>()?;
             // A box that starts on a cut counts too, or a pile of equal boxes would look easy to share out.
             let crosses = |&&[start, end]: &&[F; 2]| cuts.iter().any(|&cut| start <= cut && cut < end);
+            // Each cut is the start of one sampled box, which says nothing.
             let crossing = sample.iter().filter(crosses).count().saturating_sub(cuts.len());
-            (crossing <= MOST_CROSSING && 2 * crossing * step <= count * MOST_LISTED).then_some((crossing, axis, cuts))
+            let fits_the_borders = 2 * crossing * step <= count * MOST_LISTED;
+            (crossing <= MOST_CROSSING && fits_the_borders).then_some((crossing, axis, cuts))
         };
         let best = |count| (0..2).filter_map(|axis| cut(count, axis)).min_by_key(|option| option.0);
         let (_, axis, cuts) = (2..=most).rev().find_map(best)?;

@@ -129,16 +129,16 @@ impl<F: Real> Source<'_, F> {
     ) {
         let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
         let (lowest, depth) = (V::<F, S>::splat(simd, -F::INFINITY), pixels.depth);
-        let mut bin = 0;
-        for rows in bin_rows {
-            for columns in bin_columns {
+        for (bin_row, rows) in bin_rows.iter().enumerate() {
+            for (columns, bin) in bin_columns.iter().zip(bin_row * bin_columns.len()..) {
                 let at = bin * depth;
-                let (is_empty, mut is_settled) = (rows.is_empty() || columns.is_empty(), true);
-                if is_empty {
+                if rows.is_empty() || columns.is_empty() {
                     maxima[at..][..depth].fill(F::ZERO);
                     places.iter_mut().skip(at).take(depth).for_each(|place| *place = -1);
+                    continue;
                 }
-                for group in 0..if is_empty { 0 } else { depth / GROUP } {
+                let mut is_settled = true;
+                for group in 0..depth / GROUP {
                     upcoming.fetch(bin, group);
                     let (mut best, mut found) = ([lowest; 2], [lowest; 2]);
                     for row in rows.start as usize..rows.end as usize {
@@ -174,7 +174,6 @@ impl<F: Real> Source<'_, F> {
                     (0..pixels.channels)
                         .for_each(|channel| self.settle(rows, columns, channel, at + channel, maxima, places));
                 }
-                bin += 1;
             }
         }
     }

@@ -10,7 +10,7 @@ from tests.contract.case import Case
 from tests.references.nms import nms
 
 # The search for neighbours changes at a threshold of about 0.3.
-THRESHOLDS = [0.0, 0.01, 0.2, 0.29, 0.3, 1 / 3, 0.35, 0.5, 0.7, 0.95]
+THRESHOLDS = [0.0, -0.0, 0.01, 0.2, 0.29, 0.3, 1 / 3, 0.35, 0.5, 0.7, 0.95]
 
 
 def peer(boxes, scores, iou_threshold, score_threshold=None, max_output=None):

@@ -156,7 +156,10 @@ pub(super) fn forward<F: Real>(set: &RoiSet, weights: &Weights<F>, map: View, ou
                 copy(map.select(2, y), ViewMut::with_strides(&mut row.data, &row.shape, &row.strides)?);
                 dispatch!(simd => for (strip, sums) in strips.iter_mut().zip(sums.chunks_exact_mut(strip_len)) {
                     let rows = strip.take_above(y + 1);
-                    for column in 0..if rows.is_empty() { 0 } else { strip.columns.bins } {
+                    if rows.is_empty() {
+                        continue;
+                    }
+                    for column in 0..strip.columns.bins {
                         let data = &row.data[(strip.first_bin + column) * row.strides[1]..];
                         bin::pool(simd, [rows, strip.columns.of(column)], data, &row.pixels, &mut sums[column * depth..][..depth]);
                     }
@@ -209,7 +212,10 @@ pub(super) fn backward<F: Real>(
             }
             dispatch!(simd => for strip in &mut strips {
                 let rows = strip.take_above(y + 1);
-                for column in 0..if rows.is_empty() { 0 } else { strip.columns.bins } {
+                if rows.is_empty() {
+                    continue;
+                }
+                for column in 0..strip.columns.bins {
                     let bin = strip.first_bin + column;
                     let grads = &grads[(strip.roi * bins + bin) * channels + block * GROUP..];
                     bin::spread(simd, [rows, strip.columns.of(column)], grads, &row.pixels, &mut row.data[bin * row.strides[1]..]);
