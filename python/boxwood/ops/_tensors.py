@@ -47,7 +47,7 @@ def is_channels_last(features: Tensor) -> bool:
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device, channels_last: bool) -> Tensor:
     memory_format = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
+    return torch.empty(*shape, dtype=dtype, device=device, memory_format=memory_format)
 
 
 def like(features: Tensor, shape: Sequence[int]) -> Tensor:

@@ -52,11 +52,11 @@ def _forward_rule(_result: Tensor, features: Sequence[Tensor], boxes: Tensor, si
     layouts = [side for level in features for side in level.shape], list(map(_tensors.is_channels_last, features))
     # If the levels' dtypes differ, autograd rounds each gradient down from this one.
     dtype = reduce(torch.promote_types, (level.dtype for level in features))
-    return Derivatives(
-        [boxes],
-        lambda grads, _wanted, boxes: _backward(grads[0].to(dtype), boxes, *layouts, *settings),
-        lambda tangents, boxes: _forward(tangents, boxes, size, *settings),
-    )
+
+    def gradients(grads: Sequence[Tensor], _wanted: Any, boxes: Tensor) -> Any:
+        return _backward(grads[0] if grads[0].dtype == dtype else grads[0].to(dtype), boxes, *layouts, *settings)
+
+    return Derivatives([boxes], gradients, lambda tangents, boxes: _forward(tangents, boxes, size, *settings))
 
 
 def _backward_rule(_results: Any, grad: Tensor, boxes: Tensor, *rest: Any) -> Derivatives:

@@ -11,10 +11,14 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::simd::dispatch;
 use super::vector::{LANES, Lanes, V, Vector};
+use crate::memory::prefetch;
 use crate::real::Real;
 
 /// The most steps along the shared axis in one pass: a strip of this many vectors takes 20 KB of L1.
 pub(crate) const PASS: usize = 320;
+
+/// Enough to hide a trip to L2.
+const STEPS_AHEAD: usize = 8;
 
 /// A row length of at least `len` that is an odd number of vectors, so that a column spreads over all cache sets.
 pub(crate) fn pitch(len: usize) -> usize {
@@ -197,6 +201,10 @@ impl<F: Real> Strip<'_, F> {
         for _ in 0..self.steps {
             let mut columns = [zero; VECTORS];
             for (vector, column) in columns.iter_mut().enumerate() {
+                // A strip this wide outgrows L1.
+                if VECTORS >= 4 {
+                    prefetch(right_step.wrapping_add(vector * right.outer + STEPS_AHEAD * right.shared));
+                }
                 // SAFETY: the caller's promise.
                 *column = simd.load(unsafe { &*right_step.add(vector * right.outer).cast() });
             }

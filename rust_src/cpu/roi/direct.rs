@@ -72,7 +72,9 @@ impl<'a> Direct<'a> {
         let cycles = depth * (3.0 * taps + 16.0 * count * bins);
         let by_bin = if parts > 1 { bins * (1_500.0 + 200.0 * count) } else { 0.0 };
         let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + 8.0 * count * bins);
-        let scheduled = 15_000.0 + 2_000.0 * count + by_bin + pooling + spared_elements as f64;
+        // Maxima need no weights to be worked out.
+        let per_roi = if set.rule == BinRule::Max { 1_000.0 } else { 2_000.0 };
+        let scheduled = 15_000.0 + per_roi * count + by_bin + pooling + spared_elements as f64;
         (cycles < scheduled).then_some(Self { set, channels, parts, cycles: cycles as usize + 500 * set.rois.len() })
     }
 
@@ -166,6 +168,16 @@ impl<'a> Direct<'a> {
             self.for_each_bin(roi, (TOGETHER, strides), &mut weights, |channel, bin, start, rows, columns| {
                 let own = &mut own[..TOGETHER.min(self.channels - channel)];
                 own.iter_mut().enumerate().for_each(|(nth, grad)| *grad = grads[bin + nth * bins]);
+                if across == 1 && columns.len() >= 6 && are_adjacent(columns) {
+                    for (nth, &grad) in own.iter().enumerate() {
+                        for &(y, line_weight) in rows {
+                            let line = &mut sums[start + nth * deeper + y as usize * down + columns[0].0 as usize..];
+                            let grad = line_weight * grad.to_f64();
+                            columns.iter().zip(line).for_each(|(tap, sum)| *sum += F::from_f64(tap.1 * grad));
+                        }
+                    }
+                    return;
+                }
                 let [(outer, step), (inner, inner_step)] = longer_inside([(rows, down), (columns, across)]);
                 for &(line, line_weight) in outer {
                     for &(at, weight) in inner {
@@ -183,6 +195,11 @@ impl<'a> Direct<'a> {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn are_adjacent(taps: Taps) -> bool {
+    (taps[taps.len() - 1].0 - taps[0].0) as usize + 1 == taps.len()
 }
 
 /// Orders a bin's two axes, each with its stride, so that the inner loop is the longer.

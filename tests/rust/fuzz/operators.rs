@@ -9,7 +9,7 @@ type Outcome = (Result<()>, Vec<Tensor>);
 type Operator = (&'static str, fn(&mut Draw) -> Outcome);
 
 pub const OPERATORS: [Operator; 14] = [
-    ("nms", |draw| suppression(draw, 4, false)),
+    ("nms", |draw| if draw.rng.u8(..20) == 0 { crowd(draw) } else { suppression(draw, 4, false) }),
     ("batched_nms", |draw| suppression(draw, 4, true)),
     ("nms_rotated", |draw| suppression(draw, 5, true)),
     ("soft_nms", soft),
@@ -65,6 +65,23 @@ fn suppression(draw: &mut Draw, columns: usize, has_labels: bool) -> Outcome {
             _ => nms_rotated(boxes.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options),
         };
         assert_distinct(kept?, scores.view()?);
+        Ok(())
+    })
+}
+
+/// Enough boxes to be cut into strips, which must give what one thread gives.
+fn crowd(draw: &mut Draw) -> Outcome {
+    let (count, columns) = (draw.rng.usize(8_192..14_000), draw.one_of([4, 4, 5]));
+    let (boxes, scores) = (draw.boxes(&[count, columns], 1e4, None), draw.floats(&[count], 1.0));
+    let options = NmsOptions::new(draw.setting());
+    let on_threads = |threads| {
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| match columns {
+            4 => nms(boxes.view()?, scores.view()?, &options),
+            _ => nms_rotated(boxes.view()?, scores.view()?, None, &options),
+        })
+    };
+    call([], |_| {
+        assert_eq!(on_threads(3)?, on_threads(1)?);
         Ok(())
     })
 }

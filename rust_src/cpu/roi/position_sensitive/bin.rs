@@ -10,6 +10,14 @@ use crate::memory::Scratch;
 use crate::real::Real;
 use crate::{Result, View, ViewMut};
 
+/// Where `columns` start in a row, if they are many and lie side by side. A loop over them then needs no indices.
+#[inline(always)]
+fn adjacent<F>(columns: &[Tap<F>], pixels: &Pixels) -> Option<usize> {
+    let (first, last) = (columns.first()?.pixel as usize, columns.last()?.pixel as usize);
+    (pixels.pixel_stride == 1 && columns.len() >= 6 && first + columns.len() == last + 1)
+        .then(|| pixels.column_offset(first))
+}
+
 /// Adds the weighted pixels to `sums`, which has `pixels.depth` places.
 #[inline(always)]
 pub(super) fn pool<S: Simd, F: Real>(
@@ -23,6 +31,16 @@ pub(super) fn pool<S: Simd, F: Real>(
         pixels.row_offset(row.pixel as usize) + pixels.column_offset(column.pixel as usize)
     };
     if pixels.order == Order::Planar {
+        if let Some(start) = adjacent(columns, pixels) {
+            for (channel, sum) in sums.iter_mut().enumerate() {
+                for row in rows {
+                    let line = &data[channel * pixels.channel_stride + pixels.row_offset(row.pixel as usize) + start..];
+                    *sum += row.weight
+                        * columns.iter().zip(line).fold(F::ZERO, |sum, (tap, &value)| sum + tap.weight * value);
+                }
+            }
+            return;
+        }
         // Four channels at a time share the work of finding each pixel. Past the last channel, it is read again.
         for (nth, sums) in sums.chunks_mut(4).enumerate() {
             let planes =
@@ -81,7 +99,15 @@ pub(super) fn spread<S: Simd, F: Real>(
 ) {
     let group = &groups(&grads[..GROUP])[0];
     let vectors = [V::<F, S>::load(simd, &group[0]), V::<F, S>::load(simd, &group[1])];
+    let start = adjacent(columns, pixels);
     for row in rows.iter().filter(|row| pixels.window.rows.contains(&(row.pixel as usize))) {
+        if let Some(start) = start {
+            for (channel, &grad) in grads[..pixels.channels].iter().enumerate() {
+                let line = &mut sums[channel * pixels.channel_stride + pixels.row_offset(row.pixel as usize) + start..];
+                columns.iter().zip(line).for_each(|(tap, sum)| *sum += tap.weight * (row.weight * grad));
+            }
+            continue;
+        }
         for column in columns {
             let start = pixels.row_offset(row.pixel as usize) + pixels.column_offset(column.pixel as usize);
             let weight = row.weight * column.weight;
