@@ -39,6 +39,7 @@ pub(crate) struct Plan {
     pub levels: Vec<Level>,
     pub bins: [usize; 2],
     /// 1, or the number of bins if each reads channels of its own.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub parts: usize,
     pub sum_dtype: DType,
     /// Whether bins are placed in float64.
