@@ -36,7 +36,9 @@ class Oracle:
         arguments, wanted = moved(arguments, "cpu"), case.differentiable
         widened = arguments | {name: cast(arguments[name], torch.float64) for name in wanted}
         self.truth = evaluate(case.reference, widened, wanted, self.dtype)
-        self.peer = evaluate(case.peer, cast(arguments, torch.float32), wanted, self.dtype) if case.peer else self.truth
+        # Older versions of torchvision cannot take every stride that we do.
+        plain = map_tensors(lambda t: t.clone(memory_format=torch.contiguous_format), cast(arguments, torch.float32))
+        self.peer = evaluate(case.peer, plain, wanted, self.dtype) if case.peer else self.truth
 
     def check(self, function=None, note="", **options):
         """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right."""
