@@ -1,4 +1,4 @@
-// Bilinear sampling with zeros outside the map, as in `rust_src/cpu/bilinear.rs`.
+// Bilinear sampling with zeros outside the map, as in `rust_src/cpu/bilinear/mod.rs`.
 #pragma once
 #include "common.cuh"
 

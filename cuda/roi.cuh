@@ -1,4 +1,4 @@
-// The geometry of the RoI operators. It rounds as `rust_src/geometry/bins.rs` does.
+// The geometry of the RoI operators. It rounds as `rust_src/ops/roi/bins.rs` does.
 #pragma once
 #include "common.cuh"
 

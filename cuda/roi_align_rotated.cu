@@ -1,4 +1,4 @@
-// RoIAlign of rotated boxes. The lattice of samples is that of `rust_src/geometry/lattice.rs`.
+// RoIAlign of rotated boxes. The lattice of samples is that of `rust_src/ops/roi/rotated/lattice.rs`.
 //
 // A block has a share of one RoI's bins and channels. Neighbouring threads have neighbouring channels, unless the
 // map's pixels are adjacent instead.

@@ -33,29 +33,30 @@ mod ops;
 mod python;
 mod real;
 mod tensor;
+mod vector;
 
 pub use cpu::simd::simd_level;
 pub use dtype::Element;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::box_iou_rotated::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
 };
 pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
 };
-pub use ops::multi_scale_roi_align::{
-    MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
-};
 pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms};
 pub use ops::nms::soft::{SoftNmsOptions, soft_nms};
 pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};
-pub use ops::ps_roi_align::{PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward};
-pub use ops::ps_roi_pool::{ps_roi_pool, ps_roi_pool_backward};
-pub use ops::roi_align::{RoiAlignOptions, roi_align, roi_align_backward};
-pub use ops::roi_align_rotated::{RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward};
-pub use ops::roi_pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
+pub use ops::overlap::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward};
+pub use ops::roi::align::multi_scale::{
+    MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
+};
+pub use ops::roi::align::{RoiAlignOptions, roi_align, roi_align_backward};
+pub use ops::roi::pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
+pub use ops::roi::position_sensitive::align::{PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward};
+pub use ops::roi::position_sensitive::pool::{ps_roi_pool, ps_roi_pool_backward};
+pub use ops::roi::rotated::{RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward};
 pub use tensor::{View, ViewMut};
 
 #[cfg(doctest)]

@@ -2,8 +2,8 @@
 
 use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement, f32x8, f64x8, i32x8};
 
-use crate::cpu::vector::{F32Vector, F64Vector, Vector};
 use crate::dtype::Scalar;
+use crate::vector::{F32Vector, F64Vector, Vector};
 
 /// `f32` or `f64`.
 pub(crate) trait Real: crate::Element + SimdFloatElement {

@@ -6,8 +6,6 @@ pub(crate) mod copy;
 pub(crate) mod executor;
 pub(crate) mod gemm;
 pub(crate) mod pages;
-pub(crate) mod roi;
 pub(crate) mod rotated;
 pub(crate) mod simd;
 pub(crate) mod sort;
-pub(crate) mod vector;

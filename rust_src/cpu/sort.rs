@@ -4,11 +4,11 @@ use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
 use super::simd::dispatch;
-use super::vector::{LANES, Mask, SetBits, V, Vector};
 use crate::Result;
 use crate::dtype::DType;
 use crate::memory::Scratch;
 use crate::real::Real;
+use crate::vector::{LANES, Mask, SetBits, V, Vector};
 
 /// Which scores take part.
 #[derive(Clone, Copy)]

@@ -29,8 +29,6 @@ pub(crate) mod elementwise;
 pub(crate) mod launch;
 mod native;
 pub(crate) mod ranking;
-pub(crate) mod roi;
-pub(crate) mod roi_rotated;
 pub(crate) mod sums;
 
 use std::any::Any;

@@ -1,8 +1,4 @@
-//! The pure maths of the operators.
+//! The maths of boxes, which several families of operators use.
 
-pub(crate) mod bins;
 pub(crate) mod boxes;
-pub(crate) mod lattice;
-pub(crate) mod pyramid;
-pub(crate) mod roi;
 pub(crate) mod rotated;

@@ -1,4 +1,4 @@
-"""Which pixels each bin reads along one axis, rounded as in `rust_src/geometry/bins.rs`.
+"""Which pixels each bin reads along one axis, rounded as in `rust_src/ops/roi/bins.rs`.
 
 `corners` is `[K, 2]`, not yet scaled. `size` is the side of the map.
 """

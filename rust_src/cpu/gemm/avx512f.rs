@@ -10,9 +10,9 @@ use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::{Factor, Product, Registers};
 use crate::cpu::simd;
-use crate::cpu::vector::Lanes;
 use crate::dtype::DType;
 use crate::real::Real;
+use crate::vector::Lanes;
 
 /// Exists only where the CPU has AVX-512F.
 #[derive(Clone, Copy)]

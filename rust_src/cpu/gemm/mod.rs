@@ -10,9 +10,9 @@ mod avx512f;
 use fearless_simd::{Simd, SimdBase};
 
 use super::simd::dispatch;
-use super::vector::{LANES, Lanes, V, Vector};
 use crate::memory::prefetch;
 use crate::real::Real;
+use crate::vector::{LANES, Lanes, V, Vector};
 
 /// The most steps along the shared axis in one pass: a strip of this many vectors takes 20 KB of L1.
 pub(crate) const PASS: usize = 320;

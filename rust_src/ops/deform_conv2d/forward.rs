@@ -14,11 +14,11 @@ use crate::cpu::bilinear::{OCTET, load};
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::gemm::{self, Factor, PASS, Product};
 use crate::cpu::simd::dispatch;
-use crate::cpu::vector::LANES;
 use crate::cpu::{executor, pages};
 use crate::memory::Scratch;
 use crate::real::Real;
 use crate::tensor::Tiles;
+use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 
 /// With more filters than this, a tile's sums would crowd L2, and sampling it again costs next to nothing.

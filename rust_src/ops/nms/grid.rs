@@ -16,10 +16,10 @@ use fearless_simd::Simd;
 use super::kept::{self, Block, Candidate, KeptList};
 use super::shape::Shape;
 use crate::Result;
-use crate::cpu::vector::LANES;
 use crate::geometry::boxes::Corners;
 use crate::memory::{Scratch, prefetch};
 use crate::real::Real;
+use crate::vector::LANES;
 
 /// Below this threshold, candidates look in more than one cell.
 const ONE_CELL_THRESHOLD: f64 = 0.28;

@@ -4,10 +4,10 @@ use fearless_simd::Simd;
 
 use super::shape::Shape;
 use crate::Result;
-use crate::cpu::vector::{LANES, Lanes, Mask, V, Vector};
 use crate::dtype::Scalar;
 use crate::memory::Scratch;
 use crate::real::Real;
+use crate::vector::{LANES, Lanes, Mask, V, Vector};
 
 /// The bounds and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
 pub(super) type Block<F> = [Lanes<F>; 5];

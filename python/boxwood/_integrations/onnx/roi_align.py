@@ -66,7 +66,7 @@ def multi_scale_roi_align(
 
 
 def _least_area(finer: float, coarser: float, canonical_scale: float, canonical_level: int, dtype: DataType) -> float:
-    """The area at which a box moves to the coarser of two scales, as in `rust_src/geometry/pyramid.rs`.
+    """The area at which a box moves to the coarser of two scales, as in `rust_src/ops/roi/pyramid.rs`.
 
     Comparing areas keeps the runtime's logarithm, and its rounding, out of the choice.
     """

@@ -19,9 +19,9 @@ use crate::cpu::copy::copy;
 use crate::cpu::executor;
 use crate::cpu::gemm::{self, Factor, Product};
 use crate::cpu::simd::dispatch;
-use crate::cpu::vector::LANES;
 use crate::memory::{self, Scratch};
 use crate::real::Real;
+use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 
 /// Tiles are shared out until there are this many tasks. Splitting an image costs a second sum of its gradient, so

@@ -5,10 +5,10 @@ use super::{Backward, Sums, add};
 use crate::cpu::copy::copy;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
-use crate::cpu::vector::LANES;
 use crate::memory::Scratch;
 use crate::real::Real;
 use crate::tensor::Tiles;
+use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 
 impl<F: Real> Backward<'_, F> {

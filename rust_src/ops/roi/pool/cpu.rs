@@ -1,0 +1,289 @@
+//! RoI max pooling on the CPU.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use crate::cpu::copy::{RowMajor, copy};
+use crate::cpu::pages;
+use crate::cpu::simd::dispatch;
+use crate::memory::{self, Scratch};
+use crate::ops::roi::regions::RoiSet;
+use crate::ops::roi::schedule::{
+    Footprint, GROUP, Order, Pixels, Upcoming, Window, Workload, backward, forward, groups, groups_mut,
+};
+use crate::real::Real;
+use crate::tensor::Tiles;
+use crate::vector::{Mask, V, Vector};
+use crate::{Result, View, ViewMut};
+
+/// The pixels of every bin of every RoI.
+struct Edges {
+    /// For each RoI, its rows of bins and then its columns.
+    ranges: Vec<Range<u32>>,
+    footprints: Vec<Footprint>,
+    bins: [usize; 2],
+}
+
+impl Edges {
+    fn new(set: &RoiSet) -> Result<Self> {
+        let per_roi = set.bins[0] + set.bins[1];
+        let ranges = memory::with_capacity(set.rois.len().saturating_mul(per_roi))?;
+        let mut edges = Self { ranges, footprints: memory::with_capacity(set.rois.len())?, bins: set.bins };
+        for (index, roi) in set.rois.iter().enumerate() {
+            match set.extents(roi) {
+                Some(extents) => {
+                    extents.into_iter().for_each(|extent| edges.ranges.extend(set.rule.whole_bins(extent)))
+                }
+                None => edges.ranges.extend(std::iter::repeat_n(0..0, per_roi)),
+            }
+            let axes = edges.of(index);
+            let [rows, columns] = axes.map(|bins| bins[0].start as usize..bins[bins.len() - 1].end as usize);
+            let reads = axes.iter().map(|bins| bins.iter().map(Range::len).sum::<usize>()).product();
+            edges.footprints.push(Footprint { window: Window { rows, columns }, reads });
+        }
+        Ok(edges)
+    }
+
+    #[inline(always)]
+    fn of(&self, roi: usize) -> [&[Range<u32>]; 2] {
+        let per_roi = self.bins[0] + self.bins[1];
+        self.ranges[roi * per_roi..][..per_roi].split_at(self.bins[0]).into()
+    }
+}
+
+pub(super) fn forward<F: Real>(
+    set: &RoiSet,
+    input: View,
+    mut output: ViewMut,
+    mut argmax: Option<ViewMut>,
+) -> Result<()> {
+    pages::fault_in(&mut output)?;
+    argmax.as_mut().map_or(Ok(()), pages::fault_in)?;
+    let (edges, maps) = (Edges::new(set)?, [input]);
+    let workload = Workload::new(set, &edges.footprints);
+    let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
+    let output = Tiles::new(output, [1, schedule.width])?;
+    let argmax = argmax.map(|argmax| Tiles::new(argmax, [1, schedule.width])).transpose()?;
+    schedule.run::<F>(&|data, pixels, block, rois| {
+        let mut maxima = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
+        let mut places = Scratch::<i32>::new(&[argmax.is_some().into(), workload.bins, pixels.depth])?;
+        let mut line = Scratch::<F>::new(&[(pixels.order == Order::Planar).into(), pixels.window.columns.len()])?;
+        for &roi in rois {
+            let mut target = output.claim([roi, block.index]).select(0, 0);
+            let upcoming = Upcoming::new(target.as_mut_ptr(), target.layout());
+            let source = Source { data, pixels, map_width: input.shape()[3], edges: edges.of(roi) };
+            if edges.footprints[roi].window.area() == 0 {
+                maxima.fill(set.rois[roi].value_without_pixels());
+                places.fill(-1);
+            } else if pixels.order == Order::Planar {
+                dispatch!(_simd => source.pool_planar(&mut line, &mut maxima, &mut places));
+            } else if argmax.is_some() {
+                dispatch!(simd => source.pool_interleaved::<_, true>(simd, &mut maxima, &mut places, upcoming));
+            } else {
+                dispatch!(simd => source.pool_interleaved::<_, false>(simd, &mut maxima, &mut places, upcoming));
+            }
+            copy(pixels.tile(&maxima, set.bins)?, target);
+            if let Some(argmax) = &argmax {
+                copy(pixels.tile(&places, set.bins)?, argmax.claim([roi, block.index]).select(0, 0));
+            }
+        }
+        Ok(())
+    })
+}
+
+/// One RoI on one block of channels. Results are `[row, column, depth]`, and `places` is empty if it is not wanted.
+struct Source<'a, F> {
+    data: &'a [F],
+    pixels: &'a Pixels,
+    map_width: usize,
+    edges: [&'a [Range<u32>]; 2],
+}
+
+impl<F: Real> Source<'_, F> {
+    #[inline(always)]
+    fn pool_interleaved<S: Simd, const PLACES: bool>(
+        &self,
+        simd: S,
+        maxima: &mut [F],
+        places: &mut [i32],
+        upcoming: Upcoming,
+    ) {
+        // Every bin takes as many steps across as the widest, repeating its last column: such loops are predictable.
+        match self.edges[1].iter().map(Range::len).max().unwrap_or(0) {
+            ..=2 => self.pool_in_steps::<S, PLACES>(simd, 2, maxima, places, upcoming),
+            3 => self.pool_in_steps::<S, PLACES>(simd, 3, maxima, places, upcoming),
+            4 => self.pool_in_steps::<S, PLACES>(simd, 4, maxima, places, upcoming),
+            steps => self.pool_in_steps::<S, PLACES>(simd, steps, maxima, places, upcoming),
+        }
+    }
+
+    #[inline(always)]
+    fn pool_in_steps<S: Simd, const PLACES: bool>(
+        &self,
+        simd: S,
+        steps: usize,
+        maxima: &mut [F],
+        places: &mut [i32],
+        upcoming: Upcoming,
+    ) {
+        let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
+        let (lowest, depth) = (V::<F, S>::splat(simd, -F::INFINITY), pixels.depth);
+        for (bin_row, rows) in bin_rows.iter().enumerate() {
+            for (columns, bin) in bin_columns.iter().zip(bin_row * bin_columns.len()..) {
+                let at = bin * depth;
+                if rows.is_empty() || columns.is_empty() {
+                    maxima[at..][..depth].fill(F::ZERO);
+                    places.iter_mut().skip(at).take(depth).for_each(|place| *place = -1);
+                    continue;
+                }
+                let mut is_settled = true;
+                for group in 0..depth / GROUP {
+                    upcoming.fetch(bin, group);
+                    let (mut best, mut found) = ([lowest; 2], [lowest; 2]);
+                    for row in rows.start as usize..rows.end as usize {
+                        let start = pixels.row_offset(row) + group * GROUP;
+                        for step in 0..steps {
+                            let column = (columns.start as usize + step).min(columns.end as usize - 1);
+                            let values = &groups(&data[start + pixels.column_offset(column)..][..GROUP])[0];
+                            let place = Vector::splat(simd, F::carrying((row * self.map_width + column) as i32));
+                            for half in 0..2 {
+                                let value = V::<F, S>::load(simd, &values[half]);
+                                let is_better = value.gt(best[half]);
+                                best[half] = Vector::select(is_better, value, best[half]);
+                                found[half] = Vector::select(is_better, place, found[half]);
+                            }
+                        }
+                    }
+                    let target = &mut groups_mut(&mut maxima[at + group * GROUP..][..GROUP])[0];
+                    let mut carried = *target;
+                    for half in 0..2 {
+                        best[half].store(&mut target[half]);
+                        found[half].store(&mut carried[half]);
+                    }
+                    if PLACES {
+                        for (place, carried) in
+                            places[at + group * GROUP..][..GROUP].iter_mut().zip(carried.as_flattened())
+                        {
+                            *place = carried.carried();
+                        }
+                    }
+                    is_settled &= !best[0].min(best[1]).le(lowest).any();
+                }
+                if !is_settled {
+                    (0..pixels.channels)
+                        .for_each(|channel| self.settle(rows, columns, channel, at + channel, maxima, places));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pool_planar(&self, line: &mut [F], maxima: &mut [F], places: &mut [i32]) {
+        let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
+        let first = bin_columns[0].start as usize;
+        let line = &mut line[..bin_columns[bin_columns.len() - 1].end as usize - first];
+        for channel in 0..pixels.channels {
+            for (bin_row, rows) in bin_rows.iter().enumerate() {
+                line.fill(-F::INFINITY);
+                for row in rows.start as usize..rows.end as usize {
+                    let start = channel * pixels.channel_stride + pixels.row_offset(row) + pixels.column_offset(first);
+                    let values = &data[start..][..line.len()];
+                    (0..values.len()).for_each(|column| line[column] = line[column].at_least(values[column]));
+                }
+                for (bin_column, columns) in bin_columns.iter().enumerate() {
+                    let at = (bin_row * bin_columns.len() + bin_column) * pixels.depth + channel;
+                    let values = &line[columns.start as usize - first..columns.end as usize - first];
+                    maxima[at] = values.iter().fold(-F::INFINITY, |best, &value| best.at_least(value));
+                    if !places.is_empty() || maxima[at] == -F::INFINITY {
+                        self.settle(rows, columns, channel, at, maxima, places);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Finds where in a bin `maxima[at]` first is, and mends it if the bin is empty or holds only NaN.
+    #[inline(never)]
+    fn settle(
+        &self,
+        rows: &Range<u32>,
+        columns: &Range<u32>,
+        channel: usize,
+        at: usize,
+        maxima: &mut [F],
+        places: &mut [i32],
+    ) {
+        let pixels = self.pixels;
+        let (rows, columns) = (rows.start as usize..rows.end as usize, columns.start as usize..columns.end as usize);
+        let is_maximum = |row: usize, column: usize| {
+            self.data[channel * pixels.channel_stride + pixels.row_offset(row) + pixels.column_offset(column)]
+                == maxima[at]
+        };
+        let found = rows.clone().find_map(|row| Some((row, columns.clone().find(|&column| is_maximum(row, column))?)));
+        let (maximum, place) = match found {
+            Some((row, column)) => (maxima[at], (row * self.map_width + column) as i32),
+            None if rows.is_empty() || columns.is_empty() => (F::ZERO, -1),
+            None => (F::NAN, (rows.start * self.map_width + columns.start) as i32),
+        };
+        maxima[at] = maximum;
+        if let Some(target) = places.get_mut(at) {
+            *target = place;
+        }
+    }
+}
+
+pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {
+    let mut edges = Edges::new(set)?;
+    // Going backward, a bin touches one pixel.
+    edges.footprints.iter_mut().for_each(|footprint| footprint.reads = 0);
+    let workload = Workload::new(set, &edges.footprints);
+    let schedule = backward::Schedule::new(&workload, &[*grad_input.layout()]);
+    // Tiles are read in the order in which the gradient lies.
+    let by_bin = grad_output.layout().strides()[1] == 1;
+    let order = if by_bin { [1, 2, 0] } else { [0, 1, 2] };
+    schedule.run::<F>(vec![grad_input], &|sums, pixels, block, rois| {
+        let channels = block.index * schedule.width..block.index * schedule.width + pixels.channels;
+        let (first, area) = (pixels.window.rows.start * pixels.window.columns.len(), pixels.window.area());
+        let (outers, len) = if by_bin { (workload.bins, pixels.channels) } else { (pixels.channels, workload.bins) };
+        let bins_ahead = workload.bins.div_ceil(outers);
+        let (grad_output, argmax) = (grad_output.narrow(1, channels.clone()), argmax.narrow(1, channels));
+        for (position, &roi) in rois.iter().enumerate() {
+            let grads = RowMajor::<F>::of(grad_output.select(0, roi).permute(order))?;
+            let places = RowMajor::<i32>::of(argmax.select(0, roi).permute(order))?;
+            let next = [grad_output, argmax].map(|view| view.select(0, *rois.get(position + 1).unwrap_or(&roi)));
+            let upcoming = next.map(|next| Upcoming::new(next.as_ptr(), next.layout()));
+            for outer in 0..outers {
+                for bin in outer * bins_ahead..(outer + 1) * bins_ahead {
+                    upcoming.iter().for_each(|upcoming| upcoming.fetch_whole(bin, pixels.depth));
+                }
+                let (grads, places) = (&grads[outer * len..][..len], &places[outer * len..][..len]);
+                if by_bin {
+                    scatter(grads, places, first..first + area, [pixels.pixel_stride, pixels.channel_stride], sums);
+                } else {
+                    scatter(
+                        grads,
+                        places,
+                        first..first + area,
+                        [pixels.pixel_stride, 0],
+                        &mut sums[outer * pixels.channel_stride..],
+                    );
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Adds each gradient whose place is in `band` to `sums`. `strides` are those of a pixel, and of the next gradient.
+/// Neighbouring bins often share a maximum, so this cannot be a vector scatter.
+#[inline(never)]
+fn scatter<F: Real>(grads: &[F], places: &[i32], band: Range<usize>, strides: [usize; 2], sums: &mut [F]) {
+    for (nth, (&grad, &place)) in grads.iter().zip(places).enumerate() {
+        // An empty bin's -1 falls outside the band too.
+        let pixel = (place as usize).wrapping_sub(band.start);
+        if pixel < band.len() {
+            sums[pixel * strides[0] + nth * strides[1]] += grad;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! RoI max pooling.
+
+mod cpu;
+mod direct;
+
+use super::plan::{Direction, Operator};
+use crate::device::{self, return_on_gpu};
+use crate::dtype::DType;
+use crate::ops::roi::bins::BinRule;
+use crate::ops::roi::direct::Direct;
+use crate::ops::roi::regions::Plan;
+use crate::real::with_real;
+use crate::tensor::Layout;
+use crate::{Error, Result, View, ViewMut};
+
+/// The settings of [`roi_pool`] and [`ps_roi_pool`](crate::ps_roi_pool). The default is a scale of 1.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RoiPoolOptions {
+    pub(super) spatial_scale: f64,
+}
+
+impl Default for RoiPoolOptions {
+    fn default() -> Self {
+        Self { spatial_scale: 1.0 }
+    }
+}
+
+impl RoiPoolOptions {
+    /// The factor from box coordinates to the map's pixels.
+    #[must_use]
+    pub fn spatial_scale(self, spatial_scale: f64) -> Self {
+        Self { spatial_scale }
+    }
+
+    fn plan(
+        &self,
+        direction: Direction,
+        map: &Layout,
+        boxes: &Layout,
+        pooled: &Layout,
+        argmax: Option<&Layout>,
+    ) -> Result<Plan> {
+        let plan = Operator::new(BinRule::Max, &self.spatial_scale).plan(direction, &[*map], boxes, pooled)?;
+        if let Some(argmax) = argmax {
+            argmax.expect_shape("argmax", pooled.shape())?;
+            if argmax.dtype != DType::I32 {
+                return Err(Error::input("argmax", "int32", argmax.dtype.name()));
+            }
+            if plan.levels[0].size.iter().product::<usize>() > i32::MAX as usize {
+                return Err(map.wrong_shape("input", "[N, C, H, W] with fewer than 2^31 pixels, to have an argmax"));
+            }
+        }
+        Ok(plan)
+    }
+}
+
+/// Cuts each box into bins of whole pixels, and gives each bin its maximum.
+///
+/// Shapes are as for [`roi_align`](crate::roi_align). NaN is skipped, and an empty bin is 0. `argmax`, which only
+/// backward needs, has the output's shape and gets each bin's first maximum as an `i32`: `row * W + column`, or -1.
+///
+/// ```
+/// use boxwood::{RoiPoolOptions, View, ViewMut, roi_pool};
+///
+/// let map = [1.0f32, 7.0, 3.0, 4.0];
+/// let (mut maximum, mut argmax) = ([0.0f32], [0i32]);
+/// roi_pool(
+///     View::new(&map, &[1, 1, 2, 2])?,
+///     View::new(&[0.0f32, 0.0, 0.0, 1.0, 1.0], &[1, 5])?,
+///     &RoiPoolOptions::default(),
+///     ViewMut::new(&mut maximum, &[1, 1, 1, 1])?,
+///     Some(ViewMut::new(&mut argmax, &[1, 1, 1, 1])?),
+/// )?;
+/// assert_eq!((maximum, argmax), ([7.0], [1]));
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn roi_pool(
+    input: View,
+    boxes: View,
+    options: &RoiPoolOptions,
+    output: ViewMut,
+    argmax: Option<ViewMut>,
+) -> Result<()> {
+    let argmax_layout = argmax.as_ref().map(ViewMut::layout);
+    let plan = options.plan(Direction::Forward, input.layout(), boxes.layout(), output.layout(), argmax_layout)?;
+    let tensors = [("input", input.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())];
+    let gpu = device::common(tensors.into_iter().chain(argmax.as_ref().map(|argmax| ("argmax", argmax.gpu()))))?;
+    return_on_gpu!(gpu => crate::ops::roi::cuda::forward(gpu, &plan, &[input], boxes, output, argmax));
+    let set = plan.read(boxes)?;
+    if output.layout().len() == 0 {
+        return Ok(());
+    }
+    with_real!([plan.sum_dtype], F => match Direct::for_forward::<F>(&set, &[input], output.shape()[1]) {
+        Some(plain) => direct::forward::<F>(&plain, input, output, argmax),
+        None => cpu::forward::<F>(&set, input, output, argmax),
+    })
+}
+
+/// Overwrites `grad_input` with the gradient of [`roi_pool`]'s input, given that of its output and its `argmax`.
+pub fn roi_pool_backward(
+    grad_output: View,
+    boxes: View,
+    argmax: View,
+    options: &RoiPoolOptions,
+    grad_input: ViewMut,
+) -> Result<()> {
+    let argmax_layout = Some(argmax.layout());
+    let plan =
+        options.plan(Direction::Backward, grad_input.layout(), boxes.layout(), grad_output.layout(), argmax_layout)?;
+    let gpu = device::common([
+        ("grad_output", grad_output.gpu()),
+        ("boxes", boxes.gpu()),
+        ("argmax", argmax.gpu()),
+        ("grad_input", grad_input.gpu()),
+    ])?;
+    return_on_gpu!(gpu => crate::ops::roi::cuda::backward(gpu, &plan, grad_output, boxes, Some(argmax), vec![grad_input]));
+    let set = plan.read(boxes)?;
+    with_real!([plan.sum_dtype], F => match direct::suits_backward::<F>(grad_output.layout(), grad_input.layout()) {
+        _ if grad_input.layout().len() == 0 => Ok(()),
+        true => direct::backward::<F>(&set, grad_output, argmax, grad_input),
+        false => cpu::backward::<F>(&set, grad_output, argmax, grad_input),
+    })
+}

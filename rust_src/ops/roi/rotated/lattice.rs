@@ -1,0 +1,109 @@
+//! The samples of a rotated RoI: a lattice that turns with it, counted from its centre.
+
+use std::ops::Range;
+
+use crate::geometry::rotated::{RotatedBox, direction, reduced};
+use crate::ops::roi::bins::BinRule;
+use crate::ops::roi::regions::{Level, Roi, RoiSet};
+
+/// The lattice along the RoI's height or its width.
+#[derive(Clone, Copy)]
+pub(crate) struct Side {
+    /// For each bin. Not an integer type, because a vast box has more than any can count.
+    pub samples: f64,
+    /// Half the samples of all bins.
+    pub half: f64,
+    /// From one sample to the next, as (y, x) on the map.
+    pub step: [f64; 2],
+}
+
+/// Samples `first`, `first + 1` and so on, in steps from the centre.
+#[derive(Clone, Copy)]
+pub(crate) struct Stretch {
+    pub first: f64,
+    pub count: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Lattice {
+    /// As (y, x), like all pairs here.
+    pub centre: [f64; 2],
+    pub sides: [Side; 2],
+    pub map: [f64; 2],
+    /// The rows and columns that hold every pixel that it reads. Neither is empty.
+    pub window: [Range<usize>; 2],
+    /// No line has more samples on the map than this.
+    most: f64,
+}
+
+impl Lattice {
+    /// `None` if the RoI reads nothing.
+    pub fn new(set: &RoiSet, roi: &Roi) -> Option<Self> {
+        let ([x, y, width, height], Level { size, scale }) = (roi.corners?, set.levels[roi.level]);
+        let BinRule::Sampled(sampling) = set.rule else { unreachable!("rotated RoIs are sampled") };
+        let ([cos, sin], map) = (direction(reduced(roi.degrees)), size.map(|side| side as f64));
+        let side = |length: f64, bins: usize, along: [f64; 2]| {
+            // The count is rounded as `roi_align` rounds it.
+            let narrow = f64::from(length as f32 * scale as f32 / bins as f32);
+            let bin_size = length * scale / bins as f64;
+            let adaptive = if set.double || !narrow.is_finite() { bin_size } else { narrow }.ceil();
+            let samples = if sampling.ratio > 0 { f64::from(sampling.ratio) } else { adaptive };
+            Side { samples, half: samples * bins as f64 / 2.0, step: along.map(|part| part * (bin_size / samples)) }
+        };
+        let sides = [side(height, set.bins[0], [cos, -sin]), side(width, set.bins[1], [sin, cos])];
+        let (x, y, half_width, half_height) =
+            (x * scale - 0.5, y * scale - 0.5, (width * scale).abs() / 2.0, (height * scale).abs() / 2.0);
+        let [x1, y1, x2, y2] = RotatedBox { x, y, half_width, half_height, cos, sin }.bounds();
+        let reaches_map = y2 >= -1.0 && x2 >= -1.0 && y1 <= map[0] && x1 <= map[1];
+        let pixels = |low: f64, high: f64, size: usize| {
+            (low as usize).min(size - 1)..(high as usize).saturating_add(2).min(size)
+        };
+        // Adaptive samples are more than half a pixel apart, unless a bin has only one.
+        let most = if sampling.ratio > 0 {
+            f64::INFINITY
+        } else {
+            2.0 * (map[0] + map[1]) + 16.0 + set.bins[0].max(set.bins[1]) as f64
+        };
+        (reaches_map && sides.iter().all(|side| side.samples > 0.0 && side.half.is_finite())).then(|| Self {
+            centre: [y, x],
+            sides,
+            map,
+            window: [pixels(y1, y2, size[0]), pixels(x1, x2, size[1])],
+            most,
+        })
+    }
+
+    pub fn samples_per_bin(&self) -> f64 {
+        self.sides[0].samples * self.sides[1].samples
+    }
+
+    /// The rows of samples that may meet the map.
+    #[inline(always)]
+    pub fn rows(&self) -> Stretch {
+        let [y, x] = self.sides[0].step;
+        let middle = (self.map[0] / 2.0 - 0.5 - self.centre[0]) * y + (self.map[1] / 2.0 - 0.5 - self.centre[1]) * x;
+        let (reach, square) = (((self.map[0] + 1.0) * y.abs() + (self.map[1] + 1.0) * x.abs()) / 2.0, y * y + x * x);
+        self.between(0, (middle - reach) / square, (middle + reach) / square)
+    }
+
+    /// The samples that may be on the map, of the row whose middle is at `origin`.
+    #[inline(always)]
+    pub fn columns(&self, origin: [f64; 2]) -> Stretch {
+        let (mut low, mut high) = (f64::NEG_INFINITY, f64::INFINITY);
+        for axis in (0..2).filter(|&axis| self.sides[1].half > 16.0 && self.sides[1].step[axis].abs() > 1e-6) {
+            let [a, b] = [-1.0, self.map[axis]].map(|edge| (edge - origin[axis]) / self.sides[1].step[axis]);
+            (low, high) = (low.max(a.min(b)), high.min(a.max(b)));
+        }
+        self.between(1, low, high)
+    }
+
+    /// The samples along a side from `low` to `high` steps, with a margin. NaN is no limit.
+    #[inline(always)]
+    fn between(&self, side: usize, low: f64, high: f64) -> Stretch {
+        let Side { half, step, .. } = self.sides[side];
+        let (low, high) = if step[0].abs() + step[1].abs() < 1e-6 { (-half, half) } else { (low, high) };
+        // With an even number of samples, they are at half steps.
+        let first = (low.floor() - 1.5 + (half - half.floor())).max(0.5 - half);
+        Stretch { first, count: ((high + 2.0).min(half + 0.5) - first).min(self.most) as usize }
+    }
+}
