@@ -51,12 +51,17 @@ pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};
 pub use ops::overlap::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward};
 pub use ops::roi::align::multi_scale::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
+    multi_scale_roi_align_output_shape,
 };
-pub use ops::roi::align::{RoiAlignOptions, roi_align, roi_align_backward};
-pub use ops::roi::pool::{RoiPoolOptions, roi_pool, roi_pool_backward};
-pub use ops::roi::position_sensitive::align::{PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward};
-pub use ops::roi::position_sensitive::pool::{ps_roi_pool, ps_roi_pool_backward};
-pub use ops::roi::rotated::{RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward};
+pub use ops::roi::align::{RoiAlignOptions, roi_align, roi_align_backward, roi_align_output_shape};
+pub use ops::roi::pool::{RoiPoolOptions, roi_pool, roi_pool_backward, roi_pool_output_shape};
+pub use ops::roi::position_sensitive::align::{
+    PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward, ps_roi_align_output_shape,
+};
+pub use ops::roi::position_sensitive::pool::{ps_roi_pool, ps_roi_pool_backward, ps_roi_pool_output_shape};
+pub use ops::roi::rotated::{
+    RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward, roi_align_rotated_output_shape,
+};
 pub use tensor::{View, ViewMut};
 
 #[cfg(doctest)]

@@ -40,6 +40,17 @@ impl Layout {
         Ok(layout)
     }
 
+    /// A bare shape, for the checks that need no more.
+    pub fn of_shape(argument: &'static str, shape: &[usize]) -> Result<Self> {
+        Self::new(argument, DType::U8, shape, None)
+    }
+
+    /// `shape`, if the product of its sizes can be a length.
+    pub fn addressable<S: AsRef<[usize]>>(argument: &'static str, shape: S) -> Result<S> {
+        Self::of_shape(argument, shape.as_ref())?;
+        Ok(shape)
+    }
+
     /// A layout over a buffer of `len` elements, which it must fill if it is row-major.
     #[inline]
     pub fn within(dtype: DType, len: usize, shape: &[usize], strides: Option<&[usize]>) -> Result<Self> {

@@ -13,7 +13,7 @@ use fearless_simd::prelude::*;
 use super::copy::copy;
 use crate::real::Real;
 use crate::{Result, View, ViewMut};
-pub(crate) use unbordered::{Pixels, Run, Unbordered};
+pub(crate) use unbordered::{ChannelRun, StridedPixels, Unbordered};
 
 pub(crate) const OCTET: usize = 8;
 pub(crate) type Eight<F> = [F; OCTET];

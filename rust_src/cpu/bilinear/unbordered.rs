@@ -59,37 +59,37 @@ impl<F: Real> Unbordered<F> {
 
 /// `count` pixels that are `stride` apart, each with adjacent channels.
 #[derive(Clone, Copy)]
-pub(crate) struct Pixels<'a, T> {
+pub(crate) struct StridedPixels<'a, T> {
     pub data: &'a [T],
     pub count: usize,
     pub stride: usize,
 }
 
-impl<'a, T: Stored> Pixels<'a, T> {
+impl<'a, T: Stored> StridedPixels<'a, T> {
     /// The channels from octet `first` on.
     #[inline(always)]
-    pub fn run<const N: usize>(self, first: usize) -> Run<'a, T, N> {
+    pub fn run<const N: usize>(self, first: usize) -> ChannelRun<'a, T, N> {
         let data = &self.data[first * OCTET..];
         let last = (self.count - 1).checked_mul(self.stride).and_then(|last| data.get(last..));
         assert!(self.count > 0 && last.is_some_and(|last| last.len() >= N * OCTET));
-        Run(Pixels { data, ..self })
+        ChannelRun(StridedPixels { data, ..self })
     }
 }
 
 /// `N` octets of each pixel. The last pixel has been checked to have them all.
 #[derive(Clone, Copy)]
-pub(crate) struct Run<'a, T, const N: usize>(Pixels<'a, T>);
+pub(crate) struct ChannelRun<'a, T, const N: usize>(StridedPixels<'a, T>);
 
-impl<'a, T: Stored, const N: usize> Run<'a, T, N> {
+impl<'a, T: Stored, const N: usize> ChannelRun<'a, T, N> {
     /// Zeros if there is no such pixel. Near the border that is anyone's guess, so it takes no branch.
     #[inline(always)]
     pub fn at(self, pixel: usize) -> &'a [Eight<T>; N] {
         static ZEROS: [f64; 4 * OCTET] = [0.0; 4 * OCTET];
         const { assert!(N <= 4 && size_of::<T>() <= size_of::<f64>()) };
-        let Pixels { data, count, stride } = self.0;
+        let StridedPixels { data, count, stride } = self.0;
         let on_map = data.as_ptr().wrapping_add(pixel.wrapping_mul(stride));
         let start = std::hint::select_unpredictable(pixel < count, on_map, ZEROS.as_ptr().cast());
-        // SAFETY: `Pixels::run` has checked the last pixel, and so all. The zeros are long and aligned enough.
+        // SAFETY: `StridedPixels::run` has checked the last pixel, and so all. The zeros are long and aligned enough.
         unsafe { &*start.cast() }
     }
 }

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 
 use super::sampler::{PASS_SAMPLES, Sampler, Value, for_each_run};
 use super::{MsDeformAttnGradients, MsDeformAttnInputs, Plan};
-use crate::cpu::bilinear::{Eight, OCTET, Pixels, Run, Unbordered, load, splat};
+use crate::cpu::bilinear::{ChannelRun, Eight, OCTET, StridedPixels, Unbordered, load, splat};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
@@ -69,7 +69,7 @@ impl<T: Stored> Job<'_, T> {
 
         let dense = self.dense_head(of_head(inputs.value))?;
         let value = match &dense {
-            Some(data) => Some(Pixels { data, count: pixels, stride: depth }),
+            Some(data) => Some(StridedPixels { data, count: pixels, stride: depth }),
             None => self.value.as_ref().map(|value| value.head(image, head)),
         };
         // One more pixel takes what falls outside.
@@ -167,7 +167,7 @@ fn correlate<S: Simd, T: Stored, const N: usize>(
     placed: &[Unbordered<T::Real>],
     samples: Range<usize>,
     grad: [<T::Real as Real>::Octet<S>; N],
-    run: Run<T, N>,
+    run: ChannelRun<T, N>,
     dots: &mut [[Eight<T::Real>; 4]],
 ) {
     for sample in samples {

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::sampler::{PASS_SAMPLES, Sampler, Value, for_each_run};
 use super::{MsDeformAttnInputs, Plan};
-use crate::cpu::bilinear::{Eight, OCTET, Run, Unbordered, splat};
+use crate::cpu::bilinear::{ChannelRun, Eight, OCTET, Unbordered, splat};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
@@ -71,7 +71,7 @@ fn sum<S: Simd, T: Stored, const N: usize>(
     simd: S,
     placed: &[Unbordered<T::Real>],
     samples: std::ops::Range<usize>,
-    run: Run<T, N>,
+    run: ChannelRun<T, N>,
     target: &mut [Eight<T::Real>],
 ) {
     // Upper and lower corners have sums of their own, so that additions do not wait for each other.

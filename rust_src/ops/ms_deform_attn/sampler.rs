@@ -4,7 +4,7 @@ use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
 
 use super::Plan;
-use crate::cpu::bilinear::{Eight, OCTET, Pixels, Unbordered, load};
+use crate::cpu::bilinear::{Eight, OCTET, StridedPixels, Unbordered, load};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy_in_parallel;
 use crate::memory::{self, Scratch};
@@ -132,9 +132,9 @@ impl<'a, T: Stored> Value<'a, T> {
     }
 
     #[inline(always)]
-    pub fn head(&self, image: usize, head: usize) -> Pixels<'_, T> {
+    pub fn head(&self, image: usize, head: usize) -> StridedPixels<'_, T> {
         let all = self.copy.as_deref().unwrap_or(self.original);
-        Pixels {
+        StridedPixels {
             data: &all[image * self.strides[0] + head * self.strides[2]..],
             count: self.pixels,
             stride: self.strides[1],

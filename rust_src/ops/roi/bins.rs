@@ -70,6 +70,11 @@ pub(crate) enum BinRule {
 }
 
 impl BinRule {
+    /// Samples per bin along each axis, or 0 if their number follows the size of the bin.
+    pub fn ratio(self) -> u32 {
+        if let Self::Sampled(sampling) = self { sampling.ratio } else { 0 }
+    }
+
     #[inline(always)]
     pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
         if let Self::Sampled(sampling) = self {

@@ -1,11 +1,11 @@
-//! Launches the RoI operators.
+//! Launches the RoI operators whose boxes are upright. Each names its `kernel`.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::cuda::Gpu;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
 use crate::ops::roi::bins::BinRule;
-use crate::ops::roi::regions::Plan;
+use crate::ops::roi::plan::Plan;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
 
@@ -102,8 +102,9 @@ impl Params {
     }
 }
 
-pub(crate) fn forward(
+pub(super) fn forward(
     gpu: &Gpu,
+    kernel: &str,
     plan: &Plan,
     maps: &[View],
     boxes: View,
@@ -111,8 +112,7 @@ pub(crate) fn forward(
     argmax: Option<ViewMut>,
 ) -> Result<()> {
     let (layout, context) = (*output.layout(), Context::enter(gpu)?);
-    let name = if plan.rule == BinRule::Max { "roi_max" } else { "roi_linear" };
-    let kernel = for_access(name, maps.iter().map(View::dtype).chain([layout.dtype]));
+    let kernel = for_access(kernel, maps.iter().map(View::dtype).chain([layout.dtype]));
     let maps = maps.iter().map(|&map| (*map.layout(), map.into())).collect();
     let (mut params, _) =
         Params::new(plan, maps, boxes, (layout, output.into()), argmax.map(Tensor::from).unwrap_or_default())?;
@@ -128,8 +128,9 @@ pub(crate) fn forward(
     context.launch(&FORWARD, &kernel, product([patches, channels.div_ceil(block_channels)]), BLOCK, &params)
 }
 
-pub(crate) fn backward(
+pub(super) fn backward(
     gpu: &Gpu,
+    kernel: &str,
     plan: &Plan,
     grad_output: View,
     boxes: View,
@@ -137,12 +138,7 @@ pub(crate) fn backward(
     grad_maps: Vec<ViewMut>,
 ) -> Result<()> {
     let (channels, rois, context) = (grad_maps[0].shape()[1], boxes.shape()[0], Context::enter(gpu)?);
-    let name = match plan.rule {
-        BinRule::Max => "roi_gather_max",
-        _ if plan.parts > 1 => "roi_gather_parts",
-        _ => "roi_gather_linear",
-    };
-    let kernel = for_access(name, grad_maps.iter().map(ViewMut::dtype).chain([grad_output.dtype()]));
+    let kernel = for_access(kernel, grad_maps.iter().map(ViewMut::dtype).chain([grad_output.dtype()]));
     let maps = grad_maps.into_iter().map(|map| (*map.layout(), map.into())).collect();
     let pooled = (*grad_output.layout(), grad_output.into());
     let (mut params, tiles) = Params::new(plan, maps, boxes, pooled, argmax.map(Tensor::from).unwrap_or_default())?;

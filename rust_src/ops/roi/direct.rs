@@ -6,7 +6,7 @@ use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
-use crate::ops::roi::bins::{BinRule, BinWeights, Sampling};
+use crate::ops::roi::bins::{BinRule, BinWeights};
 use crate::ops::roi::regions::{Roi, RoiSet};
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
@@ -60,7 +60,7 @@ impl<'a> Direct<'a> {
 
     /// The other way would also pass over `spared_elements` of the maps.
     fn if_cheaper(set: &'a RoiSet, channels: usize, parts: usize, spared_elements: usize) -> Option<Self> {
-        let ratio = if let BinRule::Sampled(Sampling { ratio: ratio @ 1.., .. }) = set.rule { ratio } else { u32::MAX };
+        let ratio = if set.rule.ratio() > 0 { set.rule.ratio() } else { u32::MAX };
         let taps = |roi| {
             set.extents(roi).into_iter().flatten().fold(1.0, |taps, extent| {
                 let side = ((extent.corners[1] - extent.corners[0]) * extent.scale).abs().min(extent.size as f64);
@@ -141,7 +141,7 @@ impl<'a> Direct<'a> {
                 self.for_each_bin(roi, (1, strides), &mut weights, |_, bin, start, rows, columns| {
                     (values[bin], places[bin]) = reduce(Plane { data: &data[start..], down, across }, rows, columns);
                 });
-                if roi.corners.is_none() {
+                if roi.region.is_none() {
                     values.fill(roi.value_without_pixels());
                     places.fill(-1);
                 }

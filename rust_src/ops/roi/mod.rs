@@ -1,10 +1,15 @@
 //! The operators that pool regions of interest (RoIs) from feature maps.
+//!
+//! Each variant has a folder with its options and its kernels. It describes itself as a [`variant::Variant`], from which
+//! [`plan`] checks a call. On the CPU its kernels then run [`direct`]ly if there is little to do for each RoI, and on a
+//! [`schedule`] otherwise.
 
 pub(crate) mod align;
 mod bins;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod direct;
+mod linear;
 mod plan;
 pub(crate) mod pool;
 pub(crate) mod position_sensitive;
@@ -12,4 +17,6 @@ mod pyramid;
 mod regions;
 pub(crate) mod rotated;
 mod schedule;
+mod shape;
+mod variant;
 mod weights;

@@ -1,6 +1,6 @@
 //! Which level of a feature pyramid a box is pooled from.
 
-use crate::geometry::boxes::{self, Corners};
+use super::regions::Region;
 
 /// Level `k` has a scale of 2⁻ᵏ, and a box whose side is `canonical_scale` belongs on `canonical_level`.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,9 +42,8 @@ impl Pyramid {
 
 impl AreaLimits {
     /// The index of the map for a box.
-    pub fn level(&self, corners: Corners<f64>) -> usize {
-        let area =
-            if self.double { boxes::area(corners) } else { boxes::area(corners.map(|corner| corner as f32)).into() };
+    pub fn level(&self, region: &impl Region) -> usize {
+        let area = region.area(self.double);
         self.least.iter().filter(|&&least| area >= least).count()
     }
 }

@@ -1,26 +1,46 @@
 //! Regions of interest and their maps, once checked.
 
 use super::bins::{BinRule, BinWeights, Extent};
-use super::pyramid::AreaLimits;
-use crate::dtype::DType;
-use crate::geometry::boxes::Corners;
+use crate::geometry::boxes::{self, Corners};
 use crate::real::Real;
 
+/// A kind of box.
+pub(crate) trait Region: Copy + Sync {
+    /// How many numbers describe one.
+    const NUMBERS: usize;
+    fn new(numbers: &[f64]) -> Self;
+    /// Computed in float64 if `double`, and in float32 otherwise.
+    fn area(&self, double: bool) -> f64;
+}
+
+/// The box of every variant but the rotated one.
+pub(crate) type Upright = Corners<f64>;
+
+impl Region for Upright {
+    const NUMBERS: usize = 4;
+
+    fn new(numbers: &[f64]) -> Self {
+        [numbers[0], numbers[1], numbers[2], numbers[3]]
+    }
+
+    fn area(&self, double: bool) -> f64 {
+        if double { boxes::area(*self) } else { boxes::area(self.map(|corner| corner as f32)).into() }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Roi {
+pub(crate) struct Roi<R = Upright> {
     /// Which of the feature maps it reads.
     pub level: usize,
     pub image: usize,
-    /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient. A rotated RoI has its centre and
-    /// its sides here.
-    pub corners: Option<Corners<f64>>,
-    pub degrees: f64,
+    /// `None` if a coordinate is not finite. Such a RoI gives NaN, and no gradient.
+    pub region: Option<R>,
 }
 
-impl Roi {
+impl<R> Roi<R> {
     /// What its bins hold if they read nothing.
     pub fn value_without_pixels<F: Real>(&self) -> F {
-        if self.corners.is_some() { F::ZERO } else { F::NAN }
+        if self.region.is_some() { F::ZERO } else { F::NAN }
     }
 }
 
@@ -32,24 +52,9 @@ pub(crate) struct Level {
     pub scale: f64,
 }
 
-/// The checked shapes and settings of a RoI operator.
-pub(crate) struct Plan {
-    pub rule: BinRule,
-    pub images: usize,
-    pub levels: Vec<Level>,
-    pub bins: [usize; 2],
-    /// 1, or the number of bins if each reads channels of its own.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    pub parts: usize,
-    pub sum_dtype: DType,
-    /// Whether bins are placed in float64.
-    pub double: bool,
-    pub limits: Option<AreaLimits>,
-}
-
 /// The RoIs of one call, with all that their bins depend on.
-pub(crate) struct RoiSet {
-    pub rois: Vec<Roi>,
+pub(crate) struct RoiSet<R = Upright> {
+    pub rois: Vec<Roi<R>>,
     pub rule: BinRule,
     pub levels: Vec<Level>,
     /// Bins down and across, at least 1.
@@ -71,7 +76,7 @@ impl RoiSet {
     /// The vertical and horizontal extent of a RoI, if it is finite.
     #[inline]
     pub fn extents(&self, roi: &Roi) -> Option<[Extent; 2]> {
-        let ([x1, y1, x2, y2], Level { size, scale }) = (roi.corners?, self.levels[roi.level]);
+        let ([x1, y1, x2, y2], Level { size, scale }) = (roi.region?, self.levels[roi.level]);
         Some([(0, [y1, y2]), (1, [x1, x2])].map(|(axis, corners)| Extent {
             corners,
             scale,

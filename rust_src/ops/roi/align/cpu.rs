@@ -8,7 +8,7 @@ use fearless_simd::Simd;
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
 use crate::ops::roi::schedule::pooling::Pooling;
-use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Upcoming, groups, groups_mut};
+use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Prefetcher, add_scaled, groups, groups_mut};
 use crate::ops::roi::weights::{AxisTaps, RoiTaps, Tap, Weights};
 use crate::real::Real;
 use crate::vector::{LANES, V, Vector};
@@ -29,16 +29,16 @@ impl<F: Real> Pooling<F> for Weights<F> {
         pixels: &Pixels,
         line: &mut [F],
         tile: &mut [F],
-        upcoming: Upcoming,
+        prefetcher: Prefetcher,
     ) -> bool {
         let Some(taps) = self.of(roi) else { return false };
-        dispatch!(simd => pool(simd, taps, data, pixels, line, tile, upcoming));
+        dispatch!(simd => pool(simd, taps, data, pixels, line, tile, prefetcher));
         true
     }
 
-    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], upcoming: Upcoming) {
+    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], prefetcher: Prefetcher) {
         if let Some(taps) = self.of(roi) {
-            dispatch!(simd => spread(simd, taps, tile, pixels, line, sums, upcoming));
+            dispatch!(simd => spread(simd, taps, tile, pixels, line, sums, prefetcher));
         }
     }
 }
@@ -52,7 +52,7 @@ fn pool<S: Simd, F: Real>(
     pixels: &Pixels,
     line: &mut [F],
     tile: &mut [F],
-    upcoming: Upcoming,
+    prefetcher: Prefetcher,
 ) {
     let (depth, columns) = (pixels.depth, taps.columns);
     let tile_row = columns.bins * depth;
@@ -80,12 +80,12 @@ fn pool<S: Simd, F: Real>(
                 continue;
             }
             // Constant counts let the common cases unroll.
-            let (line, bins, upcoming) = (groups(line), groups_mut(bins), upcoming.skip(bin_row * columns.bins));
+            let (line, bins, prefetcher) = (groups(line), groups_mut(bins), prefetcher.skip(bin_row * columns.bins));
             match (columns.per_bin, depth / GROUP) {
-                (2, 1) => blend_columns(simd, columns, 2, 1, line, bins, upcoming),
-                (3, 1) => blend_columns(simd, columns, 3, 1, line, bins, upcoming),
-                (4, 1) => blend_columns(simd, columns, 4, 1, line, bins, upcoming),
-                (per_bin, per_pixel) => blend_columns(simd, columns, per_bin, per_pixel, line, bins, upcoming),
+                (2, 1) => blend_columns(simd, columns, 2, 1, line, bins, prefetcher),
+                (3, 1) => blend_columns(simd, columns, 3, 1, line, bins, prefetcher),
+                (4, 1) => blend_columns(simd, columns, 4, 1, line, bins, prefetcher),
+                (per_bin, per_pixel) => blend_columns(simd, columns, per_bin, per_pixel, line, bins, prefetcher),
             }
         }
     }
@@ -168,12 +168,12 @@ fn blend_columns<S: Simd, F: Real>(
     per_pixel: usize,
     line: &[Group<F>],
     bins: &mut [Group<F>],
-    upcoming: Upcoming,
+    prefetcher: Prefetcher,
 ) {
     for bin in 0..count {
         let taps = &taps[bin * per_bin..][..per_bin];
         for (group, target) in bins[bin * per_pixel..][..per_pixel].iter_mut().enumerate() {
-            upcoming.fetch(bin, group);
+            prefetcher.fetch(bin, group);
             let mut sums = [V::<F, S>::splat(simd, F::ZERO); 2];
             for tap in taps {
                 let (weight, source) = (Vector::splat(simd, tap.weight), &line[tap.slot as usize * per_pixel + group]);
@@ -197,7 +197,7 @@ fn spread<S: Simd, F: Real>(
     pixels: &Pixels,
     line: &mut [F],
     sums: &mut [F],
-    upcoming: Upcoming,
+    prefetcher: Prefetcher,
 ) {
     let (depth, columns) = (pixels.depth, taps.columns);
     let tile_row = columns.bins * depth;
@@ -218,10 +218,11 @@ fn spread<S: Simd, F: Real>(
                     columns.padded(bin).iter().for_each(|tap| line[tap.slot as usize] += tap.weight * grad);
                 }
             } else {
-                let (bins, line, upcoming) = (groups(bins), groups_mut(line), upcoming.skip(bin_row * columns.bins));
+                let (bins, line, prefetcher) =
+                    (groups(bins), groups_mut(line), prefetcher.skip(bin_row * columns.bins));
                 match depth / GROUP {
-                    1 => spread_columns(simd, columns, 1, bins, line, upcoming),
-                    per_pixel => spread_columns(simd, columns, per_pixel, bins, line, upcoming),
+                    1 => spread_columns(simd, columns, 1, bins, line, prefetcher),
+                    per_pixel => spread_columns(simd, columns, per_pixel, bins, line, prefetcher),
                 }
             }
             for row in rows.clone() {
@@ -246,11 +247,11 @@ fn spread_columns<S: Simd, F: Real>(
     per_pixel: usize,
     bins: &[Group<F>],
     line: &mut [Group<F>],
-    upcoming: Upcoming,
+    prefetcher: Prefetcher,
 ) {
     for bin in 0..columns.bins {
         for (group, source) in bins[bin * per_pixel..][..per_pixel].iter().enumerate() {
-            upcoming.fetch(bin, group);
+            prefetcher.fetch(bin, group);
             let values = [V::<F, S>::load(simd, &source[0]), V::<F, S>::load(simd, &source[1])];
             for tap in columns.padded(bin) {
                 let (weight, target) =
@@ -260,18 +261,5 @@ fn spread_columns<S: Simd, F: Real>(
                 }
             }
         }
-    }
-}
-
-/// `target += weight * source`
-#[inline(always)]
-pub(crate) fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, target: &mut [F]) {
-    let ((source, source_tail), (target, target_tail)) = (source.as_chunks::<LANES>(), target.as_chunks_mut::<LANES>());
-    let weights = V::<F, S>::splat(simd, weight);
-    for (source, target) in source.iter().zip(target) {
-        V::<F, S>::load(simd, source).mul_add(weights, Vector::load(simd, target)).store(target);
-    }
-    for (&source, target) in source_tail.iter().zip(target_tail) {
-        *target += weight * source;
     }
 }

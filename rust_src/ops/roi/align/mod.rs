@@ -1,10 +1,21 @@
 //! RoIAlign.
 
-pub(super) mod cpu;
+mod cpu;
 pub(crate) mod multi_scale;
 
-use super::plan::Operator;
-use crate::ops::roi::bins::{BinRule, Sampling};
+use super::bins::{BinRule, Sampling};
+use super::direct::Direct;
+use super::linear::{self, Kernels};
+use super::regions::{RoiSet, Upright};
+use super::schedule::pooling;
+use super::shape;
+use super::variant::Variant;
+use super::weights::Weights;
+#[cfg(feature = "cuda")]
+use super::{cuda, plan::Plan};
+#[cfg(feature = "cuda")]
+use crate::device::Gpu;
+use crate::real::Real;
 use crate::{Result, View, ViewMut};
 
 /// The settings of [`roi_align`]. The default is a scale of 1, adaptive sampling and no alignment.
@@ -39,10 +50,17 @@ impl RoiAlignOptions {
     pub fn aligned(self, aligned: bool) -> Self {
         Self { aligned, ..self }
     }
+}
 
-    pub(super) fn operator(&self) -> Operator<'_> {
-        let sampling = Sampling { ratio: self.sampling_ratio, aligned: self.aligned };
-        Operator::new(BinRule::Sampled(sampling), &self.spatial_scale)
+impl Variant for RoiAlignOptions {
+    type Region = Upright;
+
+    fn rule(&self) -> BinRule {
+        BinRule::Sampled(Sampling { ratio: self.sampling_ratio, aligned: self.aligned })
+    }
+
+    fn scales(&self) -> &[f64] {
+        std::slice::from_ref(&self.spatial_scale)
     }
 }
 
@@ -67,7 +85,7 @@ impl RoiAlignOptions {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn roi_align(input: View, boxes: View, options: &RoiAlignOptions, output: ViewMut) -> Result<()> {
-    options.operator().forward(&[input], boxes, output)
+    linear::forward::<Separable, _>(options, &[input], boxes, output)
 }
 
 /// Overwrites `grad_input` with the gradient of [`roi_align`]'s input, given that of its output.
@@ -77,5 +95,78 @@ pub fn roi_align_backward(
     options: &RoiAlignOptions,
     grad_input: ViewMut,
 ) -> Result<()> {
-    options.operator().backward(grad_output, boxes, vec![grad_input])
+    linear::backward::<Separable, _>(options, grad_output, boxes, vec![grad_input])
 }
+
+/// The shape of [`roi_align`]'s output for arguments of these shapes, and `output_size` bins down and across.
+///
+/// ```
+/// assert_eq!(boxwood::roi_align_output_shape(&[2, 256, 50, 68], &[100, 5], [7, 7])?, [100, 256, 7, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn roi_align_output_shape(input: &[usize], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
+    shape::of_output::<RoiAlignOptions>(&[input], boxes, output_size)
+}
+
+/// The kernels, for one map or several. They weigh rows and columns separately.
+struct Separable;
+
+impl Kernels for Separable {
+    type Region = Upright;
+
+    fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
+        match Direct::for_forward::<F>(set, maps, output.shape()[1]) {
+            Some(direct) => direct.forward::<F>(maps, output),
+            None => pooling::forward::<F>(set, &Weights::new(set)?, maps, output),
+        }
+    }
+
+    fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+        match Direct::for_backward::<F>(set, &grad_maps, grad_output.shape()[1]) {
+            Some(direct) => direct.backward::<F>(grad_output, grad_maps),
+            None => pooling::backward::<F>(set, &Weights::new(set)?, grad_output, grad_maps),
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    fn forward_on_gpu(gpu: &Gpu, plan: &Plan, maps: &[View], boxes: View, output: ViewMut) -> Result<()> {
+        cuda::forward(gpu, "roi_linear", plan, maps, boxes, output, None)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn backward_on_gpu(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+        cuda::backward(gpu, "roi_gather_linear", plan, grad_output, boxes, None, grad_maps)
+    }
+}
+
+/// Defines the options of an operator that always samples as an aligned RoIAlign does.
+macro_rules! aligned_options {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        ///
+        /// The default is a scale of 1 and adaptive sampling.
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        pub struct $name($crate::RoiAlignOptions);
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self($crate::RoiAlignOptions::default().aligned(true))
+            }
+        }
+
+        impl $name {
+            /// As [`RoiAlignOptions::spatial_scale`](crate::RoiAlignOptions::spatial_scale).
+            #[must_use]
+            pub fn spatial_scale(self, spatial_scale: f64) -> Self {
+                Self(self.0.spatial_scale(spatial_scale))
+            }
+
+            /// As [`RoiAlignOptions::sampling_ratio`](crate::RoiAlignOptions::sampling_ratio).
+            #[must_use]
+            pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
+                Self(self.0.sampling_ratio(sampling_ratio))
+            }
+        }
+    };
+}
+pub(super) use aligned_options;

@@ -1,9 +1,12 @@
 //! RoIAlign over a feature pyramid.
 
+use super::Separable;
 use crate::ops::roi::bins::{BinRule, Sampling};
-use crate::ops::roi::plan::Operator;
 use crate::ops::roi::pyramid::Pyramid;
-use crate::{Result, View, ViewMut};
+use crate::ops::roi::regions::Upright;
+use crate::ops::roi::variant::Variant;
+use crate::ops::roi::{linear, shape};
+use crate::{Error, Result, View, ViewMut};
 
 /// The settings of [`multi_scale_roi_align`].
 #[derive(Debug, Clone, PartialEq)]
@@ -38,10 +41,34 @@ impl MultiScaleRoiAlignOptions {
     pub fn canonical(self, scale: f64, level: i32) -> Self {
         Self { pyramid: Pyramid { canonical_scale: scale, canonical_level: level }, ..self }
     }
+}
 
-    fn operator(&self) -> Operator<'_> {
-        let (rule, scales) = (BinRule::Sampled(self.sampling), &self.spatial_scales);
-        Operator { rule, scales, position_sensitive: false, rotated: false, pyramid: Some(self.pyramid) }
+impl Variant for MultiScaleRoiAlignOptions {
+    type Region = Upright;
+    const MAP_NAMES: [&'static str; 2] = ["features", "grad_features"];
+
+    fn rule(&self) -> BinRule {
+        BinRule::Sampled(self.sampling)
+    }
+
+    fn scales(&self) -> &[f64] {
+        &self.spatial_scales
+    }
+
+    fn check_scales(&self, maps: usize) -> Result<()> {
+        let (scales, is_positive) = (&self.spatial_scales, |scale: &f64| *scale > 0.0 && scale.is_finite());
+        if scales.len() != maps || !scales.iter().all(is_positive) || !scales.is_sorted_by(|a, b| a >= b) {
+            let expected = format!("a positive number for each of the {maps} features, largest first");
+            return Err(Error::input("spatial_scales", expected, format!("{scales:?}")));
+        }
+        if !is_positive(&self.pyramid.canonical_scale) {
+            return Err(Error::input("canonical_scale", "a positive number", self.pyramid.canonical_scale));
+        }
+        Ok(())
+    }
+
+    fn pyramid(&self) -> Option<Pyramid> {
+        Some(self.pyramid)
     }
 }
 
@@ -71,7 +98,7 @@ pub fn multi_scale_roi_align(
     options: &MultiScaleRoiAlignOptions,
     output: ViewMut,
 ) -> Result<()> {
-    options.operator().forward(features, boxes, output)
+    linear::forward::<Separable, _>(options, features, boxes, output)
 }
 
 /// Overwrites `grad_features` with the gradients of [`multi_scale_roi_align`]'s maps, given that of its output.
@@ -81,5 +108,24 @@ pub fn multi_scale_roi_align_backward(
     options: &MultiScaleRoiAlignOptions,
     grad_features: Vec<ViewMut>,
 ) -> Result<()> {
-    options.operator().backward(grad_output, boxes, grad_features)
+    linear::backward::<Separable, _>(options, grad_output, boxes, grad_features)
+}
+
+/// The shape of [`multi_scale_roi_align`]'s output for arguments of these shapes, and `output_size` bins down and across.
+///
+/// ```
+/// let options = boxwood::MultiScaleRoiAlignOptions::new(&[0.25, 0.125]);
+/// let features: [&[usize]; 2] = [&[2, 256, 200, 272], &[2, 256, 100, 136]];
+/// assert_eq!(boxwood::multi_scale_roi_align_output_shape(&features, &[100, 5], [7, 7], &options)?, [100, 256, 7, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn multi_scale_roi_align_output_shape(
+    features: &[&[usize]],
+    boxes: &[usize],
+    output_size: [usize; 2],
+    options: &MultiScaleRoiAlignOptions,
+) -> Result<[usize; 4]> {
+    let shape = shape::of_output::<MultiScaleRoiAlignOptions>(features, boxes, output_size)?;
+    options.check_scales(features.len())?;
+    Ok(shape)
 }

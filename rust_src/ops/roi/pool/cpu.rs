@@ -10,7 +10,7 @@ use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::{
-    Footprint, GROUP, Order, Pixels, Upcoming, Window, Workload, backward, forward, groups, groups_mut,
+    Footprint, GROUP, Order, Pixels, Prefetcher, Window, Workload, backward, forward, groups, groups_mut,
 };
 use crate::real::Real;
 use crate::tensor::Tiles;
@@ -61,7 +61,7 @@ pub(super) fn forward<F: Real>(
     pages::fault_in(&mut output)?;
     argmax.as_mut().map_or(Ok(()), pages::fault_in)?;
     let (edges, maps) = (Edges::new(set)?, [input]);
-    let workload = Workload::new(set, &edges.footprints);
+    let workload = Workload::new(set, &edges.footprints, 1)?;
     let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
     let output = Tiles::new(output, [1, schedule.width])?;
     let argmax = argmax.map(|argmax| Tiles::new(argmax, [1, schedule.width])).transpose()?;
@@ -71,7 +71,7 @@ pub(super) fn forward<F: Real>(
         let mut line = Scratch::<F>::new(&[(pixels.order == Order::Planar).into(), pixels.window.columns.len()])?;
         for &roi in rois {
             let mut target = output.claim([roi, block.index]).select(0, 0);
-            let upcoming = Upcoming::new(target.as_mut_ptr(), target.layout());
+            let prefetcher = Prefetcher::new(target.as_mut_ptr(), target.layout());
             let source = Source { data, pixels, map_width: input.shape()[3], edges: edges.of(roi) };
             if edges.footprints[roi].window.area() == 0 {
                 maxima.fill(set.rois[roi].value_without_pixels());
@@ -79,9 +79,9 @@ pub(super) fn forward<F: Real>(
             } else if pixels.order == Order::Planar {
                 dispatch!(_simd => source.pool_planar(&mut line, &mut maxima, &mut places));
             } else if argmax.is_some() {
-                dispatch!(simd => source.pool_interleaved::<_, true>(simd, &mut maxima, &mut places, upcoming));
+                dispatch!(simd => source.pool_interleaved::<_, true>(simd, &mut maxima, &mut places, prefetcher));
             } else {
-                dispatch!(simd => source.pool_interleaved::<_, false>(simd, &mut maxima, &mut places, upcoming));
+                dispatch!(simd => source.pool_interleaved::<_, false>(simd, &mut maxima, &mut places, prefetcher));
             }
             copy(pixels.tile(&maxima, set.bins)?, target);
             if let Some(argmax) = &argmax {
@@ -107,14 +107,14 @@ impl<F: Real> Source<'_, F> {
         simd: S,
         maxima: &mut [F],
         places: &mut [i32],
-        upcoming: Upcoming,
+        prefetcher: Prefetcher,
     ) {
         // Every bin takes as many steps across as the widest, repeating its last column: such loops are predictable.
         match self.edges[1].iter().map(Range::len).max().unwrap_or(0) {
-            ..=2 => self.pool_in_steps::<S, PLACES>(simd, 2, maxima, places, upcoming),
-            3 => self.pool_in_steps::<S, PLACES>(simd, 3, maxima, places, upcoming),
-            4 => self.pool_in_steps::<S, PLACES>(simd, 4, maxima, places, upcoming),
-            steps => self.pool_in_steps::<S, PLACES>(simd, steps, maxima, places, upcoming),
+            ..=2 => self.pool_in_steps::<S, PLACES>(simd, 2, maxima, places, prefetcher),
+            3 => self.pool_in_steps::<S, PLACES>(simd, 3, maxima, places, prefetcher),
+            4 => self.pool_in_steps::<S, PLACES>(simd, 4, maxima, places, prefetcher),
+            steps => self.pool_in_steps::<S, PLACES>(simd, steps, maxima, places, prefetcher),
         }
     }
 
@@ -125,7 +125,7 @@ impl<F: Real> Source<'_, F> {
         steps: usize,
         maxima: &mut [F],
         places: &mut [i32],
-        upcoming: Upcoming,
+        prefetcher: Prefetcher,
     ) {
         let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
         let (lowest, depth) = (V::<F, S>::splat(simd, -F::INFINITY), pixels.depth);
@@ -139,7 +139,7 @@ impl<F: Real> Source<'_, F> {
                 }
                 let mut is_settled = true;
                 for group in 0..depth / GROUP {
-                    upcoming.fetch(bin, group);
+                    prefetcher.fetch(bin, group);
                     let (mut best, mut found) = ([lowest; 2], [lowest; 2]);
                     for row in rows.start as usize..rows.end as usize {
                         let start = pixels.row_offset(row) + group * GROUP;
@@ -237,7 +237,7 @@ pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, g
     let mut edges = Edges::new(set)?;
     // Going backward, a bin touches one pixel.
     edges.footprints.iter_mut().for_each(|footprint| footprint.reads = 0);
-    let workload = Workload::new(set, &edges.footprints);
+    let workload = Workload::new(set, &edges.footprints, 1)?;
     let schedule = backward::Schedule::new(&workload, &[*grad_input.layout()]);
     // Tiles are read in the order in which the gradient lies.
     let by_bin = grad_output.layout().strides()[1] == 1;
@@ -252,10 +252,10 @@ pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, g
             let grads = RowMajor::<F>::of(grad_output.select(0, roi).permute(order))?;
             let places = RowMajor::<i32>::of(argmax.select(0, roi).permute(order))?;
             let next = [grad_output, argmax].map(|view| view.select(0, *rois.get(position + 1).unwrap_or(&roi)));
-            let upcoming = next.map(|next| Upcoming::new(next.as_ptr(), next.layout()));
+            let prefetcher = next.map(|next| Prefetcher::new(next.as_ptr(), next.layout()));
             for outer in 0..outers {
                 for bin in outer * bins_ahead..(outer + 1) * bins_ahead {
-                    upcoming.iter().for_each(|upcoming| upcoming.fetch_whole(bin, pixels.depth));
+                    prefetcher.iter().for_each(|prefetcher| prefetcher.fetch_whole(bin, pixels.depth));
                 }
                 let (grads, places) = (&grads[outer * len..][..len], &places[outer * len..][..len]);
                 if by_bin {

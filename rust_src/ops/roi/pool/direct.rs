@@ -39,7 +39,7 @@ pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, g
         (RowMajor::<F>::of(grad_output)?, RowMajor::<i32>::of(argmax)?, zeroed::<F>(grad_input)?);
     let mut planes = grads.chunks_exact(bins).zip(places.chunks_exact(bins));
     for roi in &set.rois {
-        for (channel, (grads, places)) in planes.by_ref().take(channels).enumerate().filter(|_| roi.corners.is_some()) {
+        for (channel, (grads, places)) in planes.by_ref().take(channels).enumerate().filter(|_| roi.region.is_some()) {
             let sums = &mut sums[roi.image * strides[0] + channel * strides[1]..];
             // An empty bin's -1 is past the end too.
             for (&grad, &place) in grads.iter().zip(places).filter(|bin| (*bin.1 as usize) < height * width) {

@@ -3,12 +3,16 @@
 mod cpu;
 mod direct;
 
-use super::plan::{Direction, Operator};
+use super::bins::BinRule;
+#[cfg(feature = "cuda")]
+use super::cuda;
+use super::direct::Direct;
+use super::plan::Plan;
+use super::regions::Upright;
+use super::shape;
+use super::variant::{Direction, Variant};
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
-use crate::ops::roi::bins::BinRule;
-use crate::ops::roi::direct::Direct;
-use crate::ops::roi::regions::Plan;
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
@@ -16,7 +20,7 @@ use crate::{Error, Result, View, ViewMut};
 /// The settings of [`roi_pool`] and [`ps_roi_pool`](crate::ps_roi_pool). The default is a scale of 1.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RoiPoolOptions {
-    pub(super) spatial_scale: f64,
+    spatial_scale: f64,
 }
 
 impl Default for RoiPoolOptions {
@@ -40,7 +44,7 @@ impl RoiPoolOptions {
         pooled: &Layout,
         argmax: Option<&Layout>,
     ) -> Result<Plan> {
-        let plan = Operator::new(BinRule::Max, &self.spatial_scale).plan(direction, &[*map], boxes, pooled)?;
+        let plan = Plan::new(self, direction, &[*map], boxes, pooled)?;
         if let Some(argmax) = argmax {
             argmax.expect_shape("argmax", pooled.shape())?;
             if argmax.dtype != DType::I32 {
@@ -51,6 +55,18 @@ impl RoiPoolOptions {
             }
         }
         Ok(plan)
+    }
+}
+
+impl Variant for RoiPoolOptions {
+    type Region = Upright;
+
+    fn rule(&self) -> BinRule {
+        BinRule::Max
+    }
+
+    fn scales(&self) -> &[f64] {
+        std::slice::from_ref(&self.spatial_scale)
     }
 }
 
@@ -85,7 +101,7 @@ pub fn roi_pool(
     let plan = options.plan(Direction::Forward, input.layout(), boxes.layout(), output.layout(), argmax_layout)?;
     let tensors = [("input", input.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())];
     let gpu = device::common(tensors.into_iter().chain(argmax.as_ref().map(|argmax| ("argmax", argmax.gpu()))))?;
-    return_on_gpu!(gpu => crate::ops::roi::cuda::forward(gpu, &plan, &[input], boxes, output, argmax));
+    return_on_gpu!(gpu => cuda::forward(gpu, "roi_max", &plan, &[input], boxes, output, argmax));
     let set = plan.read(boxes)?;
     if output.layout().len() == 0 {
         return Ok(());
@@ -113,11 +129,23 @@ pub fn roi_pool_backward(
         ("argmax", argmax.gpu()),
         ("grad_input", grad_input.gpu()),
     ])?;
-    return_on_gpu!(gpu => crate::ops::roi::cuda::backward(gpu, &plan, grad_output, boxes, Some(argmax), vec![grad_input]));
+    return_on_gpu!(gpu => {
+        cuda::backward(gpu, "roi_gather_max", &plan, grad_output, boxes, Some(argmax), vec![grad_input])
+    });
     let set = plan.read(boxes)?;
     with_real!([plan.sum_dtype], F => match direct::suits_backward::<F>(grad_output.layout(), grad_input.layout()) {
         _ if grad_input.layout().len() == 0 => Ok(()),
         true => direct::backward::<F>(&set, grad_output, argmax, grad_input),
         false => cpu::backward::<F>(&set, grad_output, argmax, grad_input),
     })
+}
+
+/// The shape of [`roi_pool`]'s output for arguments of these shapes, and `output_size` bins down and across.
+///
+/// ```
+/// assert_eq!(boxwood::roi_pool_output_shape(&[2, 256, 50, 68], &[100, 5], [7, 7])?, [100, 256, 7, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn roi_pool_output_shape(input: &[usize], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
+    shape::of_output::<RoiPoolOptions>(&[input], boxes, output_size)
 }

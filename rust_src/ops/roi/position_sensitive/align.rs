@@ -1,11 +1,32 @@
 //! Position-sensitive RoIAlign.
 
-use crate::ops::roi::plan::aligned_options;
+use super::PositionSensitive;
+use crate::ops::roi::align::aligned_options;
+use crate::ops::roi::bins::BinRule;
+use crate::ops::roi::regions::Upright;
+use crate::ops::roi::variant::Variant;
+use crate::ops::roi::{linear, shape};
 use crate::{Result, View, ViewMut};
 
 aligned_options! {
     /// The settings of [`ps_roi_align`].
-    PsRoiAlignOptions, position_sensitive
+    PsRoiAlignOptions
+}
+
+impl Variant for PsRoiAlignOptions {
+    type Region = Upright;
+
+    fn rule(&self) -> BinRule {
+        self.0.rule()
+    }
+
+    fn scales(&self) -> &[f64] {
+        self.0.scales()
+    }
+
+    fn parts(bins: [usize; 2]) -> usize {
+        super::parts(bins)
+    }
 }
 
 /// An aligned [`roi_align`](crate::roi_align) in which each bin reads channels of its own.
@@ -28,7 +49,7 @@ aligned_options! {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn ps_roi_align(input: View, boxes: View, options: &PsRoiAlignOptions, output: ViewMut) -> Result<()> {
-    options.operator().forward(&[input], boxes, output)
+    linear::forward::<PositionSensitive, _>(options, &[input], boxes, output)
 }
 
 /// Overwrites `grad_input` with the gradient of [`ps_roi_align`]'s input, given that of its output.
@@ -38,5 +59,15 @@ pub fn ps_roi_align_backward(
     options: &PsRoiAlignOptions,
     grad_input: ViewMut,
 ) -> Result<()> {
-    options.operator().backward(grad_output, boxes, vec![grad_input])
+    linear::backward::<PositionSensitive, _>(options, grad_output, boxes, vec![grad_input])
+}
+
+/// The shape of [`ps_roi_align`]'s output for arguments of these shapes, and `output_size` bins down and across.
+///
+/// ```
+/// assert_eq!(boxwood::ps_roi_align_output_shape(&[2, 490, 50, 68], &[100, 5], [7, 7])?, [100, 10, 7, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn ps_roi_align_output_shape(input: &[usize], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
+    shape::of_output::<PsRoiAlignOptions>(&[input], boxes, output_size)
 }

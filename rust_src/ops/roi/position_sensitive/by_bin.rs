@@ -14,8 +14,8 @@ use crate::real::Real;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
 
-fn workload<'a, F>(set: &'a RoiSet, weights: &'a Weights<F>) -> Workload<'a> {
-    Workload { parts: set.bins[0] * set.bins[1], ..Workload::new(set, &weights.footprints) }
+fn workload<'a, F>(set: &RoiSet, weights: &'a Weights<F>) -> Result<Workload<'a>> {
+    Workload::new(set, &weights.footprints, set.bins[0] * set.bins[1])
 }
 
 /// The strides of the copy, for the axes of the pooled tensor.
@@ -25,7 +25,7 @@ fn by_bin_strides(pooled: &[usize]) -> [usize; 4] {
 }
 
 pub(super) fn forward<F: Real>(set: &RoiSet, weights: &Weights<F>, map: View, output: ViewMut) -> Result<()> {
-    let (workload, maps) = (workload(set, weights), [map]);
+    let (workload, maps) = (workload(set, weights)?, [map]);
     let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
     let mut by_bin = Scratch::<F>::new(output.shape())?;
     let shape = [workload.bins, set.rois.len(), output.shape()[1]];
@@ -55,7 +55,7 @@ pub(super) fn backward<F: Real>(
     grad_output: View,
     grad_input: ViewMut,
 ) -> Result<()> {
-    let workload = workload(set, weights);
+    let workload = workload(set, weights)?;
     let schedule = backward::Schedule::new(&workload, &[*grad_input.layout()]);
     let strides = by_bin_strides(grad_output.shape());
     let by_bin = bin::padded_gradient::<F>(grad_output, strides)?;

@@ -1,6 +1,6 @@
-//! Forward and backward of a linear RoI operator in which each bin reads channels of its own.
+//! The RoI operators in which each bin reads channels of its own.
 //!
-//! Work follows the map's layout: [`by_bin`] if a bin's channels are planes of their own, and [`by_row`] if every cache
+//! On the CPU, work follows the map's layout: [`by_bin`] if a bin's channels are planes of their own, and [`by_row`] if every cache
 //! line holds channels of many bins.
 
 pub(crate) mod align;
@@ -9,25 +9,61 @@ mod by_bin;
 mod by_row;
 pub(crate) mod pool;
 
+use super::direct::Direct;
+use super::linear::Kernels;
+use super::regions::{RoiSet, Upright};
 use super::weights::Weights;
-use crate::ops::roi::regions::RoiSet;
+#[cfg(feature = "cuda")]
+use super::{cuda, plan::Plan};
+#[cfg(feature = "cuda")]
+use crate::device::Gpu;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
+
+/// A channel of the result takes one of the map's for each bin.
+fn parts([rows, columns]: [usize; 2]) -> usize {
+    rows.saturating_mul(columns)
+}
 
 fn mixes_bins(set: &RoiSet, map: &Layout) -> bool {
     set.bins != [1, 1] && map.strides()[1] == 1 && map.shape()[2..] != [1, 1]
 }
 
-pub(crate) fn forward<F: Real>(set: &RoiSet, map: View, output: ViewMut) -> Result<()> {
-    let weights = Weights::<F>::new(set)?;
-    let reads = weights.footprints.iter().map(|footprint| footprint.reads).sum::<usize>() / (set.bins[0] * set.bins[1]);
-    let is_mostly_read = reads > map.layout().len() / map.shape()[1] / 8;
-    let forward = if is_mostly_read && mixes_bins(set, map.layout()) { by_row::forward } else { by_bin::forward };
-    forward(set, &weights, map, output)
-}
+/// The kernels, for any rule of bins.
+struct PositionSensitive;
 
-pub(crate) fn backward<F: Real>(set: &RoiSet, grad_output: View, grad_input: ViewMut) -> Result<()> {
-    let backward = if mixes_bins(set, grad_input.layout()) { by_row::backward } else { by_bin::backward };
-    backward(set, &Weights::<F>::new(set)?, grad_output, grad_input)
+impl Kernels for PositionSensitive {
+    type Region = Upright;
+
+    fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
+        if let Some(direct) = Direct::for_forward::<F>(set, maps, output.shape()[1]) {
+            return direct.forward::<F>(maps, output);
+        }
+        let (map, weights) = (maps[0], Weights::<F>::new(set)?);
+        let reads = weights.footprints.iter().map(|footprint| footprint.reads).sum::<usize>() / parts(set.bins);
+        let is_mostly_read = reads > map.layout().len() / map.shape()[1] / 8;
+        let forward = if is_mostly_read && mixes_bins(set, map.layout()) { by_row::forward } else { by_bin::forward };
+        forward(set, &weights, map, output)
+    }
+
+    fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, mut grad_maps: Vec<ViewMut>) -> Result<()> {
+        if let Some(direct) = Direct::for_backward::<F>(set, &grad_maps, grad_output.shape()[1]) {
+            return direct.backward::<F>(grad_output, grad_maps);
+        }
+        let backward = if mixes_bins(set, grad_maps[0].layout()) { by_row::backward } else { by_bin::backward };
+        backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0))
+    }
+
+    #[cfg(feature = "cuda")]
+    fn forward_on_gpu(gpu: &Gpu, plan: &Plan, maps: &[View], boxes: View, output: ViewMut) -> Result<()> {
+        cuda::forward(gpu, "roi_linear", plan, maps, boxes, output, None)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn backward_on_gpu(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+        // With one bin, all channels are its own.
+        let kernel = if plan.parts > 1 { "roi_gather_parts" } else { "roi_gather_linear" };
+        cuda::backward(gpu, kernel, plan, grad_output, boxes, None, grad_maps)
+    }
 }

@@ -1,11 +1,29 @@
 //! Position-sensitive RoI pooling.
 
+use super::PositionSensitive;
 use crate::ops::roi::bins::BinRule;
-use crate::ops::roi::plan::Operator;
+use crate::ops::roi::regions::Upright;
+use crate::ops::roi::variant::Variant;
+use crate::ops::roi::{linear, shape};
 use crate::{Result, RoiPoolOptions, View, ViewMut};
 
-fn operator(options: &RoiPoolOptions) -> Operator<'_> {
-    Operator { position_sensitive: true, ..Operator::new(BinRule::Mean, &options.spatial_scale) }
+/// The settings of max pooling, for means.
+struct Means(RoiPoolOptions);
+
+impl Variant for Means {
+    type Region = Upright;
+
+    fn rule(&self) -> BinRule {
+        BinRule::Mean
+    }
+
+    fn scales(&self) -> &[f64] {
+        self.0.scales()
+    }
+
+    fn parts(bins: [usize; 2]) -> usize {
+        super::parts(bins)
+    }
 }
 
 /// Cuts each box into bins of whole pixels, and gives each the mean of channels of its own.
@@ -27,7 +45,7 @@ fn operator(options: &RoiPoolOptions) -> Operator<'_> {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn ps_roi_pool(input: View, boxes: View, options: &RoiPoolOptions, output: ViewMut) -> Result<()> {
-    operator(options).forward(&[input], boxes, output)
+    linear::forward::<PositionSensitive, _>(&Means(*options), &[input], boxes, output)
 }
 
 /// Overwrites `grad_input` with the gradient of [`ps_roi_pool`]'s input, given that of its output.
@@ -37,5 +55,15 @@ pub fn ps_roi_pool_backward(
     options: &RoiPoolOptions,
     grad_input: ViewMut,
 ) -> Result<()> {
-    operator(options).backward(grad_output, boxes, vec![grad_input])
+    linear::backward::<PositionSensitive, _>(&Means(*options), grad_output, boxes, vec![grad_input])
+}
+
+/// The shape of [`ps_roi_pool`]'s output for arguments of these shapes, and `output_size` bins down and across.
+///
+/// ```
+/// assert_eq!(boxwood::ps_roi_pool_output_shape(&[2, 490, 50, 68], &[100, 5], [7, 7])?, [100, 10, 7, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn ps_roi_pool_output_shape(input: &[usize], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
+    shape::of_output::<Means>(&[input], boxes, output_size)
 }

@@ -5,14 +5,15 @@
 
 use fearless_simd::prelude::*;
 
-use super::lattice::Lattice;
+use super::lattice::{Lattice, Rotated};
 use super::samples::{List, Lists, Sample, for_each_sample};
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
-use crate::ops::roi::align::cpu::add_scaled;
 use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::pooling::Pooling;
-use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Upcoming, Window, groups, groups_mut};
+use crate::ops::roi::schedule::{
+    Footprint, GROUP, Group, Order, Pixels, Prefetcher, Window, add_scaled, groups, groups_mut,
+};
 use crate::real::Real;
 use crate::vector::{LANES, V, Vector};
 use crate::{Result, memory};
@@ -30,7 +31,7 @@ pub(crate) struct Lattices<F> {
 }
 
 impl<F: Real> Lattices<F> {
-    pub fn new(set: &RoiSet, channels: usize) -> Result<Self> {
+    pub fn new(set: &RoiSet<Rotated>, channels: usize) -> Result<Self> {
         let lattices = memory::collect(set.rois.iter().map(|roi| Lattice::new(set, roi)))?;
         let footprints = memory::collect(lattices.iter().map(|lattice| {
             lattice.as_ref().map_or_else(Footprint::default, |lattice| {
@@ -82,12 +83,12 @@ impl<F: Real> Lattices<F> {
         data: &[F],
         pixels: &Pixels,
         tile: &mut [F],
-        upcoming: Upcoming,
+        prefetcher: Prefetcher,
     ) {
         for (bin, targets) in tile.chunks_exact_mut(pixels.depth).enumerate() {
             for (group, target) in groups_mut(targets).iter_mut().enumerate() {
                 let data = &data[group * GROUP..];
-                upcoming.fetch(bin, group);
+                prefetcher.fetch(bin, group);
                 // The hardware cannot follow a slanted walk.
                 if bin + AHEAD < list.counts.len() {
                     for sample in list.in_bin(bin + AHEAD) {
@@ -128,11 +129,11 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         pixels: &Pixels,
         line: &mut [F],
         tile: &mut [F],
-        upcoming: Upcoming,
+        prefetcher: Prefetcher,
     ) -> bool {
         let (Some(lattice), depth) = (&self.lattices[roi], pixels.depth) else { return false };
         if let Some(list) = self.lists.of(roi).filter(|_| pixels.order == Order::Interleaved) {
-            dispatch!(simd => self.pool_listed(simd, list, data, pixels, tile, upcoming));
+            dispatch!(simd => self.pool_listed(simd, list, data, pixels, tile, prefetcher));
             return true;
         }
         let errors = &mut line[..if has_long_sums(lattice) { tile.len() } else { 0 }];
@@ -154,7 +155,7 @@ impl<F: Real> Pooling<F> for Lattices<F> {
                 return;
             }
             for (group, target) in groups_mut(bin).iter_mut().enumerate() {
-                upcoming.fetch(sample.bin, group);
+                prefetcher.fetch(sample.bin, group);
                 let mut sums = [V::<F, _>::splat(simd, F::ZERO); 2];
                 add_sample(simd, &sample, &data[group * GROUP..], pixels, &mut sums);
                 for half in 0..2 {
@@ -172,17 +173,17 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         true
     }
 
-    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, _line: &mut [F], sums: &mut [F], upcoming: Upcoming) {
+    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, _line: &mut [F], sums: &mut [F], prefetcher: Prefetcher) {
         let Some(lattice) = &self.lattices[roi] else { return };
         dispatch!(simd => match self.lists.of(roi) {
             Some(list) => for bin in 0..list.counts.len() {
-                upcoming.fetch_whole(bin, pixels.depth);
+                prefetcher.fetch_whole(bin, pixels.depth);
                 for sample in list.in_bin(bin) {
                     spread_sample(simd, sample, tile, pixels, sums);
                 }
             },
             None => for_each_sample(simd, lattice, self.bins, #[inline(always)] |sample: Sample<F>| {
-                upcoming.fetch_whole(sample.bin, pixels.depth);
+                prefetcher.fetch_whole(sample.bin, pixels.depth);
                 spread_sample(simd, sample, tile, pixels, sums);
             }),
         });

@@ -5,8 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::cuda::Gpu;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
 use crate::cuda::sums::{self, Bound, Sums};
-use crate::ops::roi::bins::BinRule;
-use crate::ops::roi::regions::Plan;
+use crate::ops::roi::plan::Plan;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 
@@ -32,7 +31,6 @@ struct Params {
 /// Launches a thread for each bin and `width` channels of `pooled`. `tensors` has the parameters that are tensors.
 fn launch(context: &Context, kernel: &str, plan: &Plan, pooled: &Layout, width: usize, tensors: Params) -> Result<()> {
     check_counts("input", pooled)?;
-    let BinRule::Sampled(sampling) = plan.rule else { unreachable!("rotated RoIs are sampled") };
     let (rois, channels) = (pooled.shape()[0], pooled.shape()[1]);
     let blocks_per_roi = product([channels.div_ceil(width), plan.bins[0], plan.bins[1]]).div_ceil(BLOCK);
     let params = Params {
@@ -40,7 +38,7 @@ fn launch(context: &Context, kernel: &str, plan: &Plan, pooled: &Layout, width: 
         channels: channels as u64,
         size: plan.levels[0].size.map(|side| side as u64),
         bins: plan.bins.map(|bins| bins as u64),
-        ratio: sampling.ratio.into(),
+        ratio: plan.rule.ratio().into(),
         is_double: plan.double.into(),
         scale: plan.levels[0].scale,
         blocks_per_roi: blocks_per_roi as u64,
@@ -49,13 +47,13 @@ fn launch(context: &Context, kernel: &str, plan: &Plan, pooled: &Layout, width: 
     context.launch(&MODULE, kernel, product([rois, blocks_per_roi]), BLOCK, &params)
 }
 
-pub(crate) fn forward(gpu: &Gpu, plan: &Plan, map: View, boxes: View, output: ViewMut) -> Result<()> {
+pub(super) fn forward(gpu: &Gpu, plan: &Plan, map: View, boxes: View, output: ViewMut) -> Result<()> {
     let (layout, kernel) = (*output.layout(), for_access("rotated_forward", [map.dtype(), output.dtype()]));
     let tensors = Params { map: map.into(), boxes: boxes.into(), pooled: output.into(), ..Params::zeroed() };
     launch(&Context::enter(gpu)?, &kernel, plan, &layout, 4, tensors)
 }
 
-pub(crate) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_map: ViewMut) -> Result<()> {
+pub(super) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_map: ViewMut) -> Result<()> {
     let context = Context::enter(gpu)?;
     // The weights of one bin add up to at most 1, so it counts as one term.
     let terms = product([boxes.shape()[0], plan.bins[0], plan.bins[1]]);

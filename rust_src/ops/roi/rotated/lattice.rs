@@ -3,8 +3,29 @@
 use std::ops::Range;
 
 use crate::geometry::rotated::{RotatedBox, direction, reduced};
-use crate::ops::roi::bins::BinRule;
-use crate::ops::roi::regions::{Level, Roi, RoiSet};
+use crate::ops::roi::regions::{Level, Region, Roi, RoiSet};
+
+/// A RoI as the caller gave it.
+#[derive(Clone, Copy)]
+pub(crate) struct Rotated {
+    x: f64,
+    y: f64,
+    width: f64,
+    height: f64,
+    degrees: f64,
+}
+
+impl Region for Rotated {
+    const NUMBERS: usize = 5;
+
+    fn new(numbers: &[f64]) -> Self {
+        Self { x: numbers[0], y: numbers[1], width: numbers[2], height: numbers[3], degrees: numbers[4] }
+    }
+
+    fn area(&self, double: bool) -> f64 {
+        if double { self.width * self.height } else { (self.width as f32 * self.height as f32).into() }
+    }
+}
 
 /// The lattice along the RoI's height or its width.
 #[derive(Clone, Copy)]
@@ -38,16 +59,16 @@ pub(crate) struct Lattice {
 
 impl Lattice {
     /// `None` if the RoI reads nothing.
-    pub fn new(set: &RoiSet, roi: &Roi) -> Option<Self> {
-        let ([x, y, width, height], Level { size, scale }) = (roi.corners?, set.levels[roi.level]);
-        let BinRule::Sampled(sampling) = set.rule else { unreachable!("rotated RoIs are sampled") };
-        let ([cos, sin], map) = (direction(reduced(roi.degrees)), size.map(|side| side as f64));
+    pub fn new(set: &RoiSet<Rotated>, roi: &Roi<Rotated>) -> Option<Self> {
+        let Rotated { x, y, width, height, degrees } = roi.region?;
+        let (Level { size, scale }, ratio) = (set.levels[roi.level], set.rule.ratio());
+        let ([cos, sin], map) = (direction(reduced(degrees)), size.map(|side| side as f64));
         let side = |length: f64, bins: usize, along: [f64; 2]| {
             // The count is rounded as `roi_align` rounds it.
             let narrow = f64::from(length as f32 * scale as f32 / bins as f32);
             let bin_size = length * scale / bins as f64;
             let adaptive = if set.double || !narrow.is_finite() { bin_size } else { narrow }.ceil();
-            let samples = if sampling.ratio > 0 { f64::from(sampling.ratio) } else { adaptive };
+            let samples = if ratio > 0 { f64::from(ratio) } else { adaptive };
             Side { samples, half: samples * bins as f64 / 2.0, step: along.map(|part| part * (bin_size / samples)) }
         };
         let sides = [side(height, set.bins[0], [cos, -sin]), side(width, set.bins[1], [sin, cos])];
@@ -59,7 +80,7 @@ impl Lattice {
             (low as usize).min(size - 1)..(high as usize).saturating_add(2).min(size)
         };
         // Adaptive samples are more than half a pixel apart, unless a bin has only one.
-        let most = if sampling.ratio > 0 {
+        let most = if ratio > 0 {
             f64::INFINITY
         } else {
             2.0 * (map[0] + map[1]) + 16.0 + set.bins[0].max(set.bins[1]) as f64

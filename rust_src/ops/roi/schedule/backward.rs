@@ -35,7 +35,7 @@ impl<'a> Schedule<'a> {
     pub fn new(workload: &'a Workload<'a>, maps: &[Layout]) -> Self {
         let channels = maps[0].shape()[1] / workload.parts;
         let [interleaved, planar] = [Order::Interleaved, Order::Planar].map(|order| {
-            let pooling = (0..workload.rois.len()).map(|roi| workload.cycles(roi, order, channels));
+            let pooling = (0..workload.maps.len()).map(|roi| workload.cycles(roi, order, channels));
             let copying =
                 maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
             let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
@@ -50,13 +50,13 @@ impl<'a> Schedule<'a> {
     }
 
     fn band_rows<F>(&self, level: usize, [height, width]: [usize; 2]) -> usize {
-        let Workload { rois, footprints, .. } = self.workload;
+        let Workload { maps, footprints, .. } = self.workload;
         let depth = Pixels::packed(self.order, Window::default(), self.width.min(self.channels)).depth;
         let fitting = |bytes: usize| (bytes / (depth * size_of::<F>()) / width).max(1);
         let most = if self.order == Order::Planar {
             fitting(PLANAR_BAND_BYTES)
         } else {
-            let on_level = rois.iter().zip(*footprints).filter(|(roi, _)| roi.level == level);
+            let on_level = maps.iter().zip(*footprints).filter(|((own_level, _), _)| *own_level == level);
             let (count, rows) =
                 on_level.fold((0, 0), |(count, rows), (_, each)| (count + 1, rows + each.window.rows.len()));
             (2 * rows / count.max(1)).clamp(fitting(BAND_BYTES[0]), fitting(BAND_BYTES[1]))

@@ -1,4 +1,4 @@
-//! What the RoI operators share on the CPU.
+//! How the RoI operators share out their work on the CPU.
 //!
 //! Work is cut into blocks of channels. A kernel sees a block as [`Pixels`] in one of two orders: interleaved, to
 //! vectorise across channels, or planar, to vectorise along rows when channels are few. [`forward`] and [`backward`]
@@ -11,11 +11,12 @@ pub(crate) mod pooling;
 use std::ops::Range;
 
 use crate::memory::prefetch;
-use crate::ops::roi::regions::{Roi, RoiSet};
+use crate::ops::roi::regions::RoiSet;
 use crate::real::Real;
 use crate::tensor::Layout;
-use crate::vector::{LANES, Lanes};
+use crate::vector::{LANES, Lanes, V, Vector};
 use crate::{Result, View, ViewMut, memory};
+use fearless_simd::Simd;
 
 /// Interleaved channels come in groups of two vectors: 128 bytes of `f32`, which the CPU fetches together.
 pub(crate) const GROUP: usize = 2 * LANES;
@@ -29,6 +30,19 @@ pub(crate) fn groups<F>(values: &[F]) -> &[Group<F>] {
 #[inline(always)]
 pub(crate) fn groups_mut<F>(values: &mut [F]) -> &mut [Group<F>] {
     values.as_chunks_mut().0.as_chunks_mut().0
+}
+
+/// `target += weight * source`
+#[inline(always)]
+pub(crate) fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, target: &mut [F]) {
+    let ((source, source_tail), (target, target_tail)) = (source.as_chunks::<LANES>(), target.as_chunks_mut::<LANES>());
+    let weights = V::<F, S>::splat(simd, weight);
+    for (source, target) in source.iter().zip(target) {
+        V::<F, S>::load(simd, source).mul_add(weights, Vector::load(simd, target)).store(target);
+    }
+    for (&source, target) in source_tail.iter().zip(target_tail) {
+        *target += weight * source;
+    }
 }
 
 /// A rectangle of a map.
@@ -64,7 +78,8 @@ pub(crate) struct Footprint {
 
 /// The RoIs of one call, as far as scheduling cares.
 pub(crate) struct Workload<'a> {
-    pub rois: &'a [Roi],
+    /// The level and the image that each RoI reads.
+    maps: Vec<(usize, usize)>,
     pub footprints: &'a [Footprint],
     /// Bins per RoI.
     pub bins: usize,
@@ -74,27 +89,29 @@ pub(crate) struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(set: &'a RoiSet, footprints: &'a [Footprint]) -> Self {
-        Self { rois: &set.rois, footprints, bins: set.bins[0] * set.bins[1], parts: 1 }
+    pub fn new<R>(set: &RoiSet<R>, footprints: &'a [Footprint], parts: usize) -> Result<Self> {
+        let maps = memory::collect(set.rois.iter().map(|roi| (roi.level, roi.image)))?;
+        Ok(Self { maps, footprints, bins: set.bins[0] * set.bins[1], parts })
     }
 
     /// RoI indices by level, image and position, so that neighbours find their pixels still in cache.
     fn order(&self) -> Result<Vec<usize>> {
         /// A wide map is walked a panel at a time, or a run's window would be hardly taller than its RoIs.
         const PANEL_COLUMNS: usize = 512;
-        let mut keys =
-            memory::collect(self.rois.iter().zip(self.footprints).enumerate().map(|(index, (roi, footprint))| {
+        let mut keys = memory::collect(self.maps.iter().zip(self.footprints).enumerate().map(
+            |(index, (&(level, image), footprint))| {
                 let Window { rows, columns } = &footprint.window;
                 let (panel, band) = (columns.start / PANEL_COLUMNS, (rows.start + rows.end) / 32);
                 let place = (panel as u128) << 37 | (band as u128) << 9 | (columns.start % PANEL_COLUMNS) as u128;
-                (((roi.level as u128) << 60 | roi.image as u128) << 60 | place, index)
-            }))?;
+                (((level as u128) << 60 | image as u128) << 60 | place, index)
+            },
+        ))?;
         keys.sort_unstable();
         memory::collect(keys.into_iter().map(|key| key.1))
     }
 
     fn map_of(&self, index: usize) -> (usize, usize) {
-        (self.rois[index].level, self.rois[index].image)
+        self.maps[index]
     }
 
     /// Rough cycles to pool `channels` channels of one part of a RoI, from pixels that are already in `order`.
@@ -137,13 +154,13 @@ impl Order {
 /// A RoI's share of the pooled tensor that is about to be copied. Fetching it bin by bin, while the kernel computes,
 /// hides a wait for memory that is as long as the computing.
 #[derive(Clone, Copy)]
-pub(crate) struct Upcoming {
+pub(crate) struct Prefetcher {
     start: *const u8,
     bin_bytes: usize,
     group_bytes: usize,
 }
 
-impl Upcoming {
+impl Prefetcher {
     /// `start` and `layout` describe `[channel, row, column]`.
     pub fn new(start: *const u8, layout: &Layout) -> Self {
         let size = layout.dtype.size();
