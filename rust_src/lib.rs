@@ -11,6 +11,7 @@
 //! ```
 //!
 //! An operator reads [`View`]s of any strides and element types, and writes into a [`ViewMut`] that the caller owns.
+//! A function such as [`roi_align_output_shape`] tells how large that must be. NMS returns a `Vec` instead.
 //! Large jobs run on rayon: in the caller's pool inside `ThreadPool::install`, and in the global one otherwise. The
 //! result has the same bits at any number of threads. Bad input is an [`Error`], never a panic.
 //!
@@ -41,14 +42,16 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
+    deform_conv2d_output_shape,
 };
 pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
+    ms_deform_attn_output_shape,
 };
-pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms};
+pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms, multiclass_nms_output_shape};
 pub use ops::nms::soft::{SoftNmsOptions, soft_nms};
 pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};
-pub use ops::overlap::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward};
+pub use ops::overlap::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape};
 pub use ops::roi::align::multi_scale::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
     multi_scale_roi_align_output_shape,

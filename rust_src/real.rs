@@ -5,6 +5,9 @@ use fearless_simd::{Simd, SimdBase, SimdFloat, SimdFloatElement, f32x8, f64x8, i
 use crate::dtype::Scalar;
 use crate::vector::{F32Vector, F64Vector, Vector};
 
+/// The vector of `F`s at the SIMD level `S`.
+pub(crate) type V<F, S> = <F as Real>::Vector<S>;
+
 /// `f32` or `f64`.
 pub(crate) trait Real: crate::Element + SimdFloatElement {
     type Vector<S: Simd>: Vector<S, Self>;

@@ -8,14 +8,10 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Sub};
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8, mask32x16, mask64x8};
 
-use crate::real::Real;
-
 pub(crate) const LANES: usize = 16;
 
 /// A vector's worth of memory.
 pub(crate) type Lanes<F> = [F; LANES];
-
-pub(crate) type V<F, S> = <F as Real>::Vector<S>;
 
 pub(crate) trait Vector<S: Simd, F>:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>

@@ -7,8 +7,8 @@ use super::simd::dispatch;
 use crate::Result;
 use crate::dtype::DType;
 use crate::memory::Scratch;
-use crate::real::Real;
-use crate::vector::{LANES, Mask, SetBits, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Mask, SetBits, Vector};
 
 /// Which scores take part.
 #[derive(Clone, Copy)]

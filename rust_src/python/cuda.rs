@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::dlpack::Tensor;
+use super::{dlpack, torch};
 use crate::cuda::{Buffer, Gpu, Host, Matrices};
 use crate::{Error, Result};
 
@@ -54,7 +54,10 @@ impl Host for PythonHost {
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.call(|host| {
             let object = host.call_method1(intern!(host.py(), "allocate"), (self.ordinal, bytes))?;
-            let address = Tensor::borrow("working memory", &object)?.view().as_ptr() as u64;
+            let (memory, _) = dlpack::import(&object, torch::of(&object))?;
+            let memory =
+                memory.validate().map_err(|error| Error::input("working memory", "a valid DLPack tensor", error))?;
+            let address = memory.data_ptr() as u64 + memory.byte_offset();
             Ok(Buffer { address, owner: Box::new(object.unbind()) })
         })
     }

@@ -2,13 +2,17 @@
 
 use pyo3::prelude::*;
 
-use super::dlpack::Tensor;
+use super::tensor::Tensor;
+use crate::ops::deform_conv2d::shape;
+use crate::tensor::Layout;
 use crate::{DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, Error};
 
 /// One tensor or `None` for each of input, offset, weight, bias and mask.
 type Five<'py> = [Option<Bound<'py, PyAny>>; 5];
 /// Stride, padding (top, bottom, left, right) and dilation.
 type Settings = ([i64; 2], [i64; 4], [i64; 2]);
+
+type Shape = Vec<usize>;
 
 const INPUTS: [&str; 5] = ["input", "offset", "weight", "bias", "mask"];
 const GRADIENTS: [&str; 5] = ["grad_input", "grad_offset", "grad_weight", "grad_bias", "grad_mask"];
@@ -37,8 +41,8 @@ fn options((stride, padding, dilation): Settings) -> DeformConv2dOptions {
 #[pyfunction]
 pub(super) fn deform_conv2d(tensors: Five, settings: Settings, output: &Bound<PyAny>) -> PyResult<()> {
     let (tensors, mut result) = (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow("output", output)?);
-    let (inputs, host, result) = (inputs(&tensors)?, result.host(), result.view_mut()?);
-    host.run(output.py(), || crate::deform_conv2d(inputs, &options(settings), result))
+    let (inputs, caller, result) = (inputs(&tensors)?, result.caller(), result.view_mut()?);
+    caller.run(output.py(), || crate::deform_conv2d(inputs, &options(settings), result))
 }
 
 #[pyfunction]
@@ -53,6 +57,20 @@ pub(super) fn deform_conv2d_backward(
         (Tensor::borrow_each(INPUTS, &tensors)?, Tensor::borrow_each(GRADIENTS, &gradients)?);
     let [input, offset, weight, bias, mask] = Tensor::view_each_mut(&mut gradients)?;
     let gradients = DeformConv2dGradients { input, offset, weight, bias, mask };
-    let (inputs, host, grad_output) = (inputs(&tensors)?, grad_output.host(), grad_output.view());
-    host.run(py, || crate::deform_conv2d_backward(grad_output, inputs, &options(settings), gradients))
+    let (inputs, caller, grad_output) = (inputs(&tensors)?, grad_output.caller(), grad_output.view());
+    caller.run(py, || crate::deform_conv2d_backward(grad_output, inputs, &options(settings), gradients))
+}
+
+#[pyfunction]
+pub(super) fn deform_conv2d_shape(
+    shapes: (Shape, Shape, Shape, Option<Shape>, Option<Shape>),
+    settings: Settings,
+) -> PyResult<[usize; 4]> {
+    let (input, offset, weight, bias, mask) = shapes;
+    let output = crate::deform_conv2d_output_shape(&input, &weight, &options(settings))?;
+    let (input, weight) = (Layout::of_shape("input", &input)?, Layout::of_shape("weight", &weight)?);
+    let bias = bias.map(|bias| Layout::of_shape("bias", &bias)).transpose()?;
+    let mask = mask.map(|mask| Layout::of_shape("mask", &mask)).transpose()?;
+    shape::check_others(&input, &weight, output, &Layout::of_shape("offset", &offset)?, bias.as_ref(), mask.as_ref())?;
+    Ok(output)
 }

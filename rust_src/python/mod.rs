@@ -1,19 +1,23 @@
 //! The extension module `boxwood._native`. It is private to the Python package, which allocates every result.
+//!
+//! Each `<operator>_shape` takes shapes in place of tensors. It lets a fake kernel refuse just what the real one does.
 
-mod box_iou_rotated;
+mod caller;
 mod cuda;
 mod deform_conv2d;
 mod dlpack;
 mod ms_deform_attn;
 mod nms;
+mod overlap;
 mod roi;
+mod tensor;
 mod torch;
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
 
 use crate::Error;
-use crate::cpu::{executor, simd};
+use crate::cpu::simd;
 
 pyo3::import_exception!(boxwood._errors, InputError);
 
@@ -24,20 +28,6 @@ impl From<Error> for PyErr {
             Error::OutOfMemory { .. } => PyMemoryError::new_err(error.to_string()),
             Error::Device { message } => cuda::take_cause().unwrap_or_else(|| PyRuntimeError::new_err(message)),
         }
-    }
-}
-
-/// The framework that a call comes from.
-#[derive(Clone, Copy)]
-struct Host {
-    is_torch: bool,
-}
-
-impl Host {
-    /// Runs an operator without the GIL, on this host's threads.
-    fn run<R: Send>(self, py: Python, operator: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
-        let pool = self.is_torch.then(torch::pool).flatten();
-        Ok(py.detach(|| executor::with_host_pool(pool, operator))?)
     }
 }
 
@@ -67,16 +57,17 @@ mod _native {
 
     #[pymodule_export]
     use super::{
-        box_iou_rotated::{box_iou_rotated, box_iou_rotated_backward},
         cuda::set_cuda_host,
-        deform_conv2d::{deform_conv2d, deform_conv2d_backward},
-        ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward},
-        nms::{multiclass_nms, nms, nms_to_bytes, soft_nms},
+        deform_conv2d::{deform_conv2d, deform_conv2d_backward, deform_conv2d_shape},
+        ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward, ms_deform_attn_shape},
+        nms::{check_nms_shapes, multiclass_nms, multiclass_nms_shape, nms, nms_to_bytes, soft_nms},
+        overlap::{box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape},
         rayon_threads,
         roi::{
-            multi_scale_roi_align, multi_scale_roi_align_backward, ps_roi_align, ps_roi_align_backward, ps_roi_pool,
-            ps_roi_pool_backward, roi_align, roi_align_backward, roi_align_rotated, roi_align_rotated_backward,
-            roi_pool, roi_pool_backward,
+            multi_scale_roi_align, multi_scale_roi_align_backward, multi_scale_roi_align_shape, ps_roi_align,
+            ps_roi_align_backward, ps_roi_align_shape, ps_roi_pool, ps_roi_pool_backward, ps_roi_pool_shape, roi_align,
+            roi_align_backward, roi_align_rotated, roi_align_rotated_backward, roi_align_rotated_shape,
+            roi_align_shape, roi_pool, roi_pool_backward, roi_pool_shape,
         },
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::dlpack::Tensor;
+use super::tensor::Tensor;
 use crate::{Error, MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions};
 
 const NAMES: [&str; 4] = ["value", "spatial_shapes", "sampling_locations", "attention_weights"];
@@ -29,8 +29,8 @@ fn options((points_per_level,): Settings) -> PyResult<MsDeformAttnOptions> {
 #[pyfunction]
 pub(super) fn ms_deform_attn(tensors: [Bound<PyAny>; 4], settings: Settings, output: &Bound<PyAny>) -> PyResult<()> {
     let (tensors, options, mut result) = (borrow(&tensors)?, options(settings)?, Tensor::borrow("output", output)?);
-    let (inputs, host, result) = (inputs(&tensors), result.host(), result.view_mut()?);
-    host.run(output.py(), || crate::ms_deform_attn(inputs, &options, result))
+    let (inputs, caller, result) = (inputs(&tensors), result.caller(), result.view_mut()?);
+    caller.run(output.py(), || crate::ms_deform_attn(inputs, &options, result))
 }
 
 /// `gradients` has a place for `spatial_shapes`, which is not used.
@@ -46,6 +46,12 @@ pub(super) fn ms_deform_attn_backward(
     let mut gradients = Tensor::borrow_each(["gradients"; 4], &gradients)?;
     let [value, _, sampling_locations, attention_weights] = Tensor::view_each_mut(&mut gradients)?;
     let gradients = MsDeformAttnGradients { value, sampling_locations, attention_weights };
-    let (inputs, host, grad_output) = (inputs(&tensors), grad_output.host(), grad_output.view());
-    host.run(py, || crate::ms_deform_attn_backward(grad_output, inputs, &options, gradients))
+    let (inputs, caller, grad_output) = (inputs(&tensors), grad_output.caller(), grad_output.view());
+    caller.run(py, || crate::ms_deform_attn_backward(grad_output, inputs, &options, gradients))
+}
+
+#[pyfunction]
+pub(super) fn ms_deform_attn_shape(shapes: [Vec<usize>; 4], settings: Settings) -> PyResult<[usize; 3]> {
+    let [value, spatial_shapes, locations, weights] = &shapes;
+    Ok(crate::ms_deform_attn_output_shape(value, spatial_shapes, locations, weights, &options(settings)?)?)
 }

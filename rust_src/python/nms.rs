@@ -3,22 +3,27 @@
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
-use super::Host;
-use super::dlpack::Tensor;
+use super::caller::Caller;
+use super::tensor::Tensor;
 use crate::cpu::copy::copy;
 use crate::dtype::DType;
 use crate::ops::nms::{self as operator, Kind};
+use crate::tensor::Layout;
 use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, SoftNmsOptions, View, memory};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 /// `iou_threshold`, `score_threshold` and `max_output`.
 type Settings = (f64, Option<f64>, Option<i64>);
 
+fn kind(rotated: bool) -> Kind {
+    if rotated { Kind::Rotated } else { Kind::Upright }
+}
+
 fn parse(rotated: bool, (iou_threshold, score_threshold, max_output): Settings) -> crate::Result<(Kind, NmsOptions)> {
     let max_output = max_output
         .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
         .transpose()?;
-    Ok((if rotated { Kind::Rotated } else { Kind::Upright }, NmsOptions { iou_threshold, score_threshold, max_output }))
+    Ok((kind(rotated), NmsOptions { iou_threshold, score_threshold, max_output }))
 }
 
 /// Boxes, scores and labels.
@@ -33,8 +38,8 @@ impl Candidates {
         ))
     }
 
-    fn views(&self) -> (Host, View<'_>, View<'_>, Option<View<'_>>) {
-        (self.0.host(), self.0.view(), self.1.view(), self.2.as_ref().map(Tensor::view))
+    fn views(&self) -> (Caller, View<'_>, View<'_>, Option<View<'_>>) {
+        (self.0.caller(), self.0.view(), self.1.view(), self.2.as_ref().map(Tensor::view))
     }
 }
 
@@ -49,8 +54,8 @@ pub(super) fn nms_to_bytes<'py>(
 ) -> PyResult<Bound<'py, PyByteArray>> {
     let (py, (kind, options)) = (boxes.py(), parse(rotated, settings)?);
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
-    let (host, boxes, scores, idxs) = candidates.views();
-    let keep = host.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
+    let (caller, boxes, scores, idxs) = candidates.views();
+    let keep = caller.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
     PyByteArray::new_with(py, keep.len() * size_of::<i64>(), |bytes| {
         bytes.as_chunks_mut().0.iter_mut().zip(keep).for_each(|(bytes, kept)| *bytes = (kept as i64).to_ne_bytes());
         Ok(())
@@ -69,7 +74,7 @@ pub(super) fn nms<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (kind, options) = parse(rotated, settings)?;
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
-    let (host, boxes, scores, idxs) = candidates.views();
+    let (caller, boxes, scores, idxs) = candidates.views();
     let py = allocate.py();
     let allocate = |len: usize| -> PyResult<_> {
         let result = allocate.call1((len,))?;
@@ -83,12 +88,12 @@ pub(super) fn nms<'py>(
 
     if let Some(gpu) = boxes.gpu() {
         let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
-        let kept = host.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?;
+        let kept = caller.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?;
         let (result, mut indices) = allocate(kept.len)?;
         kept.copy_to(indices.view_mut()?)?;
         return Ok(result);
     }
-    let keep = host.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
+    let keep = caller.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
     let (result, mut indices) = allocate(keep.len())?;
     let indices = indices
         .view_mut()?
@@ -113,8 +118,8 @@ pub(super) fn multiclass_nms(
     let output = Detections { indices: indices.view_mut()?, labels: labels.view_mut()?, counts: counts.view_mut()? };
     let options =
         MulticlassNmsOptions { nms: NmsOptions { iou_threshold, score_threshold, max_output: None }, class_agnostic };
-    let (host, boxes, scores) = (boxes.host(), boxes.view(), scores.view());
-    host.run(py, || crate::multiclass_nms(boxes, scores, &options, output))
+    let (caller, boxes, scores) = (boxes.caller(), boxes.view(), scores.view());
+    caller.run(py, || crate::multiclass_nms(boxes, scores, &options, output))
 }
 
 /// Returns `allocate(count)`, a pair of vectors, filled with the picked indices and their scores.
@@ -133,9 +138,9 @@ pub(super) fn soft_nms<'py>(
         other => return Err(Error::input("method", r#""linear" or "gaussian""#, format!("{other:?}")).into()),
     };
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
-    let (host, boxes, scores, idxs) = candidates.views();
-    let picked =
-        host.run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
+    let (caller, boxes, scores, idxs) = candidates.views();
+    let picked = caller
+        .run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
     let results = allocate.call1((picked.len(),))?;
     // Indices are below 2³², and so exact in float64.
     let table = memory::collect(picked.into_iter().map(|(index, score)| [index as f64, score]))?;
@@ -146,4 +151,21 @@ pub(super) fn soft_nms<'py>(
         copy(View::new(table.as_flattened(), &[table.len(), 2])?.select(1, column), target.view_mut()?);
     }
     Ok(results)
+}
+
+#[pyfunction]
+pub(super) fn check_nms_shapes(
+    boxes: Vec<usize>,
+    scores: Vec<usize>,
+    idxs: Option<Vec<usize>>,
+    rotated: bool,
+) -> PyResult<()> {
+    let (boxes, scores) = (Layout::of_shape("boxes", &boxes)?, Layout::of_shape("scores", &scores)?);
+    let idxs = idxs.map(|idxs| Layout::of_shape("idxs", &idxs)).transpose()?;
+    Ok(operator::check_shapes(kind(rotated), &boxes, &scores, idxs.as_ref())?)
+}
+
+#[pyfunction]
+pub(super) fn multiclass_nms_shape(boxes: Vec<usize>, scores: Vec<usize>, max_output: usize) -> PyResult<[usize; 2]> {
+    Ok(crate::multiclass_nms_output_shape(&boxes, &scores, max_output)?)
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::dlpack::Tensor;
+use super::tensor::Tensor;
 use crate::{MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -49,8 +49,8 @@ macro_rules! linear {
             let (py, options) = (source.py(), $options(settings.extract()?));
             let (source, boxes) = (Tensor::borrow($source, source)?, Tensor::borrow("boxes", boxes)?);
             let mut target = Tensor::borrow($target, target)?;
-            let (host, source, boxes, target) = (source.host(), source.view(), boxes.view(), target.view_mut()?);
-            host.run(py, || crate::$name(source, boxes, &options, target))
+            let (caller, source, boxes, target) = (source.caller(), source.view(), boxes.view(), target.view_mut()?);
+            caller.run(py, || crate::$name(source, boxes, &options, target))
         }
     };
 }
@@ -58,6 +58,20 @@ linear!(roi_align, roi_align_backward, align_options);
 linear!(roi_align_rotated, roi_align_rotated_backward, rotated_options);
 linear!(ps_roi_align, ps_roi_align_backward, ps_align_options);
 linear!(ps_roi_pool, ps_roi_pool_backward, pool_options);
+
+macro_rules! output_shape {
+    ($name:ident, $function:ident) => {
+        #[pyfunction]
+        pub(super) fn $name(input: Vec<usize>, boxes: Vec<usize>, output_size: [usize; 2]) -> PyResult<[usize; 4]> {
+            Ok(crate::$function(&input, &boxes, output_size)?)
+        }
+    };
+}
+output_shape!(roi_align_shape, roi_align_output_shape);
+output_shape!(roi_align_rotated_shape, roi_align_rotated_output_shape);
+output_shape!(roi_pool_shape, roi_pool_output_shape);
+output_shape!(ps_roi_align_shape, ps_roi_align_output_shape);
+output_shape!(ps_roi_pool_shape, ps_roi_pool_output_shape);
 
 #[pyfunction]
 #[pyo3(signature = (input, boxes, settings, output, argmax=None))]
@@ -71,8 +85,8 @@ pub(super) fn roi_pool(
     let (py, input, boxes) = (input.py(), Tensor::borrow("input", input)?, Tensor::borrow("boxes", boxes)?);
     let (mut output, mut argmax) = (Tensor::borrow("output", output)?, Tensor::borrow_optional("argmax", argmax)?);
     let (output, argmax) = (output.view_mut()?, argmax.as_mut().map(Tensor::view_mut).transpose()?);
-    let (host, input, boxes) = (input.host(), input.view(), boxes.view());
-    host.run(py, || crate::roi_pool(input, boxes, &pool_options(settings), output, argmax))
+    let (caller, input, boxes) = (input.caller(), input.view(), boxes.view());
+    caller.run(py, || crate::roi_pool(input, boxes, &pool_options(settings), output, argmax))
 }
 
 #[pyfunction]
@@ -86,9 +100,9 @@ pub(super) fn roi_pool_backward(
     let (py, grad_output, boxes) =
         (boxes.py(), Tensor::borrow("grad_output", grad_output)?, Tensor::borrow("boxes", boxes)?);
     let (argmax, mut grad_input) = (Tensor::borrow("argmax", argmax)?, Tensor::borrow("grad_input", grad_input)?);
-    let (host, grad_output, boxes, argmax) = (grad_output.host(), grad_output.view(), boxes.view(), argmax.view());
+    let (caller, grad_output, boxes, argmax) = (grad_output.caller(), grad_output.view(), boxes.view(), argmax.view());
     let grad_input = grad_input.view_mut()?;
-    host.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &pool_options(settings), grad_input))
+    caller.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &pool_options(settings), grad_input))
 }
 
 fn borrow_all(name: &'static str, objects: &[Bound<PyAny>]) -> PyResult<Vec<Tensor>> {
@@ -105,8 +119,8 @@ pub(super) fn multi_scale_roi_align(
     let (py, features, boxes) = (boxes.py(), borrow_all("features", &features)?, Tensor::borrow("boxes", boxes)?);
     let mut output = Tensor::borrow("output", output)?;
     let features: Vec<_> = features.iter().map(Tensor::view).collect();
-    let (host, boxes, output) = (boxes.host(), boxes.view(), output.view_mut()?);
-    host.run(py, || crate::multi_scale_roi_align(&features, boxes, &pyramid_options(settings), output))
+    let (caller, boxes, output) = (boxes.caller(), boxes.view(), output.view_mut()?);
+    caller.run(py, || crate::multi_scale_roi_align(&features, boxes, &pyramid_options(settings), output))
 }
 
 #[pyfunction]
@@ -120,8 +134,19 @@ pub(super) fn multi_scale_roi_align_backward(
         (boxes.py(), Tensor::borrow("grad_output", grad_output)?, Tensor::borrow("boxes", boxes)?);
     let mut grad_features = borrow_all("grad_features", &grad_features)?;
     let grad_features = grad_features.iter_mut().map(Tensor::view_mut).collect::<PyResult<_>>()?;
-    let (host, grad_output, boxes) = (boxes.host(), grad_output.view(), boxes.view());
-    host.run(py, || {
+    let (caller, grad_output, boxes) = (boxes.caller(), grad_output.view(), boxes.view());
+    caller.run(py, || {
         crate::multi_scale_roi_align_backward(grad_output, boxes, &pyramid_options(settings), grad_features)
     })
+}
+
+#[pyfunction]
+pub(super) fn multi_scale_roi_align_shape(
+    features: Vec<Vec<usize>>,
+    boxes: Vec<usize>,
+    output_size: [usize; 2],
+    settings: PyramidSettings,
+) -> PyResult<[usize; 4]> {
+    let features: Vec<_> = features.iter().map(Vec::as_slice).collect();
+    Ok(crate::multi_scale_roi_align_output_shape(&features, &boxes, output_size, &pyramid_options(settings))?)
 }

@@ -21,7 +21,7 @@ struct TorchPool {
 }
 
 pub(super) struct Torch {
-    pub tensor_type: Py<PyType>,
+    tensor_type: Py<PyType>,
     /// Makes a capsule of a tensor, for a torch that lacks the exchange API.
     pub to_dlpack: Py<PyAny>,
     pool: Option<TorchPool>,
@@ -29,12 +29,13 @@ pub(super) struct Torch {
 
 static TORCH: OnceLock<Torch> = OnceLock::new();
 
-pub(super) fn attached() -> Option<&'static Torch> {
-    TORCH.get()
+/// torch, if `object` is one of its tensors.
+pub(super) fn of(object: &Bound<PyAny>) -> Option<&'static Torch> {
+    TORCH.get().filter(|torch| object.get_type().is_subclass(torch.tensor_type.bind(object.py())).unwrap_or(false))
 }
 
 pub(super) fn pool() -> Option<&'static dyn HostPool> {
-    Some(attached()?.pool.as_ref()?)
+    Some(TORCH.get()?.pool.as_ref()?)
 }
 
 /// `threading` holds the addresses of the two C functions above, if this torch has them.

@@ -73,7 +73,6 @@ impl Layout {
     }
 
     /// The first four sizes, with 1 for the axes that are missing.
-    #[cfg(feature = "cuda")]
     pub fn padded_shape(&self) -> [usize; 4] {
         std::array::from_fn(|axis| self.shape[axis])
     }

@@ -11,8 +11,8 @@ use fearless_simd::{Simd, SimdBase};
 
 use super::simd::dispatch;
 use crate::memory::prefetch;
-use crate::real::Real;
-use crate::vector::{LANES, Lanes, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Lanes, Vector};
 
 /// The most steps along the shared axis in one pass: a strip of this many vectors takes 20 KB of L1.
 pub(crate) const PASS: usize = 320;

@@ -6,10 +6,12 @@ mod columns;
 mod cuda;
 mod forward;
 mod plan;
+pub(crate) mod shape;
 mod tiling;
 
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::real::with_real;
+use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 pub(crate) use plan::Plan;
 
@@ -145,4 +147,21 @@ pub fn deform_conv2d_backward(
     let gpu = device::common(inputs.devices().chain([("grad_output", grad_output.gpu())]).chain(wanted))?;
     return_on_gpu!(gpu => cuda::backward(gpu, &plan, &inputs, grad_output, gradients));
     with_real!([plan.sum_dtype], F => backward::run::<F>(&plan, &inputs, grad_output, gradients))
+}
+
+/// The shape of [`deform_conv2d`]'s output for an input and a weight of these shapes. The offset and the mask must have
+/// its height and width.
+///
+/// ```
+/// let options = boxwood::DeformConv2dOptions::default().stride([2, 2]).padding([1, 1]);
+/// assert_eq!(boxwood::deform_conv2d_output_shape(&[2, 64, 50, 68], &[128, 64, 3, 3], &options)?, [2, 128, 25, 34]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn deform_conv2d_output_shape(
+    input: &[usize],
+    weight: &[usize],
+    options: &DeformConv2dOptions,
+) -> Result<[usize; 4]> {
+    let (input, weight) = (Layout::of_shape("input", input)?, Layout::of_shape("weight", weight)?);
+    Layout::addressable("input", shape::of_output(&input, &weight, options)?)
 }

@@ -6,8 +6,10 @@ mod cuda;
 mod forward;
 mod plan;
 mod sampler;
+mod shape;
 
 use crate::device::{self, Gpu, return_on_gpu};
+use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 use plan::Plan;
 
@@ -108,4 +110,28 @@ pub fn ms_deform_attn_backward(
     let grad_output = grad_output.split(2, plan.heads, plan.channels);
     return_on_gpu!(gpu => cuda::backward(gpu, &plan, &inputs, grad_output, gradients));
     sampler::with_storage!(plan.storage, T => backward::run::<T>(&plan, &inputs, grad_output, gradients))
+}
+
+/// The shape of [`ms_deform_attn`]'s output for [inputs](MsDeformAttnInputs) of these shapes.
+///
+/// ```
+/// let (value, locations, weights) = ([2, 5000, 8, 32], [2, 300, 8, 4, 3, 2], [2, 300, 8, 4, 3]);
+/// let options = boxwood::MsDeformAttnOptions::default();
+/// assert_eq!(boxwood::ms_deform_attn_output_shape(&value, &[4, 2], &locations, &weights, &options)?, [2, 300, 256]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn ms_deform_attn_output_shape(
+    value: &[usize],
+    spatial_shapes: &[usize],
+    sampling_locations: &[usize],
+    attention_weights: &[usize],
+    options: &MsDeformAttnOptions,
+) -> Result<[usize; 3]> {
+    let layouts = [
+        &Layout::of_shape("value", value)?,
+        &Layout::of_shape("spatial_shapes", spatial_shapes)?,
+        &Layout::of_shape("sampling_locations", sampling_locations)?,
+        &Layout::of_shape("attention_weights", attention_weights)?,
+    ];
+    Layout::addressable("sampling_locations", shape::Sizes::new(layouts, options)?.output())
 }

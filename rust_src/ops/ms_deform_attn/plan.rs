@@ -1,5 +1,6 @@
 //! Checks the arguments of deformable attention.
 
+use super::shape::Sizes;
 use super::{MsDeformAttnInputs, MsDeformAttnOptions};
 use crate::cpu::copy::RowMajor;
 use crate::dtype::DType;
@@ -34,43 +35,19 @@ impl Plan {
         options: &MsDeformAttnOptions,
         result: (&'static str, &Layout),
     ) -> Result<Self> {
-        let (value, locations) = (inputs.value.layout(), inputs.sampling_locations.layout());
-        let [images, pixels, heads, channels] = value.dims("value", "[B, S, heads, D]")?;
-        if !(1..=i32::MAX as usize).contains(&pixels) {
-            return Err(value.wrong_shape("value", "[B, S, heads, D] with S from 1 to 2^31 - 1"));
-        }
+        let (value, shapes) = (inputs.value.layout(), inputs.spatial_shapes.layout());
+        let sizes = Sizes::new(
+            [value, shapes, inputs.sampling_locations.layout(), inputs.attention_weights.layout()],
+            options,
+        )?;
         for (name, view) in inputs.floats() {
             view.layout().expect_float(name)?;
         }
-        let shapes = inputs.spatial_shapes.layout();
-        let levels = match *shapes.shape() {
-            [levels, 2] if (1..=pixels).contains(&levels) => levels,
-            _ => return Err(shapes.wrong_shape("spatial_shapes", &format!("[L, 2] for the {pixels} pixels of value"))),
-        };
         if shapes.dtype.is_float() {
             return Err(Error::input("spatial_shapes", "integers", shapes.dtype.name()));
         }
-
-        let level_points = match &options.points_per_level {
-            Some(counts) if counts.len() == levels => counts.clone(),
-            Some(counts) => {
-                let expected = format!("a number for each of the {levels} levels in spatial_shapes");
-                return Err(Error::input("points_per_level", expected, format!("{counts:?}")));
-            }
-            None => memory::filled(locations.shape().get(4).copied().unwrap_or(0), levels)?,
-        };
-        let points = level_points.iter().fold(0, |total: usize, &count| total.saturating_add(count));
-        let queries = locations.shape().get(1).copied().unwrap_or(0);
-        let (expected, names) = match options.points_per_level {
-            Some(_) => (&[images, queries, heads, points, 2][..], "sum(points_per_level)"),
-            None => (&[images, queries, heads, levels, level_points[0], 2][..], "levels in spatial_shapes, P"),
-        };
-        if locations.shape() != expected {
-            let expected = format!("[B of value, Q, heads of value, {names}, 2], here {expected:?}");
-            return Err(locations.wrong_shape("sampling_locations", &expected));
-        }
-        inputs.attention_weights.layout().expect_shape("attention_weights", &expected[..expected.len() - 1])?;
-        result.1.expect_shape(result.0, &[images, queries, heads * channels])?;
+        result.1.expect_shape(result.0, &sizes.output())?;
+        let Sizes { images, pixels, heads, channels, queries, points, level_points } = sizes;
         result.1.expect_float(result.0)?;
 
         let is_on_gpu = inputs.spatial_shapes.gpu().is_some();

@@ -6,8 +6,8 @@ use super::shape::Shape;
 use crate::Result;
 use crate::dtype::Scalar;
 use crate::memory::Scratch;
-use crate::real::Real;
-use crate::vector::{LANES, Lanes, Mask, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Lanes, Mask, Vector};
 
 /// The bounds and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
 pub(super) type Block<F> = [Lanes<F>; 5];

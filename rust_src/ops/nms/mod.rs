@@ -17,6 +17,7 @@ use crate::cpu::sort::Cutoff;
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::dtype::{DType, Scalar, with_element};
 use crate::real::Real;
+use crate::tensor::Layout;
 use crate::{Error, Result, View};
 
 /// The settings of [`nms`] and [`batched_nms`].
@@ -92,19 +93,18 @@ impl Plan {
     }
 }
 
-/// Checks `[N, columns]` boxes with their scores and labels, and tells which GPU they are on, if any.
-fn check_tensors<'a>(
-    boxes: View<'a>,
-    columns: usize,
-    scores: View<'a>,
-    idxs: Option<View<'a>>,
-) -> Result<Option<&'a Gpu>> {
-    let count = boxes.layout().rows("boxes", "N", columns)?;
+pub(crate) fn check_shapes(kind: Kind, boxes: &Layout, scores: &Layout, idxs: Option<&Layout>) -> Result<()> {
+    let count = boxes.rows("boxes", "N", if kind == Kind::Rotated { 5 } else { 4 })?;
     if u32::try_from(count).is_err() {
         return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
     }
-    scores.layout().expect_shape("scores", &[count])?;
-    idxs.map_or(Ok(()), |idxs| idxs.layout().expect_shape("idxs", &[count]))?;
+    scores.expect_shape("scores", &[count])?;
+    idxs.map_or(Ok(()), |idxs| idxs.expect_shape("idxs", &[count]))
+}
+
+/// Checks boxes with their scores and labels, and tells which GPU they are on, if any.
+fn check_tensors<'a>(kind: Kind, boxes: View<'a>, scores: View<'a>, idxs: Option<View<'a>>) -> Result<Option<&'a Gpu>> {
+    check_shapes(kind, boxes.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
     device::common(
         [("boxes", boxes.gpu()), ("scores", scores.gpu())].into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))),
     )
@@ -118,7 +118,7 @@ pub(crate) fn prepare<'a>(
     idxs: Option<View<'a>>,
     options: &NmsOptions,
 ) -> Result<(Plan, Option<&'a Gpu>)> {
-    let gpu = check_tensors(boxes, if kind == Kind::Rotated { 5 } else { 4 }, scores, idxs)?;
+    let gpu = check_tensors(kind, boxes, scores, idxs)?;
     let mut plan = Plan::with_settings(options, scores.dtype(), boxes.shape()[0])?;
     if kind == Kind::Rotated && boxes.dtype() != DType::F64 {
         // Their IoU is a float64. It is above this just when, rounded to float32, it is above the threshold.

@@ -14,9 +14,9 @@ use crate::cpu::rotated::{self, BATCH, Batch};
 use crate::cpu::simd::dispatch;
 use crate::geometry::rotated::RotatedBox;
 use crate::memory::Scratch;
-use crate::real::Real;
+use crate::real::{Real, V};
 use crate::tensor::Tiles;
-use crate::vector::{LANES, Lanes, Mask, V, Vector};
+use crate::vector::{LANES, Lanes, Mask, Vector};
 use crate::{Result, View, ViewMut};
 
 /// Pairs in a task. Their results fit L2.

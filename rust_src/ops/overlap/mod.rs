@@ -23,8 +23,7 @@ impl BoxIouRotatedOptions {
     }
 }
 
-/// Checks the boxes, and `result`, which is the output or its gradient. Returns whether there is a batch axis.
-fn check(first: &Layout, second: &Layout, aligned: bool, (name, result): (&'static str, &Layout)) -> Result<bool> {
+fn output_shape(first: &Layout, second: &Layout, aligned: bool) -> Result<Vec<usize>> {
     let (batch, rows) = match first.shape() {
         [batch @ .., rows, 5] if batch.len() < 2 => (batch, *rows),
         _ => return Err(first.wrong_shape("boxes1", "[N, 5] or [B, N, 5]")),
@@ -34,9 +33,14 @@ fn check(first: &Layout, second: &Layout, aligned: bool, (name, result): (&'stat
         _ if aligned => return Err(second.wrong_shape("boxes2", &format!("{:?}, like boxes1", first.shape()))),
         _ => return Err(second.wrong_shape("boxes2", &format!("[M, 5] after the batch of boxes1, {batch:?}"))),
     };
-    result.expect_shape(name, &[batch, &[rows, columns][..if aligned { 1 } else { 2 }]].concat())?;
+    Ok([batch, &[rows, columns][..if aligned { 1 } else { 2 }]].concat())
+}
+
+/// Checks the boxes, and `result`, which is the output or its gradient. Returns whether there is a batch axis.
+fn check(first: &Layout, second: &Layout, aligned: bool, (name, result): (&'static str, &Layout)) -> Result<bool> {
+    result.expect_shape(name, &output_shape(first, second, aligned)?)?;
     result.expect_float(name)?;
-    Ok(!batch.is_empty())
+    Ok(first.shape().len() == 3)
 }
 
 /// Gives a view a batch axis, unless it `$has_one`.
@@ -105,4 +109,20 @@ pub fn box_iou_rotated_backward(
         return_on_gpu!(gpu => cuda::backward(gpu, boxes, aligned, grad, target));
         if aligned { cpu::aligned_gradient(boxes, grad, target) } else { cpu::pairwise_gradient(boxes, grad, target) }
     })
+}
+
+/// The shape of [`box_iou_rotated`]'s output for boxes of these shapes.
+///
+/// ```
+/// let options = boxwood::BoxIouRotatedOptions::default();
+/// assert_eq!(boxwood::box_iou_rotated_output_shape(&[30, 5], &[20, 5], &options)?, [30, 20]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn box_iou_rotated_output_shape(
+    boxes1: &[usize],
+    boxes2: &[usize],
+    options: &BoxIouRotatedOptions,
+) -> Result<Vec<usize>> {
+    let (first, second) = (Layout::of_shape("boxes1", boxes1)?, Layout::of_shape("boxes2", boxes2)?);
+    Layout::addressable("boxes2", output_shape(&first, &second, options.aligned)?)
 }

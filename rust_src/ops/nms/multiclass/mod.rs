@@ -7,6 +7,7 @@ mod cuda;
 use super::{NmsOptions, Plan};
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
+use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
 
 /// The settings of [`multiclass_nms`].
@@ -69,14 +70,7 @@ pub struct Detections<'a> {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn multiclass_nms(boxes: View, scores: View, options: &MulticlassNmsOptions, output: Detections) -> Result<()> {
-    let [images, count, classes] = scores.layout().dims("scores", "[B, N, C]")?;
-    if boxes.shape() != [images, count, 4] && boxes.shape() != [images, count, classes, 4] {
-        let expected = format!("[{images}, {count}, 4] or [{images}, {count}, {classes}, 4], to go with scores");
-        return Err(boxes.layout().wrong_shape("boxes", &expected));
-    }
-    if u32::try_from(count * classes).is_err() {
-        return Err(Error::input("scores", "fewer than 2^32 for each image", count * classes));
-    }
+    let [images, count, classes] = check_shapes(boxes.layout(), scores.layout())?;
     let [_, max_output] = output.indices.layout().dims("indices", "[B, max_output]")?;
     let outputs = [("indices", &output.indices, 2), ("labels", &output.labels, 2), ("counts", &output.counts, 1)];
     for (name, view, axes) in outputs {
@@ -90,4 +84,29 @@ pub fn multiclass_nms(boxes: View, scores: View, options: &MulticlassNmsOptions,
     let gpu = device::common(inputs.into_iter().chain(outputs.map(|(name, view, _)| (name, view.gpu()))))?;
     return_on_gpu!(gpu => cuda::run(gpu, &plan, boxes, scores, options.class_agnostic, output));
     cpu::run(&plan, boxes, scores, options.class_agnostic, output)
+}
+
+/// The shape of the indices and the labels in [`multiclass_nms`]'s [`Detections`], for arguments of these shapes. The
+/// counts have its first axis alone.
+///
+/// ```
+/// assert_eq!(boxwood::multiclass_nms_output_shape(&[2, 8400, 4], &[2, 8400, 80], 300)?, [2, 300]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn multiclass_nms_output_shape(boxes: &[usize], scores: &[usize], max_output: usize) -> Result<[usize; 2]> {
+    let [images, ..] = check_shapes(&Layout::of_shape("boxes", boxes)?, &Layout::of_shape("scores", scores)?)?;
+    Layout::addressable("max_output", [images, max_output])
+}
+
+/// Returns B, N and C.
+fn check_shapes(boxes: &Layout, scores: &Layout) -> Result<[usize; 3]> {
+    let [images, count, classes] = scores.dims("scores", "[B, N, C]")?;
+    if boxes.shape() != [images, count, 4] && boxes.shape() != [images, count, classes, 4] {
+        let expected = format!("[{images}, {count}, 4] or [{images}, {count}, {classes}, 4], to go with scores");
+        return Err(boxes.wrong_shape("boxes", &expected));
+    }
+    if u32::try_from(count * classes).is_err() {
+        return Err(Error::input("scores", "fewer than 2^32 for each image", count * classes));
+    }
+    Ok([images, count, classes])
 }

@@ -57,7 +57,7 @@ impl SoftNmsOptions {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn soft_nms(boxes: View, scores: View, idxs: Option<View>, options: &SoftNmsOptions) -> Result<Vec<(usize, f64)>> {
-    if let Some(gpu) = super::check_tensors(boxes, 4, scores, idxs)? {
+    if let Some(gpu) = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)? {
         return Err(Error::input("boxes", "a tensor on the CPU, where soft NMS runs", format!("one on {gpu:?}")));
     }
     scores.layout().expect_float("scores")?;

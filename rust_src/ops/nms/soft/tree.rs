@@ -9,8 +9,8 @@ use fearless_simd::Simd;
 use super::super::kept::{self, Block, Candidate};
 use super::Decay;
 use crate::geometry::boxes::{self, Corners};
-use crate::real::Real;
-use crate::vector::{LANES, Lanes, Mask, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Lanes, Mask, Vector};
 use crate::{Result, memory};
 
 #[derive(Clone, Copy)]

@@ -10,8 +10,8 @@ use crate::memory::prefetch;
 use crate::ops::roi::schedule::pooling::Pooling;
 use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Prefetcher, add_scaled, groups, groups_mut};
 use crate::ops::roi::weights::{AxisTaps, RoiTaps, Tap, Weights};
-use crate::real::Real;
-use crate::vector::{LANES, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Vector};
 
 impl<F: Real> Pooling<F> for Weights<F> {
     fn footprints(&self) -> &[Footprint] {

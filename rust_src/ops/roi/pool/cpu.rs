@@ -12,9 +12,9 @@ use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::{
     Footprint, GROUP, Order, Pixels, Prefetcher, Window, Workload, backward, forward, groups, groups_mut,
 };
-use crate::real::Real;
+use crate::real::{Real, V};
 use crate::tensor::Tiles;
-use crate::vector::{Mask, V, Vector};
+use crate::vector::{Mask, Vector};
 use crate::{Result, View, ViewMut};
 
 /// The pixels of every bin of every RoI.

@@ -6,8 +6,8 @@ use crate::cpu::copy::copy_in_parallel;
 use crate::memory::Scratch;
 use crate::ops::roi::schedule::{GROUP, Order, Pixels, groups, groups_mut};
 use crate::ops::roi::weights::Tap;
-use crate::real::Real;
-use crate::vector::{V, Vector};
+use crate::real::{Real, V};
+use crate::vector::Vector;
 use crate::{Result, View, ViewMut};
 
 /// Where `columns` start in a row, if they are many and lie side by side. A loop over them then needs no indices.

@@ -14,8 +14,8 @@ use crate::ops::roi::schedule::pooling::Pooling;
 use crate::ops::roi::schedule::{
     Footprint, GROUP, Group, Order, Pixels, Prefetcher, Window, add_scaled, groups, groups_mut,
 };
-use crate::real::Real;
-use crate::vector::{LANES, V, Vector};
+use crate::real::{Real, V};
+use crate::vector::{LANES, Vector};
 use crate::{Result, memory};
 
 /// A bin with more samples than this keeps its rounding errors apart, or they would add up past the accuracy promised.

@@ -12,9 +12,9 @@ use std::ops::Range;
 
 use crate::memory::prefetch;
 use crate::ops::roi::regions::RoiSet;
-use crate::real::Real;
+use crate::real::{Real, V};
 use crate::tensor::Layout;
-use crate::vector::{LANES, Lanes, V, Vector};
+use crate::vector::{LANES, Lanes, Vector};
 use crate::{Result, View, ViewMut, memory};
 use fearless_simd::Simd;
 

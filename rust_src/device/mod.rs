@@ -1,8 +1,11 @@
 //! Where the tensors of a call live.
 
 #[cfg(feature = "cuda")]
-pub(crate) use crate::cuda::Gpu;
+pub(crate) mod gpu;
+
 use crate::{Error, Result};
+#[cfg(feature = "cuda")]
+pub(crate) use gpu::Gpu;
 
 /// Without the feature `cuda` there is no such thing.
 #[cfg(not(feature = "cuda"))]

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::dlpack::Tensor;
+use super::tensor::Tensor;
 use crate::BoxIouRotatedOptions;
 
 fn borrow([first, second]: &[Bound<PyAny>; 2]) -> PyResult<[Tensor; 2]> {
@@ -12,9 +12,9 @@ fn borrow([first, second]: &[Bound<PyAny>; 2]) -> PyResult<[Tensor; 2]> {
 #[pyfunction]
 pub(super) fn box_iou_rotated(boxes: [Bound<PyAny>; 2], settings: (bool,), output: &Bound<PyAny>) -> PyResult<()> {
     let (boxes, mut result) = (borrow(&boxes)?, Tensor::borrow("output", output)?);
-    let ([first, second], host, result) = (boxes.each_ref().map(Tensor::view), result.host(), result.view_mut()?);
+    let ([first, second], caller, result) = (boxes.each_ref().map(Tensor::view), result.caller(), result.view_mut()?);
     let options = BoxIouRotatedOptions::default().aligned(settings.0);
-    host.run(output.py(), || crate::box_iou_rotated(first, second, &options, result))
+    caller.run(output.py(), || crate::box_iou_rotated(first, second, &options, result))
 }
 
 #[pyfunction]
@@ -27,7 +27,13 @@ pub(super) fn box_iou_rotated_backward(
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
     let (boxes, mut gradients) = (borrow(&boxes)?, Tensor::borrow_each(["gradients"; 2], &gradients)?);
     let ([first, second], gradients) = (boxes.each_ref().map(Tensor::view), Tensor::view_each_mut(&mut gradients)?);
-    let (host, grad_output, options) =
-        (grad_output.host(), grad_output.view(), BoxIouRotatedOptions::default().aligned(settings.0));
-    host.run(py, || crate::box_iou_rotated_backward(grad_output, first, second, &options, gradients))
+    let (caller, grad_output, options) =
+        (grad_output.caller(), grad_output.view(), BoxIouRotatedOptions::default().aligned(settings.0));
+    caller.run(py, || crate::box_iou_rotated_backward(grad_output, first, second, &options, gradients))
+}
+
+#[pyfunction]
+pub(super) fn box_iou_rotated_shape(boxes: [Vec<usize>; 2], settings: (bool,)) -> PyResult<Vec<usize>> {
+    let options = BoxIouRotatedOptions::default().aligned(settings.0);
+    Ok(crate::box_iou_rotated_output_shape(&boxes[0], &boxes[1], &options)?)
 }

@@ -1,0 +1,156 @@
+//! Borrows a Python tensor as a view, and makes up for what DLPack leaves unsaid.
+#![allow(unsafe_code)]
+
+use dlpark::DlpackFlags;
+use dlpark::ffi::DLDeviceType;
+use dlpark::python::ImportedDlpack;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use super::caller::Caller;
+use super::{dlpack, torch};
+use crate::cuda::Gpu;
+use crate::memory::{self, Scratch};
+use crate::tensor::{Layout, MAX_AXES};
+use crate::{Error, View, ViewMut};
+
+/// A tensor that stays alive, where it is, for as long as this does.
+pub(super) struct Tensor {
+    name: &'static str,
+    /// Aligned, and valid for `layout.span()` elements.
+    data: *mut u8,
+    layout: Layout,
+    is_torch: bool,
+    gpu: Option<Gpu>,
+    owner: ImportedDlpack,
+    /// Holds the elements instead if the original's strides are negative, or its address is not aligned.
+    repacked: Option<Scratch<u8>>,
+}
+
+impl Tensor {
+    /// `name` is the argument that errors blame.
+    pub fn borrow(name: &'static str, object: &Bound<PyAny>) -> PyResult<Self> {
+        let py = object.py();
+        let refuse = |expected: &str, got: &dyn std::fmt::Display| PyErr::from(Error::input(name, expected, got));
+        let torch = torch::of(object);
+        // DLPack has no place for a pending negation, and torch exports the tensor without it.
+        if torch.is_some() && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+            return Self::borrow(name, &object.call_method0(intern!(py, "resolve_neg"))?);
+        }
+        let (owner, stream) = dlpack::import(object, torch).map_err(|cause| {
+            let reason = cause.value(py).to_string();
+            let error = refuse(
+                "a dense tensor of real numbers",
+                &format!("one that cannot be read ({})", reason.lines().next().unwrap_or("")),
+            );
+            error.set_cause(py, Some(cause));
+            error
+        })?;
+        let tensor = owner.validate().map_err(|error| refuse("a valid DLPack tensor", &error))?;
+        let gpu = match tensor.device().device_type {
+            DLDeviceType::CPU | DLDeviceType::CUDAHOST => None,
+            DLDeviceType::CUDA => Some(super::cuda::gpu(py, name, tensor.device().device_id as usize, stream)?),
+            other => {
+                return Err(refuse("a tensor on the CPU or a CUDA device", &format!("DLPack device type {}", other.0)));
+            }
+        };
+        let dtype =
+            dlpack::dtype(tensor.dtype()).map_err(|got| refuse("floats of 16 to 64 bits, or integers", &got))?;
+
+        let axes = tensor.ndim();
+        if axes > MAX_AXES {
+            return Err(refuse("fewer axes", &format!("shape {:?}", tensor.shape())));
+        }
+        let (mut shape, mut strides) = ([0; MAX_AXES], [0; MAX_AXES]);
+        let mut is_reversed = false;
+        for axis in 0..axes {
+            let stride = tensor.strides().map_or(0, |strides| strides[axis]);
+            (shape[axis], strides[axis]) = (tensor.shape()[axis] as usize, stride.unsigned_abs() as usize);
+            is_reversed |= stride < 0 && shape[axis] > 1;
+        }
+        let mut layout = Layout::new(name, dtype, &shape[..axes], tensor.strides().map(|_| &strides[..axes]))?;
+        // torch adds a view's offset to a null base. No offset is as large as the addresses that need no asking.
+        let address = tensor.data_ptr().addr();
+        let offset = match torch {
+            Some(_) if (address as u64) < 1 << 44 => object.call_method0(intern!(py, "storage_offset"))?.extract()?,
+            _ => 0usize,
+        };
+        if (address == 0 || address == offset.saturating_mul(dtype.size())) && layout.len() > 0 {
+            return Err(refuse("a tensor with data", &"one with none, such as a fake or a lazy zero tensor"));
+        }
+        let mut data = tensor.data_ptr().cast::<u8>().cast_mut().wrapping_add(tensor.byte_offset() as usize);
+        let mut repacked = None;
+        if layout.len() > 0 && (is_reversed || !data.addr().is_multiple_of(dtype.size())) {
+            if gpu.is_some() {
+                return Err(refuse("a GPU tensor that is aligned and has no negative stride", &"another"));
+            }
+            let strides = tensor.strides_or_compact().map_err(|error| refuse("a valid DLPack tensor", &error))?;
+            let mut bytes = Scratch::<u8>::new(&[layout.len(), dtype.size()])?;
+            // SAFETY: the producer vouches for every element that its shape and strides index.
+            unsafe { repack(data, layout.shape(), &strides, dtype.size(), &mut bytes) };
+            (data, layout) = (bytes.as_mut_ptr(), Layout::new(name, dtype, &shape[..axes], None)?);
+            repacked = Some(bytes);
+        }
+        Ok(Self { name, data, layout, is_torch: torch.is_some(), gpu, owner, repacked })
+    }
+
+    pub fn borrow_optional(name: &'static str, object: Option<&Bound<PyAny>>) -> PyResult<Option<Self>> {
+        object.map(|object| Self::borrow(name, object)).transpose()
+    }
+
+    pub fn borrow_each<const N: usize>(
+        names: [&'static str; N],
+        objects: &[Option<Bound<PyAny>>; N],
+    ) -> PyResult<[Option<Self>; N]> {
+        let mut tensors = [const { None }; N];
+        for ((tensor, name), object) in tensors.iter_mut().zip(names).zip(objects) {
+            *tensor = Self::borrow_optional(name, object.as_ref())?;
+        }
+        Ok(tensors)
+    }
+
+    pub fn view_each_mut<const N: usize>(tensors: &mut [Option<Self>; N]) -> PyResult<[Option<ViewMut<'_>>; N]> {
+        let mut views = [const { None }; N];
+        for (view, tensor) in views.iter_mut().zip(tensors) {
+            *view = tensor.as_mut().map(Self::view_mut).transpose()?;
+        }
+        Ok(views)
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller { is_torch: self.is_torch }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        // SAFETY: the invariant of `data`; `self` keeps the memory alive.
+        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
+    }
+
+    /// For a result that the package has just allocated, and that nothing else refers to yet.
+    pub fn view_mut(&mut self) -> PyResult<ViewMut<'_>> {
+        if self.repacked.is_some() || self.owner.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED) {
+            return Err(Error::input(self.name, "a tensor that can be written in place", "one that cannot").into());
+        }
+        if self.gpu.is_none() {
+            memory::advise_huge_pages(self.data, self.layout.span() * self.layout.dtype.size());
+        }
+        // SAFETY: as in `view`, and a fresh result shares memory with no input.
+        Ok(unsafe { ViewMut::from_raw(self.data, self.layout, self.gpu.as_ref()) }?)
+    }
+}
+
+/// Copies elements of `size` bytes to `target`, in row-major order.
+///
+/// # Safety
+/// Every element that `shape` and `strides` index from `source` must be readable.
+unsafe fn repack(source: *const u8, shape: &[usize], strides: &[i64], size: usize, target: &mut [u8]) {
+    let Some(&len) = shape.first() else {
+        // SAFETY: with no axes left, `source` is an element.
+        return target.copy_from_slice(unsafe { std::slice::from_raw_parts(source, size) });
+    };
+    for (index, target) in target.chunks_exact_mut(target.len() / len).enumerate() {
+        let source = source.wrapping_offset(index as isize * strides[0] as isize * size as isize);
+        // SAFETY: these elements are among the caller's.
+        unsafe { repack(source, &shape[1..], &strides[1..], size, target) };
+    }
+}
