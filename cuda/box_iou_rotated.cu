@@ -1,9 +1,9 @@
 // Rotated IoU. A gradient is that of the first set of boxes.
 #include "rotated.cuh"
 
-constexpr int TEAM = 32;
+EXPORT constexpr int TEAM = 32;
 
-struct IouParams {
+EXPORT struct IouParams {
     Tensor boxes[2];  // [image][box][5]
     Tensor iou;       // or its gradient: [image][first][second], or [image][box] if aligned
     Tensor gradient;

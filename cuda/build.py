@@ -1,6 +1,7 @@
-"""Compiles the kernels to the PTX that the crate embeds. It needs NVRTC's wheel, and neither a GPU nor a toolkit.
+"""Generates what the crate takes from the kernels: their PTX, and in Rust whatever they mark with EXPORT.
 
-With --check, it changes nothing: it fails if the committed PTX is stale, or spills registers on any architecture.
+It needs NVRTC's wheel, and neither a GPU nor a toolkit. With --check, it changes nothing: it fails if a committed file
+is stale, or if the PTX spills registers on any architecture.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import distribution
@@ -16,6 +18,7 @@ from itertools import product
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+RUST = FOLDER.parent / "rust_src" / "cuda" / "generated.rs"
 # NVRTC 12.0 writes PTX ISA 8.0, which drivers from r525 on load. Products are fused only where a kernel says so,
 # because NMS and the RoI geometry must round as the CPU does.
 OPTIONS = ["--gpu-architecture=compute_75", "--std=c++17", "--device-as-default-execution-space", "--fmad=false"]
@@ -58,6 +61,62 @@ def compile_ptx(source: str, name: str) -> str:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
+def _evaluate(source: Path, expressions: list[str]) -> dict[str, int]:
+    """Has the compiler work out constant expressions at the end of `source`, without generating its kernels."""
+    probes = (f'extern "C" {{ __device__ i64 probe{nth} = {text}; }}' for nth, text in enumerate(expressions))
+    lines = ["#define KERNEL(threads) __device__ inline void", source.read_text(), *probes]
+    # PTX leaves out an initial value of zero.
+    found = dict(re.findall(r"\.u64 probe(\d+)(?: = (\d+))?;", compile_ptx("\n".join(lines), f"probe_{source.name}")))
+    return {text: int(found[str(nth)] or 0) for nth, text in enumerate(expressions)}
+
+
+def _rust_fields(body: str) -> Iterator[str]:
+    """The fields of a struct, which come before any method. Pointers and integers become `u64`."""
+    for declaration in body.partition("DEVICE")[0].split(";")[:-1]:
+        kind, names = re.split(r"\b", declaration.replace("const ", "").strip(), maxsplit=2)[1:]
+        for name in names.split(","):
+            field = re.fullmatch(r"\s*(\*?)\s*(\w+)((?:\[\w+\])*)", name)
+            if field is None:
+                sys.exit(f"cannot export the field `{declaration.strip()}`")
+            rust = "u64" if field[1] else {"i64": "u64", "double": "f64"}.get(kind, kind)
+            for length in reversed(re.findall(r"\w+", field[3])):
+                rust = f"[{rust}; {length}]"
+            yield f"    pub {field[2]}: {rust},"
+
+
+def _rust_items(source: Path) -> list[str]:
+    """The lines of Rust for what `source` exports."""
+    text = re.sub(r"//.*", "", source.read_text())
+    constants = re.findall(r"^EXPORT(?: constexpr int |_BYTES\()(\w+)", text, re.MULTILINE)
+    enums = re.findall(r"^EXPORT enum \w+ : i64 \{(.*?)\}", text, re.MULTILINE | re.DOTALL)
+    variants = [name for body in enums for name in re.findall(r"(?:^|,)\s*(\w+)", body)]
+    structs = dict(re.findall(r"^EXPORT struct (\w+) \{(.*?)^\};", text, re.MULTILINE | re.DOTALL))
+    if len(constants) + len(enums) + len(structs) != len(re.findall(r"^EXPORT", text, re.MULTILINE)):
+        sys.exit(f"{source.name} exports something that is no `constexpr int`, `enum : i64` or plain struct")
+    values = _evaluate(source, [*constants, *variants, *(f"sizeof({name})" for name in structs)])
+    lines = [f"pub const {name}: usize = {values[name]};" for name in constants]
+    lines += [f"pub const {name}: u64 = {values[name]};" for name in variants]
+    for name, body in structs.items():
+        lines += ["#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]", "#[repr(C)]"]
+        lines += [f"pub struct {name} {{", *_rust_fields(body), "}"]
+        lines += [f"const _: () = assert!(size_of::<{name}>() == {values[f'sizeof({name})']});"]
+    return lines
+
+
+def generate_rust() -> str:
+    """What the headers export, and then a module for what each kernel file does."""
+    sources = sorted([*FOLDER.glob("*.cuh"), *FOLDER.glob("*.cu")], key=lambda path: (path.suffix == ".cu", path.name))
+    modules = {source: items for source in sources if (items := _rust_items(source))}
+    lines = ["//! Generated from the files in `cuda/` by `cuda/build.py`. Do not edit: run `make ptx`."]
+    for source, items in modules.items():
+        if source.suffix == ".cuh":
+            lines += ["", f"// {source.name}", *items]
+        else:
+            imports = ["#[allow(unused_imports)]", "use super::*;"]
+            lines += ["", f"pub mod {source.stem} {{", *(f"    {line}" for line in [*imports, *items]), "}"]
+    return "\n".join(lines) + "\n"
+
+
 def _assembly_faults(path: Path, architecture: int) -> list[str]:
     ptxas = _installed("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/bin/ptxas")
     command = [ptxas, f"--gpu-name=sm_{architecture}", "--warn-on-spills", "--output-file", os.devnull, str(path)]
@@ -73,10 +132,11 @@ def main() -> None:
     compiled = {
         FOLDER / "ptx" / f"{path.stem}.ptx": compile_ptx(path.read_text(), path.name) for path in FOLDER.glob("*.cu")
     }
-    stale = [path for path, text in compiled.items() if not path.exists() or path.read_text() != text]
+    generated = compiled | {RUST: generate_rust()}
+    stale = [path for path, text in generated.items() if not path.exists() or path.read_text() != text]
     if not check:
         for path in stale:
-            path.write_text(compiled[path])
+            path.write_text(generated[path])
         return
     faults = [f"{path.name} is stale: run `make ptx`" for path in stale]
     with ThreadPoolExecutor(os.cpu_count()) as pool:

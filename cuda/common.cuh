@@ -1,23 +1,29 @@
 // What all kernels share. There are no system headers, so that NVRTC alone can compile this.
 //
-// A kernel takes one struct, which `rust_src` mirrors. Every field is 8 bytes wide, so there is no padding to get
-// wrong. Grids and blocks have one axis, and offsets into tensors are 64-bit.
+// A kernel takes one struct. Every field is 8 bytes wide, so there is no padding to get wrong.
+// Grids and blocks have one axis, and offsets into tensors are 64-bit.
 #pragma once
 
 typedef long long i64;
 typedef unsigned long long u64;
 typedef unsigned int u32;
 
+// Marks a constant, an enum or a struct that launch code needs: `build.py` writes it out for Rust.
+#define EXPORT
+// Exports a size that only launch code needs. As a constant that no kernel uses, it would become a variable in the PTX.
+#define EXPORT_BYTES(name, bytes) enum { name = bytes }
 #define DEVICE __device__ __forceinline__
 // Asking for only one resident block keeps the assembler from trading registers for spills.
+#ifndef KERNEL
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
+#endif
 
-constexpr int BLOCK = 256;
+EXPORT constexpr int BLOCK = 256;
 
-// In the order of `DType` in Rust.
-enum DType : i64 { F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64 };
+// Floats come first.
+EXPORT enum DType : i64 { F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64 };
 
-struct Tensor {
+EXPORT struct Tensor {
     char* data;  // null if the tensor is absent
     i64 dtype;
     i64 strides[4];

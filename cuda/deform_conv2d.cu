@@ -5,9 +5,9 @@
 #include "bilinear.cuh"
 #include "sums.cuh"
 
-constexpr int RUN = 16;  // channels
+EXPORT constexpr int RUN = 16;  // channels
 
-struct DeformParams {
+EXPORT struct DeformParams {
     Tensor input, offset, mask, bias;
     Tensor result;  // the output, or its gradient
     Tensor grad_offset, grad_mask, grad_bias;

@@ -1,7 +1,7 @@
 // Passes over a tensor of four axes, the last of which varies fastest.
 #include "sums.cuh"
 
-struct ElementwiseParams {
+EXPORT struct ElementwiseParams {
     Tensor source, target;
     i64 shape[4];
 };

@@ -3,15 +3,15 @@
 #include "bilinear.cuh"
 #include "sums.cuh"
 
-constexpr int MOST_LEVELS = 16;
+EXPORT constexpr int MOST_LEVELS = 16;
 
 // A number, or an (x, y), for each point of each row.
-struct Points {
+EXPORT struct Points {
     Tensor tensor;  // [image][query][head][point]
     i64 level_stride, y_stride;
 };
 
-struct AttentionParams {
+EXPORT struct AttentionParams {
     Tensor value;   // [image][channel][pixel][head]
     Tensor result;  // [image][channel][query][head]: the output, or its gradient
     Points locations, weights, grad_locations, grad_weights;

@@ -3,7 +3,7 @@
 
 constexpr int WORDS = BLOCK / 32;
 
-struct MulticlassParams {
+EXPORT struct MulticlassParams {
     Tensor boxes;  // [image][box][class][4]
     Tensor indices, labels, counts;
     Ranked ranking;
@@ -17,6 +17,7 @@ template <class F> struct Labelled {
     Box<F> box;
     u32 label;
 };
+EXPORT_BYTES(KEPT_BYTES, sizeof(Labelled<double>));
 
 template <class F> DEVICE void multiclass_walk(const MulticlassParams& p) {
     __shared__ Labelled<F> batch[BLOCK];

@@ -6,11 +6,14 @@
 #include "nms.cuh"
 #include "rotated.cuh"
 
-constexpr int CHUNK = 4096;
-constexpr int WORD = 64;
+EXPORT constexpr int CHUNK = 4096;
+EXPORT constexpr int WORD = 64;
 constexpr int WORDS = CHUNK / WORD;
 
-struct NmsParams {
+EXPORT_BYTES(FLOAT_BOX_BYTES, sizeof(Box<float>));
+EXPORT_BYTES(DOUBLE_BOX_BYTES, sizeof(Box<double>));
+
+EXPORT struct NmsParams {
     Tensor boxes, idxs;
     Ranked ranking;
     i64 count, max_output;
@@ -91,7 +94,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
 }
 FOR_EACH_SHAPE(nms_compare, WORD)
 
-constexpr int RESOLVERS = 1024;
+EXPORT constexpr int RESOLVERS = 1024;
 
 // One block.
 template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {

@@ -3,7 +3,7 @@
 #include "common.cuh"
 
 // Each image's candidates that passed the score threshold, best first, as `box * classes + class`.
-struct Ranked {
+EXPORT struct Ranked {
     u32* order;  // [image][capacity]
     u32* lens;   // [image]
     i64 capacity;

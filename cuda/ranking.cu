@@ -4,9 +4,9 @@
 // passing, and blocks with nothing to do return at once.
 #include "nms.cuh"
 
-constexpr int RUN = 2048;
+EXPORT constexpr int RUN = 2048;
 
-struct RankParams {
+EXPORT struct RankParams {
     Tensor scores;  // [image][box][class]
     i64 count, classes, best_class_only;
     double threshold;  // NaN if there is none

@@ -2,11 +2,11 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int MOST_LEVELS = 16;
+EXPORT constexpr int MOST_LEVELS = 16;
 
-enum Rule : i64 { SAMPLED, MEAN, MAX };
+EXPORT enum Rule : i64 { SAMPLED, MEAN, MAX };
 
-struct Level {
+EXPORT struct Level {
     Tensor map;  // the features, or their gradient
     i64 size[2];
     double scale;
@@ -14,7 +14,7 @@ struct Level {
     i64 first_tile;     // in backward: how many tiles the earlier levels have
 };
 
-struct RoiParams {
+EXPORT struct RoiParams {
     Tensor boxes, pooled, argmax;
     i64 rois, images, bins[2];
     i64 channels;  // of `pooled`

@@ -5,7 +5,7 @@
 #include "rotated.cuh"
 #include "sums.cuh"
 
-struct RotatedParams {
+EXPORT struct RotatedParams {
     Tensor map, boxes, pooled;
     i64 images, channels, size[2], bins[2], ratio, is_double;
     double scale;

@@ -5,9 +5,9 @@
 // thread adds up the few bins that read its own pixel.
 #include "roi.cuh"
 
-constexpr int TILE = 8;             // pixels along each axis
+EXPORT constexpr int TILE = 8;             // pixels along each axis
 constexpr int THREAD_CHANNELS = 8;
-constexpr int BLOCK_CHANNELS = BLOCK / (TILE * TILE) * THREAD_CHANNELS;
+EXPORT constexpr int BLOCK_CHANNELS = BLOCK / (TILE * TILE) * THREAD_CHANNELS;
 constexpr int BINS = BLOCK / (2 * TILE);  // weighed at a time along each axis: one weight for each thread
 
 // The pixels that a RoI may read.
@@ -15,7 +15,7 @@ struct __align__(16) Window { int level, image, unused[2]; Span spans[2]; };
 
 DEVICE Window* windows(const RoiParams& p) { return reinterpret_cast<Window*>(p.records); }
 DEVICE Roi* rois(const RoiParams& p) { return reinterpret_cast<Roi*>(windows(p) + p.rois); }
-static_assert(sizeof(Window) + sizeof(Roi) == 104, "RECORD_BYTES in Rust");
+EXPORT_BYTES(RECORD_BYTES, sizeof(Window) + sizeof(Roi));
 
 KERNEL(BLOCK) roi_records(const RoiParams p) {
     i64 row = thread_index();

@@ -4,7 +4,7 @@
 // Then a thread takes one bin of four channels, with neighbouring threads along whichever axis is adjacent in memory.
 #include "roi.cuh"
 
-constexpr int PATCH = 32;       // bins along each axis
+EXPORT constexpr int PATCH = 32;       // bins along each axis
 constexpr int CACHED_TAPS = 512;  // for each axis; a patch with more takes them in several rounds
 
 struct Job {

@@ -51,6 +51,7 @@ struct __align__(16) RotatedBox {
         return fabs(x - other.x) < reach && fabs(y - other.y) < reach;
     }
 };
+EXPORT_BYTES(ROTATED_BOX_BYTES, sizeof(RotatedBox));
 
 struct Pair {
     double a, b, scale;

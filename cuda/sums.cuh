@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-struct Sums {
+EXPORT struct Sums {
     char* values;  // of the working type
     u64* fixed;    // null unless the result must repeat. Else the same in fixed point, with two words each for double
     const u64* largest;  // the bits of the largest finite magnitude, as a double, in each of the `factors`

@@ -12,7 +12,6 @@ pub trait Scalar: bytemuck::Pod + Send + Sync {
     fn from_f64(value: f64) -> Self;
 }
 
-/// The CUDA kernels know these by their order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DType {
     F16,

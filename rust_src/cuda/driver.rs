@@ -145,9 +145,13 @@ impl<'a> Context<'a> {
         Ok(*loaded.kernels.entry(key).or_insert((function as usize, module.parameter_bytes(name).unwrap_or(0))))
     }
 
-    /// Queues a kernel. Its only callers are this crate's operators, whose plans keep it within the memory that
-    /// `parameter` points to, and which borrow or own that memory.
-    pub fn launch<P: bytemuck::Pod>(
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// `parameter` must be the struct that the kernel takes. With it and with this grid, the kernel must touch only memory
+    /// on this GPU that the caller may read, or write, until the stream gets to it. That holds for the elements of a
+    /// view, and for a [`Buffer`](super::Buffer) that is alive now, since both are released in the stream's order.
+    pub unsafe fn launch<P: bytemuck::Pod>(
         &self,
         module: &Module,
         name: &str,
@@ -164,7 +168,8 @@ impl<'a> Context<'a> {
         let (function, bytes) = self.kernel(module, name)?;
         assert_eq!(bytes, size_of::<P>(), "{name} takes another parameter than Rust passes");
         let parameters = &mut [std::ptr::from_ref(parameter).cast_mut().cast()];
-        // SAFETY: the parameter has the size that the PTX declares, and the driver only reads it. See also above.
+        // SAFETY: the parameter has the size that the PTX declares, the driver only reads it, and the caller vouches
+        // for what it points to.
         unsafe {
             result::launch_kernel(
                 function as sys::CUfunction,
@@ -178,20 +183,27 @@ impl<'a> Context<'a> {
         .map_err(|error| failure(&format!("launch {name}"))(error))
     }
 
-    pub fn zero(&self, address: u64, bytes: usize) -> Result<()> {
-        // SAFETY: as for `launch`.
+    /// # Safety
+    /// The caller must be free to write these bytes, as for [`Self::launch`].
+    pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
         unsafe { result::memset_d8_async(address, 0, bytes, self.stream()) }.map_err(failure("clear memory"))
     }
 
+    /// # Safety
+    /// The caller must be free to read `bytes` at `source` and to write them at `target`, as for [`Self::launch`].
     #[cfg(feature = "python")]
-    pub fn copy(&self, source: u64, target: u64, bytes: usize) -> Result<()> {
-        // SAFETY: as for `launch`.
+    pub unsafe fn copy(&self, source: u64, target: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
         unsafe { result::memcpy_dtod_async(target, source, bytes, self.stream()) }.map_err(failure("copy memory"))
     }
 
     /// Waits for the stream.
-    pub fn download<T: bytemuck::Pod>(&self, source: u64, target: &mut [T]) -> Result<()> {
-        // SAFETY: as for `launch`; and the copy is over before `target` is given back.
+    ///
+    /// # Safety
+    /// The caller must be free to read as much as `target` holds at `source`, as for [`Self::launch`].
+    pub unsafe fn download<T: bytemuck::Pod>(&self, source: u64, target: &mut [T]) -> Result<()> {
+        // SAFETY: the caller's promise, and the copy is over before `target` is given back.
         unsafe {
             result::memcpy_dtoh_async(target, source, self.stream())
                 .and_then(|()| result::stream::synchronize(self.stream()))

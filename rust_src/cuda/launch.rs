@@ -1,22 +1,29 @@
-//! What the operators' launch code shares. The structs here and beside each operator mirror those in `cuda/`.
-
-use bytemuck::{Pod, Zeroable};
+//! What the operators' launch code shares.
+#![allow(unsafe_code)]
 
 pub(crate) use super::driver::{Context, Module, module};
-use super::{Buffer, Matrices};
+pub(crate) use super::generated::{BLOCK, Tensor};
+use super::{Buffer, Matrices, generated};
 use crate::dtype::DType;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
 
-pub(crate) const BLOCK: usize = 256;
-
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Tensor {
-    pub data: u64,
-    pub dtype: u64,
-    pub strides: [u64; 4],
-    pub has_quads: u64,
+/// What the kernels call `dtype`.
+pub(crate) fn dtype_code(dtype: DType) -> u64 {
+    match dtype {
+        DType::F16 => generated::F16,
+        DType::BF16 => generated::BF16,
+        DType::F32 => generated::F32,
+        DType::F64 => generated::F64,
+        DType::I8 => generated::I8,
+        DType::I16 => generated::I16,
+        DType::I32 => generated::I32,
+        DType::I64 => generated::I64,
+        DType::U8 => generated::U8,
+        DType::U16 => generated::U16,
+        DType::U32 => generated::U32,
+        DType::U64 => generated::U64,
+    }
 }
 
 impl Tensor {
@@ -30,7 +37,7 @@ impl Tensor {
             && shape[1].is_multiple_of(4)
             && data.is_multiple_of(4 * layout.dtype.size() as u64)
             && [0, 2, 3].iter().all(|&axis| strides[axis].is_multiple_of(4));
-        Self { data, dtype: layout.dtype as u64, strides, has_quads: has_quads.into() }
+        Self { data, dtype: dtype_code(layout.dtype), strides, has_quads: has_quads.into() }
     }
 
     /// Describes working memory that holds `shape` with axis 1 last.
@@ -99,7 +106,7 @@ impl Context<'_> {
     pub fn allocate_each<const N: usize>(&self, sizes: [usize; N]) -> Result<(Buffer, [u64; N])> {
         let sizes = sizes.map(|bytes| bytes.checked_next_multiple_of(256).unwrap_or(usize::MAX));
         let buffer = self.allocate(sizes.into_iter().fold(0, usize::saturating_add))?;
-        let mut end = buffer.address;
+        let mut end = buffer.address();
         let addresses = sizes.map(|bytes| {
             end += bytes as u64;
             end - bytes as u64
@@ -109,12 +116,17 @@ impl Context<'_> {
 
     pub fn allocate_zeroed(&self, bytes: usize) -> Result<Buffer> {
         let buffer = self.allocate(bytes)?;
-        self.zero(buffer.address, bytes.max(1))?;
+        // SAFETY: that is the size of the new buffer.
+        unsafe { self.zero(buffer.address(), bytes.max(1)) }?;
         Ok(buffer)
     }
 
     pub fn matmul(&self, operands: [Matrices; 3], dtype: DType, accumulate: bool) -> Result<()> {
-        self.gpu.host.matmul(operands, dtype == DType::F64, accumulate)
+        let ([batch, rows, inner], [.., columns]) = (operands[0].shape, operands[1].shape);
+        assert!(operands[1].shape == [batch, inner, columns] && operands[2].shape == [batch, rows, columns]);
+        assert!(operands.iter().all(|each| product([product(each.shape), dtype.size()]) <= each.buffer.bytes()));
+        // SAFETY: the shapes agree, and each fits its buffer.
+        unsafe { self.gpu.host.matmul(operands, dtype == DType::F64, accumulate) }
     }
 
     pub fn is_deterministic(&self) -> Result<bool> {

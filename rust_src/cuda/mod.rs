@@ -26,6 +26,8 @@
 
 mod driver;
 pub(crate) mod elementwise;
+#[rustfmt::skip]
+pub(crate) mod generated;
 pub(crate) mod launch;
 mod native;
 pub(crate) mod ranking;

@@ -117,16 +117,17 @@ impl Host for Native {
         // SAFETY: the memory is never read on the host, and kernels write it before they read it.
         let slice = unsafe { self.stream.alloc::<u8>(bytes) }.map_err(failure("allocate working memory"))?;
         let address = slice.device_ptr(&self.stream).0;
-        Ok(Buffer { address, owner: Box::new(slice) })
+        // SAFETY: the slice owns that memory.
+        Ok(unsafe { Buffer::new(address, bytes, Box::new(slice)) })
     }
 
     #[cfg(not(feature = "cublas"))]
-    fn matmul(&self, _: [Matrices; 3], _: bool, _: bool) -> Result<()> {
+    unsafe fn matmul(&self, _: [Matrices; 3], _: bool, _: bool) -> Result<()> {
         Err(Error::device("deformable convolution on a GPU needs boxwood's feature `cublas`"))
     }
 
     #[cfg(feature = "cublas")]
-    fn matmul(&self, [a, b, c]: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
+    unsafe fn matmul(&self, [a, b, c]: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
         use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cudarc::cublas::{CudaBlas, result, sys};
 
@@ -148,7 +149,7 @@ impl Host for Native {
         let (batch, m, n, k) = (size(c.shape[0])?, size(c.shape[1])?, size(c.shape[2])?, size(a.shape[2])?);
         macro_rules! gemm {
             ($function:ident) => {
-                // SAFETY: each operand fills its buffer, and the two factors are read before the call returns.
+                // SAFETY: each operand fits its buffer, and the two factors are read before the call returns.
                 unsafe {
                     result::$function(
                         handle,
@@ -158,14 +159,14 @@ impl Host for Native {
                         n,
                         k,
                         &1.0,
-                        a.buffer.address as _,
+                        a.buffer.address() as _,
                         leading(a)?,
                         step(a),
-                        b.buffer.address as _,
+                        b.buffer.address() as _,
                         leading(b)?,
                         step(b),
                         &u8::from(accumulate).into(),
-                        c.buffer.address as _,
+                        c.buffer.address() as _,
                         leading(c)?,
                         step(c),
                         batch,

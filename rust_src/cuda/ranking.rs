@@ -1,38 +1,13 @@
 //! Filters and sorts each image's scores. How many pass is known only on the device. See `cuda/ranking.cu`.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::Buffer;
-use super::launch::{BLOCK, Context, Module, Tensor, module, product};
+use super::generated::Ranked;
+use super::generated::ranking::{RUN, RankParams};
+use super::launch::{BLOCK, Context, Module, module, product};
 use crate::{Result, View};
 
 static MODULE: Module = module!("ranking");
-
-const RUN: usize = 2048;
-
-/// What later kernels read.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Ranked {
-    order: u64,
-    lens: u64,
-    capacity: u64,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    scores: Tensor,
-    count: u64,
-    classes: u64,
-    best_class_only: u64,
-    threshold: f64,
-    ranked: Ranked,
-    keys: u64,
-    other_keys: u64,
-    other_order: u64,
-    run: u64,
-}
 
 pub(crate) struct Ranking {
     pub ranked: Ranked,
@@ -47,7 +22,7 @@ impl Ranking {
         let [keys, order] = [8, 4].map(|bytes| product([images, capacity, bytes]));
         let (memory, [lens, keys, other_keys, order, other_order]) =
             context.allocate_each([product([images, 4]), keys, keys, order, order])?;
-        let mut params = Params {
+        let mut params = RankParams {
             scores: scores.into(),
             count: count as u64,
             classes: classes as u64,
@@ -59,12 +34,16 @@ impl Ranking {
             other_order,
             run: RUN as u64,
         };
-        context.zero(lens, (4 * images).max(1))?;
         let blocks = images * capacity.div_ceil(BLOCK);
-        context.launch(&MODULE, "rank_filter", blocks, BLOCK, &params)?;
-        context.launch(&MODULE, "rank_sort", images * capacity.div_ceil(RUN), RUN / 2, &params)?;
+        // SAFETY: `scores` is a view of the sizes in `params`, and each array has room for every candidate of every image.
+        unsafe {
+            context.zero(lens, (4 * images).max(1))?;
+            context.launch(&MODULE, "rank_filter", blocks, BLOCK, &params)?;
+            context.launch(&MODULE, "rank_sort", images * capacity.div_ceil(RUN), RUN / 2, &params)?;
+        }
         while params.run < capacity as u64 {
-            context.launch(&MODULE, "rank_merge", blocks, BLOCK, &params)?;
+            // SAFETY: as above. The two sets of arrays are the same size.
+            unsafe { context.launch(&MODULE, "rank_merge", blocks, BLOCK, &params) }?;
             (params.keys, params.other_keys) = (params.other_keys, params.keys);
             (params.ranked.order, params.other_order) = (params.other_order, params.ranked.order);
             params.run *= 2;

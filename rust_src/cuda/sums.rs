@@ -1,23 +1,10 @@
 //! A gradient that many threads add to. `cuda/sums.cuh` has the device's side.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::launch::{BLOCK, Context, Tensor, for_real, product};
-use super::{Buffer, elementwise};
+use super::{Buffer, elementwise, generated};
 use crate::dtype::DType;
 use crate::{Result, View, ViewMut};
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Params {
-    values: u64,
-    fixed: u64,
-    largest: u64,
-    factors: u64,
-    len: u64,
-    terms: u64,
-    products: u64,
-}
 
 /// What limits the size of a sum: each of its `terms` adds up `products` of one element from each of the `factors`.
 pub(crate) struct Bound<'a> {
@@ -29,7 +16,7 @@ pub(crate) struct Bound<'a> {
 
 /// Zeros at first, in the shape of `target` with axis 1 last, so that a warp's atomics fall side by side.
 pub(crate) struct Sums<'a> {
-    pub params: Params,
+    params: generated::Sums,
     dtype: DType,
     target: ViewMut<'a>,
     _memory: Buffer,
@@ -41,16 +28,17 @@ impl<'a> Sums<'a> {
         let (len, is_fixed) = (target.layout().len(), context.is_deterministic()?);
         let copies = if is_fixed { 3 } else { 1 };
         let memory = context.allocate_zeroed(product([len, dtype.size(), copies]).saturating_add(MAGNITUDE_BYTES))?;
-        let first = memory.address + MAGNITUDE_BYTES as u64;
+        let first = memory.address() + MAGNITUDE_BYTES as u64;
         if is_fixed {
             for (&factor, place) in bound.factors.iter().zip(0..) {
-                elementwise::largest_magnitude(context, factor, memory.address + 8 * place)?;
+                // SAFETY: the few magnitudes lie at the start of the memory, before the sums.
+                unsafe { elementwise::largest_magnitude(context, factor, memory.address() + 8 * place) }?;
             }
         }
-        let params = Params {
+        let params = generated::Sums {
             values: first + ((copies - 1) * len * dtype.size()) as u64,
             fixed: if is_fixed { first } else { 0 },
-            largest: memory.address,
+            largest: memory.address(),
             factors: bound.factors.len() as u64,
             len: len as u64,
             terms: bound.terms as u64,
@@ -59,14 +47,23 @@ impl<'a> Sums<'a> {
         Ok(Self { params, dtype, target, _memory: memory })
     }
 
+    /// For the parameter of a kernel that adds to them.
+    pub fn params(&self) -> generated::Sums {
+        self.params
+    }
+
     /// Writes the sums to the target.
     pub fn finish(self, context: &Context) -> Result<()> {
         let layout = *self.target.layout();
         if self.params.fixed != 0 {
             let blocks = layout.len().div_ceil(BLOCK);
-            context.launch(&elementwise::MODULE, &for_real("unfix", self.dtype), blocks, BLOCK, &self.params)?;
+            // SAFETY: `new` made `params` describe the memory that `self` owns.
+            unsafe {
+                context.launch(&elementwise::MODULE, &for_real("unfix", self.dtype), blocks, BLOCK, &self.params)
+            }?;
         }
         let sums = Tensor::channels_last(self.params.values, self.dtype, layout.padded_shape())?;
-        elementwise::convert(context, sums, self.target.into(), layout.padded_shape())
+        // SAFETY: there is a sum for each element of the target, which is a view.
+        unsafe { elementwise::convert(context, sums, self.target.into(), layout.padded_shape()) }
     }
 }

@@ -1,4 +1,5 @@
 //! A GPU, and what the program that hosts the operators supplies for it.
+#![allow(unsafe_code)]
 
 use std::any::Any;
 
@@ -24,20 +25,39 @@ pub(crate) trait Host: Send + Sync {
     /// At least one byte of uninitialised memory, which is not reused before the work queued so far is done.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
     /// `c = a b`, or with `accumulate`, `c += a b`. They are float64 if `double`, else float32.
-    fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()>;
+    ///
+    /// # Safety
+    /// The shapes must agree, and each operand must fit its buffer.
+    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()>;
 }
 
 /// Working memory on the device.
 pub(crate) struct Buffer {
-    pub address: u64,
+    address: u64,
+    bytes: usize,
     /// Frees it when dropped.
     #[cfg_attr(not(feature = "python"), expect(dead_code))]
     pub owner: Box<dyn Any + Send>,
 }
 
+impl Buffer {
+    /// # Safety
+    /// There must be `bytes` of device memory at `address`, which nothing else uses for as long as `owner` lives.
+    pub unsafe fn new(address: u64, bytes: usize, owner: Box<dyn Any + Send>) -> Self {
+        Self { address, bytes, owner }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
 /// A batch of matrices that fills a buffer, each row by row or column by column.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(any(feature = "python", feature = "cublas")), expect(dead_code))]
 pub(crate) struct Matrices<'a> {
     pub buffer: &'a Buffer,
     /// Batch, rows, columns.

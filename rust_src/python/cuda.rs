@@ -1,4 +1,5 @@
 //! The GPU for Python callers: an object of the package supplies the stream, working memory and matrix products.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::sync::{Mutex, PoisonError};
@@ -58,11 +59,12 @@ impl Host for PythonHost {
             let memory =
                 memory.validate().map_err(|error| Error::input("working memory", "a valid DLPack tensor", error))?;
             let address = memory.data_ptr() as u64 + memory.byte_offset();
-            Ok(Buffer { address, owner: Box::new(object.unbind()) })
+            // SAFETY: the package, which alone sets the host, has just allocated a tensor of that size.
+            Ok(unsafe { Buffer::new(address, bytes, Box::new(object.unbind())) })
         })
     }
 
-    fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
+    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
         let [a, b, c] = operands.map(|Matrices { buffer, shape: [batch, rows, columns], is_row_major }| {
             let strides = if is_row_major { (rows * columns, columns, 1) } else { (rows * columns, 1, rows) };
             (buffer.owner.downcast_ref::<Py<PyAny>>(), (batch, rows, columns), strides)

@@ -89,7 +89,7 @@ pub(super) fn nms<'py>(
     if let Some(gpu) = boxes.gpu() {
         let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
         let kept = caller.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?;
-        let (result, mut indices) = allocate(kept.len)?;
+        let (result, mut indices) = allocate(kept.len())?;
         kept.copy_to(indices.view_mut()?)?;
         return Ok(result);
     }

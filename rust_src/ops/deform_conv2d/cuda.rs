@@ -1,56 +1,26 @@
 //! Launches deformable convolution. `cuda/deform_conv2d.cu` describes the layouts.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
+use crate::cuda::generated::deform_conv2d::{DeformParams, RUN};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
-use crate::cuda::sums::{self, Bound, Sums};
+use crate::cuda::sums::{Bound, Sums};
 use crate::cuda::{Buffer, Gpu, Matrices, elementwise};
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 
 static MODULE: Module = module!("deform_conv2d");
 
-const RUN: usize = 16;
 /// The most that a chunk's columns and matrix take together, unless a single block of pixels needs more.
 const CHUNK_BYTES: usize = 128 << 20;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    input: Tensor,
-    offset: Tensor,
-    mask: Tensor,
-    bias: Tensor,
-    result: Tensor,
-    grad_offset: Tensor,
-    grad_mask: Tensor,
-    grad_bias: Tensor,
-    images: u64,
-    channels: u64,
-    size: [u64; 2],
-    filters: u64,
-    groups: u64,
-    offset_groups: u64,
-    kernel: [u64; 2],
-    output: [u64; 2],
-    stride: [u64; 2],
-    padding: [u64; 2],
-    dilation: [u64; 2],
-    first: u64,
-    pixels: u64,
-    columns: u64,
-    matrix: u64,
-    filters_are_adjacent: u64,
-    sums: sums::Params,
-}
-
-/// What forward and backward share.
+/// What forward and backward share. Each tensor in `params` is absent, a view that the plan has checked, or working memory
+/// of that shape, and the chunk fits `columns` and `matrix`. So a kernel is safe to launch if its tensors are present.
 struct Job<'a> {
     context: Context<'a>,
     plan: &'a Plan,
     inputs: &'a DeformConv2dInputs<'a>,
-    params: Params,
+    params: DeformParams,
     chunk: usize,
     columns: Buffer,
     matrix: Buffer,
@@ -72,7 +42,7 @@ impl<'a> Job<'a> {
             context.allocate(product([chunk, plan.filters, size]))?,
         );
         let wide = |pair: [usize; 2]| pair.map(|value| value as u64);
-        let params = Params {
+        let params = DeformParams {
             input: Tensor::from(inputs.input).with_quads_if((plan.channels / plan.offset_groups).is_multiple_of(4)),
             offset: inputs.offset.into(),
             mask: inputs.mask.map(Tensor::from).unwrap_or_default(),
@@ -89,10 +59,10 @@ impl<'a> Job<'a> {
             stride: wide(plan.stride),
             padding: wide(plan.padding),
             dilation: wide(plan.dilation),
-            columns: columns.address,
-            matrix: matrix.address,
+            columns: columns.address(),
+            matrix: matrix.address(),
             filters_are_adjacent: (result.strides[1] == 1).into(),
-            ..Params::zeroed()
+            ..DeformParams::default()
         };
         Ok(Self { context, plan, inputs, params, chunk, columns, matrix })
     }
@@ -108,7 +78,7 @@ impl<'a> Job<'a> {
 
     /// Describes `buffer` as a row-major tensor of the working type.
     fn dense(&self, buffer: &Buffer, shape: [usize; 4]) -> Result<Tensor> {
-        Ok(Tensor::new(buffer.address, &Layout::new("input", self.plan.sum_dtype, &shape, None)?))
+        Ok(Tensor::new(buffer.address(), &Layout::new("input", self.plan.sum_dtype, &shape, None)?))
     }
 
     fn bytes(&self, view: View) -> usize {
@@ -119,7 +89,8 @@ impl<'a> Job<'a> {
         let weight = self.inputs.weight;
         let buffer = self.context.allocate(self.bytes(weight))?;
         let shape = weight.layout().padded_shape();
-        elementwise::convert(&self.context, weight.into(), self.dense(&buffer, shape)?, shape)?;
+        // SAFETY: the weight is a view, and the buffer has room for it in the working type.
+        unsafe { elementwise::convert(&self.context, weight.into(), self.dense(&buffer, shape)?, shape) }?;
         Ok(buffer)
     }
 
@@ -133,8 +104,9 @@ impl<'a> Job<'a> {
             self.context.allocate(product([input.layout().len(), input.dtype().size()]))?,
             input.layout().padded_shape(),
         );
-        self.params.input = Tensor::channels_last(buffer.address, input.dtype(), shape)?;
-        elementwise::convert(&self.context, input.into(), self.params.input, shape)?;
+        self.params.input = Tensor::channels_last(buffer.address(), input.dtype(), shape)?;
+        // SAFETY: the input is a view, and the buffer has room for it.
+        unsafe { elementwise::convert(&self.context, input.into(), self.params.input, shape) }?;
         Ok(Some(buffer))
     }
 
@@ -158,11 +130,21 @@ impl<'a> Job<'a> {
         let runs = (self.plan.channels / self.plan.offset_groups).div_ceil(run);
         let blocks =
             product([(self.params.pixels as usize).div_ceil(BLOCK), self.plan.taps(), runs, self.plan.offset_groups]);
-        self.context.launch(&MODULE, kernel, blocks, BLOCK, &self.params)
+        // SAFETY: see `Job`. Samples off the map are skipped.
+        unsafe { self.context.launch(&MODULE, kernel, blocks, BLOCK, &self.params) }
     }
 
     fn launch_elements(&self, kernel: &str, count: usize) -> Result<()> {
-        self.context.launch(&MODULE, &for_real(kernel, self.plan.sum_dtype), count.div_ceil(BLOCK), BLOCK, &self.params)
+        // SAFETY: see `Job`. Threads past the end of the matrix do nothing.
+        unsafe {
+            self.context.launch(
+                &MODULE,
+                &for_real(kernel, self.plan.sum_dtype),
+                count.div_ceil(BLOCK),
+                BLOCK,
+                &self.params,
+            )
+        }
     }
 
     fn reading_input(&self, kernel: &str) -> String {
@@ -199,7 +181,8 @@ pub(super) fn backward(
         [offset, mask].map(|gradient| gradient.map(Tensor::from).unwrap_or_default());
     if let Some(bias) = bias {
         job.params.grad_bias = bias.into();
-        job.context.launch(&MODULE, "deform_bias", plan.filters, BLOCK, &job.params)?;
+        // SAFETY: see `Job`. The gradient has an element for each filter.
+        unsafe { job.context.launch(&MODULE, "deform_bias", plan.filters, BLOCK, &job.params) }?;
     }
 
     let weights = (input.is_some() || wants_positions).then(|| job.convert_weights()).transpose()?;
@@ -209,7 +192,7 @@ pub(super) fn backward(
     let terms = product([plan.taps(), plan.output[0], plan.output[1]]);
     let bound = Bound { terms, products: plan.filters / plan.groups, factors: &factors };
     let input_sums = input.map(|input| Sums::new(&job.context, input, plan.sum_dtype, bound)).transpose()?;
-    job.params.sums = input_sums.as_ref().map_or(Zeroable::zeroed(), |sums| sums.params);
+    job.params.sums = input_sums.as_ref().map_or(Default::default(), Sums::params);
 
     job.for_each_chunk(|job| {
         if weights.is_some() || weight_sums.is_some() {
@@ -233,7 +216,8 @@ pub(super) fn backward(
 
     if let Some((target, sums)) = weight.zip(weight_sums) {
         let shape = target.layout().padded_shape();
-        elementwise::convert(&job.context, job.dense(&sums, shape)?, target.into(), shape)?;
+        // SAFETY: the sums were allocated for the weight, whose shape the target has.
+        unsafe { elementwise::convert(&job.context, job.dense(&sums, shape)?, target.into(), shape) }?;
     }
     input_sums.map_or(Ok(()), |sums| sums.finish(&job.context))
 }

@@ -1,28 +1,21 @@
 //! Launches deformable attention. `cuda/ms_deform_attn.cu` describes the layouts.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::{MsDeformAttnGradients, MsDeformAttnInputs, Plan};
 use crate::cuda::Gpu;
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
-use crate::cuda::sums::{self, Bound, Sums};
+use crate::cuda::generated::ms_deform_attn::{AttentionParams, MOST_LEVELS, Points};
+use crate::cuda::launch::{
+    BLOCK, Context, Module, Tensor, check_counts, dtype_code, for_access, for_real, module, product,
+};
+use crate::cuda::sums::{Bound, Sums};
 use crate::dtype::DType;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
 
 static MODULE: Module = module!("ms_deform_attn");
 
-const MOST_LEVELS: usize = 16;
 /// Puts channels on axis 1, where [`Tensor`] looks for quads.
 const CHANNELS_SECOND: [usize; 4] = [0, 3, 1, 2];
-
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-struct Points {
-    tensor: Tensor,
-    level_stride: u64,
-    y_stride: u64,
-}
 
 impl Points {
     fn new(data: *const u8, layout: &Layout, are_flat: bool) -> Self {
@@ -30,37 +23,14 @@ impl Points {
         let point_axis = if are_flat { 3 } else { 4 };
         let strides = [0, 1, 2, point_axis].map(stride);
         Self {
-            tensor: Tensor { data: data as u64, dtype: layout.dtype as u64, strides, has_quads: 0 },
+            tensor: Tensor { data: data as u64, dtype: dtype_code(layout.dtype), strides, has_quads: 0 },
             level_stride: if are_flat { 0 } else { stride(3) },
             y_stride: stride(point_axis + 1),
         }
     }
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    value: Tensor,
-    result: Tensor,
-    locations: Points,
-    weights: Points,
-    grad_locations: Points,
-    grad_weights: Points,
-    images: u64,
-    pixels: u64,
-    heads: u64,
-    channels: u64,
-    queries: u64,
-    points: u64,
-    level_count: u64,
-    points_are_flat: u64,
-    level_points: [u64; MOST_LEVELS],
-    device_shapes: Tensor,
-    shapes: [[u64; 2]; MOST_LEVELS],
-    sums: sums::Params,
-}
-
-impl Params {
+impl AttentionParams {
     fn new(plan: &Plan, inputs: &MsDeformAttnInputs, result: Tensor) -> Result<Self> {
         let levels = plan.level_points.len();
         if levels > MOST_LEVELS {
@@ -92,21 +62,26 @@ impl Params {
             shapes: std::array::from_fn(|nth| {
                 plan.shapes.get(nth).map_or([0; 2], |shape| shape.map(|side| side as u64))
             }),
-            ..Self::zeroed()
+            ..Self::default()
         })
     }
 }
 
 /// Launches `parts` threads for each head of each query.
-fn launch(context: &Context, kernel: &str, plan: &Plan, parts: usize, params: &Params) -> Result<()> {
+///
+/// # Safety
+/// `params` must have the tensors that `kernel` uses, in the shapes that `plan` was made for.
+unsafe fn launch(context: &Context, kernel: &str, plan: &Plan, parts: usize, params: &AttentionParams) -> Result<()> {
     let blocks = product([plan.images, plan.queries, plan.heads, parts]).div_ceil(BLOCK);
-    context.launch(&MODULE, kernel, blocks, BLOCK, params)
+    // SAFETY: the caller's promise. The kernel checks levels that only the device has seen against the pixels.
+    unsafe { context.launch(&MODULE, kernel, blocks, BLOCK, params) }
 }
 
 pub(super) fn forward(gpu: &Gpu, plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
     let kernel = for_access("attention", [plan.storage, output.dtype()]);
-    let params = Params::new(plan, inputs, output.permute(CHANNELS_SECOND).into())?;
-    launch(&Context::enter(gpu)?, &kernel, plan, plan.channels.div_ceil(4), &params)
+    let params = AttentionParams::new(plan, inputs, output.permute(CHANNELS_SECOND).into())?;
+    // SAFETY: the plan was made for these views.
+    unsafe { launch(&Context::enter(gpu)?, &kernel, plan, plan.channels.div_ceil(4), &params) }
 }
 
 pub(super) fn backward(
@@ -118,20 +93,22 @@ pub(super) fn backward(
 ) -> Result<()> {
     let MsDeformAttnGradients { value, sampling_locations, attention_weights } = gradients;
     let (context, mut params) =
-        (Context::enter(gpu)?, Params::new(plan, inputs, grad_output.permute(CHANNELS_SECOND).into())?);
+        (Context::enter(gpu)?, AttentionParams::new(plan, inputs, grad_output.permute(CHANNELS_SECOND).into())?);
     if sampling_locations.is_some() || attention_weights.is_some() {
         let points = |mut view: ViewMut| Points::new(view.as_mut_ptr(), view.layout(), params.points_are_flat != 0);
         [params.grad_locations, params.grad_weights] =
             [sampling_locations, attention_weights].map(|gradient| gradient.map(points).unwrap_or_default());
         let kernel = for_access("attention_positions", [plan.storage, grad_output.dtype()]);
-        launch(&context, &kernel, plan, plan.points, &params)?;
+        // SAFETY: the plan was made for these views, and each gradient has the shape of its input.
+        unsafe { launch(&context, &kernel, plan, plan.points, &params) }?;
     }
     let Some(value) = value else { return Ok(()) };
     let dtype = if plan.storage == DType::F64 { DType::F64 } else { DType::F32 };
     let factors = [grad_output, inputs.attention_weights];
     let bound = Bound { terms: product([plan.queries, plan.points]), products: 1, factors: &factors };
     let sums = Sums::new(&context, value.permute(CHANNELS_SECOND), dtype, bound)?;
-    params.sums = sums.params;
-    launch(&context, &for_real("attention_scatter", dtype), plan, plan.channels, &params)?;
+    params.sums = sums.params();
+    // SAFETY: the plan was made for these views, and the sums have the shape of the value.
+    unsafe { launch(&context, &for_real("attention_scatter", dtype), plan, plan.channels, &params) }?;
     sums.finish(&context)
 }

@@ -1,64 +1,51 @@
 //! Launches NMS. `cuda/nms.cu` has the algorithm.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::{Kind, Plan};
+use crate::cuda::generated::ROTATED_BOX_BYTES;
+use crate::cuda::generated::nms::{CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, WORD};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module};
-use crate::cuda::ranking::{Ranked, Ranking};
+use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu};
 use crate::dtype::DType;
-use crate::geometry::rotated::RotatedBox;
 use crate::{Error, Result, View, memory};
 
 static MODULE: Module = module!("nms");
 
-const CHUNK: usize = 4096;
-const WORD: usize = 64;
-const RESOLVERS: usize = 1024;
 /// The most blocks that share out the kept boxes for one word of candidates.
 const KEPT_SHARES: usize = 64;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    boxes: Tensor,
-    idxs: Tensor,
-    ranking: Ranked,
-    count: u64,
-    max_output: u64,
-    iou_threshold: f64,
-    ranked: u64,
-    labels: u64,
-    first: u64,
-    overlaps: u64,
-    removed: u64,
-    totals: u64,
-    keep: u64,
-}
 
 /// Kept indices, as `i64`s on the device.
 pub(crate) struct Kept<'a> {
     gpu: &'a Gpu,
     address: u64,
-    pub len: usize,
+    len: usize,
     _memory: Buffer,
 }
 
 impl Kept<'_> {
+    #[cfg(feature = "python")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     /// `target` must be a dense vector of `len` `i64`s.
     #[cfg(feature = "python")]
     pub fn copy_to(&self, mut target: crate::ViewMut) -> Result<()> {
         crate::device::common([("boxes", Some(self.gpu)), ("result", target.gpu())])?;
+        assert!(target.dtype() == DType::I64 && target.shape() == [self.len] && target.layout().is_row_major());
         if self.len == 0 {
             return Ok(());
         }
-        Context::enter(self.gpu)?.copy(self.address, target.as_mut_ptr() as u64, 8 * self.len)
+        // SAFETY: `self` owns that many indices, and the target has just been checked to hold them.
+        unsafe { Context::enter(self.gpu)?.copy(self.address, target.as_mut_ptr() as u64, 8 * self.len) }
     }
 
     pub fn download(&self) -> Result<Vec<usize>> {
         let mut indices = memory::filled(0i64, self.len)?;
         if self.len > 0 {
-            Context::enter(self.gpu)?.download(self.address, &mut indices)?;
+            // SAFETY: `self` owns that many indices.
+            unsafe { Context::enter(self.gpu)?.download(self.address, &mut indices) }?;
         }
         memory::collect(indices.into_iter().map(|index| index as usize))
     }
@@ -74,8 +61,9 @@ pub(crate) fn run<'a>(
 ) -> Result<Kept<'a>> {
     let (context, count) = (Context::enter(gpu)?, boxes.shape()[0]);
     let (box_bytes, iou_threshold) = match kind {
-        Kind::Upright => (if boxes.dtype() == DType::F64 { 32 } else { 16 }, plan.threshold_for_upright(boxes.dtype())),
-        Kind::Rotated => (size_of::<RotatedBox>(), plan.iou_threshold),
+        Kind::Upright if boxes.dtype() == DType::F64 => (DOUBLE_BOX_BYTES, plan.iou_threshold),
+        Kind::Upright => (FLOAT_BOX_BYTES, plan.threshold_for_upright(boxes.dtype())),
+        Kind::Rotated => (ROTATED_BOX_BYTES, plan.iou_threshold),
     };
     let kernel = |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, boxes.dtype()) };
     // The first array holds `totals` and `removed`.
@@ -86,7 +74,7 @@ pub(crate) fn run<'a>(
         return Ok(Kept { gpu, address: keep, len: 0, _memory: memory });
     }
     let ranking = Ranking::new(&context, scores.split(0, 1, count).split(1, count, 1), plan.score_threshold, false)?;
-    let mut params = Params {
+    let mut params = NmsParams {
         ranking: ranking.ranked,
         boxes: boxes.into(),
         idxs: idxs.map(Tensor::from).unwrap_or_default(),
@@ -102,18 +90,25 @@ pub(crate) fn run<'a>(
         keep,
     };
 
-    context.zero(totals, zeroed)?;
-    context.launch(&MODULE, &kernel("nms_gather"), count.div_ceil(BLOCK), BLOCK, &params)?;
+    // SAFETY: the tensors are views of `count` rows, and each array was sized above for that count.
+    unsafe {
+        context.zero(totals, zeroed)?;
+        context.launch(&MODULE, &kernel("nms_gather"), count.div_ceil(BLOCK), BLOCK, &params)?;
+    }
     for first in (0..count).step_by(CHUNK) {
         params.first = first as u64;
         let (words, shares) =
             ((count - first).min(CHUNK).div_ceil(WORD), first.min(plan.max_output).div_ceil(WORD).min(KEPT_SHARES));
-        context.launch(&MODULE, &kernel("nms_compare"), words * (words + shares), WORD, &params)?;
-        context.launch(&MODULE, &kernel("nms_resolve"), 1, RESOLVERS, &params)?;
+        // SAFETY: as above. No more than `max_output` indices are kept.
+        unsafe {
+            context.launch(&MODULE, &kernel("nms_compare"), words * (words + shares), WORD, &params)?;
+            context.launch(&MODULE, &kernel("nms_resolve"), 1, RESOLVERS, &params)?;
+        }
     }
 
     let mut results = [0u64; 2];
-    context.download(totals, &mut results)?;
+    // SAFETY: the first array starts with these two words.
+    unsafe { context.download(totals, &mut results) }?;
     let [len, bad_row] = results;
     if bad_row != 0 {
         return Err(Error::input("idxs", "whole numbers", format!("another in row {}", !bad_row)));

@@ -1,8 +1,10 @@
 //! Launches the RoI operators whose boxes are upright. Each names its `kernel`.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use crate::cuda::Gpu;
+use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, RECORD_BYTES, TILE};
+use crate::cuda::generated::roi_forward::PATCH;
+use crate::cuda::generated::{Level, MAX, MEAN, MOST_LEVELS, RoiParams, SAMPLED};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
@@ -12,46 +14,10 @@ use crate::{Error, Result, View, ViewMut};
 static FORWARD: Module = module!("roi_forward");
 static BACKWARD: Module = module!("roi_backward");
 
-const MOST_LEVELS: usize = 16;
-const PATCH: usize = 32;
-const TILE: usize = 8;
-const TILE_CHANNELS: usize = 32;
-const RECORD_BYTES: usize = 104;
 /// A few for each multiprocessor of the largest cards.
 const ENOUGH_BLOCKS: usize = 1024;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Level {
-    map: Tensor,
-    size: [u64; 2],
-    scale: f64,
-    least_area: f64,
-    first_tile: u64,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    boxes: Tensor,
-    pooled: Tensor,
-    argmax: Tensor,
-    rois: u64,
-    images: u64,
-    bins: [u64; 2],
-    channels: u64,
-    parts: u64,
-    rule: u64,
-    ratio: u64,
-    aligned: u64,
-    is_double: u64,
-    block_channels: u64,
-    records: u64,
-    level_count: u64,
-    levels: [Level; MOST_LEVELS],
-}
-
-impl Params {
+impl RoiParams {
     /// Also returns how many tiles all the maps have.
     fn new(
         plan: &Plan,
@@ -64,7 +30,7 @@ impl Params {
             return Err(Error::input("features", format!("at most {MOST_LEVELS} maps on a GPU"), maps.len()));
         }
         check_counts("input", &maps[0].0)?;
-        let (mut levels, mut tiles) = ([Level::zeroed(); MOST_LEVELS], 0usize);
+        let (mut levels, mut tiles) = ([Level::default(); MOST_LEVELS], 0usize);
         for (index, (level, (_, map))) in plan.levels.iter().zip(&maps).enumerate() {
             let least_area = plan.limits.as_ref().filter(|_| index > 0).map_or(0.0, |limits| limits.least[index - 1]);
             let (map, size) = (map.with_quads_if(plan.parts == 1), level.size.map(|side| side as u64));
@@ -76,9 +42,9 @@ impl Params {
             ]));
         }
         let (rule, ratio, aligned) = match plan.rule {
-            BinRule::Sampled(sampling) => (0, sampling.ratio.into(), sampling.aligned.into()),
-            BinRule::Mean => (1, 0, 0),
-            BinRule::Max => (2, 0, 0),
+            BinRule::Sampled(sampling) => (SAMPLED, sampling.ratio.into(), sampling.aligned.into()),
+            BinRule::Mean => (MEAN, 0, 0),
+            BinRule::Max => (MAX, 0, 0),
         };
         let params = Self {
             boxes: boxes.into(),
@@ -115,7 +81,7 @@ pub(super) fn forward(
     let kernel = for_access(kernel, maps.iter().map(View::dtype).chain([layout.dtype]));
     let maps = maps.iter().map(|&map| (*map.layout(), map.into())).collect();
     let (mut params, _) =
-        Params::new(plan, maps, boxes, (layout, output.into()), argmax.map(Tensor::from).unwrap_or_default())?;
+        RoiParams::new(plan, maps, boxes, (layout, output.into()), argmax.map(Tensor::from).unwrap_or_default())?;
     if layout.len() == 0 {
         return Ok(());
     }
@@ -125,7 +91,9 @@ pub(super) fn forward(
     let least = (4 * BLOCK).div_ceil(plan.bins[0].min(PATCH) * plan.bins[1].min(PATCH));
     let block_channels = channels.div_ceil(ENOUGH_BLOCKS.div_ceil(patches)).clamp(least, 1024).next_multiple_of(32);
     params.block_channels = block_channels as u64;
-    context.launch(&FORWARD, &kernel, product([patches, channels.div_ceil(block_channels)]), BLOCK, &params)
+    let blocks = product([patches, channels.div_ceil(block_channels)]);
+    // SAFETY: every tensor is a view whose shape the plan has checked, and the kernel clips each box to its map.
+    unsafe { context.launch(&FORWARD, &kernel, blocks, BLOCK, &params) }
 }
 
 pub(super) fn backward(
@@ -141,9 +109,12 @@ pub(super) fn backward(
     let kernel = for_access(kernel, grad_maps.iter().map(ViewMut::dtype).chain([grad_output.dtype()]));
     let maps = grad_maps.into_iter().map(|map| (*map.layout(), map.into())).collect();
     let pooled = (*grad_output.layout(), grad_output.into());
-    let (mut params, tiles) = Params::new(plan, maps, boxes, pooled, argmax.map(Tensor::from).unwrap_or_default())?;
+    let (mut params, tiles) = RoiParams::new(plan, maps, boxes, pooled, argmax.map(Tensor::from).unwrap_or_default())?;
     let records = context.allocate(product([rois, RECORD_BYTES]))?;
-    params.records = records.address;
-    context.launch(&BACKWARD, "roi_records", rois.div_ceil(BLOCK), BLOCK, &params)?;
-    context.launch(&BACKWARD, &kernel, product([tiles, channels.div_ceil(TILE_CHANNELS)]), BLOCK, &params)
+    params.records = records.address();
+    // SAFETY: as going forward, and there is a record for each RoI.
+    unsafe {
+        context.launch(&BACKWARD, "roi_records", rois.div_ceil(BLOCK), BLOCK, &params)?;
+        context.launch(&BACKWARD, &kernel, product([tiles, channels.div_ceil(BLOCK_CHANNELS)]), BLOCK, &params)
+    }
 }

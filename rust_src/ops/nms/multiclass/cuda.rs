@@ -1,33 +1,14 @@
 //! Launches multi-class NMS, which never waits for the GPU. `cuda/multiclass_nms.cu` has the algorithm.
-
-use bytemuck::{Pod, Zeroable};
+#![allow(unsafe_code)]
 
 use super::{Detections, Plan};
 use crate::cuda::Gpu;
+use crate::cuda::generated::multiclass_nms::{KEPT_BYTES, MulticlassParams};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module, product};
-use crate::cuda::ranking::{self, Ranking};
+use crate::cuda::ranking::Ranking;
 use crate::{Result, View};
 
 static MODULE: Module = module!("multiclass_nms");
-
-/// Four float64 corners and a label, aligned.
-const KEPT_BYTES: usize = 48;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Params {
-    boxes: Tensor,
-    indices: Tensor,
-    labels: Tensor,
-    counts: Tensor,
-    ranking: ranking::Ranked,
-    classes: u64,
-    class_agnostic: u64,
-    max_output: u64,
-    room: u64,
-    iou_threshold: f64,
-    kept: u64,
-}
 
 pub(super) fn run(
     gpu: &Gpu,
@@ -45,7 +26,7 @@ pub(super) fn run(
     if boxes.shape().len() == 3 {
         corners.strides.swap(2, 3);
     }
-    let params = Params {
+    let params = MulticlassParams {
         boxes: corners,
         max_output: output.indices.shape()[1] as u64,
         indices: output.indices.into(),
@@ -56,7 +37,8 @@ pub(super) fn run(
         class_agnostic: class_agnostic.into(),
         room: plan.max_output as u64,
         iou_threshold: plan.threshold_for_upright(boxes.dtype()),
-        kept: kept.address,
+        kept: kept.address(),
     };
-    context.launch(&MODULE, &for_real("multiclass_walk", boxes.dtype()), images, BLOCK, &params)
+    // SAFETY: the tensors are views of checked shapes, and `kept` has `room` boxes for each image.
+    unsafe { context.launch(&MODULE, &for_real("multiclass_walk", boxes.dtype()), images, BLOCK, &params) }
 }

@@ -1,0 +1,300 @@
+//! Generated from the files in `cuda/` by `cuda/build.py`. Do not edit: run `make ptx`.
+
+// common.cuh
+pub const BLOCK: usize = 256;
+pub const F16: u64 = 0;
+pub const BF16: u64 = 1;
+pub const F32: u64 = 2;
+pub const F64: u64 = 3;
+pub const I8: u64 = 4;
+pub const I16: u64 = 5;
+pub const I32: u64 = 6;
+pub const I64: u64 = 7;
+pub const U8: u64 = 8;
+pub const U16: u64 = 9;
+pub const U32: u64 = 10;
+pub const U64: u64 = 11;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Tensor {
+    pub data: u64,
+    pub dtype: u64,
+    pub strides: [u64; 4],
+    pub has_quads: u64,
+}
+const _: () = assert!(size_of::<Tensor>() == 56);
+
+// nms.cuh
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Ranked {
+    pub order: u64,
+    pub lens: u64,
+    pub capacity: u64,
+}
+const _: () = assert!(size_of::<Ranked>() == 24);
+
+// roi.cuh
+pub const MOST_LEVELS: usize = 16;
+pub const SAMPLED: u64 = 0;
+pub const MEAN: u64 = 1;
+pub const MAX: u64 = 2;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Level {
+    pub map: Tensor,
+    pub size: [u64; 2],
+    pub scale: f64,
+    pub least_area: f64,
+    pub first_tile: u64,
+}
+const _: () = assert!(size_of::<Level>() == 96);
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RoiParams {
+    pub boxes: Tensor,
+    pub pooled: Tensor,
+    pub argmax: Tensor,
+    pub rois: u64,
+    pub images: u64,
+    pub bins: [u64; 2],
+    pub channels: u64,
+    pub parts: u64,
+    pub rule: u64,
+    pub ratio: u64,
+    pub aligned: u64,
+    pub is_double: u64,
+    pub block_channels: u64,
+    pub records: u64,
+    pub level_count: u64,
+    pub levels: [Level; MOST_LEVELS],
+}
+const _: () = assert!(size_of::<RoiParams>() == 1808);
+
+// rotated.cuh
+pub const ROTATED_BOX_BYTES: usize = 48;
+
+// sums.cuh
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Sums {
+    pub values: u64,
+    pub fixed: u64,
+    pub largest: u64,
+    pub factors: u64,
+    pub len: u64,
+    pub terms: u64,
+    pub products: u64,
+}
+const _: () = assert!(size_of::<Sums>() == 56);
+
+pub mod box_iou_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const TEAM: usize = 32;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct IouParams {
+        pub boxes: [Tensor; 2],
+        pub iou: Tensor,
+        pub gradient: Tensor,
+        pub images: u64,
+        pub counts: [u64; 2],
+        pub aligned: u64,
+        pub prepared: u64,
+    }
+    const _: () = assert!(size_of::<IouParams>() == 264);
+}
+
+pub mod deform_conv2d {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const RUN: usize = 16;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct DeformParams {
+        pub input: Tensor,
+        pub offset: Tensor,
+        pub mask: Tensor,
+        pub bias: Tensor,
+        pub result: Tensor,
+        pub grad_offset: Tensor,
+        pub grad_mask: Tensor,
+        pub grad_bias: Tensor,
+        pub images: u64,
+        pub channels: u64,
+        pub size: [u64; 2],
+        pub filters: u64,
+        pub groups: u64,
+        pub offset_groups: u64,
+        pub kernel: [u64; 2],
+        pub output: [u64; 2],
+        pub stride: [u64; 2],
+        pub padding: [u64; 2],
+        pub dilation: [u64; 2],
+        pub first: u64,
+        pub pixels: u64,
+        pub columns: u64,
+        pub matrix: u64,
+        pub filters_are_adjacent: u64,
+        pub sums: Sums,
+    }
+    const _: () = assert!(size_of::<DeformParams>() == 680);
+}
+
+pub mod elementwise {
+    #[allow(unused_imports)]
+    use super::*;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct ElementwiseParams {
+        pub source: Tensor,
+        pub target: Tensor,
+        pub shape: [u64; 4],
+    }
+    const _: () = assert!(size_of::<ElementwiseParams>() == 144);
+}
+
+pub mod ms_deform_attn {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const MOST_LEVELS: usize = 16;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct Points {
+        pub tensor: Tensor,
+        pub level_stride: u64,
+        pub y_stride: u64,
+    }
+    const _: () = assert!(size_of::<Points>() == 72);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct AttentionParams {
+        pub value: Tensor,
+        pub result: Tensor,
+        pub locations: Points,
+        pub weights: Points,
+        pub grad_locations: Points,
+        pub grad_weights: Points,
+        pub images: u64,
+        pub pixels: u64,
+        pub heads: u64,
+        pub channels: u64,
+        pub queries: u64,
+        pub points: u64,
+        pub level_count: u64,
+        pub points_are_flat: u64,
+        pub level_points: [u64; MOST_LEVELS],
+        pub device_shapes: Tensor,
+        pub shapes: [[u64; 2]; MOST_LEVELS],
+        pub sums: Sums,
+    }
+    const _: () = assert!(size_of::<AttentionParams>() == 960);
+}
+
+pub mod multiclass_nms {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const KEPT_BYTES: usize = 48;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct MulticlassParams {
+        pub boxes: Tensor,
+        pub indices: Tensor,
+        pub labels: Tensor,
+        pub counts: Tensor,
+        pub ranking: Ranked,
+        pub classes: u64,
+        pub class_agnostic: u64,
+        pub max_output: u64,
+        pub room: u64,
+        pub iou_threshold: f64,
+        pub kept: u64,
+    }
+    const _: () = assert!(size_of::<MulticlassParams>() == 296);
+}
+
+pub mod nms {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const CHUNK: usize = 4096;
+    pub const WORD: usize = 64;
+    pub const FLOAT_BOX_BYTES: usize = 16;
+    pub const DOUBLE_BOX_BYTES: usize = 32;
+    pub const RESOLVERS: usize = 1024;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct NmsParams {
+        pub boxes: Tensor,
+        pub idxs: Tensor,
+        pub ranking: Ranked,
+        pub count: u64,
+        pub max_output: u64,
+        pub iou_threshold: f64,
+        pub ranked: u64,
+        pub labels: u64,
+        pub first: u64,
+        pub overlaps: u64,
+        pub removed: u64,
+        pub totals: u64,
+        pub keep: u64,
+    }
+    const _: () = assert!(size_of::<NmsParams>() == 216);
+}
+
+pub mod ranking {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const RUN: usize = 2048;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct RankParams {
+        pub scores: Tensor,
+        pub count: u64,
+        pub classes: u64,
+        pub best_class_only: u64,
+        pub threshold: f64,
+        pub ranked: Ranked,
+        pub keys: u64,
+        pub other_keys: u64,
+        pub other_order: u64,
+        pub run: u64,
+    }
+    const _: () = assert!(size_of::<RankParams>() == 144);
+}
+
+pub mod roi_align_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct RotatedParams {
+        pub map: Tensor,
+        pub boxes: Tensor,
+        pub pooled: Tensor,
+        pub images: u64,
+        pub channels: u64,
+        pub size: [u64; 2],
+        pub bins: [u64; 2],
+        pub ratio: u64,
+        pub is_double: u64,
+        pub scale: f64,
+        pub blocks_per_roi: u64,
+        pub sums: Sums,
+    }
+    const _: () = assert!(size_of::<RotatedParams>() == 304);
+}
+
+pub mod roi_backward {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const TILE: usize = 8;
+    pub const BLOCK_CHANNELS: usize = 32;
+    pub const RECORD_BYTES: usize = 104;
+}
+
+pub mod roi_forward {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const PATCH: usize = 32;
+}
