@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxwood
 from boxwood._decompositions import roi_align, roi_pool
-from boxwood.ops import _rois
+from boxwood._torch import rois as _rois
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.cases import CASES
 from tests.contract.oracle import evaluate

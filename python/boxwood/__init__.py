@@ -46,7 +46,8 @@ def patch_transformers(model: Any) -> Patch:
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The table with which `ExportedProgram.run_decompositions` turns the differentiable operators into plain ATen."""
-    from boxwood.ops import _registry
+    import boxwood.ops  # noqa: F401 (registers the operators)
+    from boxwood._torch import operator as _registry
 
     return dict(_registry.DECOMPOSITIONS)
 

@@ -23,7 +23,7 @@ def report() -> dict[str, str]:
     if importlib.util.find_spec("torch") is not None:
         import torch
 
-        from boxwood.ops import _attach
+        from boxwood._torch import attach as _attach
 
         facts["torch"] = torch.__version__
         threads = f"{torch.get_num_threads()} of torch's" if _attach.USES_TORCH_THREADS else "the same"

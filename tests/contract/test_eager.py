@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 
 from boxwood import ops
-from boxwood.ops import _eager
+from boxwood._torch import eager as _eager
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
@@ -120,7 +120,7 @@ import sys, torch
 from unittest import mock
 del torch._C._autograd._profiler_enabled
 with mock.patch.dict(sys.modules, {"torch.jit._builtins": None}):
-    from boxwood.ops import _eager, nms
+    from boxwood._torch import eager as _eager; from boxwood.ops import nms
 assert _eager._is_watched()
 assert nms(torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5]]), torch.tensor([0.1, 0.9]), 0.5).tolist() == [1]
 """

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import boxwood
 from boxwood import _native
 from boxwood._decompositions import precision
-from boxwood.ops import _devices
+from boxwood._torch import devices as _devices
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.cases import CASES, cases_with, every_case
 from tests.contract.oracle import Oracle

@@ -9,7 +9,7 @@ with _requiring(
 ):
     import torch  # noqa: F401
 
-from boxwood.ops import _attach  # noqa: F401
+from boxwood._torch import attach as _attach  # noqa: F401
 from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.ms_deform_attn import ms_deform_attn

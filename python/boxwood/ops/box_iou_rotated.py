@@ -5,7 +5,9 @@ from torch import Tensor
 
 from boxwood import _arguments, _shapes
 from boxwood._decompositions import box_iou_rotated as decompositions
-from boxwood.ops import _fx, _nonlinear, _tensors
+from boxwood._torch import fx as _fx
+from boxwood._torch import nonlinear as _nonlinear
+from boxwood._torch import tensors as _tensors
 
 
 def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:

@@ -9,8 +9,11 @@ from torch import Tensor, nn
 from boxwood import _arguments, _shapes
 from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
 from boxwood._errors import refusal
-from boxwood.ops import _fx, _nonlinear, _pairs, _tensors
-from boxwood.ops._pairs import Pair
+from boxwood._torch import fx as _fx
+from boxwood._torch import nonlinear as _nonlinear
+from boxwood._torch import pairs as _pairs
+from boxwood._torch import tensors as _tensors
+from boxwood._torch.pairs import Pair
 
 _NAMES = "input", "offset", "weight", "bias", "mask"
 _ARGUMENTS = (

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from boxwood import _arguments, _shapes
 from boxwood._decompositions.ms_deform_attn import ms_deform_attn as decomposition
-from boxwood.ops import _fx, _nonlinear, _tensors
+from boxwood._torch import fx as _fx
+from boxwood._torch import nonlinear as _nonlinear
+from boxwood._torch import tensors as _tensors
 
 
 def _allocate(value: Tensor, _spatial_shapes: Tensor, sampling_locations: Tensor, *_rest: Any) -> Tensor:

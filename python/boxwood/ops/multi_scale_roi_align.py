@@ -10,8 +10,12 @@ from torch import Tensor, nn
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._errors import refusal
-from boxwood.ops import _fx, _pairs, _registry, _rois, _tensors
-from boxwood.ops._autograd import Derivatives
+from boxwood._torch import fx as _fx
+from boxwood._torch import operator as _registry
+from boxwood._torch import pairs as _pairs
+from boxwood._torch import rois as _rois
+from boxwood._torch import tensors as _tensors
+from boxwood._torch.autograd import Derivatives
 
 _SETTINGS = "float[] spatial_scales, int sampling_ratio, bool aligned, float canonical_scale, int canonical_level"
 

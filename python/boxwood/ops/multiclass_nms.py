@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native, _shapes
-from boxwood.ops import _fx, _registry, _tensors
+from boxwood._torch import fx as _fx
+from boxwood._torch import operator as _registry
+from boxwood._torch import tensors as _tensors
 
 
 def _allocate(_boxes: Tensor, scores: Tensor, _iou: float, max_output: int, *_settings: Any) -> tuple[Tensor, ...]:

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood.ops import _fx, _registry, _tensors
+from boxwood._torch import fx as _fx
+from boxwood._torch import operator as _registry
+from boxwood._torch import tensors as _tensors
 
 _SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
 

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood.ops import _fx, _pairs, _rois
+from boxwood._torch import fx as _fx
+from boxwood._torch import pairs as _pairs
+from boxwood._torch import rois as _rois
 
 _ps_roi_align = _rois.define_linear(
     decompositions.ps_roi_align, "float spatial_scale, int sampling_ratio", _rois.allocate_position_sensitive

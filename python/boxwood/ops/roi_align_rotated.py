@@ -7,7 +7,9 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
-from boxwood.ops import _fx, _pairs, _rois
+from boxwood._torch import fx as _fx
+from boxwood._torch import pairs as _pairs
+from boxwood._torch import rois as _rois
 
 _roi_align_rotated = _rois.define_linear(
     decomposition, "float spatial_scale, int sampling_ratio", partial(_rois.allocate_pooled, numbers=5)

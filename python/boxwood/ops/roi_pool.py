@@ -8,8 +8,12 @@ from torch import Tensor
 
 from boxwood import _arguments, _native
 from boxwood._decompositions import roi_pool as decompositions
-from boxwood.ops import _fx, _pairs, _registry, _rois, _tensors
-from boxwood.ops._autograd import Derivatives
+from boxwood._torch import fx as _fx
+from boxwood._torch import operator as _registry
+from boxwood._torch import pairs as _pairs
+from boxwood._torch import rois as _rois
+from boxwood._torch import tensors as _tensors
+from boxwood._torch.autograd import Derivatives
 
 _ARGUMENTS = "Tensor input, Tensor boxes, SymInt[2] output_size, float spatial_scale"
 

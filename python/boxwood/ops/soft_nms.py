@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood.ops import _devices, _fx, _registry, _tensors
+from boxwood._torch import devices as _devices
+from boxwood._torch import fx as _fx
+from boxwood._torch import operator as _registry
+from boxwood._torch import tensors as _tensors
 
 
 def _allocate(scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from boxwood import _arguments, _native, _shapes
 from boxwood._errors import refusal
-from boxwood.ops import _registry, _tensors
-from boxwood.ops._autograd import Derivatives
-from boxwood.ops._pairs import Pair
+from boxwood._torch import operator as _registry
+from boxwood._torch import tensors as _tensors
+from boxwood._torch.autograd import Derivatives
+from boxwood._torch.pairs import Pair
 
 
 def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", numbers: int = 4) -> Tensor:

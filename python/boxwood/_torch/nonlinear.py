@@ -14,8 +14,9 @@ from torch import Tensor
 
 from boxwood import _native
 from boxwood._errors import refusal
-from boxwood.ops import _registry, _tensors
-from boxwood.ops._autograd import Derivatives, in_forward_mode
+from boxwood._torch import operator as _registry
+from boxwood._torch import tensors as _tensors
+from boxwood._torch.autograd import Derivatives, in_forward_mode
 
 Tensors = Sequence[Tensor | None]
 

@@ -12,7 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from boxwood.ops import _autograd, _devices, _eager, _vmap
+from boxwood._torch import autograd as _autograd
+from boxwood._torch import devices as _devices
+from boxwood._torch import eager as _eager
+from boxwood._torch import vmap as _vmap
 
 Operator: TypeAlias = Callable[..., Any]
 """Calls an entry of `torch.ops.boxwood`, as `_eager.entry` does. TorchScript can call it too."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from boxwood._errors import InputError
-from boxwood.ops import _devices
+from boxwood._torch import devices as _devices
 
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from boxwood import _native
-from boxwood.ops._cuda import TorchHost
+from boxwood._torch.cuda import TorchHost
 
 
 def _threading_functions() -> tuple[int, int] | None:
