@@ -47,9 +47,17 @@ def patch_transformers(model: Any) -> Patch:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """The table with which `ExportedProgram.run_decompositions` turns the differentiable operators into plain ATen."""
     import boxwood.ops  # noqa: F401 (registers the operators)
-    from boxwood._torch import operator as _registry
 
-    return dict(_registry.DECOMPOSITIONS)
+    # isort: split
+    import torch
+
+    from boxwood._torch.operator import OPERATORS
+
+    return {
+        getattr(torch.ops.boxwood, name).default: operator.decomposition
+        for name, operator in OPERATORS.items()
+        if operator.decomposition is not None
+    }
 
 
 def onnx_translations() -> dict[Any, Callable[..., Any]]:

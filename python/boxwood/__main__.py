@@ -23,10 +23,10 @@ def report() -> dict[str, str]:
     if importlib.util.find_spec("torch") is not None:
         import torch
 
-        from boxwood._torch import attach as _attach
+        from boxwood._torch import attach
 
         facts["torch"] = torch.__version__
-        threads = f"{torch.get_num_threads()} of torch's" if _attach.USES_TORCH_THREADS else "the same"
+        threads = f"{torch.get_num_threads()} of torch's" if attach.USES_TORCH_THREADS else "the same"
         facts["threads"] += f", {threads} for boxwood.ops"
     return facts
 

@@ -17,6 +17,11 @@ def expect_axes(name: str, shape: Sequence[int], axes: str) -> None:
         raise refusal(name, f"shape {axes}", list(shape))
 
 
+def expect_shape(name: str, shape: Sequence[int], expected: Sequence[int]) -> None:
+    if list(shape) != list(expected):
+        raise refusal(name, f"shape {list(expected)}", list(shape))
+
+
 def check_box_list(shapes: Sequence[Sequence[int]], features: Sequence[int], name: str, numbers: int) -> None:
     """Checks one table of boxes, of `numbers` each, for each image of the features called `name`."""
     expect_axes(name, features, "[N, C, H, W]")
@@ -89,7 +94,7 @@ def convolved(
     return input[0], weight[0], rows, columns
 
 
-def attended(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, int]:
+def attention(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, int]:
     """The result of deformable attention."""
     expect_axes("value", value, "[B, S, heads, D]")
     if len(locations) not in (5, 6):

@@ -254,6 +254,6 @@ def ms_deform_attn(
     value, locations = _arrays.features("value", value), _arrays.features("sampling_locations", sampling_locations)
     shapes = _arrays.array("spatial_shapes", spatial_shapes)
     tensors = value, shapes, locations, _arrays.features("attention_weights", attention_weights)
-    output = np.empty(_shapes.attended(value.shape, locations.shape), value.dtype)
+    output = np.empty(_shapes.attention(value.shape, locations.shape), value.dtype)
     _native.ms_deform_attn(tensors, (_arguments.points_per_level(points_per_level),), output)
     return output

@@ -10,17 +10,14 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.dlpack import to_dlpack
 
+import boxwood.ops  # noqa: F401 (registers the operators)
 from boxwood import _native
-from tests.contract.cases import CASES
+from boxwood._torch.operator import OPERATORS, FixedShape
 from tests.cuda import standin
 
 DLPACK_CUDA = 2
-# For each binding that fills tensors, the first of the arguments that it fills.
-FIRST_OUTPUT = {
-    f"{name}{direction}": 3 if name + direction == "roi_pool" else -1
-    for name in (case.name for case in CASES if case.differentiable)
-    for direction in ("", "_backward")
-} | {"multiclass_nms": -1}
+# The bindings that fill tensors. Each is named like its operator.
+FILLING = [name for name, declared in OPERATORS.items() if isinstance(declared, FixedShape) and hasattr(_native, name)]
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -40,6 +37,11 @@ def span(tensor):
     """The bytes from the first element to the end of the last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+def _is_settings(argument):
+    """A binding takes its inputs, then one tuple of settings, and then what it fills."""
+    return isinstance(argument, tuple) and not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(argument))
 
 
 class DeviceTensor:
@@ -133,9 +135,10 @@ class Host:
             while len(self._allocations) > outer:
                 standin.call("standin_free", self._allocations.pop())
 
-    def _fill(self, native, first_output, *arguments):
+    def _fill(self, native, *arguments):
         if isinstance(tree_leaves(arguments)[0], np.ndarray):
             return native(*arguments)
+        first_output = 1 + next(nth for nth, argument in enumerate(arguments) if _is_settings(argument))
         with self.scope():
             outputs = tree_map_only(torch.Tensor, self.empty_like, arguments[first_output:])
             inputs = self.upload(arguments[:first_output])
@@ -165,6 +168,6 @@ class Host:
     @contextmanager
     def diverting(self):
         """Also sends every call of `boxwood.ops` to the device and back."""
-        wrappers = {name: partial(self._fill, getattr(_native, name), first) for name, first in FIRST_OUTPUT.items()}
+        wrappers = {name: partial(self._fill, getattr(_native, name)) for name in FILLING}
         with self.attached(), mock.patch.multiple(_native, nms=partial(self._nms, _native.nms), **wrappers):
             yield self

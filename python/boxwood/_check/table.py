@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from boxwood._check import trial
-from boxwood._check.cases import Case
+from boxwood._check.case import Case
 
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
 _LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}

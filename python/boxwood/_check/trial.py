@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from boxwood._check.cases import Case
+from boxwood._check.case import Case
 from boxwood._decompositions.precision import working_dtype
 
 Step = Callable[[list[Tensor]], list[Tensor]]

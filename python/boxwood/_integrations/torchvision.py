@@ -26,6 +26,9 @@ from torchvision.ops import poolers
 from boxwood import _arguments, ops
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
 from boxwood._integrations.torchvision_kernels import KERNELS
+from boxwood._torch import private
+
+private.expect_patching()
 
 _Function: TypeAlias = Callable[..., Any]
 
@@ -38,8 +41,7 @@ _OPERATORS = [name for name in _KERNELS if not name.endswith("_backward")]
 _WITHOUT_CPU_AUTOCAST = [
     name
     for name in _OPERATORS
-    if f"_{name}_backward" in _KERNELS
-    and not torch._C._dispatch_has_kernel_for_dispatch_key(f"torchvision::{name}", "AutocastCPU")
+    if f"_{name}_backward" in _KERNELS and not private.has_kernel(f"torchvision::{name}", "AutocastCPU")
 ]
 
 
@@ -77,9 +79,9 @@ def _override(kernels: Mapping[str, _Function], dispatch_key: str) -> Undo:
             for name, kernel in kernels.items():
                 library.impl(name, kernel, dispatch_key, allow_override=True)
     except BaseException:
-        library._destroy()
+        private.destroy(library)
         raise
-    return library._destroy
+    return functools.partial(private.destroy, library)
 
 
 def _cover(device: str) -> Undo:
@@ -107,7 +109,7 @@ def _in_float32(name: str) -> _Function:
         return value.float() if is_half else value
 
     def rule(input: Tensor, *rest: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(autocast):
+        with private.excluding(autocast):
             result = operator(widened(input), *map(widened, rest))
         # A second result holds indices, which a half type would round.
         return (result[0].to(input.dtype), result[1]) if isinstance(result, tuple) else result.to(input.dtype)

@@ -8,13 +8,14 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from boxwood import _native
+from boxwood._torch import private
 from boxwood._torch.cuda import TorchHost
 
 
 def _threading_functions() -> tuple[int, int] | None:
     """Addresses in torch's stable C interface, which has these from 2.10 on."""
     # Elsewhere than on Windows, a lookup in the extension module also searches the libraries that it loaded.
-    path = Path(torch.__file__).parent / "lib" / "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+    path = Path(torch.__file__).parent / "lib" / "torch_cpu.dll" if sys.platform == "win32" else private.EXTENSION_PATH
     try:
         library = ctypes.CDLL(str(path))
         functions = library.torch_parallel_for, library.torch_get_num_threads

@@ -1,4 +1,4 @@
-"""Autograd for registered operators. Every private torch name that this takes is in this file.
+"""Autograd for registered operators.
 
 The public routes fall short: with `torch.library.register_autograd`, `torch.func.grad` raises and `torch.func.jvp`
 silently gives zeros, and an `autograd.Function` around the operator breaks `fullgraph`. So the kernel at the Autograd
@@ -6,25 +6,18 @@ key does what torch's own do: it records one node at the current level of `torch
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-try:
-    from torch._functorch.utils import enable_single_level_autograd_function as _single_level
-    from torch.autograd.forward_ad import _set_fwd_grad_enabled
-    from torch.autograd.function import _SingleLevelFunction as _Function
-except ImportError:
-    # Plain autograd still works this way, and torch makes the transforms raise.
-    _single_level = _set_fwd_grad_enabled = nullcontext  # type: ignore[assignment, misc]
-    _Function = torch.autograd.Function  # type: ignore[misc]
+from boxwood._torch import devices, private
+from boxwood._torch.nesting import Arguments, flatten
 
-_NO_CONTEXT = nullcontext()
-_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+Kernel: TypeAlias = Callable[..., object]
+"""Computes an operator's result from its arguments, and records nothing."""
 
 
 class Derivatives(NamedTuple):
@@ -36,56 +29,47 @@ class Derivatives(NamedTuple):
     saved: Sequence[Tensor | None]
     backward: Callable[..., Sequence[Tensor | None]]
     """From the outputs' gradients, and whether each input wants one, to the inputs' gradients."""
-    tangent: Callable[..., Any] | None
+    tangent: Callable[..., object] | None
     """From the inputs' tangents to the outputs'. Without it, forward mode raises."""
 
 
-Rule: TypeAlias = Callable[..., Derivatives]
-"""Takes the result of a call and then its arguments."""
+@dataclass(frozen=True, kw_only=True)
+class ByRule:
+    """An operator is differentiable in its first `inputs` arguments, and its calls become nodes of the graph."""
 
-Below: TypeAlias = Callable[..., Any]
-"""The rest of an operator, after autograd."""
-
-
-def in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
-
-
-def gate(inputs: int, record: Callable[..., Any]) -> Callable[..., Any]:
-    """Goes to `record` if a derivative in the first `inputs` arguments is wanted, and straight on if not."""
-
-    def call(below: Below, *args: Any) -> Any:
-        is_wanted = in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args[:inputs]))
-        if is_wanted and not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD):
-            return record(below, *args)
-        return below(*args)
-
-    return call
+    inputs: int
+    rule: Callable[..., Derivatives]
+    """Takes the result of a call and then its arguments."""
+    has_tangent: bool = True
+    """If the rule gives none, forward mode goes through the operator's decomposition."""
 
 
-def kernel(operator: torch._ops.OpOverload, gate: Callable[..., Any]) -> Callable[..., Any]:
-    """`gate` as a kernel for the Autograd key."""
+@dataclass(frozen=True, kw_only=True)
+class ByReplacement:
+    """When a derivative in the first `inputs` arguments is wanted, a differentiable function is called instead."""
 
-    def redispatch(keyset: torch.DispatchKeySet, *args: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keyset & torch._C._after_autograd_keyset, *args)
-
-    return lambda keyset, *args: gate(partial(redispatch, keyset), *args)
+    inputs: int
+    replacement: Callable[..., object]
 
 
-def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callable[..., Any]:
-    """A function that calls `operator` and records the call in the graph."""
-    returns_list = isinstance(operator._schema.returns[0].type, torch.ListType)
+class _Call(NamedTuple):
+    kernel: Kernel
+    args: Arguments
+    grad_is_enabled: bool
 
-    def forward(ctx: Any, call: tuple[Below, Sequence[Any], bool], *_inputs: Tensor | None) -> Any:
-        below, args, grad_is_enabled = call
-        if torch._C._are_functorch_transforms_active():
+
+def _node_type(name: str, rule: Callable[..., Derivatives], returns_list: bool) -> Any:
+    """An `autograd.Function` of a `_Call` and its differentiable tensors. It can return a tuple, but not a list."""
+
+    def forward(ctx: Any, call: _Call, *_inputs: Tensor | None) -> object:
+        result: Any
+        if private.transforms_are_active():
             # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
-            with torch.set_grad_enabled(grad_is_enabled), _set_fwd_grad_enabled(True):
-                result = below(*args)
+            with torch.set_grad_enabled(call.grad_is_enabled), private.set_forward_mode_enabled(True):
+                result = call.kernel(*call.args)
         else:
-            result = below(*args)
-        saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *args)
+            result = call.kernel(*call.args)
+        saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *call.args)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         # A second result is indices, for which autograd would make a gradient of zeros.
@@ -93,30 +77,68 @@ def recorder(operator: torch._ops.OpOverload, inputs: int, rule: Rule) -> Callab
         return tuple(result) if returns_list else result
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if grads[0] is None:
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.backward_rule(grads, ctx.needs_input_grad[1:], *ctx.saved_tensors)
+        _call, *wanted = ctx.needs_input_grad
+        gradients = [None] * len(wanted) if grads[0] is None else ctx.backward_rule(grads, wanted, *ctx.saved_tensors)
+        return None, *gradients
 
-    def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> Any:
+    def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> object:
         if ctx.tangent_rule is None:
-            raise NotImplementedError(f"{operator.name()} does not support forward-mode differentiation")
+            raise NotImplementedError(f"boxwood::{name} does not support forward-mode differentiation")
         result = ctx.tangent_rule(tangents, *ctx.saved_tensors)
         return tuple(result) if returns_list else result
 
+    methods: dict[str, Callable[..., object]] = {"forward": forward, "backward": backward, "jvp": jvp}
+    if private.compiled_autograd_key:
+        methods["_compiled_autograd_key"] = private.compiled_autograd_key
     # Made by name, so that a graph's nodes say which operator they are.
-    methods: dict[str, Any] = {
-        "forward": staticmethod(forward),
-        "backward": staticmethod(backward),
-        "jvp": staticmethod(jvp),
-    }
-    if key := getattr(torch.autograd.Function, "_compiled_autograd_key", None):
-        methods["_compiled_autograd_key"] = staticmethod(key)
-    function: Any = type(operator.name().partition("::")[2].title().replace("_", ""), (_Function,), methods)
+    namespace = {key: staticmethod(method) for key, method in methods.items()}
+    return type(name.title().replace("_", ""), (private.Function,), namespace)
 
-    def record(below: Below, *args: Any) -> Any:
-        tensors = [tensor for arg in args[:inputs] for tensor in (arg if isinstance(arg, list) else [arg])]
-        with _single_level() if torch._C._are_functorch_transforms_active() else _NO_CONTEXT:
-            result = function.apply((below, args, torch.is_grad_enabled()), *tensors)
-        return list(result) if returns_list else result
 
-    return record
+class Recorder:
+    """Runs the calls of one operator so that autograd can differentiate them."""
+
+    def __init__(
+        self, name: str, how: ByRule | ByReplacement, returns_list: bool, decomposition: Callable[..., object] | None
+    ) -> None:
+        self._how, self._returns_list, self._decomposition = how, returns_list, decomposition
+        self._node: Any = _node_type(name, how.rule, returns_list) if isinstance(how, ByRule) else None
+
+    def is_wanted(self, args: Arguments) -> bool:
+        # If torch does not tell of forward mode, a node is recorded anyway, and torch asks it for any tangent.
+        if private.in_forward_mode(if_unknown=True):
+            return True
+        if torch.is_grad_enabled():
+            for value in args[: self._how.inputs]:
+                if isinstance(value, Tensor):
+                    if value.requires_grad:
+                        return True
+                elif value is not None and any(tensor.requires_grad for tensor in value):
+                    return True
+        return False
+
+    def record(self, kernel: Kernel, args: Arguments) -> object:
+        how = self._how
+        # Where the kernels cannot give the derivative that is wanted, autograd traces the decomposition instead.
+        lacks_tangent = isinstance(how, ByRule) and not how.has_tangent and private.in_forward_mode()
+        if self._decomposition and (lacks_tangent or not devices.has_kernels(args[0])):
+            return self._decomposition(*args)
+        if isinstance(how, ByReplacement):
+            return how.replacement(*args)
+        call, inputs = _Call(kernel, args, torch.is_grad_enabled()), flatten(args[: how.inputs])
+        if private.transforms_are_active():
+            with private.allow_function_in_transform():
+                result = self._node.apply(call, *inputs)
+        else:
+            result = self._node.apply(call, *inputs)
+        return list(result) if self._returns_list else result
+
+    def dispatch(self, redispatch: Callable[..., object], keys: torch.DispatchKeySet, *args: object) -> object:
+        """The kernel at the dispatcher's Autograd key, once it is given the operator's `redispatch`."""
+        kernel = partial(_after_autograd, redispatch, keys)
+        return self.record(kernel, args) if self.is_wanted(args) else kernel(*args)
+
+
+def _after_autograd(redispatch: Callable[..., object], keys: torch.DispatchKeySet, *args: object) -> object:
+    with private.below_autograd():
+        return redispatch(private.after_autograd(keys), *args)

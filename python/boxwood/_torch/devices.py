@@ -1,11 +1,14 @@
 """Which devices have kernels of ours, and how an operator runs on the others."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from boxwood._torch.nesting import flatten, map_tensors
+
+_Result = TypeVar("_Result")
 
 # AMD's GPUs are also called "cuda".
 _CUDA_IS_NVIDIA = torch.version.hip is None
@@ -17,7 +20,7 @@ def has_kernels(first_argument: Tensor | list[Tensor]) -> bool:
     return not first_argument or has_kernels(first_argument[0])
 
 
-def through_cpu(kernel: Callable[..., Any], *args: Any) -> Any:
-    results = kernel(*tree_map_only(Tensor, Tensor.cpu, args))
-    device = (args[0] if isinstance(args[0], Tensor) else args[0][0]).device
-    return tree_map_only(Tensor, lambda result: result.to(device), results)
+def through_cpu(kernel: Callable[..., _Result], *args: object) -> _Result:
+    results, device = kernel(*map_tensors(Tensor.cpu, args)), flatten(args)[0].device
+    moved: _Result = map_tensors(lambda result: result.to(device), results)
+    return moved

@@ -6,11 +6,13 @@ code object, on which `torch.compile` counts its recompilations.
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast
 
 from torch import Tensor
 from torch.fx import Proxy
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import Argument, map_aggregate
+
+_Result = TypeVar("_Result")
 
 
 def is_traced(*values: object) -> bool:
@@ -22,8 +24,10 @@ def is_traced(*values: object) -> bool:
     return False
 
 
-def record(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """`arguments` has a value for every parameter, and one at least is traced."""
+def record(function: Callable[..., _Result], arguments: dict[str, object]) -> _Result:
+    """`arguments` has a value for every parameter, and one at least is traced. The result is a proxy."""
     args = tuple(arguments[name] for name in inspect.signature(function).parameters)
-    proxy = next(leaf for leaf in tree_leaves(args) if isinstance(leaf, Proxy))
-    return proxy.tracer.create_proxy("call_function", function, args, {})
+    leaves: list[object] = []
+    map_aggregate(cast(Argument, args), leaves.append)
+    proxy = next(leaf for leaf in leaves if isinstance(leaf, Proxy))
+    return cast(_Result, proxy.tracer.create_proxy("call_function", function, args, {}))

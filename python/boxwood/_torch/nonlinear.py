@@ -1,94 +1,143 @@
-"""Registers operators that are not linear.
+"""Declares an operator that is not linear, with its backward.
 
 The first derivative in reverse mode is a kernel. Tangents and higher derivatives come from the operator's
 decomposition, which is slower and takes more memory.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Generic, TypeAlias
 
 import torch
 from torch import Tensor
 
-from boxwood import _native
+from boxwood import _native, _shapes
 from boxwood._errors import refusal
-from boxwood._torch import operator as _registry
-from boxwood._torch import tensors as _tensors
-from boxwood._torch.autograd import Derivatives, in_forward_mode
+from boxwood._torch import private
+from boxwood._torch.autograd import ByRule, Derivatives
+from boxwood._torch.nesting import Arguments
+from boxwood._torch.operator import FixedShape, Params
+from boxwood._torch.tensors import gradient_of
 
-Tensors = Sequence[Tensor | None]
-
-
-def _pullback(function: Callable[..., Any], inputs: Tensors) -> tuple[Any, Callable[[Any], list[Tensor | None]]]:
-    """`torch.func.vjp` for inputs of which some are None, or integers."""
-    given = {nth: tensor for nth, tensor in enumerate(inputs) if tensor is not None and tensor.is_floating_point()}
-    result, pull, *_ = torch.func.vjp(lambda given: function(*map(given.get, range(len(inputs)), inputs)), given)
-    return result, lambda grads: list(map(pull(grads)[0].get, range(len(inputs))))
+Tensors: TypeAlias = Sequence[Tensor | None]
 
 
-def define(
-    decomposition: Callable[..., Tensor], arguments: str, allocate: Callable[..., Tensor]
-) -> Callable[..., Tensor]:
-    """Registers an operator that is named like its decomposition, and whose `arguments` are tensors and then settings.
+class Nonlinear(Generic[Params]):
+    """Registers `<name>`, which is differentiable in all its float tensors, and `<name>_backward`.
 
-    `<name>_backward(grad_output, *tensors, *settings, wanted)` lists the gradients whose entry in `wanted` is true.
-    The native functions of the same names take the tensors, the settings and what they fill.
+    The second takes `(grad_output, *tensors, *settings, wanted)`, and lists the gradients whose entry in `wanted` is
+    true. These native functions do the work:
+
+    - `<name>(tensors, settings, output)`
+    - `<name>_backward(grad_output, tensors, settings, gradients)`, with None for each gradient that is not wanted
+    - `<name>_shape(shapes, settings)`
     """
-    name, inputs = decomposition.__name__, arguments.count("Tensor")
 
-    def allocate_gradients(_grad_output: Tensor, *args: Any) -> list[Tensor]:
-        chosen = list(compress(args, args[-1]))
-        if len(args[-1]) != inputs or not all(tensor is not None and tensor.is_floating_point() for tensor in chosen):
-            raise refusal("wanted", f"{inputs} flags, true only for float tensors that are given", args[-1])
-        return [_tensors.gradient_of(tensor) for tensor in chosen]
+    def __init__(
+        self,
+        *,
+        name: str,
+        tensors: Mapping[str, str],
+        settings: Mapping[str, str],
+        allocate: Callable[Params, Tensor],
+        decomposition: Callable[Params, Tensor],
+    ) -> None:
+        self._name, self._backward_name, self._tensor_count = name, f"{name}_backward", len(tensors)
+        self._decomposition: Callable[..., Tensor] = decomposition
+        forward: FixedShape[..., Tensor] = FixedShape(
+            name=name,
+            tensors=tensors,
+            settings=settings,
+            allocate=allocate,
+            fill=self._fill,
+            check_shapes=self._output_shape,
+            decomposition=decomposition,
+            derivative=ByRule(inputs=len(tensors), rule=self._forward_rule, has_tangent=False),
+        )
+        backward: FixedShape[..., list[Tensor]] = FixedShape(
+            name=self._backward_name,
+            tensors={"grad_output": "Tensor", **tensors},
+            settings={**settings, "wanted": f"bool[{len(tensors)}]"},
+            returns="Tensor[]",
+            allocate=self._allocate_gradients,
+            fill=self._fill_gradients,
+            check_shapes=self._check_backward,
+            derivative=ByRule(inputs=1 + len(tensors), rule=self._backward_rule),
+        )
+        self.forward: Callable[Params, Tensor] = forward.register()
+        self._backward = backward.register()
 
-    def fill_gradients(gradients: list[Tensor], grad_output: Tensor, *args: Any) -> None:
-        getattr(_native, f"{name}_backward")(grad_output, args[:inputs], args[inputs:-1], _spread(gradients, args[-1]))
+    def _split(self, args: Arguments) -> tuple[Arguments, Arguments]:
+        """The tensors and the settings of a forward call."""
+        return args[: self._tensor_count], args[self._tensor_count :]
 
-    forward = _registry.define_filling(
-        f"{name}({arguments}) -> Tensor",
-        allocate,
-        lambda output, *args: getattr(_native, name)(args[:inputs], args[inputs:], output),
-        decomposition,
-    )
-    backward = _registry.define_filling(
-        f"{name}_backward(Tensor grad_output, {arguments}, bool[{inputs}] wanted) -> Tensor[]",
-        allocate_gradients,
-        fill_gradients,
-    )
-    _differentiate(forward, backward, inputs, decomposition)
-    return forward
+    def _split_backward(self, args: Arguments) -> tuple[Tensor, Arguments, Arguments, Sequence[bool]]:
+        grad_output, *forward_args, wanted = args
+        tensors, settings = self._split(tuple(forward_args))
+        return grad_output, tensors, settings, wanted
+
+    def _fill(self, output: Tensor, *args: object) -> None:
+        tensors, settings = self._split(args)
+        getattr(_native, self._name)(tensors, settings, output)
+
+    def _output_shape(self, *args: object) -> list[int]:
+        return list(getattr(_native, f"{self._name}_shape")(*self._split(args)))
+
+    def _allocate_gradients(self, *args: object) -> list[Tensor]:
+        _, tensors, _, wanted = self._split_backward(args)
+        chosen = list(compress(tensors, wanted))
+        if len(wanted) != len(tensors) or not all(each is not None and each.is_floating_point() for each in chosen):
+            raise refusal("wanted", f"{len(tensors)} flags, true only for float tensors that are given", wanted)
+        return [gradient_of(tensor) for tensor in chosen]
+
+    def _fill_gradients(self, gradients: list[Tensor], *args: object) -> None:
+        grad_output, tensors, settings, wanted = self._split_backward(args)
+        getattr(_native, self._backward_name)(grad_output, tensors, settings, _spread(gradients, wanted))
+
+    def _check_backward(self, grad_output: Sequence[int], *rest: object) -> None:
+        *forward_args, _wanted = rest
+        _shapes.expect_shape("grad_output", grad_output, self._output_shape(*forward_args))
+
+    def _decomposed_backward(
+        self, settings: Arguments, wanted: Sequence[bool], grad: Tensor, *tensors: Tensor | None
+    ) -> Tensors:
+        pull = _pullback(lambda *tensors: self._decomposition(*tensors, *settings), tensors)
+        return list(compress(pull(grad), wanted))
+
+    def _forward_rule(self, _output: Tensor, *args: object) -> Derivatives:
+        tensors, settings = self._split(args)
+        return Derivatives(saved=tensors, backward=partial(self._gradients, settings), tangent=None)
+
+    def _gradients(
+        self, settings: Arguments, grads: Sequence[Tensor], wanted: Sequence[bool], *tensors: Tensor | None
+    ) -> Tensors:
+        if private.in_forward_mode():
+            return _spread(self._decomposed_backward(settings, wanted, grads[0], *tensors), wanted)
+        return _spread(self._backward(grads[0], *tensors, *settings, wanted), wanted)
+
+    def _backward_rule(self, _gradients: Tensors, *args: object) -> Derivatives:
+        grad_output, tensors, settings, wanted = self._split_backward(args)
+        backward = partial(self._decomposed_backward, settings, wanted)
+        return Derivatives(
+            saved=(grad_output, *tensors),
+            backward=lambda grads, _wanted, *saved: _pullback(backward, saved)(list(grads)),
+            tangent=None,
+        )
+
+
+def _pullback(function: Callable[..., object], inputs: Tensors) -> Callable[[object], Tensors]:
+    """That of `torch.func.vjp`, for inputs of which some are None, or integers."""
+    floats = {nth: tensor for nth, tensor in enumerate(inputs) if tensor is not None and tensor.is_floating_point()}
+
+    def of_floats(floats: dict[int, Tensor]) -> object:
+        return function(*(floats.get(nth, tensor) for nth, tensor in enumerate(inputs)))
+
+    pull = torch.func.vjp(of_floats, floats)[1]
+    return lambda grads: list(map(pull(grads)[0].get, range(len(inputs))))
 
 
 def _spread(gradients: Tensors, wanted: Sequence[bool]) -> Tensors:
+    """`gradients` in the places where `wanted` is true, and None in the others."""
     remaining = iter(gradients)
     return [next(remaining) if is_wanted else None for is_wanted in wanted]
-
-
-def _differentiate(
-    forward: _registry.Operator, backward: _registry.Operator, inputs: int, decomposition: Callable[..., Tensor]
-) -> None:
-    def decomposed_backward(settings: Sequence[Any], wanted: Sequence[bool], grad: Any, *tensors: Any) -> Tensors:
-        gradients = _pullback(lambda *tensors: decomposition(*tensors, *settings), tensors)[1](grad)
-        return list(compress(gradients, wanted))
-
-    def forward_rule(_result: Tensor, *args: Any) -> Derivatives:
-        settings = args[inputs:]
-
-        def gradients(grads: Tensors, wanted: Sequence[bool], *tensors: Tensor | None) -> Tensors:
-            if in_forward_mode():
-                return _spread(decomposed_backward(settings, wanted, grads[0], *tensors), wanted)
-            return _spread(backward(grads[0], *tensors, *settings, wanted), wanted)
-
-        return Derivatives(args[:inputs], gradients, None)
-
-    def backward_rule(_result: Tensors, *args: Any) -> Derivatives:
-        function = partial(decomposed_backward, args[inputs + 1 : -1], args[-1])
-        return Derivatives(
-            args[: inputs + 1], lambda grads, _, *tensors: _pullback(function, tensors)[1](list(grads)), None
-        )
-
-    _registry.differentiate(forward, inputs, forward_rule, has_tangent=False)
-    _registry.differentiate(backward, inputs + 1, backward_rule)

@@ -1,116 +1,154 @@
-"""The one way to register a torch operator.
+"""The declaration of a torch operator, from which come its schema, kernels, fake kernel and eager shortcut.
 
 There is no autocast rule, on purpose. The kernels take any mix of dtypes and sum in float32 or better, so under
 autocast an operator does just what it does outside: nothing is cast, and nothing is copied.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
-from boxwood._torch import autograd as _autograd
-from boxwood._torch import devices as _devices
-from boxwood._torch import eager as _eager
-from boxwood._torch import vmap as _vmap
+from boxwood._torch import devices, eager, private, vmap
+from boxwood._torch.autograd import ByReplacement, ByRule, Recorder
+from boxwood._torch.nesting import Arguments, flatten, map_nested, map_tensors
 
-Operator: TypeAlias = Callable[..., Any]
-"""Calls an entry of `torch.ops.boxwood`, as `_eager.entry` does. TorchScript can call it too."""
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
-"""The plain-ATen form of each overload that has one."""
+OPERATORS: dict[str, "Operator[..., Any]"] = {}
+"""All that are registered, by name."""
 
 _library = torch.library.Library("boxwood", "DEF")
 
 
-def _define(
-    schema: str,
-    kernel: Callable[..., Any],
-    elsewhere: Callable[..., Any],
-    fake: Callable[..., Any],
-    vmap: Callable[..., Any],
-    *tags: torch.Tag,
-) -> Any:
-    """`elsewhere` stands in for `kernel` on other devices. The dispatcher would drop defaults, so `schema` has none."""
+@dataclass(frozen=True, kw_only=True)
+class Operator(ABC, Generic[Params, Result]):
+    """What `FixedShape` and `Selection` share. Their functions take the tensors and then the settings, by position.
 
-    def on_any_device(*args: Any) -> Any:
-        return kernel(*args) if _devices.has_kernels(args[0]) else elsewhere(*args)
-
-    name = schema[: schema.index("(")]
-    # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
-    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *tags])
-    operator = getattr(torch.ops.boxwood, name)
-    _library.impl(name, on_any_device, "CompositeExplicitAutograd")
-    torch.library.register_fake(operator.default, fake, lib=_library)
-    torch.library.register_vmap(operator.default, partial(vmap, operator), lib=_library)
-    return _eager.entry(operator, kernel)
-
-
-def define_selecting(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Operator:
-    """Registers an operator with no derivative, whose result has a length that depends on the data."""
-    elsewhere = partial(_devices.through_cpu, kernel)
-    # It waits for the GPU, which a CUDA graph cannot.
-    operator: Operator = _define(schema, kernel, elsewhere, fake, _vmap.refusing, torch.Tag.cudagraph_unsafe)
-    never_differentiate(operator)
-    return operator
-
-
-def define_filling(
-    schema: str,
-    allocate: Callable[..., Any],
-    fill: Callable[..., None],
-    decomposition: Callable[..., Any] | None = None,
-) -> Operator:
-    """Registers an operator whose result `allocate(*args)` makes, real or fake, and `fill(result, *args)` computes.
-
-    A device with no kernel of ours uses the `decomposition`, or else the CPU.
+    mypy checks that they agree with each other, and with each use of what `register` returns.
     """
 
-    def kernel(*args: Any) -> Any:
-        result = allocate(*args)
-        fill(result, *args)
+    name: str
+    tensors: Mapping[str, str]
+    """The type of each in the schema, by name."""
+    settings: Mapping[str, str]
+    """Likewise. There are no defaults, which the dispatcher would drop from a call."""
+    returns: str = "Tensor"
+    check_shapes: Callable[..., object]
+    """For the fake kernel: takes a shape in place of each tensor, and refuses what the native function would."""
+    decomposition: Callable[Params, Result] | None = None
+    """The operator in plain ATen."""
+    derivative: ByRule | ByReplacement | None = None
+
+    tags: ClassVar[list[torch.Tag]] = []
+    vmap_rule: ClassVar[Callable[..., object]]
+
+    @abstractmethod
+    def kernel(self, *args: Any) -> Result:
+        """Runs on the devices that have kernels of ours."""
+
+    @abstractmethod
+    def fake_kernel(self, *args: Any) -> Result: ...
+
+    def without_kernel(self, *args: Any) -> Result:
+        """Runs on the other devices."""
+        return devices.through_cpu(self.kernel, *args)
+
+    @property
+    def schema(self) -> str:
+        arguments = ", ".join(f"{kind} {name}" for name, kind in {**self.tensors, **self.settings}.items())
+        return f"{self.name}({arguments}) -> {self.returns}"
+
+    def register(self) -> Callable[Params, Result]:
+        """Defines `torch.ops.boxwood.<name>`, and returns the fastest way to call it. TorchScript can call that too."""
+        # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
+        _library.define(self.schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
+        operator = getattr(torch.ops.boxwood, self.name)
+        _library.impl(self.name, self._on_any_device, "CompositeExplicitAutograd")
+        torch.library.register_fake(operator.default, self.fake_kernel, lib=_library)
+        torch.library.register_vmap(operator.default, partial(type(self).vmap_rule, operator), lib=_library)
+        if self.derivative is None:
+            recorder = None
+            _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+        else:
+            recorder = Recorder(self.name, self.derivative, self.returns == "Tensor[]", self.decomposition)
+            _library.impl(
+                self.name, partial(recorder.dispatch, operator.default.redispatch), "Autograd", with_keyset=True
+            )
+        call = eager.entry(operator, len(self.tensors), self.kernel, recorder)
+        private.register_builtin(call, operator.default.name())
+        OPERATORS[self.name] = self
+        return call
+
+    def _on_any_device(self, *args: Any) -> Result:
+        return self.kernel(*args) if devices.has_kernels(args[0]) else self.without_kernel(*args)
+
+    def _check_example(self, args: Arguments) -> None:
+        """Checks the sizes that the call is being traced with, which adds no guard on them.
+
+        A size that depends on data has no value yet. Such a call is checked by the real kernel, when it runs.
+        """
+        symbolic = map_tensors(lambda tensor: tuple(tensor.shape), args)
+        if all(_example(value) is not None for value in flatten(flatten(symbolic)) if value is not None):
+            self.check_shapes(*map_nested(_example, symbolic))
+
+
+def _example(value: object) -> object:
+    return value.node.hint if isinstance(value, torch.SymInt) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedShape(Operator[Params, Result]):
+    """An operator whose result has a shape that follows from the shapes and settings of the call."""
+
+    allocate: Callable[Params, Result]
+    """Makes the result, for real and fake tensors alike, so that their strides agree."""
+    fill: Callable[Concatenate[Result, Params], None]
+
+    vmap_rule = vmap.looping
+
+    def kernel(self, *args: Any) -> Result:
+        result = self.allocate(*args)  # type: ignore[call-arg]
+        self.fill(result, *args)  # type: ignore[call-arg]
         return result
 
-    def elsewhere(*args: Any) -> Any:
-        if decomposition is None:
-            return _devices.through_cpu(kernel, *args)
-        return tree_map(Tensor.copy_, allocate(*args), decomposition(*args))
+    def fake_kernel(self, *args: Any) -> Result:
+        result = self.allocate(*args)  # type: ignore[call-arg]
+        self._check_example(args)
+        return result
 
-    operator = _define(schema, kernel, elsewhere, allocate, _vmap.looping)
-    if decomposition is not None:
-        DECOMPOSITIONS[operator.default] = decomposition
-    return operator  # type: ignore[no-any-return]
-
-
-def _on_derivative(operator: Any, inputs: int, record: Callable[..., Any], has_tangent: bool = True) -> None:
-    """Where the kernels cannot give the derivative that is wanted, autograd traces the decomposition instead."""
-    decomposition = DECOMPOSITIONS.get(operator.default)
-
-    def choose(below: _autograd.Below, *args: Any) -> Any:
-        if decomposition is None or (
-            _devices.has_kernels(args[0]) and (has_tangent or not _autograd.in_forward_mode())
-        ):
-            return record(below, *args)
-        return decomposition(*args)
-
-    gate = _autograd.gate(inputs, choose)
-    operator.shortcut = partial(gate, operator.kernel)
-    _library.impl(operator.default, _autograd.kernel(operator.default, gate), "Autograd", with_keyset=True)
+    def without_kernel(self, *args: Any) -> Result:
+        if self.decomposition is None:
+            return super().without_kernel(*args)
+        result: Result = map_nested(Tensor.copy_, self.allocate(*args), self.decomposition(*args))  # type: ignore[call-arg]
+        return result
 
 
-def differentiate(operator: Any, inputs: int, rule: _autograd.Rule, has_tangent: bool = True) -> None:
-    """Makes `operator` differentiable in its first `inputs` arguments. `has_tangent` says whether `rule` gives one."""
-    _on_derivative(operator, inputs, _autograd.recorder(operator.default, inputs, rule), has_tangent)
+@dataclass(frozen=True, kw_only=True)
+class Selection(Operator[Params, Result]):
+    """An operator whose result has a length that depends on the data."""
 
+    allocate: Callable[[Arguments, int], Result]
+    """Makes a result of that length, real or fake, for a call with these arguments."""
+    select: Callable[Concatenate[Callable[[int], Result], Params], Result]
+    """Calls its first argument once it knows the length, and fills what that returns."""
+    has_cuda_kernel: bool = True
 
-def differentiate_as(operator: Any, inputs: int, replacement: Operator) -> None:
-    """Calls `replacement` instead of `operator` when a derivative in its first `inputs` arguments is wanted."""
-    _on_derivative(operator, inputs, lambda _below, *args: replacement(*args))
+    # It waits for the GPU, which a CUDA graph cannot.
+    tags: ClassVar[list[torch.Tag]] = [torch.Tag.cudagraph_unsafe]
+    vmap_rule = vmap.refusing
 
+    def kernel(self, *args: Any) -> Result:
+        if not (self.has_cuda_kernel or args[0].is_cpu):
+            return self.without_kernel(*args)
+        return self.select(partial(self.allocate, args), *args)  # type: ignore[call-arg]
 
-def never_differentiate(operator: Any) -> None:
-    """Lets calls of an operator with integer results skip autograd."""
-    _library.impl(operator.default, torch.library.fallthrough_kernel, "Autograd")
+    def fake_kernel(self, *args: Any) -> Result:
+        self._check_example(args)
+        length: Any = torch.library.get_ctx().new_dynamic_size()
+        return self.allocate(args, length)

@@ -1,17 +1,22 @@
 """What the RoI operators share: their boxes, results, derivatives and modules."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic
 
 import torch
 from torch import Tensor, nn
 
 from boxwood import _arguments, _native, _shapes
 from boxwood._errors import refusal
-from boxwood._torch import operator as _registry
-from boxwood._torch import tensors as _tensors
-from boxwood._torch.autograd import Derivatives
+from boxwood._torch import tensors
+from boxwood._torch.autograd import ByRule, Derivatives
+from boxwood._torch.operator import FixedShape, Params
 from boxwood._torch.pairs import Pair
+
+INPUTS = {"input": "Tensor", "boxes": "Tensor"}
+OUTPUT_SIZE = {"output_size": "SymInt[2]"}
+INPUT_LAYOUT = {"input_size": "SymInt[4]", "channels_last": "bool"}
+"""What backward is told of the input, whose gradient it makes."""
 
 
 def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", numbers: int = 4) -> Tensor:
@@ -35,89 +40,142 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", n
 
 
 def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
-    _tensors.expect(name, features)
+    tensors.expect(name, features)
     if isinstance(boxes, Tensor):
         return
     if not isinstance(boxes, (list, tuple)):
         raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
     for image, entry in enumerate(boxes):
-        _tensors.expect_real(f"boxes[{image}]", entry)
+        tensors.expect_real(f"boxes[{image}]", entry)
         if entry.device != features.device:
             raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)
     _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name, numbers)
 
 
 def allocate_pooled(
-    input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any, numbers: int = 4
+    input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: object, numbers: int = 4
 ) -> Tensor:
-    _tensors.expect_features("input", input)
-    return _tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size, "input", numbers))
+    tensors.expect_features("input", input)
+    return tensors.like(input, _shapes.pooled(input.shape, boxes.shape, output_size, "input", numbers))
 
 
-def allocate_position_sensitive(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
-    _tensors.expect_features("input", input)
-    return _tensors.like(input, _shapes.position_sensitive(input.shape, boxes.shape, output_size))
+def allocate_position_sensitive(input: Tensor, boxes: Tensor, output_size: Sequence[int], *_settings: object) -> Tensor:
+    tensors.expect_features("input", input)
+    return tensors.like(input, _shapes.position_sensitive(input.shape, boxes.shape, output_size))
 
 
 def allocate_gradient(
-    grad_output: Tensor, _boxes: Tensor, input_size: Sequence[int], channels_last: bool, *_settings: Any
+    grad_output: Tensor, boxes: Tensor, input_size: Sequence[int], channels_last: bool, *_settings: object
 ) -> Tensor:
-    _tensors.expect_features("grad_output", grad_output)
+    tensors.expect_features("grad_output", grad_output)
     _shapes.expect_axes("input_size", input_size, "[N, C, H, W]")
-    return _tensors.empty(input_size, grad_output.dtype, grad_output.device, channels_last)
+    return tensors.empty(input_size, grad_output.dtype, grad_output.device, channels_last)
 
 
-def linear(saved: Sequence[Tensor], same: Callable[..., Any], transpose: Callable[..., Tensor]) -> Derivatives:
+def check_grad_output(grad_output: Sequence[int], output_shape: Callable[[Sequence[int]], Sequence[int]]) -> None:
+    """`output_shape` gives the shape of the forward result from its `output_size`."""
+    _shapes.expect_axes("grad_output", grad_output, "[K, C, rows, columns]")
+    _shapes.expect_shape("grad_output", grad_output, output_shape(grad_output[2:]))
+
+
+def linear(saved: Sequence[Tensor], same: Callable[..., object], transpose: Callable[..., Tensor]) -> Derivatives:
     """The derivatives of `same(tensor, *saved)`, which is linear in `tensor`."""
     return Derivatives(
-        saved,
-        lambda grads, _wanted, *saved: [transpose(grads[0], *saved)],
-        lambda tangents, *saved: same(tangents[0], *saved),
+        saved=saved,
+        backward=lambda grads, _wanted, *saved: [transpose(grads[0], *saved)],
+        tangent=lambda tangents, *saved: same(tangents[0], *saved),
     )
 
 
-def define_linear(
-    decomposition: Callable[..., Tensor], settings: str, allocate: Callable[..., Tensor] = allocate_pooled
-) -> Callable[..., Tensor]:
+class Linear(Generic[Params]):
     """Registers a RoI operator that is linear in its features, and its transpose, `<name>_backward`.
 
-    The name is the decomposition's. Each is its own tangent and the other's backward, so derivatives of every order
-    come from the two kernels. `settings` is the end of both schemas, which the native functions take as a tuple.
+    Each is its own tangent and the other's backward, so derivatives of every order come from the two kernels.
+    `settings` is the end of both schemas. These native functions do the work:
+
+    - `<name>(input, boxes, settings, output)`
+    - `<name>_backward(grad_output, boxes, settings, grad_input)`
+    - `<name>_shape(input, boxes, output_size)`
     """
-    name = decomposition.__name__
-    backward_name = f"{name}_backward"
-    forward = _registry.define_filling(
-        f"{name}(Tensor input, Tensor boxes, SymInt[2] output_size, {settings}) -> Tensor",
-        allocate,
-        lambda output, input, boxes, _output_size, *settings: getattr(_native, name)(input, boxes, settings, output),
-        decomposition,
-    )
-    backward = _registry.define_filling(
-        f"{backward_name}(Tensor grad_output, Tensor boxes, SymInt[4] input_size, bool channels_last, {settings})"
-        " -> Tensor",
-        allocate_gradient,
-        lambda result, grad, boxes, _size, _channels_last, *settings: getattr(_native, backward_name)(
-            grad, boxes, settings, result
-        ),
-    )
 
-    def pair(output_size: Any, input_size: Any, channels_last: bool, settings: Any) -> list[Callable[..., Tensor]]:
-        return [
-            lambda input, boxes: forward(input, boxes, output_size, *settings),
-            lambda grad_output, boxes: backward(grad_output, boxes, input_size, channels_last, *settings),
-        ]
+    def __init__(
+        self,
+        *,
+        name: str,
+        settings: Mapping[str, str],
+        allocate: Callable[..., Tensor],
+        decomposition: Callable[Params, Tensor],
+    ) -> None:
+        self._name, self._backward_name = name, f"{name}_backward"
+        forward: FixedShape[..., Tensor] = FixedShape(
+            name=name,
+            tensors=INPUTS,
+            settings={**OUTPUT_SIZE, **settings},
+            allocate=allocate,
+            fill=self._fill,
+            check_shapes=self._output_shape,
+            decomposition=decomposition,
+            derivative=ByRule(inputs=1, rule=self._forward_rule),
+        )
+        backward: FixedShape[..., Tensor] = FixedShape(
+            name=self._backward_name,
+            tensors={"grad_output": "Tensor", "boxes": "Tensor"},
+            settings={**INPUT_LAYOUT, **settings},
+            allocate=allocate_gradient,
+            fill=self._fill_gradient,
+            check_shapes=self._check_backward,
+            derivative=ByRule(inputs=1, rule=self._backward_rule),
+        )
+        self._forward, self._backward = forward.register(), backward.register()
+        self.forward: Callable[Params, Tensor] = self._forward
 
-    def forward_rule(_result: Tensor, input: Tensor, boxes: Tensor, output_size: Any, *settings: Any) -> Derivatives:
-        return linear([boxes], *pair(output_size, input.shape, _tensors.is_channels_last(input), settings))
+    def _fill(self, output: Tensor, input: Tensor, boxes: Tensor, _size: Sequence[int], *settings: object) -> None:
+        getattr(_native, self._name)(input, boxes, settings, output)
 
-    def backward_rule(
-        _result: Tensor, grad_output: Tensor, boxes: Tensor, input_size: Any, channels_last: bool, *settings: Any
+    def _fill_gradient(
+        self,
+        grad_input: Tensor,
+        grad_output: Tensor,
+        boxes: Tensor,
+        _size: Sequence[int],
+        _channels_last: bool,
+        *settings: object,
+    ) -> None:
+        getattr(_native, self._backward_name)(grad_output, boxes, settings, grad_input)
+
+    def _output_shape(self, input: Sequence[int], boxes: Sequence[int], size: Sequence[int], *_: object) -> list[int]:
+        return list(getattr(_native, f"{self._name}_shape")(input, boxes, size))
+
+    def _check_backward(
+        self, grad_output: Sequence[int], boxes: Sequence[int], input: Sequence[int], *_: object
+    ) -> None:
+        check_grad_output(grad_output, lambda size: self._output_shape(input, boxes, size))
+
+    def _forward_rule(
+        self, _output: Tensor, input: Tensor, boxes: Tensor, output_size: Sequence[int], *settings: object
     ) -> Derivatives:
-        return linear([boxes], *reversed(pair(grad_output.shape[2:], input_size, channels_last, settings)))
+        input_size, channels_last = input.shape, tensors.is_channels_last(input)
+        return linear(
+            [boxes],
+            same=lambda tangent, boxes: self._forward(tangent, boxes, output_size, *settings),
+            transpose=lambda grad, boxes: self._backward(grad, boxes, input_size, channels_last, *settings),
+        )
 
-    _registry.differentiate(forward, 1, forward_rule)
-    _registry.differentiate(backward, 1, backward_rule)
-    return forward
+    def _backward_rule(
+        self,
+        _grad_input: Tensor,
+        grad_output: Tensor,
+        boxes: Tensor,
+        input_size: Sequence[int],
+        channels_last: bool,
+        *settings: object,
+    ) -> Derivatives:
+        output_size = grad_output.shape[2:]
+        return linear(
+            [boxes],
+            same=lambda tangent, boxes: self._backward(tangent, boxes, input_size, channels_last, *settings),
+            transpose=lambda grad, boxes: self._forward(grad, boxes, output_size, *settings),
+        )
 
 
 class Module(nn.Module):

@@ -16,11 +16,15 @@ def expect(name: str, value: object) -> None:
         raise refusal(name, "a tensor", type(value).__name__)
 
 
+def expect_optional(name: str, value: object) -> None:
+    if value is not None:
+        expect(name, value)
+
+
 def expect_detections(boxes: object, scores: object, idxs: object) -> None:
     expect("boxes", boxes)
     expect("scores", scores)
-    if idxs is not None:
-        expect("idxs", idxs)
+    expect_optional("idxs", idxs)
 
 
 def expect_real(name: str, tensor: Tensor) -> None:

@@ -5,22 +5,25 @@ from torch import Tensor
 
 from boxwood import _arguments, _shapes
 from boxwood._decompositions import box_iou_rotated as decompositions
-from boxwood._torch import fx as _fx
-from boxwood._torch import nonlinear as _nonlinear
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, tensors
+from boxwood._torch.nonlinear import Nonlinear
 
 
 def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
     shape = _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
-    if boxes1.dtype == boxes2.dtype in _tensors.FLOATS:
+    if boxes1.dtype == boxes2.dtype in tensors.FLOATS:
         return boxes1.new_empty(*shape)
     return boxes1.new_empty(shape, dtype=decompositions.result_dtype(boxes1, boxes2))
 
 
 # It takes at most one batch axis, which both sets of boxes have.
-_box_iou_rotated = _nonlinear.define(
-    decompositions.box_iou_rotated, "Tensor boxes1, Tensor boxes2, bool aligned", _allocate
-)
+_box_iou_rotated = Nonlinear(
+    name="box_iou_rotated",
+    tensors={"boxes1": "Tensor", "boxes2": "Tensor"},
+    settings={"aligned": "bool"},
+    allocate=_allocate,
+    decomposition=decompositions.box_iou_rotated,
+).forward
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Tensor:
@@ -36,10 +39,10 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Te
         not finite or has a side of 0 or less.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes1, boxes2):
-            return _fx.record(box_iou_rotated, locals())  # type: ignore[no-any-return]
-        _tensors.expect_real("boxes1", boxes1)
-        _tensors.expect_real("boxes2", boxes2)
+        if fx.is_traced(boxes1, boxes2):
+            return fx.record(box_iou_rotated, locals())
+        tensors.expect_real("boxes1", boxes1)
+        tensors.expect_real("boxes2", boxes2)
         aligned = _arguments.flag("aligned", aligned)
     if boxes1.ndim == 2 and boxes2.ndim == 2:
         return _box_iou_rotated(boxes1, boxes2, aligned)

@@ -1,7 +1,7 @@
 """Deformable convolution."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,25 +9,32 @@ from torch import Tensor, nn
 from boxwood import _arguments, _shapes
 from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
 from boxwood._errors import refusal
-from boxwood._torch import fx as _fx
-from boxwood._torch import nonlinear as _nonlinear
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, pairs, tensors
+from boxwood._torch.nonlinear import Nonlinear
 from boxwood._torch.pairs import Pair
 
-_NAMES = "input", "offset", "weight", "bias", "mask"
-_ARGUMENTS = (
-    "Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, "
-    "SymInt[2] stride, SymInt[4] padding, SymInt[2] dilation"
-)
+
+def _allocate(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    tensors.expect_features("input", input)
+    return tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, stride, padding, dilation))
 
 
-def _allocate(input: Tensor, offset: Tensor, weight: Tensor, _bias: Any, _mask: Any, *settings: Any) -> Tensor:
-    _tensors.expect_features("input", input)
-    return _tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
-
-
-_deform_conv2d = _nonlinear.define(decomposition, _ARGUMENTS, _allocate)
+_deform_conv2d = Nonlinear(
+    name="deform_conv2d",
+    tensors={"input": "Tensor", "offset": "Tensor", "weight": "Tensor", "bias": "Tensor?", "mask": "Tensor?"},
+    settings={"stride": "SymInt[2]", "padding": "SymInt[4]", "dilation": "SymInt[2]"},
+    allocate=_allocate,
+    decomposition=decomposition,
+).forward
 
 
 def deform_conv2d(
@@ -58,21 +65,23 @@ def deform_conv2d(
         `[N, O, out_h, out_w]`, with the dtype and the memory format of `input`.
     """
     if torch.jit.is_scripting():
-        steps, gaps = _pairs.read("stride", stride), _pairs.read("dilation", dilation)
+        steps, gaps = pairs.read("stride", stride), pairs.read("dilation", dilation)
         if isinstance(padding, str):
             assert padding == "valid" or (padding == "same" and steps == [1, 1]), (
                 'padding: "valid", or "same" at stride 1'
             )
             sides = _shapes.same_padding(list(weight.shape), gaps) if padding == "same" else [0, 0, 0, 0]
         else:
-            ends = _pairs.read("padding", padding)
+            ends = pairs.read("padding", padding)
             sides = [ends[0], ends[0], ends[1], ends[1]]
     else:
-        if _fx.is_traced(input, offset, weight, bias, mask):
-            return _fx.record(deform_conv2d, locals())  # type: ignore[no-any-return]
-        for name, tensor in zip(_NAMES, (input, offset, weight, bias, mask), strict=True):
-            if tensor is not None or name in _NAMES[:3]:
-                _tensors.expect(name, tensor)
+        if fx.is_traced(input, offset, weight, bias, mask):
+            return fx.record(deform_conv2d, locals())
+        tensors.expect("input", input)
+        tensors.expect("offset", offset)
+        tensors.expect("weight", weight)
+        tensors.expect_optional("bias", bias)
+        tensors.expect_optional("mask", mask)
         steps, sides, gaps = _arguments.convolution(weight.shape, stride, padding, dilation)
     return _deform_conv2d(input, offset, weight, bias, mask, steps, sides, gaps)
 

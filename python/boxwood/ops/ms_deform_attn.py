@@ -1,27 +1,39 @@
 """Multi-scale deformable attention."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _shapes
 from boxwood._decompositions.ms_deform_attn import ms_deform_attn as decomposition
-from boxwood._torch import fx as _fx
-from boxwood._torch import nonlinear as _nonlinear
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, tensors
+from boxwood._torch.nonlinear import Nonlinear
 
 
-def _allocate(value: Tensor, _spatial_shapes: Tensor, sampling_locations: Tensor, *_rest: Any) -> Tensor:
-    _tensors.expect_features("value", value)
-    return value.new_empty(*_shapes.attended(value.shape, sampling_locations.shape))
+def _allocate(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    points_per_level: Sequence[int] | None,
+) -> Tensor:
+    tensors.expect_features("value", value)
+    return value.new_empty(*_shapes.attention(value.shape, sampling_locations.shape))
 
 
-_ms_deform_attn = _nonlinear.define(
-    decomposition,
-    "Tensor value, Tensor spatial_shapes, Tensor sampling_locations, Tensor attention_weights, int[]? points_per_level",
-    _allocate,
-)
+_ms_deform_attn = Nonlinear(
+    name="ms_deform_attn",
+    tensors={
+        "value": "Tensor",
+        "spatial_shapes": "Tensor",
+        "sampling_locations": "Tensor",
+        "attention_weights": "Tensor",
+    },
+    settings={"points_per_level": "int[]?"},
+    allocate=_allocate,
+    decomposition=decomposition,
+).forward
 
 
 def _as_symbolic_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
@@ -61,11 +73,11 @@ def ms_deform_attn(
         `[B, Q, heads * D]`, with the dtype of `value`.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(value, sampling_locations, attention_weights):
-            return _fx.record(ms_deform_attn, locals())  # type: ignore[no-any-return]
-        _tensors.expect("value", value)
-        _tensors.expect("sampling_locations", sampling_locations)
-        _tensors.expect("attention_weights", attention_weights)
+        if fx.is_traced(value, sampling_locations, attention_weights):
+            return fx.record(ms_deform_attn, locals())
+        tensors.expect("value", value)
+        tensors.expect("sampling_locations", sampling_locations)
+        tensors.expect("attention_weights", attention_weights)
         points_per_level = _arguments.points_per_level(points_per_level)
     shapes = spatial_shapes if isinstance(spatial_shapes, Tensor) else _as_tensor(spatial_shapes)
     return _ms_deform_attn(value, shapes, sampling_locations, attention_weights, points_per_level)

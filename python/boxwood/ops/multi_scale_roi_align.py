@@ -1,8 +1,7 @@
 """RoIAlign over a feature pyramid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,76 +9,129 @@ from torch import Tensor, nn
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._errors import refusal
-from boxwood._torch import fx as _fx
-from boxwood._torch import operator as _registry
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import rois as _rois
-from boxwood._torch import tensors as _tensors
-from boxwood._torch.autograd import Derivatives
+from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch.autograd import ByRule, Derivatives
+from boxwood._torch.operator import FixedShape
 
-_SETTINGS = "float[] spatial_scales, int sampling_ratio, bool aligned, float canonical_scale, int canonical_level"
+_SETTINGS = {
+    "spatial_scales": "float[]",
+    "sampling_ratio": "int",
+    "aligned": "bool",
+    "canonical_scale": "float",
+    "canonical_level": "int",
+}
 
 
-def _allocate(features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *_settings: Any) -> Tensor:
+def _allocate(features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object) -> Tensor:
     _shapes.expect_levels(features)
-    _tensors.expect_features("features", features[0])
-    return _tensors.like(features[0], _shapes.pooled(features[0].shape, boxes.shape, output_size, "features"))
+    tensors.expect_features("features", features[0])
+    return tensors.like(features[0], _shapes.pooled(features[0].shape, boxes.shape, output_size, "features"))
+
+
+def _fill(
+    output: Tensor, features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object
+) -> None:
+    _native.multi_scale_roi_align(features, boxes, settings, output)
+
+
+def _output_shape(
+    features: Sequence[Sequence[int]], boxes: Sequence[int], size: Sequence[int], *settings: object
+) -> list[int]:
+    return _native.multi_scale_roi_align_shape(features, boxes, size, settings)
+
+
+def _level_shapes(sizes: Sequence[int], count: int) -> list[Sequence[int]]:
+    """Backward's `feature_sizes` has four numbers for each level."""
+    return [sizes[4 * level : 4 * level + 4] for level in range(count)]
 
 
 def _allocate_gradients(
-    grad: Tensor, boxes: Tensor, sizes: Sequence[int], channels_last: Sequence[bool], *_: Any
+    grad: Tensor, boxes: Tensor, sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
 ) -> list[Tensor]:
-    return [
-        _rois.allocate_gradient(grad, boxes, sizes[4 * level : 4 * level + 4], flag)
-        for level, flag in enumerate(channels_last)
-    ]
+    levels = zip(_level_shapes(sizes, len(channels_last)), channels_last, strict=True)
+    return [rois.allocate_gradient(grad, boxes, shape, flag) for shape, flag in levels]
 
 
-_forward: Callable[..., Tensor] = _registry.define_filling(
-    f"multi_scale_roi_align(Tensor[] features, Tensor boxes, SymInt[2] output_size, {_SETTINGS}) -> Tensor",
-    _allocate,
-    lambda output, features, boxes, _size, *settings: _native.multi_scale_roi_align(features, boxes, settings, output),
-    decompositions.multi_scale_roi_align,
-)
-# `feature_sizes` has four numbers for each level.
-_backward = _registry.define_filling(
-    "multi_scale_roi_align_backward(Tensor grad_output, Tensor boxes, SymInt[] feature_sizes, bool[] channels_last, "
-    f"{_SETTINGS}) -> Tensor[]",
-    _allocate_gradients,
-    lambda results, grad, boxes, _sizes, _flags, *rest: _native.multi_scale_roi_align_backward(
-        grad, boxes, rest, results
-    ),
-)
+def _fill_gradients(
+    results: list[Tensor],
+    grad: Tensor,
+    boxes: Tensor,
+    sizes: Sequence[int],
+    channels_last: Sequence[bool],
+    *settings: object,
+) -> None:
+    _native.multi_scale_roi_align_backward(grad, boxes, settings, results)
 
 
-def _forward_rule(_result: Tensor, features: Sequence[Tensor], boxes: Tensor, size: Any, *settings: Any) -> Derivatives:
-    layouts = [side for level in features for side in level.shape], list(map(_tensors.is_channels_last, features))
+def _check_backward(
+    grad: Sequence[int], boxes: Sequence[int], sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
+) -> None:
+    features = _level_shapes(sizes, len(channels_last))
+    rois.check_grad_output(grad, lambda output_size: _output_shape(features, boxes, output_size, *settings))
+
+
+def _forward_rule(
+    _output: Tensor, features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object
+) -> Derivatives:
+    sizes = [side for level in features for side in level.shape]
+    channels_last = [tensors.is_channels_last(level) for level in features]
     # If the levels' dtypes differ, autograd rounds each gradient down from this one.
     dtype = reduce(torch.promote_types, (level.dtype for level in features))
 
-    def gradients(grads: Sequence[Tensor], _wanted: Any, boxes: Tensor) -> Any:
-        return _backward(grads[0] if grads[0].dtype == dtype else grads[0].to(dtype), boxes, *layouts, *settings)
+    def backward(grads: Sequence[Tensor], _wanted: Sequence[bool], boxes: Tensor) -> list[Tensor]:
+        grad = grads[0] if grads[0].dtype == dtype else grads[0].to(dtype)
+        return _backward(grad, boxes, sizes, channels_last, *settings)
 
-    return Derivatives([boxes], gradients, lambda tangents, boxes: _forward(tangents, boxes, size, *settings))
-
-
-def _backward_rule(_results: Any, grad: Tensor, boxes: Tensor, *rest: Any) -> Derivatives:
-    size = grad.shape[2:]
     return Derivatives(
-        [boxes],
-        lambda grads, _wanted, boxes: [_forward(grads, boxes, size, *rest[2:])],
-        lambda tangents, boxes: _backward(tangents[0], boxes, *rest),
+        saved=[boxes],
+        backward=backward,
+        tangent=lambda tangents, boxes: _forward(tangents, boxes, output_size, *settings),
     )
 
 
-_registry.differentiate(_forward, 1, _forward_rule)
-_registry.differentiate(_backward, 1, _backward_rule)
+def _backward_rule(
+    _results: list[Tensor],
+    grad: Tensor,
+    boxes: Tensor,
+    sizes: Sequence[int],
+    channels_last: Sequence[bool],
+    *settings: object,
+) -> Derivatives:
+    output_size = grad.shape[2:]
+    return Derivatives(
+        saved=[boxes],
+        backward=lambda grads, _wanted, boxes: [_forward(grads, boxes, output_size, *settings)],
+        tangent=lambda tangents, boxes: _backward(tangents[0], boxes, sizes, channels_last, *settings),
+    )
+
+
+_declaration: FixedShape[..., Tensor] = FixedShape(
+    name="multi_scale_roi_align",
+    tensors={"features": "Tensor[]", "boxes": "Tensor"},
+    settings=rois.OUTPUT_SIZE | _SETTINGS,
+    allocate=_allocate,
+    fill=_fill,
+    check_shapes=_output_shape,
+    decomposition=decompositions.multi_scale_roi_align,
+    derivative=ByRule(inputs=1, rule=_forward_rule),
+)
+_forward = _declaration.register()
+_backward = FixedShape(
+    name="multi_scale_roi_align_backward",
+    tensors={"grad_output": "Tensor", "boxes": "Tensor"},
+    settings={"feature_sizes": "SymInt[]", "channels_last": "bool[]"} | _SETTINGS,
+    returns="Tensor[]",
+    allocate=_allocate_gradients,
+    fill=_fill_gradients,
+    check_shapes=_check_backward,
+    derivative=ByRule(inputs=1, rule=_backward_rule),
+).register()
 
 
 def multi_scale_roi_align(
     features: list[Tensor],
     boxes: Tensor | list[Tensor],
-    output_size: _pairs.Pair,
+    output_size: pairs.Pair,
     spatial_scales: list[float],
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -105,16 +157,16 @@ def multi_scale_roi_align(
         `[K, C, *output_size]` in the order of `boxes`, with the dtype and the memory format of the first map.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(features, boxes):
-            return _fx.record(multi_scale_roi_align, locals())  # type: ignore[no-any-return]
+        if fx.is_traced(features, boxes):
+            return fx.record(multi_scale_roi_align, locals())
         _shapes.expect_levels(features)
         for level in features:
-            _tensors.expect("features", level)
+            tensors.expect("features", level)
         spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level = _arguments.pyramid(
             spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
         )
-    rois, size = _rois.table(boxes, features[0], "features"), _pairs.read("output_size", output_size)
-    return _forward(features, rois, size, spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level)
+    table, size = rois.table(boxes, features[0], "features"), pairs.read("output_size", output_size)
+    return _forward(features, table, size, spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level)
 
 
 def _nearest_power_of_two(numerator: int, denominator: int) -> float:
@@ -133,7 +185,7 @@ def _infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -
         if len(image_shapes) == 0:
             raise refusal("image_shapes", "the size of at least one image", "none")
         for level in features:
-            _tensors.expect("features", level)
+            tensors.expect("features", level)
             _shapes.expect_axes("features", level.shape, "[N, C, H, W]")
     tallest = max([shape[0] for shape in image_shapes])
     return [_nearest_power_of_two(level.shape[2], tallest) for level in features]
@@ -144,8 +196,8 @@ def _levels(
 ) -> tuple[list[Tensor], list[float]]:
     """The maps with these names, and their scales."""
     if not torch.jit.is_scripting():
-        if _fx.is_traced(x) or _fx.is_traced(*x.values()) or (scales is None and _fx.is_traced(image_shapes)):
-            traced = _fx.record(_levels, locals())
+        if fx.is_traced(x) or fx.is_traced(*x.values()) or (scales is None and fx.is_traced(image_shapes)):
+            traced = fx.record(_levels, locals())
             return traced[0], traced[1]
         if not any(name in names for name in x):
             raise refusal("x", f"a map named in featmap_names, {names}", list(x))
@@ -167,7 +219,7 @@ class MultiScaleRoIAlign(nn.Module):
     def __init__(
         self,
         featmap_names: list[str],
-        output_size: _pairs.Pair,
+        output_size: pairs.Pair,
         sampling_ratio: int,
         *,
         canonical_scale: float = 224,

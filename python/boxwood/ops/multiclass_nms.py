@@ -1,29 +1,51 @@
 """From a detector's raw boxes and class scores to its final detections."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native, _shapes
-from boxwood._torch import fx as _fx
-from boxwood._torch import operator as _registry
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, tensors
+from boxwood._torch.operator import FixedShape
+
+_Detections: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
-def _allocate(_boxes: Tensor, scores: Tensor, _iou: float, max_output: int, *_settings: Any) -> tuple[Tensor, ...]:
+def _allocate(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, score_threshold: float | None, agnostic: bool
+) -> _Detections:
     shapes = _shapes.detections(scores.shape, max_output)
-    return tuple(torch.empty(shape, dtype=torch.int64, device=scores.device) for shape in shapes)
+    indices, labels, counts = [torch.empty(shape, dtype=torch.int64, device=scores.device) for shape in shapes]
+    return indices, labels, counts
 
 
-_multiclass_nms: Callable[..., tuple[Tensor, Tensor, Tensor]] = _registry.define_filling(
-    "multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, float? score_threshold, "
-    "bool class_agnostic) -> (Tensor, Tensor, Tensor)",
-    _allocate,
-    lambda results, boxes, scores, iou, _most, *rest: _native.multiclass_nms(boxes, scores, (iou, *rest), results),
-)
-_registry.never_differentiate(_multiclass_nms)
+def _fill(
+    detections: _Detections,
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    score_threshold: float | None,
+    agnostic: bool,
+) -> None:
+    _native.multiclass_nms(boxes, scores, (iou_threshold, score_threshold, agnostic), detections)
+
+
+def _output_shape(boxes: Sequence[int], scores: Sequence[int], _iou: float, max_output: int, *_: object) -> list[int]:
+    return _native.multiclass_nms_shape(boxes, scores, max_output)
+
+
+_multiclass_nms = FixedShape(
+    name="multiclass_nms",
+    tensors={"boxes": "Tensor", "scores": "Tensor"},
+    settings={"iou_threshold": "float", "max_output": "SymInt", "score_threshold": "float?", "class_agnostic": "bool"},
+    returns="(Tensor, Tensor, Tensor)",
+    allocate=_allocate,
+    fill=_fill,
+    check_shapes=_output_shape,
+).register()
 
 
 def multiclass_nms(
@@ -49,10 +71,10 @@ def multiclass_nms(
         the `counts`, `[B]`.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes, scores):
-            return _fx.record(multiclass_nms, locals())  # type: ignore[no-any-return]
-        _tensors.expect("boxes", boxes)
-        _tensors.expect("scores", scores)
+        if fx.is_traced(boxes, scores):
+            return fx.record(multiclass_nms, locals())
+        tensors.expect("boxes", boxes)
+        tensors.expect("scores", scores)
         iou_threshold, score_threshold, _ = _arguments.nms(iou_threshold, score_threshold, None)
         max_output = _arguments.whole("max_output", max_output)
         class_agnostic = _arguments.flag("class_agnostic", class_agnostic)

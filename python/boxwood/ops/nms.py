@@ -1,45 +1,65 @@
 """Non-maximum suppression."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood._torch import fx as _fx
-from boxwood._torch import operator as _registry
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, tensors
+from boxwood._torch.nesting import Arguments
+from boxwood._torch.operator import Selection
 
-_SETTINGS = "float iou_threshold, float? score_threshold, SymInt? max_output"
-
-
-def _kernel(rotated: bool, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> Tensor:
-    allocate = partial(torch.empty, dtype=torch.int64, device=boxes.device)
-    return _native.nms(boxes, scores, idxs, rotated, settings, allocate)
+_Allocate: TypeAlias = Callable[[int], Tensor]
+_SETTINGS = {"iou_threshold": "float", "score_threshold": "float?", "max_output": "SymInt?"}
 
 
-def _fake(boxes: Tensor, *_rest: Any) -> Tensor:
-    count: Any = torch.library.get_ctx().new_dynamic_size()
+def _allocate(args: Arguments, count: int) -> Tensor:
+    boxes: Tensor = args[0]
     return boxes.new_empty(count, dtype=torch.int64)
 
 
-_nms: Callable[..., Tensor] = _registry.define_selecting(
-    f"nms(Tensor boxes, Tensor scores, {_SETTINGS}) -> Tensor",
-    lambda boxes, scores, *settings: _kernel(False, boxes, scores, None, *settings),
-    _fake,
-)
-_batched_nms: Callable[..., Tensor] = _registry.define_selecting(
-    f"batched_nms(Tensor boxes, Tensor scores, Tensor idxs, {_SETTINGS}) -> Tensor",
-    partial(_kernel, False),
-    _fake,
-)
-_nms_rotated: Callable[..., Tensor] = _registry.define_selecting(
-    f"nms_rotated(Tensor boxes, Tensor scores, Tensor? idxs, {_SETTINGS}) -> Tensor",
-    partial(_kernel, True),
-    _fake,
-)
+def _select(allocate: _Allocate, boxes: Tensor, scores: Tensor, *settings: float | None) -> Tensor:
+    return _native.nms(boxes, scores, None, False, settings, allocate)
+
+
+def _select_by_label(
+    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor, *settings: float | None
+) -> Tensor:
+    return _native.nms(boxes, scores, idxs, False, settings, allocate)
+
+
+def _select_rotated(
+    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | None
+) -> Tensor:
+    return _native.nms(boxes, scores, idxs, True, settings, allocate)
+
+
+_nms = Selection(
+    name="nms",
+    tensors={"boxes": "Tensor", "scores": "Tensor"},
+    settings=_SETTINGS,
+    allocate=_allocate,
+    select=_select,
+    check_shapes=lambda boxes, scores, *_: _native.check_nms_shapes(boxes, scores, None, rotated=False),
+).register()
+_batched_nms = Selection(
+    name="batched_nms",
+    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor"},
+    settings=_SETTINGS,
+    allocate=_allocate,
+    select=_select_by_label,
+    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
+).register()
+_nms_rotated = Selection(
+    name="nms_rotated",
+    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
+    settings=_SETTINGS,
+    allocate=_allocate,
+    select=_select_rotated,
+    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=True),
+).register()
 
 
 def nms(
@@ -62,10 +82,10 @@ def nms(
         The int64 indices of the kept boxes, best first.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes, scores):
-            return _fx.record(nms, locals())  # type: ignore[no-any-return]
-        _tensors.expect("boxes", boxes)
-        _tensors.expect("scores", scores)
+        if fx.is_traced(boxes, scores):
+            return fx.record(nms, locals())
+        tensors.expect("boxes", boxes)
+        tensors.expect("scores", scores)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _nms(boxes, scores, iou_threshold, score_threshold, max_output)
 
@@ -83,11 +103,11 @@ def batched_nms(
     `idxs` is `[N]` and holds the labels: integers, or floats with whole values. `max_output` counts all labels.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes, scores, idxs):
-            return _fx.record(batched_nms, locals())  # type: ignore[no-any-return]
-        _tensors.expect("boxes", boxes)
-        _tensors.expect("scores", scores)
-        _tensors.expect("idxs", idxs)
+        if fx.is_traced(boxes, scores, idxs):
+            return fx.record(batched_nms, locals())
+        tensors.expect("boxes", boxes)
+        tensors.expect("scores", scores)
+        tensors.expect("idxs", idxs)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
 
@@ -105,8 +125,8 @@ def nms_rotated(
     `boxes` is `[N, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen).
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes, scores, idxs):
-            return _fx.record(nms_rotated, locals())  # type: ignore[no-any-return]
-        _tensors.expect_detections(boxes, scores, idxs)
+        if fx.is_traced(boxes, scores, idxs):
+            return fx.record(nms_rotated, locals())
+        tensors.expect_detections(boxes, scores, idxs)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _nms_rotated(boxes, scores, idxs, iou_threshold, score_threshold, max_output)

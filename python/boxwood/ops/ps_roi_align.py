@@ -5,19 +5,20 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx as _fx
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import rois as _rois
+from boxwood._torch import fx, pairs, rois
 
-_ps_roi_align = _rois.define_linear(
-    decompositions.ps_roi_align, "float spatial_scale, int sampling_ratio", _rois.allocate_position_sensitive
-)
+_ps_roi_align = rois.Linear(
+    name="ps_roi_align",
+    settings={"spatial_scale": "float", "sampling_ratio": "int"},
+    allocate=rois.allocate_position_sensitive,
+    decomposition=decompositions.ps_roi_align,
+).forward
 
 
 def ps_roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: _pairs.Pair,
+    output_size: pairs.Pair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
 ) -> Tensor:
@@ -27,14 +28,14 @@ def ps_roi_align(
     `[K, C, height, width]`. Output `(c, i, j)` reads channel `(c * height + i) * width + j`.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(input, boxes):
-            return _fx.record(ps_roi_align, locals())  # type: ignore[no-any-return]
+        if fx.is_traced(input, boxes):
+            return fx.record(ps_roi_align, locals())
         spatial_scale, sampling_ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
-    size = _pairs.read("output_size", output_size)
-    return _ps_roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio)
+    size = pairs.read("output_size", output_size)
+    return _ps_roi_align(input, rois.table(boxes, input), size, spatial_scale, sampling_ratio)
 
 
-class PSRoIAlign(_rois.SamplingModule):
+class PSRoIAlign(rois.SamplingModule):
     """`ps_roi_align` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

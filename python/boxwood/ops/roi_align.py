@@ -5,17 +5,20 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx as _fx
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import rois as _rois
+from boxwood._torch import fx, pairs, rois
 
-_roi_align = _rois.define_linear(decompositions.roi_align, "float spatial_scale, int sampling_ratio, bool aligned")
+_roi_align = rois.Linear(
+    name="roi_align",
+    settings={"spatial_scale": "float", "sampling_ratio": "int", "aligned": "bool"},
+    allocate=rois.allocate_pooled,
+    decomposition=decompositions.roi_align,
+).forward
 
 
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: _pairs.Pair,
+    output_size: pairs.Pair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -35,18 +38,18 @@ def roi_align(
         `[K, C, *output_size]`, with the dtype and the memory format of `input`.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(input, boxes):
-            return _fx.record(roi_align, locals())  # type: ignore[no-any-return]
+        if fx.is_traced(input, boxes):
+            return fx.record(roi_align, locals())
         spatial_scale, sampling_ratio, aligned = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
-    size = _pairs.read("output_size", output_size)
-    return _roi_align(input, _rois.table(boxes, input), size, spatial_scale, sampling_ratio, aligned)
+    size = pairs.read("output_size", output_size)
+    return _roi_align(input, rois.table(boxes, input), size, spatial_scale, sampling_ratio, aligned)
 
 
-class RoIAlign(_rois.SamplingModule):
+class RoIAlign(rois.SamplingModule):
     """`roi_align` with fixed settings."""
 
     def __init__(
-        self, output_size: _pairs.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+        self, output_size: pairs.Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
         super().__init__(output_size, spatial_scale, sampling_ratio)
         self.aligned = _arguments.flag("aligned", aligned)

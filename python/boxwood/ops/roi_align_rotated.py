@@ -7,19 +7,20 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
-from boxwood._torch import fx as _fx
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import rois as _rois
+from boxwood._torch import fx, pairs, rois
 
-_roi_align_rotated = _rois.define_linear(
-    decomposition, "float spatial_scale, int sampling_ratio", partial(_rois.allocate_pooled, numbers=5)
-)
+_roi_align_rotated = rois.Linear(
+    name="roi_align_rotated",
+    settings={"spatial_scale": "float", "sampling_ratio": "int"},
+    allocate=partial(rois.allocate_pooled, numbers=5),
+    decomposition=decomposition,
+).forward
 
 
 def roi_align_rotated(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: _pairs.Pair,
+    output_size: pairs.Pair,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
 ) -> Tensor:
@@ -29,14 +30,14 @@ def roi_align_rotated(
     `[L, 5]` tensor for each image. `sampling_ratio` is at most 256.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(input, boxes):
-            return _fx.record(roi_align_rotated, locals())  # type: ignore[no-any-return]
+        if fx.is_traced(input, boxes):
+            return fx.record(roi_align_rotated, locals())
         spatial_scale, sampling_ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
-    size = _pairs.read("output_size", output_size)
-    return _roi_align_rotated(input, _rois.table(boxes, input, numbers=5), size, spatial_scale, sampling_ratio)
+    size = pairs.read("output_size", output_size)
+    return _roi_align_rotated(input, rois.table(boxes, input, numbers=5), size, spatial_scale, sampling_ratio)
 
 
-class RoIAlignRotated(_rois.SamplingModule):
+class RoIAlignRotated(rois.SamplingModule):
     """`roi_align_rotated` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

@@ -1,46 +1,67 @@
 """RoI max pooling."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import roi_pool as decompositions
-from boxwood._torch import fx as _fx
-from boxwood._torch import operator as _registry
-from boxwood._torch import pairs as _pairs
-from boxwood._torch import rois as _rois
-from boxwood._torch import tensors as _tensors
-from boxwood._torch.autograd import Derivatives
+from boxwood._errors import refusal
+from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch.autograd import ByReplacement, ByRule, Derivatives
+from boxwood._torch.operator import FixedShape
 
-_ARGUMENTS = "Tensor input, Tensor boxes, SymInt[2] output_size, float spatial_scale"
+_SCALE = {"spatial_scale": "float"}
 
 
-def _allocate_with_argmax(*args: Any) -> tuple[Tensor, Tensor]:
-    output = _rois.allocate_pooled(*args)
+def _allocate_with_argmax(
+    input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float
+) -> tuple[Tensor, Tensor]:
+    output = rois.allocate_pooled(input, boxes, output_size)
     return output, torch.empty_like(output, dtype=torch.int32)
 
 
-_roi_pool: Callable[..., Tensor] = _registry.define_filling(
-    f"roi_pool({_ARGUMENTS}) -> Tensor",
-    _rois.allocate_pooled,
-    lambda output, input, boxes, _size, scale: _native.roi_pool(input, boxes, (scale,), output),
-    decompositions.roi_pool,
-)
-_with_argmax = _registry.define_filling(
-    f"roi_pool_with_argmax({_ARGUMENTS}) -> (Tensor, Tensor)",
-    _allocate_with_argmax,
-    lambda results, input, boxes, _size, scale: _native.roi_pool(input, boxes, (scale,), *results),
-    decompositions.roi_pool_with_argmax,
-)
-_backward = _registry.define_filling(
-    "roi_pool_backward(Tensor grad_output, Tensor boxes, Tensor argmax, SymInt[4] input_size, bool channels_last, "
-    "float spatial_scale) -> Tensor",
-    lambda grad, boxes, _argmax, *rest: _rois.allocate_gradient(grad, boxes, *rest),
-    lambda result, grad, boxes, argmax, *rest: _native.roi_pool_backward(grad, boxes, argmax, rest[-1:], result),
-)
+def _allocate_gradient(
+    grad: Tensor, boxes: Tensor, argmax: Tensor, input_size: Sequence[int], channels_last: bool, scale: float
+) -> Tensor:
+    return rois.allocate_gradient(grad, boxes, input_size, channels_last)
+
+
+def _fill(output: Tensor, input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float) -> None:
+    _native.roi_pool(input, boxes, (spatial_scale,), output)
+
+
+def _fill_with_argmax(
+    results: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float
+) -> None:
+    _native.roi_pool(input, boxes, (spatial_scale,), *results)
+
+
+def _fill_gradient(
+    result: Tensor,
+    grad: Tensor,
+    boxes: Tensor,
+    argmax: Tensor,
+    input_size: Sequence[int],
+    channels_last: bool,
+    scale: float,
+) -> None:
+    _native.roi_pool_backward(grad, boxes, argmax, (scale,), result)
+
+
+def _shape_with_argmax(input: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], *_: object) -> list[int]:
+    shape = _native.roi_pool_shape(input, boxes, output_size)
+    if input[2] * input[3] >= 2**31:
+        raise refusal("input", "shape [N, C, H, W] with fewer than 2^31 pixels, to have an argmax", list(input))
+    return shape
+
+
+def _check_backward(
+    grad: Sequence[int], boxes: Sequence[int], argmax: Sequence[int], input: Sequence[int], *_: object
+) -> None:
+    rois.check_grad_output(grad, lambda output_size: _shape_with_argmax(input, boxes, output_size))
+    _shapes.expect_shape("argmax", argmax, grad)
 
 
 def _pick(input: Tensor, boxes: Tensor, argmax: Tensor) -> Tensor:
@@ -56,23 +77,59 @@ def _spread(input_size: Sequence[int], channels_last: bool, scale: float) -> Cal
 
 
 def _forward_rule(
-    results: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, _size: Any, scale: float
+    results: tuple[Tensor, Tensor], input: Tensor, boxes: Tensor, _size: Sequence[int], scale: float
 ) -> Derivatives:
-    spread = _spread(input.shape, _tensors.is_channels_last(input), scale)
-    return _rois.linear([boxes, results[1]], lambda *args: (_pick(*args), None), spread)
+    spread = _spread(input.shape, tensors.is_channels_last(input), scale)
+    return rois.linear([boxes, results[1]], same=lambda *args: (_pick(*args), None), transpose=spread)
 
 
-def _backward_rule(_result: Tensor, _grad: Tensor, boxes: Tensor, argmax: Tensor, *rest: Any) -> Derivatives:
-    return _rois.linear([boxes, argmax], _spread(*rest), _pick)
+def _backward_rule(
+    _result: Tensor,
+    _grad: Tensor,
+    boxes: Tensor,
+    argmax: Tensor,
+    input_size: Sequence[int],
+    channels_last: bool,
+    scale: float,
+) -> Derivatives:
+    return rois.linear([boxes, argmax], same=_spread(input_size, channels_last, scale), transpose=_pick)
 
 
-_registry.differentiate_as(_roi_pool, 1, lambda *args: _with_argmax(*args)[0])
-_registry.differentiate(_with_argmax, 1, _forward_rule)
-_registry.differentiate(_backward, 1, _backward_rule)
+_with_argmax = FixedShape(
+    name="roi_pool_with_argmax",
+    tensors=rois.INPUTS,
+    settings=rois.OUTPUT_SIZE | _SCALE,
+    returns="(Tensor, Tensor)",
+    allocate=_allocate_with_argmax,
+    fill=_fill_with_argmax,
+    check_shapes=_shape_with_argmax,
+    decomposition=decompositions.roi_pool_with_argmax,
+    derivative=ByRule(inputs=1, rule=_forward_rule),
+).register()
+_roi_pool = FixedShape(
+    name="roi_pool",
+    tensors=rois.INPUTS,
+    settings=rois.OUTPUT_SIZE | _SCALE,
+    allocate=rois.allocate_pooled,
+    fill=_fill,
+    check_shapes=lambda input, boxes, output_size, _scale: _native.roi_pool_shape(input, boxes, output_size),
+    decomposition=decompositions.roi_pool,
+    # Only backward needs the argmax, which takes time to find.
+    derivative=ByReplacement(inputs=1, replacement=lambda *args: _with_argmax(*args)[0]),
+).register()
+_backward = FixedShape(
+    name="roi_pool_backward",
+    tensors={"grad_output": "Tensor", "boxes": "Tensor", "argmax": "Tensor"},
+    settings=rois.INPUT_LAYOUT | _SCALE,
+    allocate=_allocate_gradient,
+    fill=_fill_gradient,
+    check_shapes=_check_backward,
+    derivative=ByRule(inputs=1, rule=_backward_rule),
+).register()
 
 
 def roi_pool(
-    input: Tensor, boxes: Tensor | list[Tensor], output_size: _pairs.Pair, spatial_scale: float = 1.0
+    input: Tensor, boxes: Tensor | list[Tensor], output_size: pairs.Pair, spatial_scale: float = 1.0
 ) -> Tensor:
     """Cuts each box into bins of whole pixels, and gives each bin its maximum.
 
@@ -80,14 +137,14 @@ def roi_pool(
     maximum.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(input, boxes):
-            return _fx.record(roi_pool, locals())  # type: ignore[no-any-return]
+        if fx.is_traced(input, boxes):
+            return fx.record(roi_pool, locals())
         spatial_scale = _arguments.real("spatial_scale", spatial_scale)
-    size = _pairs.read("output_size", output_size)
-    return _roi_pool(input, _rois.table(boxes, input), size, spatial_scale)
+    size = pairs.read("output_size", output_size)
+    return _roi_pool(input, rois.table(boxes, input), size, spatial_scale)
 
 
-class RoIPool(_rois.Module):
+class RoIPool(rois.Module):
     """`roi_pool` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

@@ -1,33 +1,40 @@
 """Soft NMS."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
-from boxwood._torch import devices as _devices
-from boxwood._torch import fx as _fx
-from boxwood._torch import operator as _registry
-from boxwood._torch import tensors as _tensors
+from boxwood._torch import fx, tensors
+from boxwood._torch.nesting import Arguments
+from boxwood._torch.operator import Selection
+
+_Picks: TypeAlias = tuple[Tensor, Tensor]
 
 
-def _allocate(scores: Tensor, count: Any) -> tuple[Tensor, Tensor]:
+def _allocate(args: Arguments, count: int) -> _Picks:
+    scores: Tensor = args[1]
     return scores.new_empty(count, dtype=torch.int64), scores.new_empty(count)
 
 
-def _on_cpu(boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: Any) -> tuple[Tensor, Tensor]:
-    return _native.soft_nms(boxes, scores, idxs, settings, partial(_allocate, scores))
+def _select(
+    allocate: Callable[[int], _Picks], boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str
+) -> _Picks:
+    return _native.soft_nms(boxes, scores, idxs, settings, allocate)
 
 
-_soft_nms: Callable[..., tuple[Tensor, Tensor]] = _registry.define_selecting(
-    "soft_nms(Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold, float sigma, float score_threshold, "
-    "str method) -> (Tensor, Tensor)",
-    lambda *args: _on_cpu(*args) if args[0].is_cpu else _devices.through_cpu(_on_cpu, *args),
-    lambda _boxes, scores, *_rest: _allocate(scores, torch.library.get_ctx().new_dynamic_size()),
-)
+_soft_nms = Selection(
+    name="soft_nms",
+    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
+    settings={"iou_threshold": "float", "sigma": "float", "score_threshold": "float", "method": "str"},
+    returns="(Tensor, Tensor)",
+    allocate=_allocate,
+    select=_select,
+    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
+    has_cuda_kernel=False,
+).register()
 
 
 def soft_nms(
@@ -56,9 +63,9 @@ def soft_nms(
         The int64 indices of the boxes in the order they were picked, and their scores then, which have no gradient.
     """
     if not torch.jit.is_scripting():
-        if _fx.is_traced(boxes, scores, idxs):
-            return _fx.record(soft_nms, locals())  # type: ignore[no-any-return]
-        _tensors.expect_detections(boxes, scores, idxs)
+        if fx.is_traced(boxes, scores, idxs):
+            return fx.record(soft_nms, locals())
+        tensors.expect_detections(boxes, scores, idxs)
         iou_threshold, sigma, score_threshold, method = _arguments.soft_nms(
             iou_threshold, sigma, score_threshold, method
         )

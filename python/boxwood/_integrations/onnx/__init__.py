@@ -1,10 +1,13 @@
 """The operators in standard ONNX, for `torch.onnx.export`.
 
-A translation takes the arguments of its operator's schema, with graph values in place of tensors, and records nodes.
-An operator that is not in `TRANSLATIONS` is thereby declared to have no standard form, and the exporter says so.
+A translation is a function in this package that is named like its operator. It takes the arguments of the schema, with
+graph values in place of tensors, and records nodes. For an operator with none, the exporter raises.
 """
 
+import inspect
+import pkgutil
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NoReturn
 
 from boxwood._errors import requiring
@@ -21,29 +24,20 @@ import boxwood.ops  # noqa: F401 (registers the operators)
 # isort: split
 import torch
 
-from boxwood._integrations.onnx import (
-    deform_conv2d,
-    ms_deform_attn,
-    multiclass_nms,
-    nms,
-    position_sensitive,
-    roi_align,
-    roi_pool,
-)
+from boxwood._torch.operator import OPERATORS
 
-TRANSLATIONS: dict[str, Callable[..., Any]] = {
-    "batched_nms": nms.batched_nms,
-    "deform_conv2d": deform_conv2d.deform_conv2d,
-    "ms_deform_attn": ms_deform_attn.ms_deform_attn,
-    "multi_scale_roi_align": roi_align.multi_scale_roi_align,
-    "multiclass_nms": multiclass_nms.multiclass_nms,
-    "nms": nms.nms,
-    "ps_roi_align": position_sensitive.ps_roi_align,
-    "ps_roi_pool": position_sensitive.ps_roi_pool,
-    "roi_align": roi_align.roi_align,
-    "roi_pool": roi_pool.roi_pool,
-    "roi_pool_with_argmax": roi_pool.roi_pool_with_argmax,
-}
+
+def _find_translations() -> dict[str, Callable[..., Any]]:
+    modules = [import_module(f"{__name__}.{entry.name}") for entry in pkgutil.iter_modules(__path__)]
+    return {
+        name: function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if name in OPERATORS and function.__module__ == module.__name__
+    }
+
+
+TRANSLATIONS = _find_translations()
 
 
 def translations() -> dict[Any, Callable[..., Any]]:

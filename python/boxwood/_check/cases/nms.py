@@ -1,10 +1,39 @@
-"""Greedy suppression, one box at a time, for finite boxes and scores."""
+"""The NMS family. Its references go one box at a time, and take finite boxes and scores."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from boxwood import ops
+from boxwood._check.case import Case, Draw, plain_case
 from boxwood._decompositions.box_iou_rotated import box_iou_rotated
 from boxwood._decompositions.precision import working_dtype
+
+
+def cases(draw: Draw) -> list[Case]:
+    crowd = [draw.boxes(100).repeat(13, 1) * (1 + draw.normal(1300, 4) / 100), draw.uniform(1300)]
+    turned = [draw.rotated_boxes(15).repeat(6, 1) + draw.normal(90, 5) / 4, draw.uniform(90)]
+    return [
+        plain_case("nms", nms, [], crowd, iou_threshold=0.5),
+        plain_case("batched_nms", batched_nms, [], [*crowd, torch.arange(1300) % 3], iou_threshold=0.5),
+        plain_case("nms_rotated", nms, [], turned, iou_threshold=0.5),
+        Case(
+            "multiclass_nms",
+            partial(_our_multiclass_ids, iou_threshold=0.5, max_output=100),
+            partial(multiclass_ids, iou_threshold=0.5, max_output=100),
+            [],
+            [draw.boxes(45).repeat(2, 3, 1) + draw.normal(2, 135, 4) / 8, draw.uniform(2, 135, 3)],
+        ),
+        Case(
+            "soft_nms", lambda boxes, scores: ops.soft_nms(boxes, scores)[0], soft_picks, [], [t[:300] for t in crowd]
+        ),
+    ]
+
+
+def _our_multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int) -> Tensor:
+    indices, labels, _ = ops.multiclass_nms(boxes, scores, iou_threshold, max_output)
+    return indices * scores.shape[2] + labels
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -27,10 +56,6 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
         overlaps = _iou(boxes[best], boxes[waiting]).double() > iou_threshold
         waiting = waiting[~(overlaps & (idxs[waiting] == idxs[best]))]
     return torch.stack(kept)
-
-
-def nms_rotated(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return nms(boxes, scores, iou_threshold)
 
 
 def multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int) -> Tensor:
