@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent
 
 
 def interface():
-    """A line for each schema and each public callable. A later release may only add to the end of a signature."""
+    """A line for each schema, and one for each public name with its parameters, if it has any."""
     lines = [str(getattr(torch.ops.boxwood, name).default._schema) for name in torch.ops.boxwood]
     for module in (boxwood, boxwood.numpy, ops):
         for name in module.__all__:
@@ -23,10 +23,16 @@ def interface():
             forms = {name: value} | ({f"{name}.forward": value.forward} if hasattr(value, "forward") else {})
             for label, function in forms.items():
                 is_python = inspect.isfunction(function) or hasattr(function, "forward")
-                parameters = inspect.signature(function).parameters.values() if is_python else []
-                listed = "".join(f" {parameter.replace(annotation=parameter.empty)}" for parameter in parameters)
-                lines.append(f"{module.__name__}.{label}{listed}")
+                lines.append(" ".join([f"{module.__name__}.{label}", *(parameters(function) if is_python else [])]))
     return sorted(lines)
+
+
+def parameters(function):
+    """As in a definition without annotations, `*` included."""
+    listed = list(inspect.signature(function).parameters.values())
+    words = [str(parameter.replace(annotation=parameter.empty)) for parameter in listed]
+    by_position = sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in listed)
+    return words if by_position == len(words) else [*words[:by_position], "*", *words[by_position:]]
 
 
 def stored(build, draw):

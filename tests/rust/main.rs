@@ -6,5 +6,7 @@ mod fuzz;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod nms;
+mod released;
 mod roi;
+mod shapes;
 mod views;

@@ -3,15 +3,25 @@
 //! A call must not panic or hang, or write between its outputs' elements. If it succeeds it must write them all, and if
 //! it is refused, none. `make fuzz` runs this for long; `BOXWOOD_FUZZ_SEED` names the first seed.
 
+mod call;
+mod deform_conv2d;
 mod draw;
-mod operators;
+mod ms_deform_attn;
+mod nms;
+mod overlap;
+mod roi;
 
+use std::sync::LazyLock;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use boxwood::Error;
+use call::Operator;
 use draw::Draw;
-use operators::OPERATORS;
+
+static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
+    [nms::OPERATORS, overlap::OPERATORS, roi::OPERATORS, deform_conv2d::OPERATORS, ms_deform_attn::OPERATORS].concat()
+});
 
 const SEEDS_BY_DEFAULT: u64 = 6_000;
 /// Only turns a hang into a failure.
@@ -44,7 +54,7 @@ fn no_call_panics_hangs_or_strays() {
         (first..).take_while(goes_on).for_each(|seed| sender.send(Some(run(seed))).unwrap());
         sender.send(None).unwrap();
     });
-    let mut accepted = [0; OPERATORS.len()];
+    let mut accepted = vec![0; OPERATORS.len()];
     for seed in first.. {
         let nth = seed as usize % OPERATORS.len();
         match finished.recv_timeout(PATIENCE) {

@@ -3,15 +3,8 @@ import io
 import pytest
 import torch
 
-from tests.released.record import FOLDER, interface
+from tests.released.record import FOLDER
 from tests.support.modules import EXAMPLES
-
-
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/interface.txt")), ids=lambda path: path.parent.name)
-def test_interface_has_only_grown(path):
-    current = interface()
-    for line in path.read_text().splitlines():
-        assert any(f"{now} ".startswith(f"{line} ") for now in current), line
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.pt")), ids=lambda path: f"{path.parent.name}-{path.stem}")

@@ -1,0 +1,87 @@
+use boxwood::*;
+
+use super::call::{Operator, Outcome, call};
+use super::draw::{Draw, Kind, Tensor};
+
+pub const OPERATORS: &[Operator] = &[
+    ("roi_align", |draw| pooling(draw, Pooling::Align)),
+    ("roi_align_rotated", |draw| pooling(draw, Pooling::Rotated)),
+    ("roi_pool", |draw| pooling(draw, Pooling::Max)),
+    ("ps_roi_align", |draw| pooling(draw, Pooling::SensitiveAlign)),
+    ("ps_roi_pool", |draw| pooling(draw, Pooling::SensitiveMean)),
+    ("multi_scale_roi_align", pyramid),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pooling {
+    Align,
+    Rotated,
+    Max,
+    SensitiveAlign,
+    SensitiveMean,
+}
+
+fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
+    let is_sensitive = matches!(kind, Pooling::SensitiveAlign | Pooling::SensitiveMean);
+    let [images, height, width, count] = [3, 40, 70, 70].map(|most| draw.size(most));
+    let [channels, rows, columns] = if is_sensitive { [40, 3, 4] } else { [140, 8, 15] }.map(|most| draw.size(most));
+    let map = [images, channels * if is_sensitive { rows * columns } else { 1 }, height, width];
+    let boxes = draw.boxes(&[count, 5 + usize::from(kind == Pooling::Rotated)], 80.0, Some(images));
+    let (scale, ratio, is_forward) = (draw.setting(), draw.count(0..4) as u32, draw.rng.bool());
+    // The cost of a rotated RoI is the square of its ratio, by definition.
+    let ratio = if kind == Pooling::Rotated && ratio == 255 { 17 } else { ratio };
+    let pooled = [count, channels, rows, columns];
+    let (from, to) = if is_forward { (map, pooled) } else { (pooled, map) };
+    let (source, output) = (draw.floats(&from, 1.0), draw.float_output(&to));
+
+    let align = RoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio).aligned(draw.rng.bool());
+    let rotated = RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio);
+    let sensitive = PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio);
+    let whole = RoiPoolOptions::default().spatial_scale(scale);
+    if kind == Pooling::Max && is_forward && draw.rng.bool() {
+        return call([output, draw.output(Kind::I32, &pooled)], |[output, argmax]| {
+            roi_pool(source.view()?, boxes.view()?, &whole, output.target()?, Some(argmax.target()?))
+        });
+    }
+    call([output], |[output]| {
+        let (source, boxes, output) = (source.view()?, boxes.view()?, output.target()?);
+        match (kind, is_forward) {
+            (Pooling::Align, true) => roi_align(source, boxes, &align, output),
+            (Pooling::Align, false) => roi_align_backward(source, boxes, &align, output),
+            (Pooling::Rotated, true) => roi_align_rotated(source, boxes, &rotated, output),
+            (Pooling::Rotated, false) => roi_align_rotated_backward(source, boxes, &rotated, output),
+            (Pooling::SensitiveAlign, true) => ps_roi_align(source, boxes, &sensitive, output),
+            (Pooling::SensitiveAlign, false) => ps_roi_align_backward(source, boxes, &sensitive, output),
+            (Pooling::SensitiveMean, true) => ps_roi_pool(source, boxes, &whole, output),
+            (Pooling::SensitiveMean, false) => ps_roi_pool_backward(source, boxes, &whole, output),
+            (Pooling::Max, true) => roi_pool(source, boxes, &whole, output, None),
+            (Pooling::Max, false) => {
+                let argmax = draw.tensor(Kind::I32, &pooled, |draw, _| draw.value((height * width) as f64));
+                roi_pool_backward(source, boxes, argmax.view()?, &whole, output)
+            }
+        }
+    })
+}
+
+fn pyramid(draw: &mut Draw) -> Outcome {
+    let [images, channels, count, rows, columns, levels] = [3, 70, 70, 8, 8, 5].map(|most| draw.size(most));
+    let shapes: Vec<_> = (0..levels).map(|_| [images, channels, draw.size(40), draw.size(40)]).collect();
+    let mut scales: Vec<_> = (0..levels).map(|_| draw.setting()).collect();
+    scales.sort_by(|a, b| b.total_cmp(a));
+    let options = MultiScaleRoiAlignOptions::new(&scales)
+        .sampling_ratio(draw.count(0..4) as u32)
+        .aligned(draw.rng.bool())
+        .canonical(50.0 * draw.setting(), draw.count(0..5) as i32);
+    let (boxes, pooled) = (draw.boxes(&[count, 5], 100.0, Some(images)), [count, channels, rows, columns]);
+    if draw.rng.bool() {
+        let maps: Vec<_> = shapes.iter().map(|shape| draw.floats(shape, 1.0)).collect();
+        return call([draw.float_output(&pooled)], |[output]| {
+            let maps = maps.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
+            multi_scale_roi_align(&maps, boxes.view()?, &options, output.target()?)
+        });
+    }
+    let mut maps: Vec<_> = shapes.iter().map(|shape| draw.float_output(shape)).collect();
+    let grad = draw.floats(&pooled, 1.0);
+    let targets = maps.iter_mut().map(Tensor::target).collect::<Result<_>>();
+    (targets.and_then(|targets| multi_scale_roi_align_backward(grad.view()?, boxes.view()?, &options, targets)), maps)
+}
