@@ -25,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benches", description=__doc__)
     add = parser.add_argument
     add("filters", nargs="*", metavar="FILTER", help="run rows whose name has every word of any one filter")
+    add("--against", metavar="PEER", help="only the rows that have a target against this peer, such as mmcv")
     add("--device", choices=CLOCKS, help="where to run (default: cuda if there is a GPU)")
     add("--threads", nargs="+", type=int, metavar="N", help="CPU thread counts (default: 1 2)")
     add("--seed", type=int, default=0, help="seed of the inputs (default: 0)")
@@ -50,11 +51,15 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def choose(filters: list[str]) -> list[Row]:
+def choose(filters: list[str], peer: str | None) -> list[Row]:
     def matches(pattern: str, name: str) -> bool:
         return all(word in name for word in pattern.split())
 
     rows = all_rows()
+    if peer:
+        rows = {name: row for name, row in rows.items() if any(target.rival == peer for target in row.targets)}
+        if not rows:
+            sys.exit(f"No row has a target against {peer!r}.")
     for pattern in filters:
         if not any(matches(pattern, name) for name in rows):
             sys.exit(f"No row matches {pattern!r}. --list names them.")
@@ -97,7 +102,7 @@ def write(fresh: list[tuple[Row, Result]], device: str) -> None:
 
 def main() -> None:
     args = parse_arguments()
-    rows = choose(args.filters)
+    rows = choose(args.filters, args.against)
     if args.list:
         print(*(row.name for row in rows), sep="\n")
         return

@@ -14,9 +14,10 @@ import boxwood
 
 from .measure import Measurement, Timing
 from .row import BEST_PEER
+from .rows import peer_packages
 
 TARGET_THREADS = 2
-PACKAGES = {"torch", "torchvision", "numpy", "onnxruntime", "openvino", "lsnms", "powerboxes", "mmcv"}
+PACKAGES = {"torch", "torchvision", "numpy"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Result:
 def describe_setup(device: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    versions = {each.name: each.version for each in metadata.distributions() if each.name in PACKAGES}
+    packages = PACKAGES | peer_packages()
+    versions = {each.name: each.version for each in metadata.distributions() if each.name in packages}
     card = f"{torch.cuda.get_device_name()} with CUDA {torch.version.cuda}; " if device == "cuda" else ""
     return card + (
         f"{models[0] if models else platform.machine()}, {os.cpu_count()} logical cores, {platform.system()}; "

@@ -1,7 +1,7 @@
 """What a row of the benchmark is made of: contestants, a way to compare their results, and targets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -19,6 +19,9 @@ BEST_PEER = "best peer"
 TENFOLD = "boxwood at 10x"
 
 Call = Callable[[], Any]
+# For the sweep: boxwood's call and its peer's on the same input, and a function that draws one at random.
+Pair = tuple[Call, Call]
+Draw = Callable[[], Pair]
 Role = Literal["ours", "peer", "yardstick"]
 
 
@@ -119,6 +122,11 @@ class Row:
     build: Callable[[], Contest]
     targets: Sequence[Target]
     gpu_factor: float = 2
+    headline: str | None = None
+
+    def with_headline(self, description: str) -> "Row":
+        """The same row, shown in the first table and the chart. `description` is for a reader new to the benchmark."""
+        return replace(self, headline=description)
 
 
 def scaling_row(name: str, at_scale: Callable[[int], tuple[Sequence[Tensor], Callable[[], Call]]]) -> Row:

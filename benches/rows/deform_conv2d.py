@@ -1,5 +1,7 @@
 """deform_conv2d, forward and backward, with torch's channels-last convolution as the yardstick."""
 
+import math
+import random
 from collections.abc import Callable
 from functools import partial
 
@@ -9,8 +11,9 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, Call, Contest, Contestant, Row, Target, scaling_row
+from ..row import BEST_PEER, Call, Contest, Contestant, Pair, Row, Target, scaling_row
 from ..runtimes import onnx_peers
+from ..shapes import in_both_libraries, in_each_pass, random_features, random_size
 from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf
 
 CONV2D = "conv2d"
@@ -65,13 +68,26 @@ def scaling(direction: str) -> Row:
     return scaling_row(f"deform_conv2d {direction} scaling pixels", at_scale)
 
 
+def random_layer(direction: str) -> Pair:
+    images, groups = random_size(4), random.choice([1, 1, 2, random_size(32)])
+    kernel, stride = random.choice([1, 3, 3, 5]), random_size(2)
+    height, width, channels, filters = map(random_size, (40, 40, 96 // groups, 96 // groups))
+    taps, output = random.choice([1, groups]) * kernel**2, [math.ceil(side / stride) for side in (height, width)]
+    shapes = [(images, 2 * taps, *output), (groups * filters, channels, kernel, kernel), (groups * filters,)]
+    *leading, mask = (leaf(torch.randn(shape), direction) for shape in [*shapes, (images, taps, *output)])
+    input = random_features(direction, images, groups * channels, height, width)
+    return in_both_libraries("deform_conv2d", direction, input, *leading, stride, kernel // 2, 1, mask)
+
+
 ROWS = [
-    row("res3", "forward", 1.3, 1.2),
+    row("res3", "forward", 1.3, 1.2).with_headline("deform_conv2d in ResNet's third stage"),
     row("res4", "forward", 1.3, 1.2),
     row("video", "forward", 2.2, 3),
-    row("res3", "backward", 1.6),
+    row("res3", "backward", 1.6).with_headline("deform_conv2d in ResNet's third stage, backward"),
     row("res4", "backward", 1.6),
     row("video", "backward", 3),
     *(row(name, direction, times_best_peer=1) for direction in PASSES for name in workloads.AWKWARD_DEFORM_CONV),
     *(scaling(direction) for direction in PASSES),
 ]
+SWEEP = in_each_pass("deform_conv2d", random_layer)
+PEER_PACKAGES = ["onnxruntime", "openvino"]

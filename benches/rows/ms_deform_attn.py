@@ -8,8 +8,9 @@ from torch import Tensor
 
 import boxwood.ops
 
-from .. import grid_sample_attention, workloads
-from ..row import BOXWOOD, GRID_SAMPLE, Call, Contest, Contestant, Row, Target, bound, scaling_row
+from .. import grid_sample_attention, variants, workloads
+from ..row import BOXWOOD, GRID_SAMPLE, Call, Contest, Contestant, Pair, Row, Target, bound, scaling_row
+from ..shapes import in_each_pass, random_size
 
 BFLOAT16 = "boxwood bfloat16"
 
@@ -55,10 +56,24 @@ def scaling(passes: str) -> Row:
     return scaling_row(f"ms_deform_attn {passes} scaling pixels", at_scale)
 
 
+def random_attention(direction: str) -> Pair:
+    shapes = torch.tensor([(random_size(60), random_size(60)) for _ in range(random_size(4))])
+    images, heads = random_size(4), random_size(8)
+    weights = torch.rand(images, random_size(1_000), heads, len(shapes), random_size(8))
+    value = torch.randn(images, int(shapes.prod(1).sum()), heads, random_size(64))
+    value, *others = (variants.leaf(tensor, direction) for tensor in (value, torch.rand(*weights.shape, 2), weights))
+    prepare = variants.PASSES[direction]
+    ours, theirs = (
+        prepare(ops.ms_deform_attn, value, shapes, *others)() for ops in (boxwood.ops, grid_sample_attention)
+    )
+    return ours, theirs
+
+
 ROWS = [
-    row("encoder", "forward", 20),
+    row("encoder", "forward", 20).with_headline("ms_deform_attn in an encoder"),
     row("decoder", "forward", 8),
-    row("encoder", "both passes", 20),
+    row("encoder", "both passes", 20).with_headline("ms_deform_attn in an encoder, both passes"),
     row("decoder", "both passes", 4),
     *(scaling(passes) for passes in PASSES),
 ]
+SWEEP = in_each_pass("ms_deform_attn", random_attention)

@@ -1,5 +1,6 @@
 """nms and batched_nms."""
 
+import random
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,8 +14,22 @@ import boxwood.numpy
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, BOXWOOD, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, cpu_peer, scaling_row
+from ..row import (
+    BEST_PEER,
+    BOXWOOD,
+    TORCHVISION,
+    Call,
+    Contest,
+    Contestant,
+    Pair,
+    Row,
+    Target,
+    bound,
+    cpu_peer,
+    scaling_row,
+)
 from ..runtimes import onnx_peers
+from ..shapes import in_both_libraries, random_boxes, random_size
 
 NUMPY = "boxwood.numpy"
 
@@ -156,20 +171,29 @@ def batched_scaling(workload: str) -> Row:
     return scaling_row(f"batched_nms scaling {workload}", at_scale)
 
 
+def random_scene(name: str) -> Pair:
+    count = random_size(8_000)
+    boxes, scores, labels = random_boxes(count, 800, 600), torch.rand(count), torch.randint(random_size(100), (count,))
+    operands = [boxes, scores, labels] if name == "batched_nms" else [boxes, scores]
+    return in_both_libraries(name, "forward", *operands, random.uniform(0.1, 0.9))
+
+
 ROWS = [
     Row("nms tiny", tiny, [Target(TORCHVISION, 1.5), Target(BEST_PEER, 1, subject=NUMPY)]),
-    plain("frame", 10, 1.5),
-    plain("proposals", 150, 4),
+    plain("frame", 10, 1.5).with_headline("nms of 1,000 boxes"),
+    plain("proposals", 150, 4).with_headline("nms of 5,000 boxes"),
     plain("crowded", 50, 3),
-    plain("slide", 1_000, 10),
+    plain("slide", 1_000, 10).with_headline("nms of 100,000 boxes"),
     awkward("one huge box", one_huge),
     awkward("far outliers", far_outliers),
     awkward("thin strips", thin_strips),
     awkward("threshold 0.2", lambda boxes: boxes, threshold=0.2),
     scaling("proposals"),
     scaling("slide"),
-    batched("detr_mosaic_multilabel", 15),
+    batched("detr_mosaic_multilabel", 15).with_headline("batched_nms of 8,869 boxes in 69 classes"),
     batched("detr_mosaic_multilabel", 50, max_output=300),
     batched("mtcnn_astronaut_dense", 80),
     batched_scaling("mtcnn_astronaut_dense"),
 ]
+SWEEP = {name: partial(random_scene, name) for name in ("nms", "batched_nms")}
+PEER_PACKAGES = ["lsnms", "onnxruntime", "openvino", "powerboxes"]

@@ -1,5 +1,6 @@
 """multiclass_nms and soft_nms."""
 
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,21 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BOXWOOD, MMCV, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, mmcv_peer, scaling_row
+from ..row import (
+    BOXWOOD,
+    MMCV,
+    TORCHVISION,
+    Call,
+    Contest,
+    Contestant,
+    Pair,
+    Row,
+    Target,
+    bound,
+    mmcv_peer,
+    scaling_row,
+)
+from ..shapes import random_boxes, random_size
 from .nms import side_by_side
 
 IOU, MOST = 0.5, 300
@@ -82,6 +97,12 @@ def soft_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
     return operands, bound(boxwood.ops.soft_nms, *operands)
 
 
+def random_head() -> Pair:
+    images, count, threshold = random_size(8), random_size(3_000), random.uniform(0.05, 0.9)
+    head = torch.stack([random_boxes(count, 800, 600)] * images), torch.rand(images, count, random_size(80)) ** 30
+    return partial(boxwood.ops.multiclass_nms, *head, IOU, MOST, threshold), partial(image_by_image, *head, threshold)
+
+
 ROWS = [
     multiclass_row(0.001, 20),
     multiclass_row(0.25, 3),
@@ -92,3 +113,5 @@ ROWS = [
     ),
     scaling_row("soft_nms scaling proposals", soft_at_scale),
 ]
+SWEEP = {"multiclass_nms": random_head}
+PEER_PACKAGES = ["mmcv"]

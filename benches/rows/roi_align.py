@@ -4,13 +4,15 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torchvision
 from torch import Tensor
 
 import boxwood.ops
 
 from .. import workloads
-from ..row import Call, Contest, Row, scaling_row
+from ..row import Call, Contest, Pair, Row, scaling_row
 from ..runtimes import onnx_peers
+from ..shapes import in_each_pass, random_boxes, random_features, random_size, roi_sweep
 from ..variants import PASSES, beside_torchvision, leaf, targets
 
 
@@ -58,16 +60,30 @@ def scaling(direction: str, grow_map: bool) -> Row:
     return scaling_row(f"roi_align {direction} scaling {'pixels' if grow_map else 'RoIs'}", at_scale)
 
 
+def random_pyramid(direction: str) -> Pair:
+    images, channels, side, bins = random_size(4), random_size(256), 32 * random_size(16), random_size(14)
+    levels = range(2, 2 + random_size(4))
+    maps = {str(k): random_features(direction, images, channels, side >> k, side >> k) for k in levels}
+    arguments = maps, [random_boxes(random_size(200), side, side) for _ in range(images)], [(side, side)] * images
+    modules = (ops.MultiScaleRoIAlign(list(maps), bins, 2) for ops in (boxwood.ops, torchvision.ops))
+    ours, theirs = (PASSES[direction](module, *arguments)() for module in modules)
+    return ours, theirs
+
+
 ROWS = [
-    row("box_head", "forward", 20, 8),
+    row("box_head", "forward", 20, 8).with_headline("roi_align in a box head"),
     row("mask_head", "forward", 20, 8),
     row("c4", "forward", 15, 8),
     row("few", "forward", 2),
     row("mask_targets", "forward", 3),
     row("small_map", "forward", 3),
-    *(row(workload, "backward", 50) for workload in ("box_head", "mask_head", "c4")),
+    row("box_head", "backward", 50).with_headline("roi_align in a box head, backward"),
+    row("mask_head", "backward", 50),
+    row("c4", "backward", 50),
     row("small_map", "backward", 3),
     *(scaling(direction, grow_map) for direction in PASSES for grow_map in (False, True)),
     Row("MultiScaleRoIAlign forward pyramid", partial(pyramid, "forward"), targets(15)),
     Row("MultiScaleRoIAlign backward pyramid", partial(pyramid, "backward"), targets(40)),
 ]
+SWEEP = roi_sweep("roi_align", is_sampled=True) | in_each_pass("MultiScaleRoIAlign", random_pyramid)
+PEER_PACKAGES = ["onnxruntime", "openvino"]

@@ -11,6 +11,7 @@ import boxwood.ops
 from .. import workloads
 from ..row import BOXWOOD, TORCHVISION, Contest, Contestant, Row, Target, bound
 from ..runtimes import onnx_peers, openvino_peer
+from ..shapes import roi_sweep
 from ..variants import beside_torchvision, targets
 
 
@@ -67,7 +68,7 @@ def row(contest: Callable[[str], Contest], workload: str, direction: str, *facto
 
 
 ROWS = [
-    row(roi_pool, "vgg", "forward", 12, 1),
+    row(roi_pool, "vgg", "forward", 12, 1).with_headline("roi_pool in Fast R-CNN"),
     Row("roi_pool forward vgg with argmax", roi_pool_with_argmax, [Target(TORCHVISION, 12)]),
     row(roi_pool, "vgg", "backward", 2),
     row(ps_roi_align, "rfcn", "forward", 5),
@@ -75,3 +76,9 @@ ROWS = [
     row(ps_roi_pool, "rfcn", "forward", 3),
     row(ps_roi_pool, "rfcn", "backward", 2),
 ]
+SWEEP = {
+    **roi_sweep("roi_pool", is_sampled=False),
+    **roi_sweep("ps_roi_align", is_sampled=True, is_position_sensitive=True),
+    **roi_sweep("ps_roi_pool", is_sampled=False, is_position_sensitive=True),
+}
+PEER_PACKAGES = ["onnxruntime", "openvino"]

@@ -11,7 +11,21 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BOXWOOD, MMCV, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, mmcv_peer, scaling_row
+from ..row import (
+    BOXWOOD,
+    MMCV,
+    TORCHVISION,
+    Call,
+    Contest,
+    Contestant,
+    Pair,
+    Row,
+    Target,
+    bound,
+    mmcv_peer,
+    scaling_row,
+)
+from ..shapes import random_size
 from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, one_pass
 from .nms import kept_difference
 
@@ -74,8 +88,15 @@ def roi_align_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]
     return [features, rois], bound(boxwood.ops.roi_align_rotated, features, rois, *settings)
 
 
+def random_overlaps() -> Pair:
+    sets = [torch.rand(random_size(500), 5) * torch.tensor([300, 300, 90, 90, 360]) for _ in range(2)]
+    return partial(boxwood.ops.box_iou_rotated, *sets), partial(torchvision.ops.box_iou, *sets, "cxcywhr")
+
+
 ROWS = [
-    Row(f"box_iou_rotated {FACES}", iou, [Target(TORCHVISION, 15)]),
+    Row(f"box_iou_rotated {FACES}", iou, [Target(TORCHVISION, 15)]).with_headline(
+        "box_iou_rotated of 1,000 by 1,000 boxes"
+    ),
     Row(f"nms_rotated {FACES}", nms, [Target(MMCV, 50)]),
     scaling_row("nms_rotated scaling boxes", nms_at_scale),
     *(
@@ -88,3 +109,5 @@ ROWS = [
     ),
     scaling_row("roi_align_rotated forward scaling RoIs", roi_align_at_scale),
 ]
+SWEEP = {"box_iou_rotated": random_overlaps}
+PEER_PACKAGES = ["mmcv"]
