@@ -7,18 +7,15 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from importlib.util import find_spec
-from pathlib import Path
 
 import torch
 
-from . import report
+from . import publish, report
 from .clock import CLOCKS
 from .measure import Settings, WrongResultError, measure, set_threads
-from .results import TARGET_THREADS, Result, describe_setup, load, save
+from .results import TARGET_THREADS, Result, describe_setup
 from .row import Row
 from .rows import all_rows
-
-DOCS = Path(__file__).parent.parent / "docs"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,8 +30,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--quick", action="store_true", help="two threads, a budget of 1, and one round for slow peers")
     add("--alone", action="store_true", help="leave out the peers, and so the check against them")
     add("--list", action="store_true", help="name the rows and stop")
-    add("--write", action="store_true", help="store these rows and redraw the table and chart in docs/")
+    add("--write", action="store_true", help="store these rows and redraw the page and chart in docs/")
+    add("--redraw", action="store_true", help="run nothing, and redraw docs/ from the stored results (default: of cpu)")
     args = parser.parse_args()
+    if (args.write or args.redraw) and not find_spec("matplotlib"):
+        parser.error("--write and --redraw need matplotlib")
+    if args.redraw:
+        args.device = args.device or "cpu"
+        if args.write or args.filters or args.against:
+            parser.error("--redraw draws every stored row and runs none: no --write, --against or filters")
+        if not publish.stored(args.device):
+            parser.error(f"no results are stored for {args.device}: run with --write first")
+        return args
     args.device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
@@ -46,8 +53,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads must be 1 or more")
     if args.write and (args.quick or args.alone or args.threads != in_full):
         parser.error("--write needs the full method: no --quick, --alone or other --threads")
-    if args.write and not find_spec("matplotlib"):
-        parser.error("--write needs matplotlib")
     return args
 
 
@@ -88,20 +93,11 @@ def run(rows: list[Row], thread_counts: list[int], settings: Settings) -> list[t
     return results
 
 
-def write(fresh: list[tuple[Row, Result]], device: str) -> None:
-    from . import chart  # matplotlib is slow to load.
-
-    stem = DOCS / ("benchmarks" if device == "cpu" else f"benchmarks-{device}")
-    known = load(stem.with_suffix(".json")) | {row.name: result for row, result in fresh}
-    results = [(row, known[name]) for name, row in all_rows().items() if name in known]
-    save(stem.with_suffix(".json"), {row.name: result for row, result in results})
-    chart.draw(results, picture := stem.with_suffix(".svg"), device)
-    stem.with_suffix(".md").write_text(report.page(results, picture.name, device))
-    print(f"Wrote {stem}.md, .svg and .json")
-
-
 def main() -> None:
     args = parse_arguments()
+    if args.redraw:
+        publish.redraw(args.device)
+        return
     rows = choose(args.filters, args.against)
     if args.list:
         print(*(row.name for row in rows), sep="\n")
@@ -112,7 +108,8 @@ def main() -> None:
     if len(results) < len(rows):
         sys.exit(f"boxwood's result was wrong in {len(rows) - len(results)} of {len(rows)} rows.")
     if args.write:
-        write(results, args.device)
+        publish.store({row.name: result for row, result in results}, args.device)
+        publish.redraw(args.device)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,20 @@
-"""The chart of the docs: each row's speed as a multiple of what people use today."""
+"""The chart of the docs: each headline row's speed as a multiple of what people use today."""
 
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from .report import figure, milliseconds
 from .results import Result
-from .row import BEST_PEER, BOXWOOD, GRID_SAMPLE, MMCV, TORCHVISION, Row
+from .row import BEST_PEER, BOXWOOD, TORCHVISION, Row
+from .text import figure, milliseconds
 
 GREEN, GREY = "#2e7d4f", "#9aa3ad"
 
 
 def draw(results: list[tuple[Row, Result]], path: Path, device: str) -> None:
-    shown = [
-        (row.name + (f" (against {base})" if base != TORCHVISION else ""), result, base)
-        for row, result in results
-        if (base := next(filter(result.resolve, [TORCHVISION, MMCV, GRID_SAMPLE]), None))
-    ]
-    canvas = Figure(figsize=(11, 1.2 + 0.34 * len(shown)), layout="constrained")
+    shown = [(row.headline, result, result.baseline) for row, result in results if row.headline and result.baseline]
+    canvas = Figure(figsize=(10, 1.2 + 0.38 * len(shown)), layout="constrained")
     axes = canvas.subplots()
     ratios = [1.0]
     for y, (_, result, base) in enumerate(shown):
@@ -41,7 +37,9 @@ def draw(results: list[tuple[Row, Result]], path: Path, device: str) -> None:
     title = "boxwood and the best other peer, on two CPU threads" if device == "cpu" else "boxwood on a GPU"
     axes.set_title(title, loc="left", fontweight="bold")
     axes.set_xlabel("Speed as a multiple of torchvision's, unless stated (logarithmic; longer is faster)")
-    axes.set_yticks(range(len(shown)), [label for label, *_ in shown], fontsize=9)
+    axes.set_yticks(
+        range(len(shown)), [label + f"\nagainst {base}" * (base != TORCHVISION) for label, _, base in shown], fontsize=9
+    )
     axes.xaxis.set_major_formatter("{x:,g}x")
     axes.tick_params(which="both", length=0)
     axes.tick_params(which="minor", labelbottom=False)

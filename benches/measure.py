@@ -42,12 +42,21 @@ class Timing:
     rounds: int
     peak_bytes: int | None
     difference: str | None
+    spread: float = 0.0  # As `spread_of` gives it for the rounds.
 
 
 @dataclass(frozen=True)
 class Measurement:
     timings: dict[str, Timing]
     allowed_bytes: int
+
+
+def spread_of(seconds: list[float]) -> float:
+    """The interquartile range as a share of the median, which a few disturbed rounds among many do not move."""
+    if len(seconds) < 2:
+        return 0.0
+    lower, median, upper = statistics.quantiles(seconds, method="inclusive")
+    return (upper - lower) / median
 
 
 def set_threads(threads: int) -> None:
@@ -77,6 +86,7 @@ def measure(name: str, settings: Settings) -> Measurement:
             len(samples[each.name]),
             None if each.role == "peer" else peak_memory(calls[each.name], device),
             differences.get(each.name),
+            spread_of(samples[each.name]),
         )
         for each in entrants
     }

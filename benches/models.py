@@ -18,8 +18,8 @@ import boxwood
 
 from .clock import CLOCKS
 from .measure import set_threads
-from .report import _table, milliseconds
 from .results import TARGET_THREADS, describe_setup
+from .text import milliseconds, table
 
 TARGET_SHARE = 0.03
 PROFILED_ROUNDS = 3
@@ -192,7 +192,7 @@ def main() -> None:
             with torch.no_grad():
                 lines.append([name, *measure(model, args.rounds)])
     header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
-    print(_table([*header, "Target", "Met", "Boxes in each call"], lines))
+    print(table([*header, "Target", "Met", "Boxes in each call"], lines))
     print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n\nMeasured on {describe_setup('cpu')}.")
 
 

@@ -36,6 +36,11 @@ class Result:
     def timings(self) -> dict[str, Timing]:
         return self.by_threads[self.threads].timings
 
+    @property
+    def baseline(self) -> str | None:
+        """The first peer that ran, which is the usual way to do the row's job."""
+        return next((name for name, timing in self.timings.items() if timing.role == "peer"), None)
+
     def resolve(self, name: str, other_than: str | None = None) -> str | None:
         """The contestant that `name` stands for, if it ran."""
         if name != BEST_PEER:
@@ -65,7 +70,7 @@ def load(path: Path) -> dict[str, Result]:
     def measurement(timings: dict[str, dict], allowed_bytes: int) -> Measurement:
         return Measurement({name: Timing(**timing) for name, timing in timings.items()}, allowed_bytes)
 
-    def result(setup: str, command: str, by_threads: dict[str, dict], device: str = "cpu") -> Result:
+    def result(setup: str, command: str, by_threads: dict[str, dict], device: str) -> Result:
         return Result(
             setup, command, {int(threads): measurement(**each) for threads, each in by_threads.items()}, device
         )

@@ -1,14 +1,19 @@
 """A row's result held against its own targets, and against those that every row has."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
+from .measure import Timing
 from .results import TARGET_THREADS, Result
 from .row import BOXWOOD, TENFOLD, TORCHVISION, Row, Target
 
 LEAST_SPEEDUP, SPEEDUP_APPLIES_ABOVE_SECONDS = 1.6, 0.005
 # A shorter call is mostly its launch, so there boxwood only has to be no slower.
 GPU_FACTOR_APPLIES_ABOVE_SECONDS = 50e-6
+
+Outcome = Literal["met", "within noise", "missed"]
 
 
 @dataclass(frozen=True)
@@ -18,10 +23,23 @@ class Verdict:
     goal: float
     at_most: bool = False
     unit: str = "x"
+    noise: float = 0.0  # The share by which `reached` may be off by chance.
 
     @property
-    def met(self) -> bool:
-        return self.reached <= self.goal if self.at_most else self.reached >= self.goal
+    def gap(self) -> float:
+        """The share by which the result would have to improve to reach the goal. Negative if it is beyond it."""
+        return (self.reached / self.goal if self.at_most else self.goal / self.reached) - 1
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.gap <= 0:
+            return "met"
+        return "within noise" if self.gap <= self.noise else "missed"
+
+
+def noise_of_ratio(first: Timing, second: Timing) -> float:
+    """About two standard errors, since that of a median is 0.93 interquartile ranges over the root of the count."""
+    return math.hypot(*(2 * timing.spread / math.sqrt(timing.rounds) for timing in (first, second)))
 
 
 def speedup(result: Result) -> float | None:
@@ -37,7 +55,8 @@ def verdicts(row: Row, result: Result) -> Iterator[Verdict]:
     yield from filter(None, (_judge(target, result) for target in targets))
     ours = result.timings[BOXWOOD]
     if (gain := speedup(result)) and result.threads == TARGET_THREADS and ours.seconds > SPEEDUP_APPLIES_ABOVE_SECONDS:
-        yield Verdict("two threads against one", gain, LEAST_SPEEDUP)
+        noise = noise_of_ratio(result.by_threads[1].timings[BOXWOOD], ours)
+        yield Verdict("gain over one thread", gain, LEAST_SPEEDUP, noise=noise)
     if ours.peak_bytes:
         allowed = result.by_threads[result.threads].allowed_bytes
         yield Verdict("peak memory", ours.peak_bytes / 1e6, allowed / 1e6, at_most=True, unit=" MB")
@@ -55,13 +74,14 @@ def _judge(target: Target, result: Result) -> Verdict | None:
     if not (name := result.resolve(target.rival)):
         return None
     subject, rival = result.timings[target.subject], result.timings[name]
-    who = "" if target.subject == BOXWOOD else f"{target.subject}: "
+    who = "" if target.subject == BOXWOOD else f"{target.subject}, "
     whom = name if name == target.rival else f"{target.rival} ({name})"
+    noise = 0.0 if target.at_most == "memory" else noise_of_ratio(subject, rival)
     if target.at_most is None:
-        return Verdict(f"{who}speed against {whom}", rival.seconds / subject.seconds, target.factor)
+        return Verdict(f"{who}speed against {whom}", rival.seconds / subject.seconds, target.factor, noise=noise)
     cost, base = (
         (subject.seconds, rival.seconds) if target.at_most == "time" else (subject.peak_bytes, rival.peak_bytes)
     )
     if cost is None or base is None:
         return None
-    return Verdict(f"{who}{target.at_most} against {whom}", cost / base, target.factor, at_most=True)
+    return Verdict(f"{who}{target.at_most} against {whom}", cost / base, target.factor, at_most=True, noise=noise)

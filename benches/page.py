@@ -1,0 +1,94 @@
+"""Results as a page of the docs."""
+
+from .report import tally
+from .results import Result
+from .row import BEST_PEER, BOXWOOD, Row
+from .text import figure, milliseconds, table
+from .verdicts import speedup
+
+CPU_METHOD = """\
+Each time is the median of up to 31 interleaved rounds of the public Python call, allocation included. A parallel torch
+operation runs just before each call, as it would in a model. Slow contestants get fewer rounds, and one that takes
+seconds gets one. Input is contiguous float32 unless the contestant's name says otherwise. Ratios are taken within one
+run, and carry over to other machines better than milliseconds do.
+
+Results are first compared with the first peer's. A peer that differs is marked, and still counts towards the best peer.
+OpenVINO reuses its output buffer, which spares it the page faults that the others pay.
+
+Peak memory is the rise in resident memory during one call of boxwood from a fresh thread, result included. It resolves
+1 MB, and reads low when an allocator reuses pages that it already holds. Its target is the result, one copy of the
+operands and 32 MB a thread."""
+GPU_METHOD = """\
+Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
+on an idle device, so allocation and launch are included. Results are first compared with torchvision's or, for NMS,
+with the CPU's. Peak memory is the rise in torch's allocator during boxwood's call, result included."""
+RULE = """\
+A target is missed when the result falls short of it by more than the noise of the run. A smaller gap is "within noise",
+which does not count as met. The noise of a time is twice the interquartile range of its rounds, as a share of their
+median, divided by the square root of their number. The noise of a ratio, shown after ±, is the root of the sum of the
+squares of its two times' noise. Memory, and a time from a single round, get no allowance."""
+
+
+def page(results: list[tuple[Row, Result]], chart: str, device: str) -> str:
+    on_cpu = device == "cpu"
+    where = "on two CPU threads" if on_cpu else "on a GPU"
+    sections = [
+        "# Benchmarks" if on_cpu else "# Benchmarks on a GPU",
+        "<!-- Written by `python -m benches`, with --write or --redraw. Do not edit. -->",
+        f"How many times as fast boxwood is as its peers, {where}. There is also a [chart]({chart}), "
+        "and the [method and hardware](#method) are at the end.",
+        table(
+            ["Workload", "Row", "Against the usual way", "Against the fastest other peer"],
+            (_headline(row, result) for row, result in results if row.headline and result.baseline),
+        ),
+        "## Targets",
+        RULE,
+        tally(results),
+        "## Every row",
+        f"Times are in milliseconds, {where}. The files in `benches/rows` define each row's input and targets. "
+        'A "scaling" row times boxwood against itself on ten times the input.',
+        table(
+            ["Row", "boxwood", *["Gain over one thread"] * on_cpu, "Peak MB", "Others, fastest first"],
+            (_times(row, result) for row, result in results),
+        ),
+        "## Method",
+        CPU_METHOD if on_cpu else GPU_METHOD,
+        _runs(results),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _headline(row: Row, result: Result) -> list[str]:
+    def against(peer: str | None) -> str:
+        return f"**{figure(result.timings[peer].seconds / result.timings[BOXWOOD].seconds)}x** {peer}" if peer else ""
+
+    peers = result.baseline, result.resolve(BEST_PEER, other_than=result.baseline)
+    return [str(row.headline), f"`{row.name}`", *map(against, peers)]
+
+
+def _times(row: Row, result: Result) -> list[str]:
+    def cell(name: str) -> str:
+        timing = result.timings[name]
+        return milliseconds(timing.seconds) + (f" (differs: {timing.difference})" if timing.difference else "")
+
+    gain, peak = speedup(result), result.timings[BOXWOOD].peak_bytes
+    others = sorted(result.timings.keys() - {BOXWOOD}, key=lambda name: result.timings[name].seconds)
+    return [
+        f"`{row.name}`",
+        f"**{cell(BOXWOOD)}**",
+        *([f"{gain:.2f}x"] if gain else []),
+        f"{peak / 1e6:,.0f}" if peak else "",
+        "; ".join(f"{name} {cell(name)}" for name in others),
+    ]
+
+
+def _runs(results: list[tuple[Row, Result]]) -> str:
+    """The command and the machine behind each row, starting with the run that gave the most."""
+    runs: dict[tuple[str, str], list[str]] = {}
+    for row, result in results:
+        runs.setdefault((result.command, result.setup), []).append(f"`{row.name}`")
+    main, *others = sorted(runs, key=lambda run: -len(runs[run]))
+    runs[main] = ["Every row that is not named below" if others else "Every row"]
+    return "\n".join(
+        f"- {', '.join(runs[command, setup])}: `{command}` on {setup}." for command, setup in [main, *others]
+    )
