@@ -90,7 +90,7 @@ check-hardware: local-wheel
 # What only the oldest torch has: TorchScript, and the paths that do without its newer interfaces.
 test-oldest: local-wheel
 	$(BIN)/python scripts/check_release.py versions out/wheel/*.whl --only $(BIN)/python 2.9 \
-	  --tests tests/*_scripted.py tests/test_dlpack.py
+	  --tests tests/ops/test_scripted.py tests/integrations/torchvision/test_scripted.py tests/runtime/test_dlpack.py
 
 check-release: dist
 	cargo package --locked --features cublas,ndarray
@@ -106,7 +106,7 @@ fuzz: build
 	$(CARGO_TEST) --no-run
 	ulimit -v 8000000; \
 	$(CARGO_TEST) --test rust fuzz -- --nocapture & native=$$!; \
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/test_fuzz.py; status=$$?; \
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -s tests/ops/test_fuzz.py; status=$$?; \
 	wait $$native && exit $$status
 
 valgrind:

@@ -17,7 +17,8 @@ UV = [sys.executable, "-m", "uv", "--quiet"]
 VERSIONS = [("3.10", "2.9"), ("3.12", "2.11"), ("3.13", "")]
 TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "setuptools", "shapely", "torchvision"]
 # These need onnxscript, transformers or the demo's packages, whose own demands on torch are not under test.
-LEFT_OUT = ["onnx_export", "test_patch_transformers.py", "test_tiled_detection.py", "test_docs.py"]
+LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrations/test_tiled_detection.py"]
+LEFT_OUT += ["runtime/test_docs.py"]
 # This tests the stand-in driver, not the wheel, and needs another NVRTC than the one that old versions of torch pin.
 LEFT_OUT += ["cuda/test_harness.py"]
 

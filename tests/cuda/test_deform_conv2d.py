@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from boxwood import _native, ops
-from tests import test_deform_conv2d
 from tests.contract.case import cast
 from tests.contract.cases.deform_conv2d import CASE, layer
 from tests.contract.oracle import Oracle
 from tests.cuda import standin
 from tests.cuda.adoption import adopt
+from tests.ops.deform_conv2d import test_deform_conv2d
+from tests.ops.deform_conv2d.test_deform_conv2d import results
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
-from tests.test_deform_conv2d import results
 
 adopt(
     globals(),

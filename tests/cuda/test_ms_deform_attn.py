@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from tests import test_ms_deform_attn
 from tests.contract.case import cast
 from tests.contract.cases.ms_deform_attn import CASE, layer
 from tests.contract.oracle import Oracle
 from tests.cuda.adoption import adopt
+from tests.ops.ms_deform_attn import test_ms_deform_attn
 from tests.support.accuracy import FLOATS
 
 adopt(globals(), test_ms_deform_attn, without=["test_a_list_of_symbolic_sizes_compiles_once"])

@@ -5,9 +5,9 @@ import torch
 
 import boxwood.numpy
 from boxwood import ops
-from tests import test_nms
 from tests.contract.cases.nms import clustered
 from tests.cuda.adoption import adopt
+from tests.ops.nms import test_nms
 from tests.support.accuracy import assert_identical
 
 adopt(

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from boxwood import _native, ops
-from tests import test_multi_scale_roi_align, test_position_sensitive, test_roi_align, test_roi_edges, test_roi_pool
 from tests.cuda.adoption import adopt
+from tests.ops.roi import test_edges, test_multi_scale_roi_align, test_position_sensitive, test_roi_align, test_roi_pool
+from tests.ops.roi.test_edges import every_operator, pooled
 from tests.support.accuracy import assert_accurate, assert_identical
-from tests.test_roi_edges import every_operator, pooled
 
 adopt(
     globals(),
-    test_roi_edges,
+    test_edges,
     without=[
         "test_bad_image_index_names_the_row",
         "test_boxes_on_a_zero_batch",

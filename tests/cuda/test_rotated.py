@@ -5,9 +5,11 @@ import torch
 
 import boxwood.numpy
 from boxwood import InputError, _native, ops
-from tests import test_box_iou_rotated, test_nms_relatives, test_roi_align_rotated
 from tests.contract.cases.box_iou_rotated import scattered
 from tests.cuda.adoption import adopt
+from tests.ops.nms import test_relatives
+from tests.ops.overlap import test_box_iou_rotated
+from tests.ops.roi import test_roi_align_rotated
 from tests.support.accuracy import assert_identical
 
 adopt(
@@ -15,7 +17,7 @@ adopt(
     test_box_iou_rotated,
     without=["test_decomposition_against_exact_clipping", "test_descent_on_the_iou_finds_the_target"],
 )
-adopt(globals(), test_nms_relatives, without=["TestSoft"])
+adopt(globals(), test_relatives, without=["TestSoft"])
 adopt(globals(), test_roi_align_rotated, without=["test_adaptive_sampling_says_why_it_cannot_be_decomposed"])
 
 

@@ -13,7 +13,7 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.ops import MultiScaleRoIAlign
 
 import boxwood
-from tests.test_patch_torchvision import native_calls
+from tests.integrations.torchvision.test_patch import native_calls
 
 WIDTH, CLASSES, KEYPOINTS, SIDE = 32, 3, 4, 96
 TWO_STAGE = ["Faster R-CNN", "Mask R-CNN", "Keypoint R-CNN"]

@@ -5,7 +5,7 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases import roi_align
-from tests.onnx_export.exported import Exported, assert_agrees, assert_all_agree, typical_model
+from tests.integrations.onnx.exported import Exported, assert_agrees, assert_all_agree, typical_model
 from tests.support.accuracy import assert_identical
 
 PYRAMID = ops.MultiScaleRoIAlign(["a", "b", "c"], 2, 2, spatial_scales=[1, 1 / 4, 1 / 8], canonical_scale=16)

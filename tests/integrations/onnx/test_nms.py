@@ -5,7 +5,7 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases import multiclass_nms, nms
-from tests.onnx_export.exported import Exported, assert_all_agree
+from tests.integrations.onnx.exported import Exported, assert_all_agree
 from tests.support.accuracy import assert_identical
 
 # The float32 nearest to k / 10 is above it, equal to it or below it, so an IoU of k / 10 drops a box or does not.

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.testing import assert_close
 
 import boxwood
-from tests.test_patch_torchvision import detections, native_calls, pyramid
-from tests.test_torchvision_models import build, images
+from tests.integrations.torchvision.test_models import build, images
+from tests.integrations.torchvision.test_patch import detections, native_calls, pyramid
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:RCNN always returns")
 

@@ -8,9 +8,9 @@ import torch
 from boxwood import ops
 from tests.contract.cases import CASES, every_case
 from tests.contract.oracle import evaluate
+from tests.ops.test_modules import both_passes
 from tests.support.accuracy import assert_identical
 from tests.support.modules import every_module, roi_inputs
-from tests.test_modules import both_passes
 
 
 @every_case

@@ -5,7 +5,7 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases import deform_conv2d, ms_deform_attn
-from tests.onnx_export.exported import Exported, assert_agrees, assert_all_agree, export_error, typical_model
+from tests.integrations.onnx.exported import Exported, assert_agrees, assert_all_agree, export_error, typical_model
 
 
 def test_deformable_layers():

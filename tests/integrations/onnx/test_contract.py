@@ -14,11 +14,11 @@ from boxwood._integrations.onnx import TRANSLATIONS
 from tests.contract.case import cast, tensors
 from tests.contract.cases import CASES
 from tests.contract.oracle import Oracle
-from tests.onnx_export.exported import Exported, assert_agrees, export_error, typical_model
-from tests.onnx_export.test_roi import scene
+from tests.integrations.onnx.exported import Exported, assert_agrees, export_error, typical_model
+from tests.integrations.onnx.test_roi import scene
 from tests.support.processes import python
 
-PAGE = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
 TRANSLATED = [case for case in CASES if case.name in TRANSLATIONS]
 translated = pytest.mark.parametrize("case", TRANSLATED, ids=str)
 

@@ -1,4 +1,4 @@
-"""What is particular to rotated RoIs. The edges that they share with upright ones are in `test_roi_edges.py`."""
+"""What is particular to rotated RoIs. The edges that they share with upright ones are in `test_edges.py`."""
 
 from math import inf, nan
 
@@ -10,8 +10,8 @@ from boxwood import InputError, ops
 from tests.contract.cases.roi_align import scene
 from tests.contract.cases.roi_align_rotated import CASE, rotated
 from tests.contract.oracle import Oracle
+from tests.ops.roi.test_edges import pooled
 from tests.support.accuracy import assert_accurate
-from tests.test_roi_edges import pooled
 
 each_sampling = pytest.mark.parametrize("ratio", [-1, 1, 2])
 

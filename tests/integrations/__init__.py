@@ -1,0 +1,1 @@
+"""boxwood inside other libraries: torchvision, transformers and ONNX."""
