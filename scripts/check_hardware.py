@@ -123,6 +123,7 @@ def benchmark(runner: Runner, device: str, brief: bool) -> None:
 def contract(runner: Runner, device: str, brief: bool) -> None:
     chosen = f"not {'cpu' if device == 'cuda' else 'cuda'}" + f" and ({BRIEF_TESTS})" * brief
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/contract", "-k", chosen]
+    command += ["-m", "not stand_in"]  # It says nothing of this machine, and needs a compiler.
     if find_spec("xdist") and not brief:
         command += ["-n", "auto", "--maxprocesses", "8"]
     runner.run("contract", command, needs="pytest hypothesis torchvision", OMP_NUM_THREADS="2")

@@ -1,5 +1,4 @@
 import gc
-import sys
 
 import hypothesis
 import pytest
@@ -7,10 +6,10 @@ import torch
 
 pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
 
-from tests.support.settings import reseed  # noqa: E402 (after the line above)
+from tests.support import stand_in  # noqa: E402 (after the line above)
+from tests.support.settings import reseed  # noqa: E402
 
-# A process has one CUDA driver. To test on the stand-in beside a GPU, hide the GPU with CUDA_VISIBLE_DEVICES="".
-collect_ignore = ["cuda"] if torch.cuda.is_available() or sys.platform != "linux" else []
+collect_ignore = [] if stand_in.IS_AVAILABLE else ["cuda"]
 # Recent versions of torch have no TorchScript. `make test-oldest` runs these on one that does.
 collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*_scripted.py"]
 
@@ -20,6 +19,11 @@ if torch.__version__ < (2, 10):
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(items):
+    """Drops the stand-in variants of parameters that have none."""
+    items[:] = [item for item in items if not all(map(item.get_closest_marker, ["stand_in", "not_on_stand_in"]))]
 
 
 def pytest_collection_finish():
@@ -33,6 +37,23 @@ def _seeded():
     reseed(0)
 
 
+@pytest.fixture
+def host():
+    """While this is in use, every operator runs on the stand-in device."""
+    from tests.cuda.host import Host  # only where there is a stand-in
+
+    with Host().diverting() as host:
+        yield host
+
+
+@pytest.fixture(autouse=True)
+def on_stand_in(request):
+    """Whether this is the stand-in variant that `also_on_stand_in` gave the test."""
+    if is_variant := getattr(request, "param", False):
+        request.getfixturevalue("host")
+    return is_variant
+
+
 @pytest.fixture(
     params=[(4, torch.contiguous_format), (36, torch.contiguous_format), (36, torch.channels_last)],
     ids=["narrow", "wide", "nhwc"],
@@ -41,6 +62,13 @@ def features(request):
     """Two 12x14 maps, in each of the forms that RoI kernels tell apart."""
     channels, layout = request.param
     return torch.randn(2, channels, 12, 14).contiguous(memory_format=layout)
+
+
+@pytest.fixture
+def rois():
+    """Six RoIs within the maps of `features`."""
+    corners = 6 * torch.rand(6, 2)
+    return torch.column_stack([torch.tensor([0, 0, 1, 1, 1, 1]), corners, corners + 1 + 4 * torch.rand(6, 2)])
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

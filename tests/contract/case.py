@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import boxwood.numpy
 import boxwood.ops
+from tests.support.settings import reseed
 
 # Keyword arguments: tensors, lists of tensors, None and plain options. A result is a tensor or a tuple of them.
 Arguments = dict[str, object]
@@ -38,6 +39,10 @@ class Case:
     result_dtype: Callable | None = None
     differentiable: tuple[str, ...] = ()
     may_be_integer: tuple[str, ...] = ()
+    # If not, the operator goes through the CPU, and is left off the stand-in GPU.
+    has_cuda_kernel: bool = True
+    # If so, a GPU is waited for once, to learn the length of the result.
+    length_depends_on_data: bool = False
 
     def __str__(self):
         return self.name
@@ -49,6 +54,15 @@ class Case:
     @property
     def numpy_function(self):
         return getattr(boxwood.numpy, self.name)
+
+    def awkward_draw(self, key, seed):
+        """One draw of a family. Seeds 0, 1 and 2 are in float16, bfloat16 and float64, and the rest in float32."""
+        reseed(1000 * list(self.awkward).index(key) + seed)
+        arguments = self.awkward[key]()
+        dtype = [torch.float16, torch.bfloat16, torch.float64, torch.float32][min(seed, 3)]
+        # Half types are for the features: boxes would lose what makes them awkward.
+        names = float_names(arguments) if dtype == torch.float64 else self.differentiable
+        return arguments | {name: cast(arguments[name], dtype) for name in names}
 
     def tensor_arguments(self, step):
         return {name: value for name, value in self.typical(step).items() if tensors(value)}

@@ -25,6 +25,11 @@ def evaluate(function, arguments, wanted, precision=None, layout=lambda tensor: 
     return [output.detach() for output in outputs], list(gradients)
 
 
+def laid_out(function, layout):
+    """`function`, with each of its tensors rearranged on the way in."""
+    return lambda **arguments: function(**map_tensors(layout, arguments))
+
+
 class Oracle:
     """The right answer to one call, computed once."""
 

@@ -11,6 +11,7 @@ from tests.contract.case import cast, float_names, map_tensors, moved, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.stand_in import also_on_stand_in
 
 differentiable = cases_with("differentiable")
 
@@ -101,6 +102,7 @@ def test_jacobians_of_both_modes_agree(case, arguments):
     assert_accurate(torch.func.jacrev(reduced)(factors), torch.func.jacfwd(reduced)(factors).cpu())
 
 
+@also_on_stand_in
 @differentiable
 def test_each_gradient_alone(case, arguments):
     together = evaluate(case.function, arguments, case.differentiable)[1]

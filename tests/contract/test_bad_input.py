@@ -5,7 +5,8 @@ import torch
 
 from boxwood import InputError
 from tests.contract.case import float_names, map_tensors, moved
-from tests.contract.cases import CASES, every_case
+from tests.contract.cases import CASES, every_case, for_case
+from tests.support.stand_in import also_on_stand_in
 
 SPOILERS = {
     "complex": lambda tensor: tensor.to(torch.complex64),
@@ -16,13 +17,14 @@ SPOILERS = {
 }
 
 BAD_VALUES = [
-    pytest.param(case, name, value, id=f"{case}-{name}-{index}")
+    for_case(case, name, value, id=f"{case}-{name}-{index}")
     for case in CASES
     for name, values in case.bad.items()
     for index, value in enumerate(values)
 ]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(("case", "name", "value"), BAD_VALUES)
 def test_bad_value(case, name, value, arguments, device):
     with pytest.raises(InputError, match=name):
@@ -35,6 +37,7 @@ def test_bad_value_in_numpy(case, name, value):
         case.through_numpy(case.typical(0) | {name: value})
 
 
+@also_on_stand_in
 @every_case
 @pytest.mark.parametrize("kind", SPOILERS)
 @pytest.mark.filterwarnings("ignore:.*quantize")

@@ -8,19 +8,16 @@ import torch
 
 from tests.contract.case import cast, float_names, map_tensors, moved, tensors
 from tests.contract.cases import cases_with, each_entry, every_case
-from tests.contract.oracle import Oracle, evaluate
+from tests.contract.oracle import Oracle, evaluate, laid_out
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import TENSOR_LAYOUTS, channels_last, wild_unit_strides
 from tests.support.settings import SIMD_LEVELS, poisoned, reseed, simd_level, torch_threads
+from tests.support.stand_in import also_on_stand_in
 
 
 def drawn(make, seed):
     reseed(seed)
     return make()
-
-
-def laid_out(function, layout):
-    return lambda **arguments: function(**map_tensors(layout, arguments))
 
 
 @each_entry("awkward", needing="peer")
@@ -36,11 +33,7 @@ def test_reference_agrees_with_peer(case, key):
 @each_entry("awkward")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BOXWOOD_TEST_SEEDS", 4))))
 def test_awkward_input(case, key, seed, device):
-    arguments = moved(drawn(case.awkward[key], 1000 * list(case.awkward).index(key) + seed), device)
-    dtype = [torch.float16, torch.bfloat16, torch.float64, torch.float32][min(seed, 3)]
-    # Half types are for the features: boxes would lose what makes them awkward.
-    names = float_names(arguments) if dtype == torch.float64 else case.differentiable
-    oracle = Oracle(case, arguments | {name: cast(arguments[name], dtype) for name in names})
+    oracle = Oracle(case, moved(case.awkward_draw(key, seed), device))
     for level in SIMD_LEVELS:
         with simd_level(level):
             oracle.check(note=level)
@@ -48,6 +41,7 @@ def test_awkward_input(case, key, seed, device):
                 oracle.check(laid_out(case.function, channels_last), f"{level}, channels last", layout=channels_last)
 
 
+@also_on_stand_in
 @every_case
 @pytest.mark.parametrize(("dtype", "other"), list(itertools.product(FLOATS, FLOATS)), ids=str)
 def test_dtypes_mix_freely(case, arguments, dtype, other):
@@ -55,6 +49,7 @@ def test_dtypes_mix_freely(case, arguments, dtype, other):
         Oracle(case, cast(arguments, other) | {name: cast(arguments[name], dtype)}).check(note=name)
 
 
+@also_on_stand_in
 @cases_with("may_be_integer")
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], ids=str)
 def test_integer_boxes(case, arguments, dtype):
@@ -64,6 +59,7 @@ def test_integer_boxes(case, arguments, dtype):
         assert_identical(case.function(**arguments | {name: whole}), expected)
 
 
+@also_on_stand_in
 @every_case
 @pytest.mark.parametrize("layout", TENSOR_LAYOUTS)
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -73,6 +69,7 @@ def test_any_strides(case, arguments, layout, dtype):
     Oracle(case, arguments).check(laid_out(case.function, layout), "with the arguments laid out")
 
 
+@also_on_stand_in
 @every_case
 def test_broadcast_arguments(case, arguments):
     for name in float_names(arguments):
@@ -87,6 +84,7 @@ def test_strides_of_unit_axes_are_ignored(case, key, device):
         assert_identical(laid_out(case.function, wild_unit_strides)(**arguments), case.function(**arguments))
 
 
+@also_on_stand_in
 @cases_with("features")
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_result_and_gradient_take_the_layout_of_the_features(case, arguments, memory_format):
@@ -96,6 +94,7 @@ def test_result_and_gradient_take_the_layout_of_the_features(case, arguments, me
         assert tensor.is_contiguous(memory_format=memory_format if tensor.ndim == 4 else torch.contiguous_format)
 
 
+@also_on_stand_in
 @every_case
 def test_arguments_are_left_alone(case, arguments):
     before = map_tensors(torch.clone, arguments)
@@ -103,6 +102,7 @@ def test_arguments_are_left_alone(case, arguments):
     assert_identical(tensors(arguments), tensors(before))
 
 
+@also_on_stand_in
 @each_entry("empty")
 def test_empty_input(case, key, arguments, device):
     changes, shapes = case.empty[key]

@@ -1,41 +1,31 @@
-"""The contract suite's values, gradients, and empty and bad input, on the stand-in device."""
+"""What the contract asks of a GPU alone. The rest is the tests of `tests/contract` that are `also_on_stand_in`."""
 
-from tests.contract import conftest, test_autograd, test_bad_input, test_values
-from tests.contract.case import map_tensors, moved
+import pytest
+
+from tests.contract.case import map_tensors
 from tests.contract.cases import each_entry, every_case
-from tests.contract.oracle import Oracle, evaluate
+from tests.contract.oracle import Oracle, evaluate, laid_out
 from tests.cuda import standin
-from tests.cuda.adoption import adopt
 from tests.support.accuracy import assert_identical
-from tests.support.layouts import wild_unit_strides
+from tests.support.layouts import channels_last, wild_unit_strides
 
-adopt(globals(), conftest)
-adopt(globals(), test_bad_input, without=["test_bad_value_in_numpy", "test_bad_array"])
-adopt(
-    globals(),
-    test_values,
-    without=[
-        "test_strides_of_unit_axes_are_ignored",
-        "test_reference_agrees_with_peer",
-        "test_awkward_input",
-        "test_same_bits_on_every_run_and_thread_count",
-    ],
-)
-test_each_gradient_alone = test_autograd.test_each_gradient_alone
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
 @each_entry("awkward")
-def test_awkward_input(case, key, device, monkeypatch):
+def test_awkward_input(case, key):
     """One seed for each family, with wild strides on axes of size 1. The seed also picks the dtype."""
-    monkeypatch.setattr(test_values, "moved", lambda tree, _device: map_tensors(wild_unit_strides, tree))
-    monkeypatch.setattr(test_values, "SIMD_LEVELS", test_values.SIMD_LEVELS[:1])
-    test_values.test_awkward_input(case, key, (list(case.awkward).index(key) + len(case.name)) % 4, device)
+    seed = (list(case.awkward).index(key) + len(case.name)) % 4
+    oracle = Oracle(case, map_tensors(wild_unit_strides, case.awkward_draw(key, seed)))
+    oracle.check()
+    if case.features:
+        oracle.check(laid_out(case.function, channels_last), "channels last", layout=channels_last)
 
 
 @every_case
-def test_same_bits_in_any_order_of_blocks_and_threads(case, host, device):
+def test_same_bits_in_any_order_of_blocks_and_threads(case, host):
     host.is_deterministic = True
-    oracle = Oracle(case, moved(case.typical(1), device))
+    oracle = Oracle(case, case.typical(1))
     expected = oracle.check()
     with standin.setting("is_reversed", True):
         assert_identical(evaluate(case.function, oracle.arguments, case.differentiable), expected)

@@ -1,28 +1,19 @@
-"""The edges of `deform_conv2d` on the stand-in device, with both forms of its backward."""
+"""What `deform_conv2d` does only on a GPU, with both forms of its backward."""
 
 import pytest
 import torch
 
 from boxwood import _native, ops
-from tests.contract.case import cast
+from tests.contract.case import cast, map_tensors
 from tests.contract.cases.deform_conv2d import CASE, layer
 from tests.contract.oracle import Oracle
 from tests.cuda import standin
-from tests.cuda.adoption import adopt
 from tests.ops.deform_conv2d import test_deform_conv2d
-from tests.ops.deform_conv2d.test_deform_conv2d import results
+from tests.ops.deform_conv2d.test_deform_conv2d import KINDS, results
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.layouts import channels_last
 
-adopt(
-    globals(),
-    test_deform_conv2d,
-    without=[
-        "test_same_bits_at_every_thread_count",
-        "test_images_2_to_the_31_elements_apart",
-        "test_nan_offset_spoils_only_what_uses_it",
-        "test_vast_or_infinite_offset_is_outside",
-    ],
-)
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 NARROW = {"channels": 6, "filters": 4, "groups": 2, "offset_groups": 3}
 
 
@@ -46,8 +37,11 @@ def test_nan_offset_spoils_only_what_uses_it(axis, other):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_deterministic_backward(host, arguments, dtype):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_deterministic_backward(host, kind, layout, dtype):
     host.is_deterministic = True
+    arguments = map_tensors(layout, layer(2, size=(6, 7), **KINDS[kind]))
     Oracle(CASE, cast(arguments, dtype)).check()
 
 

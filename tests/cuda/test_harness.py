@@ -11,6 +11,8 @@ from tests.cuda import standin
 from tests.cuda.host import Host
 from tests.cuda.standin import Fault
 
+pytestmark = pytest.mark.stand_in
+
 SOURCE = """
 struct Params { int *given, *fresh; };  // 128 elements each: a count from 0, and uninitialised memory
 extern "C" __global__ void __launch_bounds__(64) planted(const Params p) {

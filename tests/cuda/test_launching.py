@@ -8,8 +8,7 @@ import torch
 
 from boxwood import InputError, _native, ops
 from tests.contract.case import cast
-from tests.contract.cases import CASES
-from tests.contract.cases.nms import clustered
+from tests.contract.cases import CASES, every_case, nms
 from tests.contract.oracle import Oracle, evaluate
 from tests.cuda import standin
 from tests.cuda.host import Host
@@ -32,15 +31,14 @@ _native.roi_align(input, boxes, (1.0, 2, False), output)
 """
 
 
-ON_THE_DEVICE = [case for case in CASES if case.name != "soft_nms"]
-on_the_device = pytest.mark.parametrize("case", ON_THE_DEVICE, ids=str)
+pytestmark = pytest.mark.stand_in
 
 
 def run(case, dtype=torch.float32):
     return evaluate(case.function, cast(case.typical(0), dtype), case.differentiable)
 
 
-@on_the_device
+@every_case
 @pytest.mark.parametrize("ordinal", [0, 1])
 def test_work_goes_to_the_stream_of_the_tensors_device(case, host, ordinal):
     host.ordinal = ordinal
@@ -50,21 +48,19 @@ def test_work_goes_to_the_stream_of_the_tensors_device(case, host, ordinal):
     assert queued == {(ordinal, host.stream(ordinal))}
 
 
-@on_the_device
+@every_case
 @pytest.mark.parametrize("is_deterministic", [False, True])
-def test_nothing_allocates_and_only_nms_waits(case, host, is_deterministic):
+def test_nothing_allocates_and_only_an_unknown_length_waits(case, host, is_deterministic):
     host.is_deterministic = is_deterministic
     run(case)
     with standin.recorded() as calls:
         run(case)
     queued = {"cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyDtoDAsync_v2"}
-    waits = (
-        ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if case.name in ("nms", "batched_nms", "nms_rotated") else []
-    )
+    waits = ["cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"] if case.length_depends_on_data else []
     assert [call.name for call in calls if call.name not in queued] == waits
 
 
-@on_the_device
+@every_case
 @pytest.mark.parametrize("ordinal", [None, 0, 1])
 def test_context_is_restored_even_after_a_failed_launch(case, host, ordinal):
     context = 0 if ordinal is None else standin.primary_context(ordinal)
@@ -79,8 +75,8 @@ def test_context_is_restored_even_after_a_failed_launch(case, host, ordinal):
 def test_every_shipped_kernel_is_executed(host):
     host.is_deterministic = True
     with standin.recorded() as calls:
-        ops.nms(clustered(2049), torch.rand(2049), 0.5, max_output=1)
-        for case in CASES:
+        ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
+        for case in (case for case in CASES if case.has_cuda_kernel):
             for dtype in FLOATS:
                 run(case, dtype)
     ptx = "".join(path.read_text() for path in (Path(__file__).parents[2] / "cuda" / "ptx").iterdir())
@@ -93,7 +89,7 @@ def test_every_shipped_kernel_is_executed(host):
 )
 def test_old_driver_or_card(host, setting, value, message):
     with standin.setting(setting, value), pytest.raises(RuntimeError, match=message):
-        run(ON_THE_DEVICE[0])
+        run(nms.CASE)
 
 
 def test_no_driver():

@@ -1,4 +1,4 @@
-"""The edges of deformable attention on the stand-in device."""
+"""What deformable attention does only on a GPU."""
 
 import pytest
 import torch
@@ -6,11 +6,10 @@ import torch
 from tests.contract.case import cast
 from tests.contract.cases.ms_deform_attn import CASE, layer
 from tests.contract.oracle import Oracle
-from tests.cuda.adoption import adopt
 from tests.ops.ms_deform_attn import test_ms_deform_attn
 from tests.support.accuracy import FLOATS
 
-adopt(globals(), test_ms_deform_attn, without=["test_a_list_of_symbolic_sizes_compiles_once"])
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -1,34 +1,14 @@
-"""The edges of NMS on the stand-in device."""
+"""What NMS does only on a GPU."""
 
 import pytest
 import torch
 
 import boxwood.numpy
-from boxwood import ops
+from boxwood import InputError, _native, ops
 from tests.contract.cases.nms import clustered
-from tests.cuda.adoption import adopt
-from tests.ops.nms import test_nms
 from tests.support.accuracy import assert_identical
 
-adopt(
-    globals(),
-    test_nms,
-    without=[
-        "_each_simd_level",
-        "survivors",
-        "test_max_output_is_a_prefix_of_the_full_result",
-        "test_recorded_detections",
-        "test_every_scene_at_every_threshold",
-        "test_arbitrary_floats",
-    ],
-)
-
-survivors = pytest.fixture(params=[0, 70], ids=["alone", "in the second word"])(test_nms.survivors.__wrapped__)
-
-
-@pytest.fixture
-def _each_simd_level():
-    """A GPU has none."""
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
 @pytest.mark.parametrize(
@@ -49,3 +29,9 @@ def test_same_indices_as_the_cpu_across_runs_and_chunks(count, dtype, options):
     arguments = clustered(count).to(dtype), torch.randint(500, (count,)) / 500, torch.randint(2, (count,))
     expected = boxwood.numpy.batched_nms(*(tensor.numpy() for tensor in arguments), 0.4, **options)
     assert_identical(ops.batched_nms(*arguments, 0.4, **options), torch.from_numpy(expected))
+
+
+def test_native_soft_nms_refuses_the_device(host):
+    boxes, scores = host.upload([torch.ones(1, 4), torch.ones(1)])
+    with pytest.raises(InputError, match="on the CPU"):
+        _native.soft_nms(boxes, scores, None, (0.3, 0.5, 0.0, "linear"), None)

@@ -1,4 +1,4 @@
-"""The edges of the RoI operators on the stand-in device."""
+"""What the RoI operators do only on a GPU."""
 
 from math import inf, nan
 
@@ -6,30 +6,10 @@ import pytest
 import torch
 
 from boxwood import _native, ops
-from tests.cuda.adoption import adopt
-from tests.ops.roi import test_edges, test_multi_scale_roi_align, test_position_sensitive, test_roi_align, test_roi_pool
 from tests.ops.roi.test_edges import every_operator, pooled
 from tests.support.accuracy import assert_accurate, assert_identical
 
-adopt(
-    globals(),
-    test_edges,
-    without=[
-        "test_bad_image_index_names_the_row",
-        "test_boxes_on_a_zero_batch",
-        "test_offsets_past_2_to_the_31",
-        "test_gradients_are_summed_in_float32",
-        "test_forms_of_output_size",
-        "test_module_is_torchvisions_from_outside",
-    ],
-)
-adopt(globals(), test_roi_pool)
-adopt(globals(), test_roi_align, without=["test_workloads_with_fewer_channels_and_rois"])
-adopt(globals(), test_position_sensitive, without=["test_indivisible_channels"])
-test_level_of_a_box = test_multi_scale_roi_align.test_level_of_a_box
-test_maps_of_mixed_dtypes_and_layouts = (
-    test_multi_scale_roi_align.test_result_is_like_the_first_map_and_each_gradient_like_its_own
-)
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
 @every_operator

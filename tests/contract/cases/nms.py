@@ -108,4 +108,5 @@ CASE = Case(
         "max_output": [-1],
     },
     may_be_integer=("boxes",),
+    length_depends_on_data=True,
 )

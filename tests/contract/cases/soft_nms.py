@@ -47,4 +47,6 @@ CASE = Case(
         "method": ["naive", "", 1, None],
     },
     may_be_integer=("boxes",),
+    has_cuda_kernel=False,
+    length_depends_on_data=True,
 )

@@ -20,26 +20,26 @@ from tests.references.deform_conv2d import deform_conv2d as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
 from tests.support.settings import torch_threads
+from tests.support.stand_in import also_on_stand_in, with_reference
 
-# Channels, filters, weight groups and offset groups.
 KINDS = {
-    "narrow": (3, 5, 1, 1),
-    "wide": (40, 20, 1, 1),
-    "offset groups": (32, 6, 1, 4),
-    "groups that line up": (8, 12, 4, 2),
-    "groups that do not line up": (18, 6, 3, 2),
-    "depthwise": (20, 20, 20, 2),
+    "narrow": {"channels": 3, "filters": 5, "groups": 1, "offset_groups": 1},
+    "wide": {"channels": 40, "filters": 20, "groups": 1, "offset_groups": 1},
+    "offset groups": {"channels": 32, "filters": 6, "groups": 1, "offset_groups": 4},
+    "groups that line up": {"channels": 8, "filters": 12, "groups": 4, "offset_groups": 2},
+    "groups that do not line up": {"channels": 18, "filters": 6, "groups": 3, "offset_groups": 2},
+    "depthwise": {"channels": 20, "filters": 20, "groups": 20, "offset_groups": 2},
 }
 # Positional arguments of the module's constructor.
 MODULES = [(4, 6, 3), (4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2), (6, 6, 3, 2, 1, 1, 6, False)]
 
-with_reference = pytest.mark.parametrize("convolve", [ops.deform_conv2d, reference], ids=["boxwood", "reference"])
+both_forms = with_reference("convolve", ops.deform_conv2d, reference)
 every_module = pytest.mark.parametrize("options", MODULES, ids=str)
 
 
 @pytest.fixture(params=KINDS)
 def kind(request):
-    return dict(zip(["channels", "filters", "groups", "offset_groups"], KINDS[request.param], strict=True))
+    return KINDS[request.param]
 
 
 @pytest.fixture(params=[torch.clone, channels_last])
@@ -69,7 +69,8 @@ def inputs_of(module):
     return {name: drawn[name] for name in ("input", "offset", "mask")}
 
 
-@with_reference
+@also_on_stand_in
+@both_forms
 @pytest.mark.parametrize("padding", ["same", "valid", (2, 1)], ids=str)
 @pytest.mark.parametrize("kernel", [1, 2, 3, (4, 3), (1, 4)], ids=str)
 @pytest.mark.parametrize("dilation", [1, (2, 3)], ids=str)
@@ -81,18 +82,21 @@ def test_zero_offsets_give_conv2d(convolve, padding, kernel, dilation, groups):
     assert_accurate(convolve(**drawn | {"offset": 0 * drawn["offset"], "mask": None}), expected)
 
 
+@also_on_stand_in
 def test_valid_padding_takes_a_stride():
     drawn = layer(2, 4, 6, (9, 11), stride=2, padding=0)
     assert_identical(results(drawn | {"padding": "valid"}), results(drawn))
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("stride", [2, (1, 2), (2, 1)], ids=str)
 def test_same_padding_refuses_a_stride(stride):
     with pytest.raises(InputError, match=r"same.*stride|stride.*same"):
         ops.deform_conv2d(**layer(2, 4, 6, 9, stride=stride, padding="same"))
 
 
-@with_reference
+@also_on_stand_in
+@both_forms
 @pytest.mark.parametrize("axis", [0, 1], ids=["y", "x"])
 @pytest.mark.parametrize(
     ("position", "value", "slope"),
@@ -150,6 +154,7 @@ def test_nan_offset_spoils_only_what_uses_it(arguments, kind, axis, other, group
         assert_accurate(found[name][~where], truth[name][~where], peer[name][~where], name)
 
 
+@also_on_stand_in
 def test_every_offset_nan(arguments):
     arguments["offset"].fill_(nan)
     found = results(arguments, layout=torch.ones_like)
@@ -157,6 +162,7 @@ def test_every_offset_nan(arguments):
     assert (found["bias"] == found["output"][:, 0].numel()).all()
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("junk", [inf, nan])
 def test_samples_outside_the_map_read_no_pixel(arguments, junk):
     """Every sample is below the first row, and many are partly or wholly outside the map."""
@@ -166,6 +172,7 @@ def test_samples_outside_the_map_read_no_pixel(arguments, junk):
     assert_identical(results(arguments), expected)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_precision_offset_counts_at_x_600(dtype):
     input, offset = torch.zeros(1, 1, 1, 602, dtype=dtype), torch.zeros(1, 2, 1, 602, dtype=dtype)
@@ -173,6 +180,7 @@ def test_half_precision_offset_counts_at_x_600(dtype):
     assert ops.deform_conv2d(**pointwise(input, offset))[0, 0, 0, 599:].tolist() == [0, 0.25, 0.75]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_5000_unit_gradients_sum_to_5000(dtype):
     offset = -torch.stack(torch.meshgrid(torch.arange(50), torch.arange(100), indexing="ij"))[None].to(dtype)
@@ -181,6 +189,7 @@ def test_5000_unit_gradients_sum_to_5000(dtype):
         assert_accurate(total, torch.tensor(5000).double())
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(("name", "expected"), [("offset", r"2, 18, 6, 7"), ("mask", r"2, 9, 6, 7")])
 @pytest.mark.parametrize("axis", [0, 2, 3])
 def test_wrong_shape_states_the_right_one(name, expected, axis):
@@ -189,6 +198,7 @@ def test_wrong_shape_states_the_right_one(name, expected, axis):
         ops.deform_conv2d(**drawn | {name: drawn[name].narrow(axis, 0, 1)})
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(
     "change", [{"dilation": 5}, {"dilation": 2**62}, {"padding": 2**31}, {"padding": 2**63}, {"stride": 2**63}], ids=str
 )
@@ -197,6 +207,7 @@ def test_geometry_that_does_not_fit_is_refused(change):
         ops.deform_conv2d(**layer(2, 3, 5, (6, 7)) | change)
 
 
+@also_on_stand_in
 def test_result_that_cannot_be_allocated_is_an_exception():
     side = 2**25 + 1
     one = torch.ones(1, 1, 1, 1)
@@ -210,6 +221,7 @@ def test_images_2_to_the_31_elements_apart():
     Oracle(CASE, drawn | {"input": distant.copy_(drawn["input"])}).check()
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("form", [2, [2, 2], np.int64(2), (np.int32(2), 2), torch.Size([2, 2])], ids=repr)
 def test_forms_of_options(form):
     drawn = layer(2, 3, 5, (6, 7), stride=(2, 2), padding=(2, 2), dilation=(2, 2))
@@ -226,12 +238,14 @@ def test_same_bits_at_every_thread_count(kind, batch, size):
         assert_identical(results(drawn), expected)
 
 
+@also_on_stand_in
 def test_each_gradient_alone(arguments):
     together = results(arguments)
     for name in CASE.differentiable:
         assert_identical(evaluate(ops.deform_conv2d, arguments, [name])[1], together[name], name)
 
 
+@also_on_stand_in
 def test_backward_keeps_only_the_inputs(arguments):
     given, saved = {tensor.requires_grad_().data_ptr() for tensor in tensors(arguments)}, set()
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.add(tensor.data_ptr()), lambda _: None):
@@ -258,6 +272,7 @@ def test_module_is_torchvisions_from_outside(options):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
+@also_on_stand_in
 @every_module
 @pytest.mark.parametrize("version", [1, 2])
 def test_torchvision_checkpoint_loads_unchanged(options, version):
@@ -268,6 +283,7 @@ def test_torchvision_checkpoint_loads_unchanged(options, version):
     assert_accurate(ours(*inputs), theirs(*inputs).detach())
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("options", [*MODULES, (4, 6, (2, 4), 1, "same", (3, 1)), (4, 6, 3, 2, "valid")], ids=str)
 def test_module_and_its_copies_call_the_function(options):
     module = ops.DeformConv2d(*options)
@@ -284,6 +300,7 @@ def test_module_refuses_groups_that_do_not_divide(channels, name):
         ops.DeformConv2d(*channels, 3, groups=2)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dilation", [2**62, -(2**62)])
 def test_same_padding_of_a_vast_dilation_blames_the_dilation(dilation):
     input, offset, weight = torch.zeros(1, 1, 4, 4), torch.zeros(1, 162, 4, 4), torch.zeros(1, 1, 9, 9)

@@ -11,6 +11,7 @@ from tests.contract.case import cast
 from tests.contract.cases.ms_deform_attn import CASE, layer
 from tests.contract.oracle import Oracle, evaluate
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.stand_in import also_on_stand_in
 
 
 def results(arguments):
@@ -27,6 +28,7 @@ def sample(maps, x, y, dtype=torch.float32):
     return float(ops.ms_deform_attn(value, [maps.shape], location, torch.ones(1, 1, 1, 1, 1, dtype=dtype)))
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(
     ("x", "y", "expected"),
     [(0.125, 0.25, 1), (0.875, 0.75, 8), (0.25, 0.5, 3.5), (0, 0.25, 0.5), (1, 1, 2), (1.125, 0.5, 0)],
@@ -35,12 +37,14 @@ def test_locations_are_x_then_y_between_the_outer_edges(x, y, expected):
     assert sample(torch.arange(1, 9).reshape(2, 4), x, y) == expected
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_locations_stay_in_float32(dtype):
     stripes = torch.arange(2048)[None] % 2
     assert sample(stripes, (2000.25 + 0.5) / 2048, 0.5, dtype) == 0.25
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("channels", [5, 32])
 @pytest.mark.parametrize("axis", [0, 1], ids=["x", "y"])
 def test_nan_location_spoils_only_the_outputs_that_use_it(channels, axis):
@@ -55,6 +59,7 @@ def test_nan_location_spoils_only_the_outputs_that_use_it(channels, axis):
     assert_identical([output[~uses.flatten(2)], grad_value], [expected[0][~uses.flatten(2)], expected[1]])
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("far", [inf, -inf, 3e38, 2.0**31, -(2.0**31), 2.0**32 / 6])
 @pytest.mark.parametrize("axis", [0, 1], ids=["x", "y"])
 def test_vast_or_infinite_location_is_outside(far, axis):
@@ -65,6 +70,7 @@ def test_vast_or_infinite_location_is_outside(far, axis):
     assert_identical(results(arguments), expected)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("channels", [5, 8])
 def test_a_sample_reads_neither_another_level_nor_the_far_side_of_its_own(channels):
     arguments = layer(channels=channels, shapes=[(2, 2), (4, 5), (2, 2)], points=[0, 9, 0], queries=30)
@@ -75,6 +81,7 @@ def test_a_sample_reads_neither_another_level_nor_the_far_side_of_its_own(channe
     assert_identical(ops.ms_deform_attn(**arguments), expected)
 
 
+@also_on_stand_in
 def test_equal_points_per_level_are_the_plain_form():
     plain = layer()
     flat = {name: plain[name].flatten(3, 4) for name in ("sampling_locations", "attention_weights")}
@@ -82,20 +89,24 @@ def test_equal_points_per_level_are_the_plain_form():
     assert_identical([tensor.flatten() for tensor in actual], [tensor.flatten() for tensor in results(plain)])
 
 
+@also_on_stand_in
 def test_no_points_give_zeros():
     assert not any(tensor.any() for tensor in results(layer(points=0)))
 
 
+@also_on_stand_in
 def test_many_small_gradients_are_summed_in_float32():
     arguments = cast(layer(1, 3000, 1, 8, [(1, 1)], 1, reach=0), torch.bfloat16)
     Oracle(CASE, arguments).check()
 
 
+@also_on_stand_in
 def test_shapes_that_do_not_add_up_are_described():
     with pytest.raises(InputError, match=r"spatial_shapes: .* 36 pixels of value, got 39"):
         ops.ms_deform_attn(**layer() | {"spatial_shapes": [(5, 6), (3, 3)]})
 
 
+@also_on_stand_in
 def test_backward_keeps_only_the_inputs():
     arguments = layer()
     arguments["value"].requires_grad_()

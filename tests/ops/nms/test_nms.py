@@ -17,6 +17,7 @@ from tests.references import nms as reference
 from tests.support.accuracy import FLOATS, assert_identical
 from tests.support.processes import in_fork
 from tests.support.settings import SIMD_LEVELS, simd_level
+from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 SQUARE = [0, 0, 10, 10]
 
@@ -35,13 +36,14 @@ def nms(request):
     return request.param
 
 
-@pytest.fixture(params=SIMD_LEVELS)
+@pytest.fixture(params=[SIMD_LEVELS[0], *map(not_on_stand_in, SIMD_LEVELS[1:])])
 def _each_simd_level(request):
     with simd_level(request.param):
         yield
 
 
-@pytest.fixture(params=[0, 37, 500], ids=["alone", "after a few", "after many"])
+# On a GPU, 70 boxes fill the first word of the mask.
+@pytest.fixture(params=[0, 70, not_on_stand_in(500)], ids=["alone", "after a few", "after many"])
 def survivors(request, nms, _each_simd_level):
     """Which of some boxes, best first, are kept, after unrelated boxes have filled the list or grid of kept ones."""
     crowd = request.param
@@ -55,16 +57,19 @@ def survivors(request, nms, _each_simd_level):
     return survivors
 
 
+@also_on_stand_in
 def test_float32_iou_is_compared_with_a_float64_threshold(survivors):
     assert [k for k in range(1, 10) if survivors([[0, 0, 10, 1], [0, 0, k, 1]], k / 10) == [0, 1]] == [5, 7, 9]
 
 
+@also_on_stand_in
 def test_float64_boxes_have_a_float64_iou(survivors):
     for k in range(1, 10):
         assert survivors([[0, 0, 10, 1], [0, 0, k, 1]], k / 10, torch.float64) == [0, 1]
         assert survivors([[0, 0, 10, 1], [0, 0, k + 1e-12, 1]], k / 10, torch.float64) == [0]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_iou_is_exact_to_the_last_bit(survivors, dtype):
     """A fused multiply-add, a reciprocal or a rearranged comparison each change some of these."""
@@ -74,24 +79,29 @@ def test_iou_is_exact_to_the_last_bit(survivors, dtype):
         assert survivors(pair.tolist(), np.nextafter(iou, 0), dtype) == [0]
 
 
+@also_on_stand_in
 def test_a_dropped_box_suppresses_nothing(survivors):
     assert survivors([[0, 0, 10, 10], [0, 3, 10, 13], [0, 6, 10, 16]], 0.5) == [0, 2]
 
 
+@also_on_stand_in
 def test_minus_zero_is_a_threshold_of_zero(nms):
     boxes = torch.cat([disjoint(700), torch.tensor([[0, 100, 9000, 9000], [50, 200, 60, 210.0]])])
     assert nms(boxes, -torch.arange(702.0), -0.0).tolist() == list(range(701))
 
 
+@also_on_stand_in
 def test_threshold_zero_spares_boxes_that_only_touch(survivors):
     assert survivors([SQUARE, [0, 10, 10, 20], [-10, -10, 0.01, 0.01]], 0.0) == [0, 1]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("threshold", [1.0, 2.0, inf])
 def test_threshold_of_one_or_more_keeps_twins(survivors, threshold):
     assert survivors([SQUARE, SQUARE], threshold) == [0, 1]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("threshold", [0.0, 0.5])
 def test_degenerate_boxes_neither_suppress_nor_are_suppressed(survivors, threshold):
     non_finite = [[nan, 0, 10, 10], [0, 0, 10, nan], [0, 0, inf, 10], [-inf, -inf, inf, inf], [nan] * 4]
@@ -100,6 +110,7 @@ def test_degenerate_boxes_neither_suppress_nor_are_suppressed(survivors, thresho
         assert survivors([odd, SQUARE, odd, SQUARE], threshold) == [0, 1, 2], odd
 
 
+@also_on_stand_in
 def test_negative_threshold_follows_the_formula(nms):
     """Disjoint boxes have an IoU of 0 and go; an IoU of NaN is above nothing."""
     boxes = torch.cat([disjoint(300), torch.tensor([[nan, 0, 1, 1], [5, 5, 5, 5]])])
@@ -107,6 +118,7 @@ def test_negative_threshold_follows_the_formula(nms):
     assert nms(torch.zeros(300, 4), torch.zeros(300), -0.1).tolist() == list(range(300))
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("repeats", [1, 300])
 def test_order_is_nan_then_descending_then_index(nms, dtype, repeats):
@@ -115,12 +127,14 @@ def test_order_is_nan_then_descending_then_index(nms, dtype, repeats):
     assert nms(disjoint(len(ranks)), scores, 0.5).tolist() == sorted(range(len(ranks)), key=ranks.__getitem__)
 
 
+@also_on_stand_in
 def test_float64_scores_are_not_rounded(nms):
     scores = torch.tensor([1, 1 + 1e-15, 1e300, 1e301], dtype=torch.float64)
     assert nms(disjoint(4), scores, 0.5).tolist() == [3, 2, 1, 0]
     assert nms(disjoint(4), scores, 0.5, score_threshold=1.0).tolist() == [3, 2, 1]
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(("threshold", "kept"), [(0.5, [2]), (0.0, [2, 0]), (-inf, [2, 0, 3]), (inf, [])])
 def test_score_threshold_is_strict(nms, threshold, kept):
     assert nms(disjoint(5), torch.tensor([0.5, nan, 0.75, 0, -inf]), 0.5, score_threshold=threshold).tolist() == kept
@@ -135,17 +149,20 @@ def test_max_output_is_a_prefix_of_the_full_result(name):
         assert_identical(getattr(ops, name)(*arguments, max_output=count), full[:count], f"the first {count}")
 
 
+@also_on_stand_in
 def test_columns_of_one_table(nms):
     boxes, scores, threshold = workloads.nms("frame")
     table = torch.column_stack([boxes, scores])
     assert_identical(nms(table[:, :4], table[:, 4], threshold), reference.nms(boxes, scores, threshold))
 
 
+@also_on_stand_in
 def test_error_says_what_was_expected_and_what_came(nms):
     with pytest.raises(InputError, match=r"boxes.*4.*17, 3"):
         nms(torch.zeros(17, 3), torch.zeros(17), 0.5)
 
 
+@also_on_stand_in
 def test_scratch_that_cannot_be_allocated_is_an_exception():
     def attempt():
         with pytest.raises((MemoryError, RuntimeError)):
@@ -188,6 +205,7 @@ def test_arbitrary_floats(rows, threshold, crowd):
     )
 
 
+@also_on_stand_in
 class TestLabels:
     @staticmethod
     def kept(boxes, labels):

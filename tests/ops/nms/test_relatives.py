@@ -12,8 +12,10 @@ from tests.contract.cases.roi_align_rotated import rotated
 from tests.references import multiclass_nms, soft_nms
 from tests.references import nms as reference
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.stand_in import also_on_stand_in
 
 
+@also_on_stand_in
 class TestRotated:
     @pytest.mark.parametrize("threshold", [-0.5, 0, 0.1, 0.3, 1 / 3, 0.5, 0.7, 1])
     def test_upright_boxes_are_plain_nms_even_on_ties(self, threshold):
@@ -44,6 +46,7 @@ class TestRotated:
         assert ops.nms_rotated(boxes, torch.ones(4), 0).tolist() == [0, 1, 2]
 
 
+@also_on_stand_in
 class TestMulticlass:
     @pytest.mark.parametrize("class_agnostic", [False, True])
     @pytest.mark.parametrize("threshold", [0.001, 0.25])

@@ -14,6 +14,7 @@ from tests.contract.cases.box_iou_rotated import scattered
 from tests.contract.oracle import evaluate
 from tests.references.box_iou_rotated import clipped
 from tests.support.accuracy import assert_identical
+from tests.support.stand_in import also_on_stand_in
 
 with_torchvisions = pytest.mark.skipif(
     not hasattr(torch.ops.torchvision, "box_iou_rotated"), reason="this torchvision has no rotated IoU"
@@ -82,6 +83,7 @@ FAMILIES = {
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
 
+@also_on_stand_in
 @every_family
 @both_precisions
 @pytest.mark.parametrize("scale", [1, 1e-20, 1e20])
@@ -105,6 +107,7 @@ def test_decomposition_against_exact_clipping(family):
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(actual.sum(), [first, second]))
 
 
+@also_on_stand_in
 @both_precisions
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
@@ -121,11 +124,13 @@ def test_known_pairs(first, second, expected, dtype):
     assert iou(first, second, dtype) == pytest.approx(expected, abs=1e-6)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("scale", [1e-300, 1e300])
 def test_areas_that_float64_cannot_hold(scale):
     assert iou([0, 0, 6 * scale, 2 * scale, 0], [0, 0, 6 * scale, 2 * scale, 90], torch.float64) == pytest.approx(0.2)
 
 
+@also_on_stand_in
 def test_recorded_detections():
     boxes = workloads.recorded("mtcnn_astronaut_rotated")[0]
     assert ops.box_iou_rotated(boxes[[1553, 2287]], boxes[[2287, 1553]], True).tolist() == pytest.approx(
@@ -136,6 +141,7 @@ def test_recorded_detections():
     assert_identical(actual.T, actual)
 
 
+@also_on_stand_in
 @with_torchvisions
 def test_angles_turn_as_torchvisions_do():
     first, second = scattered(50), scattered(60)
@@ -143,6 +149,7 @@ def test_angles_turn_as_torchvisions_do():
     torch.testing.assert_close(ops.box_iou_rotated(first, second), expected, atol=1e-4, rtol=0)
 
 
+@also_on_stand_in
 @both_precisions
 @with_torchvisions
 def test_patched_torchvision_is_right_and_keeps_its_dtype(dtype):
@@ -152,6 +159,7 @@ def test_patched_torchvision_is_right_and_keeps_its_dtype(dtype):
     assert_identical(actual, ops.box_iou_rotated(first[:50], second[:50]).float())
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(
     ("column", "value"),
     [*((column, value) for column in range(5) for value in (nan, inf, -inf)), (2, 0), (3, 0), (2, -5), (3, -5)],
@@ -165,6 +173,7 @@ def test_box_that_is_not_finite_or_has_no_area(column, value):
     assert not ops.box_iou_rotated(first, first)[4].any()
 
 
+@also_on_stand_in
 def test_equal_boxes_have_an_iou_of_one_and_no_gradient():
     boxes = scattered(50).double()
     output, *gradients = with_gradients(boxes, boxes)
@@ -172,6 +181,7 @@ def test_equal_boxes_have_an_iou_of_one_and_no_gradient():
     assert all(gradient.abs().max() < 1e-15 for gradient in gradients)
 
 
+@also_on_stand_in
 def test_boxes_that_are_apart_get_no_gradient_from_a_logarithm():
     boxes = torch.tensor([[0, 0, 60, 2, 45.0], [9, 9, 60, 2, 45]], requires_grad=True)
     ops.box_iou_rotated(boxes[:1], boxes[1:]).log().sum().backward()
@@ -189,6 +199,7 @@ def test_descent_on_the_iou_finds_the_target():
     assert ops.box_iou_rotated(boxes, target, aligned=True).min() > 0.97
 
 
+@also_on_stand_in
 def test_batches_that_do_not_broadcast():
     with pytest.raises(InputError, match=r"boxes2: .*broadcast.*\[2, 4, 5\]"):
         ops.box_iou_rotated(scattered(2, 4), scattered(3, 4))

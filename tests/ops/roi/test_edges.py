@@ -22,6 +22,7 @@ from tests.contract.cases.roi_align_rotated import rotated
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
+from tests.support.stand_in import also_on_stand_in
 
 
 def two_levels(input, boxes, output_size, **options):
@@ -55,12 +56,6 @@ sampling_operators = pytest.mark.parametrize("pool", SAMPLING.values(), ids=SAMP
 every_module = pytest.mark.parametrize(("name", "function", "options"), MODULES)
 
 
-@pytest.fixture
-def rois():
-    corners = 6 * torch.rand(6, 2)
-    return torch.column_stack([torch.tensor([0, 0, 1, 1, 1, 1]), corners, corners + 1 + 4 * torch.rand(6, 2)])
-
-
 def pooled(pool, features, boxes, incoming=torch.ones_like):
     """The 2x2 result and the gradient of the features."""
     arguments = {"input": features, "boxes": boxes, "output_size": 2}
@@ -82,12 +77,14 @@ def test_boxes_on_a_zero_batch(pool, features, rois):
         pool(features[:0], rois, 2)
 
 
+@also_on_stand_in
 @every_operator
 def test_more_box_lists_than_images(pool, features, rois):
     with pytest.raises(InputError, match="boxes"):
         pool(features, list(rois[:, 1:].chunk(3)), 2)
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("value", [nan, inf, -inf])
 @pytest.mark.parametrize("column", [1, 2, 3, 4])
@@ -100,12 +97,14 @@ def test_non_finite_coordinate_spoils_only_its_row(pool, features, rois, value, 
     torch.testing.assert_close((output[others], gradient), expected)
 
 
+@also_on_stand_in
 @every_operator
 def test_spoiled_row_ignores_its_incoming_nan(pool, features):
     _, gradient = pooled(pool, features, torch.tensor([[0, 1, 1, nan, 5]]), partial(torch.full_like, fill_value=nan))
     assert not gradient.any()
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("box", [[40, 40, 50, 50], [-30, -30, -20, -20], [2, 40, 8, 50], [1e30, 1e30, 2e30, 2e30]])
 def test_roi_outside_the_map_reads_nothing(pool, features, box):
@@ -114,6 +113,7 @@ def test_roi_outside_the_map_reads_nothing(pool, features, box):
     assert not gradient.any()
 
 
+@also_on_stand_in
 @every_operator
 def test_non_finite_pixels_outside_the_roi_are_not_read(pool, features):
     roi = torch.tensor([[1, 4.2, 4.2, 7.6, 7.6]])
@@ -122,6 +122,7 @@ def test_non_finite_pixels_outside_the_roi_are_not_read(pool, features):
     assert_identical(pool(surrounded, roi, 2), pool(features, roi, 2))
 
 
+@also_on_stand_in
 @sampling_operators
 @pytest.mark.parametrize("side", [1e9, 1e18, 3e38])
 def test_cost_of_a_vast_box_is_bounded_by_the_map(pool, features, side):
@@ -130,6 +131,7 @@ def test_cost_of_a_vast_box_is_bounded_by_the_map(pool, features, side):
         assert tensor.abs().max() < 1e-6
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("pool", [ops.roi_pool, ops.ps_roi_pool])
 @pytest.mark.parametrize("side", [1e9, 1e18, 3e38])
 def test_vast_bin_is_clipped_to_the_map(pool, features, side):
@@ -137,12 +139,14 @@ def test_vast_bin_is_clipped_to_the_map(pool, features, side):
     assert_identical(pooled(pool, features, vast), pooled(pool, features, covering))
 
 
+@also_on_stand_in
 @sampling_operators
 def test_largest_sampling_ratio(pool):
     output = pool(torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 1, 1, 4, 4]]), 2, sampling_ratio=65_536)
     assert_accurate(output, torch.ones_like(output).double())
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_a_large_bin_is_summed_in_float32(pool, dtype):
@@ -160,6 +164,7 @@ def test_gradients_are_summed_in_float32(pool, dtype, channels):
     assert_accurate(pooled(pool, features, rois.repeat(5000, 1))[1], 5000 * once)
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("sequence", [list, tuple])
 def test_list_of_boxes_equals_the_table(pool, features, rois, sequence):
@@ -167,6 +172,7 @@ def test_list_of_boxes_equals_the_table(pool, features, rois, sequence):
     assert_identical(pool(features, sequence([rois[:0, 1:], rois[2:, 1:]]), 2), pool(features, rois[2:], 2))
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("autocast", [False, True])
 def test_list_of_boxes_in_mixed_dtypes(pool, features, rois, autocast):
@@ -176,6 +182,7 @@ def test_list_of_boxes_in_mixed_dtypes(pool, features, rois, autocast):
     assert_identical(output, pool(features, rois, 2))
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize(("dtype", "count"), [(torch.bfloat16, 258), (torch.float16, 2050), (torch.uint8, 258)])
 def test_each_tensor_of_a_long_list_reads_its_own_image(pool, dtype, count):
@@ -200,6 +207,7 @@ def test_offsets_past_2_to_the_31(pool):
     torch.testing.assert_close(pool(features, torch.tensor([[2048, *box]]), 2), expected)
 
 
+@also_on_stand_in
 @every_operator
 @pytest.mark.parametrize("size", [2**22, 2**31, 2**62])
 def test_result_that_cannot_be_allocated_is_an_exception(pool, features, rois, size):
@@ -207,6 +215,7 @@ def test_result_that_cannot_be_allocated_is_an_exception(pool, features, rois, s
         pool(features, rois, size)
 
 
+@also_on_stand_in
 @every_operator
 def test_backward_does_not_keep_the_features(pool, features, rois):
     activations = features.requires_grad_() * 2
@@ -218,6 +227,7 @@ def test_backward_does_not_keep_the_features(pool, features, rois):
     torch.testing.assert_close(features.grad, 2 * pooled(pool, features, rois)[1])
 
 
+@also_on_stand_in
 @every_module
 def test_module_calls_its_function(name, function, options, features, rois):
     module = getattr(ops, name)(*options)
@@ -234,6 +244,7 @@ def test_module_is_torchvisions_from_outside(name, function, options):
         assert getattr(ours, option) == getattr(theirs, option)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("name", ["roi_align", "roi_align_rotated", "roi_pool", "ps_roi_align"])
 @pytest.mark.parametrize(("images", "channels"), [(1, 530), (4, 200), (8, 96), (8, 288)])
 def test_wide_blocks_of_channels_last_maps(name, images, channels):

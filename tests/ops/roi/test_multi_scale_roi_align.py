@@ -18,6 +18,7 @@ from tests.contract.test_torch import recorded_calls
 from tests.references.multi_scale_roi_align import multi_scale_roi_align as reference
 from tests.support.accuracy import assert_accurate, assert_identical
 from tests.support.layouts import channels_last
+from tests.support.stand_in import also_on_stand_in, with_reference
 
 STRIDES = [4, 8, 16, 32]
 NAMES = [str(stride) for stride in STRIDES]
@@ -41,7 +42,8 @@ def module(library=ops, names=NAMES, **options):
     return library.MultiScaleRoIAlign(names, 3, 2, **options)
 
 
-@pytest.mark.parametrize("pool", [ops.multi_scale_roi_align, reference], ids=["boxwood", "reference"])
+@also_on_stand_in
+@with_reference("pool", ops.multi_scale_roi_align, reference)
 @pytest.mark.parametrize(
     ("strides", "sides", "options", "expected"),
     [
@@ -87,6 +89,7 @@ def test_gradient_of_one_level_alone(name):
     assert_identical(evaluate(with_level, {"level": level}, ["level"])[1], expected)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("odd_one", ["4", "16"])
 @pytest.mark.parametrize("convert", [torch.Tensor.bfloat16, channels_last])
 def test_result_is_like_the_first_map_and_each_gradient_like_its_own(odd_one, convert):

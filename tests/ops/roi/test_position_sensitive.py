@@ -10,10 +10,12 @@ from tests.contract.cases.roi_align import scene
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_accurate
 from tests.support.layouts import channels_last
+from tests.support.stand_in import also_on_stand_in
 
 both = pytest.mark.parametrize("name", ["ps_roi_align", "ps_roi_pool"])
 
 
+@also_on_stand_in
 @both
 def test_each_bin_reads_its_own_channel(name):
     channels = torch.arange(1.0, 25)
@@ -30,6 +32,7 @@ def test_indivisible_channels(name, library, convert, channels, count):
         getattr(library, name)(convert(torch.zeros(1, channels, 5, 5)), convert(torch.zeros(count, 5)), (2, 3))
 
 
+@also_on_stand_in
 def test_adaptive_sampling_of_a_point_is_zero(features):
     arguments = {"input": features, "boxes": torch.tensor([[0.0, 2, 2, 2, 2]]), "output_size": 2}
     (output,), (gradient,) = evaluate(ops.ps_roi_align, arguments, ["input"])
@@ -37,6 +40,7 @@ def test_adaptive_sampling_of_a_point_is_zero(features):
     assert not gradient.any()
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(("x2", "y2"), [(13, 12), (14, 11), (14, 12), (30, 30)])
 def test_ps_roi_pool_has_its_true_gradient_at_the_last_row_and_column(features, x2, y2):
     arguments = {"input": features, "boxes": torch.tensor([[1.0, 9, 8, x2, y2]]), "output_size": 1}
@@ -47,6 +51,7 @@ def test_ps_roi_pool_has_its_true_gradient_at_the_last_row_and_column(features, 
     assert_accurate(gradient, weights)
 
 
+@also_on_stand_in
 @both
 @pytest.mark.parametrize(
     ("channels", "size", "count"),

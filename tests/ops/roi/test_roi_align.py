@@ -9,9 +9,11 @@ from tests.contract.cases.roi_align import CASE
 from tests.contract.oracle import Oracle
 from tests.references.roi_align import roi_align as reference
 from tests.support.accuracy import assert_accurate
+from tests.support.stand_in import also_on_stand_in, with_reference
 
 
-@pytest.mark.parametrize("roi_align", [ops.roi_align, reference], ids=["boxwood", "reference"])
+@also_on_stand_in
+@with_reference("roi_align", ops.roi_align, reference)
 @pytest.mark.parametrize("axis", ["x", "y"])
 @pytest.mark.parametrize(
     ("start", "end", "options", "expected"),
@@ -41,6 +43,7 @@ def test_samples_along_one_axis(roi_align, axis, start, end, options, expected):
     assert_accurate(output.flatten(), torch.tensor(expected).double())
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("start", [0, -30_000, -65_530])
 @pytest.mark.parametrize("channels", [1, 20])
 def test_65536_pixel_box_on_a_6x6_map(start, channels):

@@ -11,6 +11,7 @@ from tests.contract.oracle import evaluate
 from tests.contract.test_torch import Recorder
 from tests.references.roi_pool import roi_pool as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.stand_in import also_on_stand_in, with_reference
 
 # Rows 3 to 8 and columns 2 to 11 of image 1.
 ROI = torch.tensor([[1.0, 2, 3, 11, 8]])
@@ -30,17 +31,20 @@ def assert_picks(features, y, x):
     assert_identical(one_bin(features), (features[1, :, y, x], expected))
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_first_maximum_in_row_order_wins(features, dtype):
     features[1, :, [4, 4, 5, 8], [9, 10, 2, 11]] = 50
     assert_picks(features.to(dtype), 4, 9)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize(("value", "dtype"), [(-1e300, torch.float64), *((-inf, dtype) for dtype in FLOATS)], ids=str)
 def test_bin_of_very_low_values(features, value, dtype):
     assert_picks(features.to(dtype).fill_(value), 3, 2)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("value", [-inf, -3.0, inf])
 @pytest.mark.parametrize(("y", "x"), [(3, 2), (5, 6), (8, 11)])
 def test_nan_is_skipped(features, value, y, x):
@@ -48,12 +52,14 @@ def test_nan_is_skipped(features, value, y, x):
     assert_picks(features, y, x)
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_bin_of_nan_is_nan(features, dtype):
     features[1, :, 3:9, 2:12] = nan
     assert one_bin(features.to(dtype))[0].isnan().all()
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("grad_mode", [False, True])
@@ -65,7 +71,8 @@ def test_integer_argmax_is_made_only_for_a_gradient(features, autocast, requires
     assert [other.is_floating_point() for other in others] == [False] * (requires_grad and grad_mode)
 
 
-@pytest.mark.parametrize("roi_pool", [ops.roi_pool, reference], ids=["boxwood", "reference"])
+@also_on_stand_in
+@with_reference("roi_pool", ops.roi_pool, reference)
 @pytest.mark.parametrize(
     ("start", "end", "expected"),
     [
@@ -83,6 +90,7 @@ def test_bins_along_one_axis(roi_pool, start, end, expected):
     assert output.flatten().tolist() == expected
 
 
+@also_on_stand_in
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("box_dtype", [*FLOATS, torch.int64], ids=str)
 @pytest.mark.parametrize("listed", [False, True])
