@@ -56,8 +56,8 @@ def main() -> None:
     everything = cases.all_cases()
     print("On a side stream")
     streamed = table.check(everything, ["cuda"], on_side_stream)
-    print("\nFrom a CUDA graph, without NMS, which must synchronise to learn its length")
-    replayed = table.check([case for case in everything if "nms" not in case.name], ["cuda"], from_graph)
+    print("\nFrom a CUDA graph, without the operators that select, which may synchronise to learn their length")
+    replayed = table.check([case for case in everything if case.features], ["cuda"], from_graph)
     sys.exit(0 if streamed and replayed else 1)
 
 

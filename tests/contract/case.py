@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,12 @@ from tests.support.settings import reseed
 
 # Keyword arguments: tensors, lists of tensors, None and plain options. A result is a tensor or a tuple of them.
 Arguments = dict[str, object]
+
+
+class ModuleExample(NamedTuple):
+    build: Callable[[], torch.nn.Module]
+    # The positional arguments of a call, features first. Their sizes grow with the parameter.
+    draw: Callable[[int], tuple]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,8 @@ class Case:
     result_dtype: Callable | None = None
     differentiable: tuple[str, ...] = ()
     may_be_integer: tuple[str, ...] = ()
+    # The `torch.nn.Module` that wraps the operator, if there is one.
+    module: ModuleExample | None = None
     # If not, the operator goes through the CPU, and is left off the stand-in GPU.
     has_cuda_kernel: bool = True
     # If so, a GPU is waited for once, to learn the length of the result.
@@ -90,6 +99,16 @@ class Case:
         """Calls `boxwood.numpy`, with tensors in and a list of tensors out."""
         result = self.numpy_function(**map_tensors(lambda tensor: prepare(tensor.numpy()), arguments))
         return [torch.from_numpy(array) for array in tree_leaves(result)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoiCase(Case):
+    """An operator that also joins the tests of the edges that the RoI family shares."""
+
+    # Ways to call it as `(input, boxes, output_size, **options)` on upright boxes, by name.
+    upright_forms: dict[str, Callable]
+    # Whether it samples each axis on its own, so that the map bounds its cost at any `sampling_ratio`.
+    samples_each_axis: bool
 
 
 def tensors(tree):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from boxwood import ops
 from tests.contract.cases.roi_align import CASE as ROI_ALIGN
 from tests.references.rois import pair
 
@@ -19,26 +20,29 @@ def like_roi_align(reference, peer, adapt=dict, bad=None, **fields):
     def adapted(make):
         return lambda *step: taken(adapt(make(*step)))
 
+    name = reference.__name__
+    defaults = {"module": None, "upright_forms": {name: getattr(ops, name)}, "samples_each_axis": False}
     return replace(
         ROI_ALIGN,
-        name=reference.__name__,
+        name=name,
         reference=reference,
         peer=peer,
         typical=adapted(ROI_ALIGN.typical),
         large=adapted(ROI_ALIGN.large),
         awkward={key: adapted(make) for key, make in ROI_ALIGN.awkward.items()},
         bad=taken(ROI_ALIGN.bad | (bad or {})),
-        **fields,
+        **defaults | fields,
     )
 
 
-def position_sensitive_case(reference, peer):
+def position_sensitive_case(reference, peer, **fields):
     zero_batch, shapes = ROI_ALIGN.empty["zero batch"]
     return like_roi_align(
         reference,
         peer,
         _with_channels_for_each_bin,
         empty=ROI_ALIGN.empty | {"zero batch": (zero_batch | {"input": torch.zeros(0, 3 * 4 * 6, 8, 9)}, shapes)},
+        **fields,
     )
 
 

@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_map
 
 from boxwood import ops
 from tests.contract.case import map_tensors, tensors
+from tests.contract.cases.multi_scale_roi_align import pyramid_inputs
 from tests.support.accuracy import assert_identical
-from tests.support.modules import EXAMPLES, every_module, pyramid_inputs
+from tests.support.modules import EXAMPLES, every_module
 
 
 def both_passes(module, inputs):
@@ -84,7 +85,7 @@ def test_fx_with_a_dictionary_of_traced_maps():
     class Head(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.pool = EXAMPLES[ops.MultiScaleRoIAlign][0]()
+            self.pool = EXAMPLES[ops.MultiScaleRoIAlign].build()
 
         def forward(self, fine, coarse, first, second):
             return self.pool({"a": fine, "b": coarse}, [first, second], [(64, 80)])

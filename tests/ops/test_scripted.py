@@ -7,10 +7,11 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases import CASES, every_case
+from tests.contract.cases.roi_align import roi_inputs
 from tests.contract.oracle import evaluate
 from tests.ops.test_modules import both_passes
 from tests.support.accuracy import assert_identical
-from tests.support.modules import every_module, roi_inputs
+from tests.support.modules import every_module
 
 
 @every_case

@@ -39,8 +39,8 @@ def with_wrong_gradient(output):
 @pytest.mark.parametrize(
     ("name", "fault", "message"),
     [
-        *((name, lambda kept: kept.flip(0), "forward") for name in BY_NAME if "nms" in name),
-        *((name, with_wrong_gradient, "backward") for name in BY_NAME if "nms" not in name),
+        *((name, lambda kept: kept.flip(0), "forward") for name, case in BY_NAME.items() if not case.features),
+        *((name, with_wrong_gradient, "backward") for name, case in BY_NAME.items() if case.features),
         ("nms", lambda kept: kept[:-1], "forward"),
         ("roi_align", lambda output: output + output.detach() / 50, "forward"),
         ("roi_align", lambda output: output.index_fill(0, torch.tensor(0), torch.nan), "forward"),

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 from boxwood import ops
 from tests.contract.case import tensors
 from tests.contract.cases import CASES
+from tests.contract.cases.roi_align import upright_boxes
 from tests.support.accuracy import assert_accurate, assert_identical
-from tests.support.modules import boxes
 from tests.support.processes import PATIENCE
 
 
@@ -64,7 +64,7 @@ def train(model, ranks):
     torch.manual_seed(1)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     for counts in [(5, 4), (6, 0), (0, 3), (2, 2)]:
-        images, rois = torch.randn(2, 3, 16, 16, dtype=torch.float64), [boxes(count, 12) for count in counts]
+        images, rois = torch.randn(2, 3, 16, 16, dtype=torch.float64), [upright_boxes(count, 12) for count in counts]
         optimizer.zero_grad()
         model(images[ranks], rois[ranks]).backward()
         optimizer.step()

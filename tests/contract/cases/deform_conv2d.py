@@ -3,7 +3,8 @@ from random import choice, randint
 import torch
 import torchvision
 
-from tests.contract.case import Case
+from boxwood import ops
+from tests.contract.case import Case, ModuleExample
 from tests.references.deform_conv2d import deform_conv2d, margins, pair
 
 
@@ -71,6 +72,11 @@ def typical(step):
     return layer(2 + step, 4, 6, (7 + 4 * step, 5 + 3 * step), groups=2, offset_groups=2, **options)
 
 
+def convolution_inputs(step):
+    size = 7 + step, 11 + step
+    return torch.randn(2, 4, *size), torch.randn(2, 18, *size), torch.rand(2, 9, *size)
+
+
 def zeros(*shapes):
     return [torch.zeros(shape) for shape in shapes]
 
@@ -135,4 +141,5 @@ CASE = Case(
     },
     features="input",
     differentiable=("input", "offset", "weight", "bias", "mask"),
+    module=ModuleExample(lambda: ops.DeformConv2d(4, 6, 3, padding="same", groups=2), convolution_inputs),
 )

@@ -3,6 +3,8 @@ from math import inf, log2, nan
 import torch
 from torchvision.ops import box_area, poolers
 
+from boxwood import ops
+from tests.contract.case import ModuleExample
 from tests.contract.cases import roi_align
 from tests.contract.roi_family import like_roi_align
 from tests.references.multi_scale_roi_align import multi_scale_roi_align
@@ -35,6 +37,16 @@ def on_three_levels(arguments):
     }
 
 
+def pyramid_inputs(step):
+    maps = {name: torch.randn(2, 3, 64 // stride, 80 // stride) for name, stride in (("a", 4), ("b", 8), ("c", 16))}
+    boxes = [roi_align.upright_boxes(count, 60) for count in (5 + step, 7 + 3 * step)]
+    return maps, boxes, [(64, 80), (60, 70)]
+
+
+def two_levels(input, boxes, output_size, **options):
+    return ops.multi_scale_roi_align([input, input[..., ::2, ::2]], boxes, output_size, [1.0, 0.5], **options)
+
+
 MAP = torch.zeros(2, 3, 8, 9)
 EMPTY = roi_align.CASE.empty
 
@@ -60,4 +72,7 @@ CASE = like_roi_align(
     },
     features="features",
     differentiable=("features",),
+    module=ModuleExample(lambda: ops.MultiScaleRoIAlign(["a", "b"], 3, 2, canonical_scale=32), pyramid_inputs),
+    upright_forms={"multi_scale_roi_align": two_levels},
+    samples_each_axis=True,
 )

@@ -1,5 +1,8 @@
 import torchvision
 
+from boxwood import ops
+from tests.contract.case import ModuleExample
+from tests.contract.cases.roi_align import roi_inputs
 from tests.contract.roi_family import position_sensitive_case
 from tests.references.ps_roi_pool import ps_roi_pool
 
@@ -13,4 +16,4 @@ def peer(input, **arguments):
     return output.detach() + (smaller - smaller.detach())
 
 
-CASE = position_sensitive_case(ps_roi_pool, peer)
+CASE = position_sensitive_case(ps_roi_pool, peer, module=ModuleExample(lambda: ops.PSRoIPool(2, 0.5), roi_inputs))

@@ -1,9 +1,11 @@
+from functools import partial
 from random import choice, randint
 
 import torch
 import torchvision
 
-from tests.contract.case import Case
+from boxwood import ops
+from tests.contract.case import ModuleExample, RoiCase
 from tests.references.roi_align import roi_align
 
 
@@ -52,7 +54,16 @@ def listed():
     return arguments | {"boxes": [boxes[boxes[:, 0] == image, 1:] for image in range(len(arguments["input"]))]}
 
 
-CASE = Case(
+def upright_boxes(count, side):
+    corners = side * torch.rand(count, 2)
+    return torch.cat([corners, corners + side * torch.rand(count, 2) ** 2], 1)
+
+
+def roi_inputs(step):
+    return torch.randn(2, 12, 13 + step, 17 + step), [upright_boxes(5 + step, 24), upright_boxes(3 + 3 * step, 24)]
+
+
+CASE = RoiCase(
     name="roi_align",
     reference=roi_align,
     peer=peer,
@@ -95,4 +106,7 @@ CASE = Case(
     features="input",
     differentiable=("input",),
     may_be_integer=("boxes",),
+    module=ModuleExample(lambda: ops.RoIAlign(3, 0.5, 2, aligned=True), roi_inputs),
+    upright_forms={"roi_align": ops.roi_align, "aligned roi_align": partial(ops.roi_align, aligned=True)},
+    samples_each_axis=True,
 )

@@ -1,6 +1,6 @@
 """The edges that the RoI operators share.
 
-An operator joins by adding to these lists a function `(input, boxes, output_size, **options)` on upright boxes.
+An operator joins through the `upright_forms` of its contract case.
 Maps have 4k channels and outputs are 2x2 or 1x1, which suits position-sensitive operators too.
 """
 
@@ -16,7 +16,8 @@ import torch
 import torchvision
 
 from boxwood import InputError, ops
-from tests.contract.case import cast, map_tensors, tensors
+from tests.contract.case import RoiCase, cast, map_tensors, tensors
+from tests.contract.cases import CASES
 from tests.contract.cases.roi_align import scene
 from tests.contract.cases.roi_align_rotated import rotated
 from tests.contract.oracle import evaluate
@@ -24,26 +25,10 @@ from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
 from tests.support.stand_in import also_on_stand_in
 
-
-def two_levels(input, boxes, output_size, **options):
-    return ops.multi_scale_roi_align([input, input[..., ::2, ::2]], boxes, output_size, [1.0, 0.5], **options)
-
-
-def unturned(input, boxes, output_size, **options):
-    return ops.roi_align_rotated(
-        input, map_tensors(lambda table: rotated(table.float(), 0), boxes), output_size, **options
-    )
-
-
-# Those that average bilinear samples and take a `sampling_ratio`.
-SAMPLING = {
-    "roi_align": ops.roi_align,
-    "aligned roi_align": partial(ops.roi_align, aligned=True),
-    "ps_roi_align": ops.ps_roi_align,
-    "multi_scale_roi_align": two_levels,
-}
-OPERATORS = {**SAMPLING, "roi_pool": ops.roi_pool, "ps_roi_pool": ops.ps_roi_pool, "roi_align_rotated": unturned}
-# The name of a module, its function, and options in the constructor's order.
+FAMILY = [case for case in CASES if isinstance(case, RoiCase)]
+OPERATORS = {name: form for case in FAMILY for name, form in case.upright_forms.items()}
+SAMPLING = {name: form for case in FAMILY if case.samples_each_axis for name, form in case.upright_forms.items()}
+# The modules that torchvision also has: the name, the function, and options in the constructor's order.
 MODULES = [
     ("RoIAlign", ops.roi_align, ((2, 2), 0.5, 3, True)),
     ("RoIPool", ops.roi_pool, ((2, 2), 0.5)),
