@@ -1,6 +1,7 @@
 """The operators run on devices that have no kernel of ours, and their exported programs in other processes."""
 
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from unittest import mock
 
 import pytest
@@ -96,21 +97,25 @@ def test_saved_programs_load_in_a_new_process(tmp_path):
         assert_identical(results[case.name], tensors(case.model()(programs[case.name][1])), case.name)
 
 
-def test_decomposed_programs_run_where_boxwood_is_not_installed(tmp_path):
-    programs, oracles = {}, {}
-    for case in DIFFERENTIABLE:
-        inputs = case.tensor_arguments(1)
-        program = torch.export.export(case.model(), (inputs,)).run_decompositions(boxwood.decompositions())
-        programs[case.name], oracles[case.name] = (program, inputs), Oracle(case, case.typical(0) | inputs)
-    for name, outputs in run_elsewhere(programs, tmp_path, "sys.modules['boxwood'] = None").items():
-        oracles[name].check_outputs(outputs, name)
-
-
-@cases_with("differentiable")
-def test_decomposed_program_can_be_trained(case):
+@cache
+def decomposed(name):
+    """A program that is exported for training, its inputs and their oracle. Decomposing takes seconds."""
+    (case,) = (case for case in CASES if case.name == name)
     oracle = Oracle(case, case.typical(0))
     inputs = {name: value for name, value in oracle.arguments.items() if tensors(value)}
     leaves = {name: map_tensors(lambda t: t.detach().requires_grad_(), inputs[name]) for name in case.differentiable}
     program = torch.export.export(case.model(), (inputs | leaves,)).run_decompositions(boxwood.decompositions())
+    return program, inputs, oracle
+
+
+def test_decomposed_programs_run_where_boxwood_is_not_installed(tmp_path):
+    programs = {case.name: decomposed(case.name)[:2] for case in DIFFERENTIABLE}
+    for name, outputs in run_elsewhere(programs, tmp_path, "sys.modules['boxwood'] = None").items():
+        decomposed(name)[2].check_outputs(outputs, name)
+
+
+@cases_with("differentiable")
+def test_decomposed_program_can_be_trained(case):
+    program, inputs, oracle = decomposed(case.name)
     assert not any("boxwood" in str(node.target) for node in program.graph.nodes)
     oracle.check(lambda **arguments: program.module()({name: arguments[name] for name in inputs}))

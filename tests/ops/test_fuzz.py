@@ -22,7 +22,7 @@ from tests.contract.cases import CASES
 from tests.support.accuracy import FLOATS, assert_identical
 from tests.support.layouts import ARRAY_LAYOUTS, TENSOR_LAYOUTS, wild_unit_strides
 from tests.support.processes import PATIENCE
-from tests.support.settings import SIMD_LEVELS, simd_level
+from tests.support.settings import SIMD_LEVELS, reseed, simd_level
 
 SEEDS_BY_DEFAULT = 1500
 EXTREMES = [math.nan, math.inf, 0, 0.5, 1, 5e-324, 1e-42, 1e-7, 65_536, 2**24 + 1, 2**31, 2**32, 2**63, 3.4e38, 1.7e308]
@@ -98,8 +98,7 @@ def contents(arguments):
 
 
 def is_accepted(case, seed):
-    random.seed(seed)
-    torch.manual_seed(seed)
+    reseed(seed)
     arguments = random.choice([lambda: case.typical(random.randrange(3)), random.choice(list(case.awkward.values()))])()
     arguments = cast(arguments, random.choice([*FLOATS, torch.float32]))
     for name in random.choices(list(arguments), k=random.randint(1, 4)):

@@ -49,9 +49,10 @@ def test_copies_before_and_after_a_call(build, draw, clone):
 @every_module
 @shape_config.patch(use_duck_shape=False)
 def test_compiles_once_for_every_size(build, draw):
+    """What a module adds is traced before any code is generated. The contract gives each function to inductor."""
     torch.compiler.reset()
     module = build()
-    compiled = torch.compile(copy.deepcopy(module), fullgraph=True, dynamic=True)
+    compiled = torch.compile(copy.deepcopy(module), fullgraph=True, dynamic=True, backend="aot_eager")
     # The pyramid's first call sets its scales, so its second is another graph.
     settled = 2 if isinstance(module, ops.MultiScaleRoIAlign) else 1
     for step in range(1, 5):

@@ -50,8 +50,9 @@ def clipped(boxes1, boxes2, aligned=False):
     first, second = (b[is_valid] / torch.cat([unit.expand(-1, 4), unit / unit], 1) for b in (first, second))
     shared = np.zeros(len(unit))
     near = (second[:, :2].norm(dim=1) < (first[:, 2:4].norm(dim=1) + second[:, 2:4].norm(dim=1)) / 2).numpy()
-    polygons = (shapely.polygons(corners(boxes).numpy()[near]) for boxes in (first, second))
-    shared[near] = shapely.area(shapely.intersection(*polygons, grid_size=2.0**-44))
+    own, other = (shapely.polygons(corners(boxes[near]).numpy()) for boxes in (first, second))
+    meet = shapely.intersects(own, other)  # far cheaper than clipping
+    shared[near.nonzero()[0][meet]] = shapely.area(shapely.intersection(own[meet], other[meet], grid_size=2.0**-44))
     shared, iou = torch.from_numpy(shared), torch.zeros(is_valid.shape, dtype=torch.float64)
     iou[is_valid] = shared / (first[:, 2] * first[:, 3] + second[:, 2] * second[:, 3] - shared)
     return iou

@@ -10,13 +10,19 @@ import torch
 
 from boxwood import _native
 from tests.contract.case import map_tensors, tensors
-from tests.contract.cases import every_case
+from tests.contract.cases import CASES
 from tests.support.accuracy import assert_identical
 from tests.support.processes import in_fork, python
 from tests.support.settings import changed, torch_threads
 
 
-@pytest.fixture(params=["torch", "numpy"])
+def taking_turns(first):
+    """Every operator, through torch and NumPy in turn. The interface picks the executor, which all operators share."""
+    entries = [(case, ["torch", "numpy"][nth % 2]) for nth, case in enumerate(CASES, first)]
+    return pytest.mark.parametrize(("case", "call"), entries, indirect=["call"], ids=str)
+
+
+@pytest.fixture
 def call(request, case):
     """A large call that runs no parallel operation of torch's own, as those hang after a fork."""
     arguments = case.large()
@@ -31,7 +37,7 @@ def call(request, case):
     return forward_and_backward
 
 
-@every_case
+@taking_turns(0)
 def test_after_a_fork_and_another(call):
     with torch_threads(2):
         torch.ones(2**20).sin()
@@ -45,7 +51,7 @@ def test_after_a_fork_and_another(call):
         assert_identical(call(), expected)
 
 
-@every_case
+@taking_turns(1)
 def test_from_several_python_threads(call):
     expected = call()
     with ThreadPoolExecutor(3) as pool:
@@ -53,7 +59,7 @@ def test_from_several_python_threads(call):
             assert_identical(future.result(), expected)
 
 
-@every_case
+@taking_turns(0)
 def test_gil_is_released(call):
     """With no forced switches, the watcher finds a binding on top of the stack only if that binding let go."""
     bindings = {id(value) for value in vars(_native).values()}

@@ -2,39 +2,29 @@
 
 import os
 import sys
+from functools import partial
+from operator import methodcaller
 
 import pytest
 import torch
 from torch import distributed, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from boxwood import ops
-from tests.contract.case import tensors
 from tests.contract.cases import CASES
 from tests.contract.cases.roi_align import upright_boxes
 from tests.support.accuracy import assert_accurate, assert_identical
 from tests.support.processes import PATIENCE
 
 
-class Calls(Dataset):
-    def __init__(self):
-        self.calls = [(case.name, case.large()) for case in CASES]
-
-    def __len__(self):
-        return len(self.calls)
-
-    def __getitem__(self, index):
-        name, arguments = self.calls[index]
-        return tensors(getattr(ops, name)(**arguments))
-
-
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_data_loader(start):
-    calls = Calls()
-    expected = [calls[index] for index in range(len(calls))]
-    loader = DataLoader(calls, batch_size=None, num_workers=2, multiprocessing_context=start, timeout=PATIENCE)
-    assert_identical(list(loader), expected)
+    """Forked workers inherit the state of the threads, so their calls are large. A spawned one starts afresh."""
+    calls = [partial(case.function, **case.large() if start == "fork" else case.typical(0)) for case in CASES]
+    expected = [call() for call in calls]
+    workers = {"num_workers": 2 if start == "fork" else 1, "multiprocessing_context": start, "timeout": PATIENCE}
+    assert_identical(list(DataLoader(calls, batch_size=None, collate_fn=methodcaller("__call__"), **workers)), expected)
 
 
 class Detector(nn.Module):
