@@ -126,7 +126,8 @@ def contract(runner: Runner, device: str, brief: bool) -> None:
     command += ["-m", "not stand_in"]  # It says nothing of this machine, and needs a compiler.
     if find_spec("xdist") and not brief:
         command += ["-n", "auto", "--maxprocesses", "8"]
-    runner.run("contract", command, needs="pytest hypothesis torchvision", OMP_NUM_THREADS="2")
+    products = {} if brief else {"BOXWOOD_TEST_PRODUCTS": "1"}
+    runner.run("contract", command, needs="pytest hypothesis torchvision", OMP_NUM_THREADS="2", **products)
 
 
 def sanitize(runner: Runner) -> None:

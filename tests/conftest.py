@@ -1,4 +1,5 @@
 import gc
+import os
 
 import hypothesis
 import pytest
@@ -7,11 +8,15 @@ import torch
 pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
 
 from tests.support import stand_in  # noqa: E402 (after the line above)
+from tests.support.layouts import MAP_FORMS  # noqa: E402
 from tests.support.settings import reseed  # noqa: E402
 
 collect_ignore = [] if stand_in.IS_AVAILABLE else ["cuda"]
 # Recent versions of torch have no TorchScript. `make test-oldest` runs these on one that does.
 collect_ignore_glob = [] if hasattr(torch.jit, "script") else ["*_scripted.py"]
+
+# inductor only generates the glue around our operators. Without vectors, it skips its slow probes of the compiler.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 if torch.__version__ < (2, 10):
     # Later versions turn this on for `fullgraph=True` themselves.
@@ -54,10 +59,7 @@ def on_stand_in(request):
     return is_variant
 
 
-@pytest.fixture(
-    params=[(4, torch.contiguous_format), (36, torch.contiguous_format), (36, torch.channels_last)],
-    ids=["narrow", "wide", "nhwc"],
-)
+@pytest.fixture(params=MAP_FORMS.values(), ids=list(MAP_FORMS))
 def features(request):
     """Two 12x14 maps, in each of the forms that RoI kernels tell apart."""
     channels, layout = request.param

@@ -129,3 +129,8 @@ def cast(tree, dtype):
 
 def float_names(arguments):
     return [name for name, value in arguments.items() if any(t.is_floating_point() for t in tensors(value))]
+
+
+def has_images(arguments):
+    """Whether channels-last would change any of them."""
+    return any(tensor.ndim == 4 for tensor in tensors(arguments))

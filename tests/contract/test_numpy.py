@@ -8,10 +8,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from tests.contract.case import cast, tensors
-from tests.contract.cases import each_entry, every_case
+from tests.contract.cases import CASE_AXIS, each_entry, every_case
 from tests.contract.oracle import Oracle
 from tests.support.accuracy import assert_identical
 from tests.support.layouts import ARRAY_LAYOUTS
+from tests.support.pairwise import pairwise
 from tests.support.settings import poisoned
 
 
@@ -21,9 +22,7 @@ def test_same_parameters_as_torch(case):
     assert [(p.name, p.default) for p in on_arrays] == [(p.name, p.default) for p in on_tensors]
 
 
-@every_case
-@pytest.mark.parametrize("layout", [np.asarray, *ARRAY_LAYOUTS])
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+@pairwise(case=CASE_AXIS, layout=[np.asarray, *ARRAY_LAYOUTS], dtype=[torch.float16, torch.float32, torch.float64])
 def test_any_array(case, layout, dtype):
     oracle = Oracle(case, cast(case.typical(0), dtype))
     with poisoned():

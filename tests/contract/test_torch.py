@@ -6,10 +6,11 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.contract.case import cast, map_tensors, moved, tensors
-from tests.contract.cases import each_entry, every_case
+from tests.contract.cases import CASE_AXIS, each_entry, every_case
 from tests.contract.oracle import Oracle, evaluate
 from tests.support.accuracy import assert_identical
 from tests.support.layouts import channels_last
+from tests.support.pairwise import pairwise
 
 
 class Recorder(TorchDispatchMode):
@@ -60,9 +61,7 @@ def test_fake_kernel_on_empty_input(case, key, arguments, device):
     opcheck(case, arguments | moved(case.empty[key][0], device), test_utils="test_faketensor")
 
 
-@every_case
-@pytest.mark.parametrize("low", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("lowered", ["nothing", "features", "everything"])
+@pairwise(case=CASE_AXIS, low=[torch.float16, torch.bfloat16], lowered=["nothing", "features", "everything"])
 def test_autocast_changes_nothing(case, arguments, device, low, lowered):
     names = {"nothing": (), "features": case.differentiable, "everything": arguments}[lowered]
     arguments = arguments | {name: cast(arguments[name], low) for name in names}

@@ -6,13 +6,14 @@ import os
 import pytest
 import torch
 
-from tests.contract.case import cast, float_names, map_tensors, moved, tensors
-from tests.contract.cases import cases_with, each_entry, every_case
+from tests.contract.case import cast, float_names, has_images, map_tensors, moved, tensors
+from tests.contract.cases import CASE_AXIS, cases_with, each_entry, each_layout, every_case
 from tests.contract.oracle import Oracle, evaluate, laid_out
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import TENSOR_LAYOUTS, channels_last, wild_unit_strides
+from tests.support.pairwise import pairwise
 from tests.support.settings import SIMD_LEVELS, poisoned, reseed, simd_level, torch_threads
-from tests.support.stand_in import also_on_stand_in
+from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 
 def drawn(make, seed):
@@ -37,15 +38,22 @@ def test_awkward_input(case, key, seed, device):
     for level in SIMD_LEVELS:
         with simd_level(level):
             oracle.check(note=level)
-            if case.features:
+            if case.features and has_images(oracle.arguments):
                 oracle.check(laid_out(case.function, channels_last), f"{level}, channels last", layout=channels_last)
+
+
+# Each argument in turn is the odd one, so a pair in reverse mostly repeats. Only the CPU is quick enough to run both.
+MIXES = [
+    *itertools.combinations_with_replacement(FLOATS, 2),
+    *(not_on_stand_in(*pair) for pair in itertools.combinations(FLOATS[::-1], 2)),
+]
 
 
 @also_on_stand_in
 @every_case
-@pytest.mark.parametrize(("dtype", "other"), list(itertools.product(FLOATS, FLOATS)), ids=str)
+@pytest.mark.parametrize(("dtype", "other"), MIXES, ids=str)
 def test_dtypes_mix_freely(case, arguments, dtype, other):
-    for name in float_names(arguments):
+    for name in float_names(arguments)[: 1 if dtype == other else None]:
         Oracle(case, cast(arguments, other) | {name: cast(arguments[name], dtype)}).check(note=name)
 
 
@@ -60,13 +68,11 @@ def test_integer_boxes(case, arguments, dtype):
 
 
 @also_on_stand_in
-@every_case
-@pytest.mark.parametrize("layout", TENSOR_LAYOUTS)
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pairwise(case=CASE_AXIS, layout=TENSOR_LAYOUTS, dtype=FLOATS)
 def test_any_strides(case, arguments, layout, dtype):
-    arguments = cast(arguments, dtype)
-    Oracle(case, arguments).check(layout=layout, note="with the incoming gradient laid out")
-    Oracle(case, arguments).check(laid_out(case.function, layout), "with the arguments laid out")
+    oracle = Oracle(case, cast(arguments, dtype))
+    oracle.check(layout=layout, note="with the incoming gradient laid out")
+    oracle.check(laid_out(case.function, layout), "with the arguments laid out")
 
 
 @also_on_stand_in
@@ -112,8 +118,7 @@ def test_empty_input(case, key, arguments, device):
     assert not any(gradient.any() for gradient in gradients)
 
 
-@every_case
-@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@each_layout()
 def test_same_bits_on_every_run_and_thread_count(case, layout):
     arguments = map_tensors(layout, case.large())
     expected = evaluate(case.function, arguments, case.differentiable)

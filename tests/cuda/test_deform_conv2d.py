@@ -12,6 +12,7 @@ from tests.ops.deform_conv2d import test_deform_conv2d
 from tests.ops.deform_conv2d.test_deform_conv2d import KINDS, results
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
+from tests.support.pairwise import pairwise
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 NARROW = {"channels": 6, "filters": 4, "groups": 2, "offset_groups": 3}
@@ -36,12 +37,10 @@ def test_nan_offset_spoils_only_what_uses_it(axis, other):
     test_deform_conv2d.test_nan_offset_spoils_only_what_uses_it(arguments, NARROW, axis, other, -1)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pairwise(kind=KINDS, layout=[torch.clone, channels_last], dtype=FLOATS)
 def test_deterministic_backward(host, kind, layout, dtype):
     host.is_deterministic = True
-    arguments = map_tensors(layout, layer(2, size=(6, 7), **KINDS[kind]))
+    arguments = map_tensors(layout, layer(2, size=(6, 7), **kind))
     Oracle(CASE, cast(arguments, dtype)).check()
 
 

@@ -6,14 +6,13 @@ import pytest
 import torch
 
 from boxwood import _native, ops
-from tests.ops.roi.test_edges import every_operator, pooled
+from tests.ops.roi.test_edges import every_operator, on_maps, pooled
 from tests.support.accuracy import assert_accurate, assert_identical
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
-@every_operator
-@pytest.mark.parametrize("index", [-1, 2, nan, inf, -inf, 2**32, 1e30])
+@on_maps(index=[-1, 2, nan, inf, -inf, 2**32, 1e30])
 def test_bad_image_index_spoils_only_its_row(pool, features, rois, index):
     rois[3, 0] = index
     others = torch.arange(len(rois)) != 3

@@ -59,3 +59,9 @@ def big_endian(array):
 
 TENSOR_LAYOUTS = [channels_last, transposed, spaced, cropped_channels_last, lazily_negated]
 ARRAY_LAYOUTS = [np.asfortranarray, read_only, reversed_strides, unaligned, packed_field, big_endian]
+# The forms of a feature map that RoI kernels tell apart: its channels and its memory format.
+MAP_FORMS = {
+    "narrow": (4, torch.contiguous_format),
+    "wide": (36, torch.contiguous_format),
+    "nhwc": (36, torch.channels_last),
+}

@@ -4,6 +4,10 @@ import importlib
 import pkgutil
 
 import pytest
+import torch
+
+from tests.contract.case import has_images
+from tests.support.layouts import channels_last
 
 CASES = [importlib.import_module(f"{__name__}.{module.name}").CASE for module in pkgutil.iter_modules(__path__)]
 
@@ -24,4 +28,15 @@ def each_entry(field, needing="name"):
     return pytest.mark.parametrize(("case", "key"), entries, ids=str)
 
 
-every_case = cases_with("name")
+def each_layout():
+    """Parametrises a test over `case` and `layout`. Without a tensor of four axes, channels-last is the same call."""
+    entries = [for_case(case, torch.Tensor.contiguous, id=f"{case}-contiguous") for case in CASES]
+    entries += [
+        for_case(case, channels_last, id=f"{case}-channels_last") for case in CASES if has_images(case.typical(0))
+    ]
+    return pytest.mark.parametrize(("case", "layout"), entries)
+
+
+# As an axis of `pairwise`.
+CASE_AXIS = [for_case(case) for case in CASES]
+every_case = pytest.mark.parametrize("case", CASE_AXIS, ids=str)

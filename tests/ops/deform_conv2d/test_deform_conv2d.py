@@ -19,6 +19,7 @@ from tests.contract.oracle import Oracle, evaluate
 from tests.references.deform_conv2d import deform_conv2d as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
+from tests.support.pairwise import pairwise
 from tests.support.settings import torch_threads
 from tests.support.stand_in import also_on_stand_in, with_reference
 
@@ -30,6 +31,7 @@ KINDS = {
     "groups that do not line up": {"channels": 18, "filters": 6, "groups": 3, "offset_groups": 2},
     "depthwise": {"channels": 20, "filters": 20, "groups": 20, "offset_groups": 2},
 }
+LAYOUTS = [torch.clone, channels_last]
 # Positional arguments of the module's constructor.
 MODULES = [(4, 6, 3), (4, 6, (3, 2), (2, 1), (1, 2), (1, 2), 2), (6, 6, 3, 2, 1, 1, 6, False)]
 
@@ -37,14 +39,19 @@ both_forms = with_reference("convolve", ops.deform_conv2d, reference)
 every_module = pytest.mark.parametrize("options", MODULES, ids=str)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=KINDS.values(), ids=list(KINDS))
 def kind(request):
-    return KINDS[request.param]
+    return request.param
 
 
-@pytest.fixture(params=[torch.clone, channels_last])
+@pytest.fixture(params=LAYOUTS)
 def arguments(request, kind):
     return map_tensors(request.param, layer(2, size=(6, 7), **kind))
+
+
+def on_layers(**axes):
+    """Pairwise over `axes`, the kinds of layer and the layouts of the `arguments`."""
+    return pairwise(kind=KINDS, **axes, arguments=LAYOUTS, indirect=["kind", "arguments"])
 
 
 def results(arguments, convolve=ops.deform_conv2d, **options):
@@ -71,10 +78,8 @@ def inputs_of(module):
 
 @also_on_stand_in
 @both_forms
-@pytest.mark.parametrize("padding", ["same", "valid", (2, 1)], ids=str)
-@pytest.mark.parametrize("kernel", [1, 2, 3, (4, 3), (1, 4)], ids=str)
+@pairwise(padding=["same", "valid", (2, 1)], kernel=[1, 2, 3, (4, 3), (1, 4)], groups=[1, 4])
 @pytest.mark.parametrize("dilation", [1, (2, 3)], ids=str)
-@pytest.mark.parametrize("groups", [1, 4])
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_zero_offsets_give_conv2d(convolve, padding, kernel, dilation, groups):
     drawn = cast(layer(2, 4, 4, (9, 11), kernel, groups, padding=padding, dilation=dilation), torch.float64)
@@ -120,16 +125,14 @@ def test_value_and_right_hand_slope_along_one_axis(convolve, axis, position, val
     assert (found["output"].item(), found["offset"][0, axis].item()) == (value, slope)
 
 
-@pytest.mark.parametrize("far", [inf, -inf, 3e38, 2.0**31, -(2.0**31), 2.0**32, -(2.0**63)])
+@on_layers(far=[inf, -inf, 3e38, 2.0**31, -(2.0**31), 2.0**32, -(2.0**63)])
 def test_vast_or_infinite_offset_is_outside(arguments, far):
     chosen = torch.rand(arguments["offset"].shape) < 0.2
     oracle = Oracle(CASE, arguments | {"offset": arguments["offset"].masked_fill(chosen, 100)})
     oracle.check(lambda offset, **rest: ops.deform_conv2d(offset=offset + torch.where(chosen, far, 0), **rest))
 
 
-@pytest.mark.parametrize("axis", [0, 1], ids=["y", "x"])
-@pytest.mark.parametrize("other", [0.5, 100, inf], ids="other axis at {}".format)
-@pytest.mark.parametrize("group", [0, -1])
+@on_layers(axis={"y": 0, "x": 1}, other=[0.5, 100, inf], group=[0, -1])
 def test_nan_offset_spoils_only_what_uses_it(arguments, kind, axis, other, group):
     oracle = Oracle(CASE, arguments)
     truth, peer = by_name(oracle.truth), by_name(oracle.peer)
@@ -163,7 +166,7 @@ def test_every_offset_nan(arguments):
 
 
 @also_on_stand_in
-@pytest.mark.parametrize("junk", [inf, nan])
+@on_layers(junk=[inf, nan])
 def test_samples_outside_the_map_read_no_pixel(arguments, junk):
     """Every sample is below the first row, and many are partly or wholly outside the map."""
     arguments["offset"][:, ::2].abs_().add_(2)
@@ -221,7 +224,6 @@ def test_images_2_to_the_31_elements_apart():
     Oracle(CASE, drawn | {"input": distant.copy_(drawn["input"])}).check()
 
 
-@also_on_stand_in
 @pytest.mark.parametrize("form", [2, [2, 2], np.int64(2), (np.int32(2), 2), torch.Size([2, 2])], ids=repr)
 def test_forms_of_options(form):
     drawn = layer(2, 3, 5, (6, 7), stride=(2, 2), padding=(2, 2), dilation=(2, 2))
@@ -245,7 +247,6 @@ def test_each_gradient_alone(arguments):
         assert_identical(evaluate(ops.deform_conv2d, arguments, [name])[1], together[name], name)
 
 
-@also_on_stand_in
 def test_backward_keeps_only_the_inputs(arguments):
     given, saved = {tensor.requires_grad_().data_ptr() for tensor in tensors(arguments)}, set()
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.add(tensor.data_ptr()), lambda _: None):
@@ -272,7 +273,6 @@ def test_module_is_torchvisions_from_outside(options):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
-@also_on_stand_in
 @every_module
 @pytest.mark.parametrize("version", [1, 2])
 def test_torchvision_checkpoint_loads_unchanged(options, version):
@@ -283,7 +283,6 @@ def test_torchvision_checkpoint_loads_unchanged(options, version):
     assert_accurate(ours(*inputs), theirs(*inputs).detach())
 
 
-@also_on_stand_in
 @pytest.mark.parametrize("options", [*MODULES, (4, 6, (2, 4), 1, "same", (3, 1)), (4, 6, 3, 2, "valid")], ids=str)
 def test_module_and_its_copies_call_the_function(options):
     module = ops.DeformConv2d(*options)

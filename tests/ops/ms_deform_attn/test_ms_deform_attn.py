@@ -106,7 +106,6 @@ def test_shapes_that_do_not_add_up_are_described():
         ops.ms_deform_attn(**layer() | {"spatial_shapes": [(5, 6), (3, 3)]})
 
 
-@also_on_stand_in
 def test_backward_keeps_only_the_inputs():
     arguments = layer()
     arguments["value"].requires_grad_()

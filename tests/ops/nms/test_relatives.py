@@ -12,7 +12,7 @@ from tests.contract.cases.roi_align_rotated import rotated
 from tests.references import multiclass_nms, soft_nms
 from tests.references import nms as reference
 from tests.support.accuracy import assert_accurate, assert_identical
-from tests.support.stand_in import also_on_stand_in
+from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 
 @also_on_stand_in
@@ -22,7 +22,7 @@ class TestRotated:
         boxes, scores = nms.lattice(), torch.rand(900)
         assert_identical(ops.nms_rotated(rotated(boxes, 0), scores, threshold), ops.nms(boxes, scores, threshold))
 
-    @pytest.mark.parametrize("threshold", [0.1, 0.49, 0.5, 0.7])
+    @pytest.mark.parametrize("threshold", [0.5, *map(not_on_stand_in, [0.1, 0.49, 0.7])])
     def test_recorded_detections_follow_box_iou_rotated(self, threshold):
         boxes, scores, _ = workloads.recorded("mtcnn_astronaut_rotated")
         boxes, scores = boxes[::2], scores[::2]

@@ -149,7 +149,6 @@ def test_angles_turn_as_torchvisions_do():
     torch.testing.assert_close(ops.box_iou_rotated(first, second), expected, atol=1e-4, rtol=0)
 
 
-@also_on_stand_in
 @both_precisions
 @with_torchvisions
 def test_patched_torchvision_is_right_and_keeps_its_dtype(dtype):

@@ -15,6 +15,7 @@ from tests.contract.cases import CASES
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate
 from tests.support.layouts import channels_last
+from tests.support.pairwise import pairwise
 
 FORMS = {
     form.__name__: form
@@ -74,9 +75,7 @@ def test_awkward_input_in_float32(case, key):
     assert_like_kernel(case, case.awkward[key]())
 
 
-@every_case
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pairwise(case=ROI_CASES, dtype=FLOATS, layout=[torch.Tensor.contiguous, channels_last])
 def test_dtype_and_layout_under_autocast(case, dtype, layout):
     arguments = map_tensors(layout, cast(case.typical(0), dtype))
     with torch.autocast("cpu"):

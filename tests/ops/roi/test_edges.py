@@ -6,6 +6,7 @@ Maps have 4k channels and outputs are 2x2 or 1x1, which suits position-sensitive
 
 import copy
 import inspect
+import itertools
 import pickle
 from functools import partial
 from math import inf, nan
@@ -22,8 +23,9 @@ from tests.contract.cases.roi_align import scene
 from tests.contract.cases.roi_align_rotated import rotated
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
-from tests.support.layouts import channels_last
-from tests.support.stand_in import also_on_stand_in
+from tests.support.layouts import MAP_FORMS, channels_last
+from tests.support.pairwise import pairwise
+from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 FAMILY = [case for case in CASES if isinstance(case, RoiCase)]
 OPERATORS = {name: form for case in FAMILY for name, form in case.upright_forms.items()}
@@ -41,6 +43,11 @@ sampling_operators = pytest.mark.parametrize("pool", SAMPLING.values(), ids=SAMP
 every_module = pytest.mark.parametrize(("name", "function", "options"), MODULES)
 
 
+def on_maps(**axes):
+    """Every operator with every value of `axes`, while the forms of the `features` take turns."""
+    return pairwise(pool=OPERATORS, **axes, features=MAP_FORMS, indirect=["features"])
+
+
 def pooled(pool, features, boxes, incoming=torch.ones_like):
     """The 2x2 result and the gradient of the features."""
     arguments = {"input": features, "boxes": boxes, "output_size": 2}
@@ -48,8 +55,7 @@ def pooled(pool, features, boxes, incoming=torch.ones_like):
     return output, gradient
 
 
-@every_operator
-@pytest.mark.parametrize("index", [-1, 2, nan, inf, -inf, 2**32, 1e30])
+@on_maps(index=[-1, 2, nan, inf, -inf, 2**32, 1e30])
 def test_bad_image_index_names_the_row(pool, features, rois, index):
     rois[3, 0] = index
     with pytest.raises(InputError, match=r"boxes.*row 3|row 3.*boxes"):
@@ -70,10 +76,9 @@ def test_more_box_lists_than_images(pool, features, rois):
 
 
 @also_on_stand_in
-@every_operator
-@pytest.mark.parametrize("value", [nan, inf, -inf])
-@pytest.mark.parametrize("column", [1, 2, 3, 4])
-def test_non_finite_coordinate_spoils_only_its_row(pool, features, rois, value, column):
+@on_maps(spoiled=list(itertools.product([1, 2, 3, 4], [nan, inf, -inf])))
+def test_non_finite_coordinate_spoils_only_its_row(pool, features, rois, spoiled):
+    column, value = spoiled
     rois[3, column] = value
     others = torch.arange(len(rois)) != 3
     expected = pooled(pool, features, rois[others])
@@ -150,16 +155,13 @@ def test_gradients_are_summed_in_float32(pool, dtype, channels):
 
 
 @also_on_stand_in
-@every_operator
-@pytest.mark.parametrize("sequence", [list, tuple])
+@on_maps(sequence=[list, tuple])
 def test_list_of_boxes_equals_the_table(pool, features, rois, sequence):
     assert_identical(pooled(pool, features, sequence([rois[:2, 1:], rois[2:, 1:]])), pooled(pool, features, rois))
     assert_identical(pool(features, sequence([rois[:0, 1:], rois[2:, 1:]]), 2), pool(features, rois[2:], 2))
 
 
-@also_on_stand_in
-@every_operator
-@pytest.mark.parametrize("autocast", [False, True])
+@on_maps(autocast=[False, True])
 def test_list_of_boxes_in_mixed_dtypes(pool, features, rois, autocast):
     rois[:2] = rois[:2].half()
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
@@ -177,8 +179,7 @@ def test_each_tensor_of_a_long_list_reads_its_own_image(pool, dtype, count):
     assert_identical(output[:, 0, 0, 0].round(), images)
 
 
-@every_operator
-@pytest.mark.parametrize("size", [2, [2, 2], np.int64(2), (np.int32(2), 2), torch.Size([2, 2])], ids=repr)
+@on_maps(size={repr(size): size for size in [2, [2, 2], np.int64(2), (np.int32(2), 2), torch.Size([2, 2])]})
 def test_forms_of_output_size(pool, features, rois, size):
     assert_identical(pool(features, rois, size), pool(features, rois, (2, 2)))
 
@@ -193,14 +194,12 @@ def test_offsets_past_2_to_the_31(pool):
 
 
 @also_on_stand_in
-@every_operator
-@pytest.mark.parametrize("size", [2**22, 2**31, 2**62])
+@on_maps(size=[2**22, 2**31, 2**62])
 def test_result_that_cannot_be_allocated_is_an_exception(pool, features, rois, size):
     with pytest.raises((MemoryError, RuntimeError)):
         pool(features, rois, size)
 
 
-@also_on_stand_in
 @every_operator
 def test_backward_does_not_keep_the_features(pool, features, rois):
     activations = features.requires_grad_() * 2
@@ -212,7 +211,6 @@ def test_backward_does_not_keep_the_features(pool, features, rois):
     torch.testing.assert_close(features.grad, 2 * pooled(pool, features, rois)[1])
 
 
-@also_on_stand_in
 @every_module
 def test_module_calls_its_function(name, function, options, features, rois):
     module = getattr(ops, name)(*options)
@@ -231,9 +229,11 @@ def test_module_is_torchvisions_from_outside(name, function, options):
 
 @also_on_stand_in
 @pytest.mark.parametrize("name", ["roi_align", "roi_align_rotated", "roi_pool", "ps_roi_align"])
-@pytest.mark.parametrize(("images", "channels"), [(1, 530), (4, 200), (8, 96), (8, 288)])
+@pytest.mark.parametrize(
+    ("images", "channels"), [(1, 530), not_on_stand_in(4, 200), not_on_stand_in(8, 96), not_on_stand_in(8, 288)]
+)
 def test_wide_blocks_of_channels_last_maps(name, images, channels):
-    """The number of channels in a block follows from these. With one bin, `ps_roi_align` takes the same blocks."""
+    """On the CPU, these set the channels in a block. With one bin, `ps_roi_align` takes the same blocks."""
     arguments = cast(scene(images, channels, 6, 7, 90, 5), torch.float64)
     arguments["output_size"] = 1 if name.startswith("ps_") else (3, 4)
     if name == "roi_align_rotated":

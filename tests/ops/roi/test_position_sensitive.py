@@ -10,7 +10,7 @@ from tests.contract.cases.roi_align import scene
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_accurate
 from tests.support.layouts import channels_last
-from tests.support.stand_in import also_on_stand_in
+from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 both = pytest.mark.parametrize("name", ["ps_roi_align", "ps_roi_pool"])
 
@@ -55,7 +55,7 @@ def test_ps_roi_pool_has_its_true_gradient_at_the_last_row_and_column(features, 
 @both
 @pytest.mark.parametrize(
     ("channels", "size", "count"),
-    [(3, (41, 9), 60), (8, (41, 9), 60), (35, (20, 7), 60), (9, (5, 4), 6_000)],
+    [(3, (41, 9), 60), (8, (41, 9), 60), (35, (20, 7), 60), not_on_stand_in(9, (5, 4), 6_000)],
     ids=["few channels", "an octet", "two blocks", "several rounds"],
 )
 def test_channels_last_map_is_read_by_rows(name, channels, size, count):

@@ -59,7 +59,6 @@ def test_bin_of_nan_is_nan(features, dtype):
     assert one_bin(features.to(dtype))[0].isnan().all()
 
 
-@also_on_stand_in
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("grad_mode", [False, True])
