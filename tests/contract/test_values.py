@@ -13,7 +13,7 @@ from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import TENSOR_LAYOUTS, channels_last, wild_unit_strides
 from tests.support.pairwise import pairwise
 from tests.support.settings import SIMD_LEVELS, poisoned, reseed, simd_level, torch_threads
-from tests.support.stand_in import also_on_stand_in, not_on_stand_in
+from tests.support.stand_in import also_on_stand_in
 
 
 def drawn(make, seed):
@@ -42,17 +42,11 @@ def test_awkward_input(case, key, seed, device):
                 oracle.check(laid_out(case.function, channels_last), f"{level}, channels last", layout=channels_last)
 
 
-# Each argument in turn is the odd one, so a pair in reverse mostly repeats. Only the CPU is quick enough to run both.
-MIXES = [
-    *itertools.combinations_with_replacement(FLOATS, 2),
-    *(not_on_stand_in(*pair) for pair in itertools.combinations(FLOATS[::-1], 2)),
-]
-
-
 @also_on_stand_in
 @every_case
-@pytest.mark.parametrize(("dtype", "other"), MIXES, ids=str)
+@pytest.mark.parametrize(("dtype", "other"), list(itertools.product(FLOATS, FLOATS)), ids=str)
 def test_dtypes_mix_freely(case, arguments, dtype, other):
+    """Each argument in turn is the odd one. With equal dtypes, every turn would be the same call."""
     for name in float_names(arguments)[: 1 if dtype == other else None]:
         Oracle(case, cast(arguments, other) | {name: cast(arguments[name], dtype)}).check(note=name)
 
