@@ -62,8 +62,7 @@ bench: build $(VENV)/group-bench
 	  'mmcv=2.2.0=cpu*' opencv 'pytorch>=2.9' torchvision matplotlib-base
 
 bench-mmcv: build .venv-mmcv
-	PYTHONPATH=python .venv-mmcv/bin/python -m benches 'soft_nms linear' 'soft_nms gaussian' 'nms_rotated mtcnn' \
-	  'roi_align_rotated box_head' $(ARGS)
+	PYTHONPATH=python .venv-mmcv/bin/python -m benches --against mmcv $(ARGS)
 
 bench-rust:
 	cargo bench --locked

@@ -35,9 +35,9 @@ def real(name: str, value: Any) -> float:
 
 def whole(name: str, value: Any) -> int:
     """An integer, clamped to a range that no valid size reaches and every 64-bit integer holds."""
-    if _is_symbolic(value):
-        return value  # type: ignore[no-any-return]
     if type(value) is not int:
+        if _is_symbolic(value):
+            return value  # type: ignore[no-any-return]
         try:
             value = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
         except TypeError:
@@ -55,7 +55,7 @@ def flag(name: str, value: Any) -> bool:
 
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Height and width, from one integer or a sequence of one or two."""
-    if not _is_list(value):
+    if type(value) is int or not _is_list(value):
         value = whole(name, value)
         return value, value
     if len(value) not in (1, 2):

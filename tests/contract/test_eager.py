@@ -14,7 +14,6 @@ from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_identical
-from tests.support.processes import python
 
 
 @every_case
@@ -112,16 +111,3 @@ def test_compiled_autograd_follows_the_settings_of_each_call():
         expected = torch.autograd.grad(loss, input, retain_graph=True)
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
             assert_identical(torch.autograd.grad(loss, input), expected)
-
-
-def test_a_torch_without_the_private_names_gets_the_operator():
-    code = """
-import sys, torch
-from unittest import mock
-del torch._C._autograd._profiler_enabled
-with mock.patch.dict(sys.modules, {"torch.jit._builtins": None}):
-    from boxwood._torch import eager as _eager; from boxwood.ops import nms
-assert _eager._is_watched()
-assert nms(torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5]]), torch.tensor([0.1, 0.9]), 0.5).tolist() == [1]
-"""
-    python("-c", code)

@@ -8,6 +8,7 @@ key does what torch's own do: it records one node at the current level of `torch
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -18,6 +19,8 @@ from boxwood._torch.nesting import Arguments, flatten
 
 Kernel: TypeAlias = Callable[..., object]
 """Computes an operator's result from its arguments, and records nothing."""
+
+_requires_grad = attrgetter("requires_grad")
 
 
 class Derivatives(NamedTuple):
@@ -52,24 +55,23 @@ class ByReplacement:
     replacement: Callable[..., object]
 
 
-class _Call(NamedTuple):
-    kernel: Kernel
-    args: Arguments
-    grad_is_enabled: bool
+_Call: TypeAlias = tuple[Kernel, Arguments, bool]
+"""What to run, on what, and whether gradients were enabled."""
 
 
 def _node_type(name: str, rule: Callable[..., Derivatives], returns_list: bool) -> Any:
     """An `autograd.Function` of a `_Call` and its differentiable tensors. It can return a tuple, but not a list."""
 
     def forward(ctx: Any, call: _Call, *_inputs: Tensor | None) -> object:
+        kernel, args, grad_is_enabled = call
         result: Any
         if private.transforms_are_active():
             # A Function turns both modes off, but outer levels of `torch.func` have yet to record this call.
-            with torch.set_grad_enabled(call.grad_is_enabled), private.set_forward_mode_enabled(True):
-                result = call.kernel(*call.args)
+            with torch.set_grad_enabled(grad_is_enabled), private.set_forward_mode_enabled(True):
+                result = kernel(*args)
         else:
-            result = call.kernel(*call.args)
-        saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *call.args)
+            result = kernel(*args)
+        saved, ctx.backward_rule, ctx.tangent_rule = rule(result, *args)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
         # A second result is indices, for which autograd would make a gradient of zeros.
@@ -78,8 +80,9 @@ def _node_type(name: str, rule: Callable[..., Derivatives], returns_list: bool) 
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         _call, *wanted = ctx.needs_input_grad
-        gradients = [None] * len(wanted) if grads[0] is None else ctx.backward_rule(grads, wanted, *ctx.saved_tensors)
-        return None, *gradients
+        if grads[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.backward_rule(grads, wanted, *ctx.saved_tensors)
 
     def jvp(ctx: Any, _call: None, *tangents: Tensor | None) -> object:
         if ctx.tangent_rule is None:
@@ -106,14 +109,14 @@ class Recorder:
 
     def is_wanted(self, args: Arguments) -> bool:
         # If torch does not tell of forward mode, a node is recorded anyway, and torch asks it for any tangent.
-        if private.in_forward_mode(if_unknown=True):
+        if private.may_be_in_forward_mode():
             return True
         if torch.is_grad_enabled():
             for value in args[: self._how.inputs]:
                 if isinstance(value, Tensor):
                     if value.requires_grad:
                         return True
-                elif value is not None and any(tensor.requires_grad for tensor in value):
+                elif value is not None and any(map(_requires_grad, value)):
                     return True
         return False
 
@@ -125,7 +128,7 @@ class Recorder:
             return self._decomposition(*args)
         if isinstance(how, ByReplacement):
             return how.replacement(*args)
-        call, inputs = _Call(kernel, args, torch.is_grad_enabled()), flatten(args[: how.inputs])
+        call, inputs = (kernel, args, torch.is_grad_enabled()), flatten(args[: how.inputs])
         if private.transforms_are_active():
             with private.allow_function_in_transform():
                 result = self._node.apply(call, *inputs)

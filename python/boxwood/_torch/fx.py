@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 
 def is_traced(*values: object) -> bool:
     for value in values:
-        if type(value) is Tensor:  # Every call comes through here.
+        if type(value) is Tensor or value is None:  # Every call comes through here.
             continue
         if isinstance(value, Proxy) or (isinstance(value, (list, tuple)) and is_traced(*value)):
             return True

@@ -11,7 +11,13 @@ Arguments: TypeAlias = tuple[Any, ...]
 
 def flatten(values: Iterable[Any]) -> list[Any]:
     """`values`, with the items of each list or tuple in its place."""
-    return [item for value in values for item in (value if isinstance(value, (list, tuple)) else (value,))]
+    items: list[Any] = []
+    for value in values:
+        if isinstance(value, (list, tuple)):
+            items += value
+        else:
+            items.append(value)
+    return items
 
 
 def map_nested(function: Callable[..., object], first: Any, *others: Any) -> Any:

@@ -7,7 +7,7 @@ decomposition, which is slower and takes more memory.
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import compress
-from typing import Generic, TypeAlias
+from typing import Any, Generic, TypeAlias
 
 import torch
 from torch import Tensor
@@ -43,7 +43,9 @@ class Nonlinear(Generic[Params]):
         allocate: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
     ) -> None:
-        self._name, self._backward_name, self._tensor_count = name, f"{name}_backward", len(tensors)
+        self._name, self._backward_name = name, f"{name}_backward"
+        # Where each lies among the arguments of a forward call.
+        self._tensors, self._settings = slice(len(tensors)), slice(len(tensors), None)
         self._decomposition: Callable[..., Tensor] = decomposition
         forward: FixedShape[..., Tensor] = FixedShape(
             name=name,
@@ -68,21 +70,15 @@ class Nonlinear(Generic[Params]):
         self.forward: Callable[Params, Tensor] = forward.register()
         self._backward = backward.register()
 
-    def _split(self, args: Arguments) -> tuple[Arguments, Arguments]:
-        """The tensors and the settings of a forward call."""
-        return args[: self._tensor_count], args[self._tensor_count :]
-
     def _split_backward(self, args: Arguments) -> tuple[Tensor, Arguments, Arguments, Sequence[bool]]:
         grad_output, *forward_args, wanted = args
-        tensors, settings = self._split(tuple(forward_args))
-        return grad_output, tensors, settings, wanted
+        return grad_output, tuple(forward_args[self._tensors]), tuple(forward_args[self._settings]), wanted
 
     def _fill(self, output: Tensor, *args: object) -> None:
-        tensors, settings = self._split(args)
-        getattr(_native, self._name)(tensors, settings, output)
+        getattr(_native, self._name)(args[self._tensors], args[self._settings], output)
 
     def _output_shape(self, *args: object) -> list[int]:
-        return list(getattr(_native, f"{self._name}_shape")(*self._split(args)))
+        return list(getattr(_native, f"{self._name}_shape")(args[self._tensors], args[self._settings]))
 
     def _allocate_gradients(self, *args: object) -> list[Tensor]:
         _, tensors, _, wanted = self._split_backward(args)
@@ -105,9 +101,8 @@ class Nonlinear(Generic[Params]):
         pull = _pullback(lambda *tensors: self._decomposition(*tensors, *settings), tensors)
         return list(compress(pull(grad), wanted))
 
-    def _forward_rule(self, _output: Tensor, *args: object) -> Derivatives:
-        tensors, settings = self._split(args)
-        return Derivatives(saved=tensors, backward=partial(self._gradients, settings), tangent=None)
+    def _forward_rule(self, _output: Tensor, *args: Any) -> Derivatives:
+        return Derivatives(args[self._tensors], partial(self._gradients, args[self._settings]), tangent=None)
 
     def _gradients(
         self, settings: Arguments, grads: Sequence[Tensor], wanted: Sequence[bool], *tensors: Tensor | None

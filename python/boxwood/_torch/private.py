@@ -92,9 +92,12 @@ transforms_are_active: Callable[[], bool] = _transforms_are_active or (lambda: F
 NAMES.append("torch.autograd.forward_ad:_current_level")
 
 
-def in_forward_mode(if_unknown: bool = False) -> bool:
-    level: int | None = getattr(forward_ad, "_current_level", None)
-    return if_unknown if level is None else level >= 0
+def in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", -1) >= 0
+
+
+def may_be_in_forward_mode() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
 
 
 def after_autograd(keys: torch.DispatchKeySet) -> torch.DispatchKeySet:

@@ -22,6 +22,8 @@ def expect_optional(name: str, value: object) -> None:
 
 
 def expect_detections(boxes: object, scores: object, idxs: object) -> None:
+    if type(boxes) is Tensor and type(scores) is Tensor and (idxs is None or type(idxs) is Tensor):
+        return  # On few boxes, each further call is a per cent of the whole.
     expect("boxes", boxes)
     expect("scores", scores)
     expect_optional("idxs", idxs)

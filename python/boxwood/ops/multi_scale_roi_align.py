@@ -40,16 +40,18 @@ def _output_shape(
     return _native.multi_scale_roi_align_shape(features, boxes, size, settings)
 
 
-def _level_shapes(sizes: Sequence[int], count: int) -> list[Sequence[int]]:
+def _level_shape(sizes: Sequence[int], level: int) -> Sequence[int]:
     """Backward's `feature_sizes` has four numbers for each level."""
-    return [sizes[4 * level : 4 * level + 4] for level in range(count)]
+    return sizes[4 * level : 4 * level + 4]
 
 
 def _allocate_gradients(
     grad: Tensor, boxes: Tensor, sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
 ) -> list[Tensor]:
-    levels = zip(_level_shapes(sizes, len(channels_last)), channels_last, strict=True)
-    return [rois.allocate_gradient(grad, boxes, shape, flag) for shape, flag in levels]
+    return [
+        rois.allocate_gradient(grad, boxes, _level_shape(sizes, level), flag)
+        for level, flag in enumerate(channels_last)
+    ]
 
 
 def _fill_gradients(
@@ -66,7 +68,7 @@ def _fill_gradients(
 def _check_backward(
     grad: Sequence[int], boxes: Sequence[int], sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
 ) -> None:
-    features = _level_shapes(sizes, len(channels_last))
+    features = [_level_shape(sizes, level) for level in range(len(channels_last))]
     rois.check_grad_output(grad, lambda output_size: _output_shape(features, boxes, output_size, *settings))
 
 
@@ -74,7 +76,7 @@ def _forward_rule(
     _output: Tensor, features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object
 ) -> Derivatives:
     sizes = [side for level in features for side in level.shape]
-    channels_last = [tensors.is_channels_last(level) for level in features]
+    channels_last = list(map(tensors.is_channels_last, features))
     # If the levels' dtypes differ, autograd rounds each gradient down from this one.
     dtype = reduce(torch.promote_types, (level.dtype for level in features))
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native
+from boxwood._errors import refusal
 from boxwood._torch import fx, tensors
 from boxwood._torch.nesting import Arguments
 from boxwood._torch.operator import Selection
@@ -84,8 +85,7 @@ def nms(
     if not torch.jit.is_scripting():
         if fx.is_traced(boxes, scores):
             return fx.record(nms, locals())
-        tensors.expect("boxes", boxes)
-        tensors.expect("scores", scores)
+        tensors.expect_detections(boxes, scores, None)
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _nms(boxes, scores, iou_threshold, score_threshold, max_output)
 
@@ -105,9 +105,9 @@ def batched_nms(
     if not torch.jit.is_scripting():
         if fx.is_traced(boxes, scores, idxs):
             return fx.record(batched_nms, locals())
-        tensors.expect("boxes", boxes)
-        tensors.expect("scores", scores)
-        tensors.expect("idxs", idxs)
+        tensors.expect_detections(boxes, scores, idxs)
+        if idxs is None:
+            raise refusal("idxs", "a tensor", "NoneType")
         iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
     return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
 

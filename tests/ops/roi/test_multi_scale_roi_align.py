@@ -66,6 +66,13 @@ def test_level_of_a_box(pool, strides, sides, options, expected):
     assert_accurate(output.flatten(), torch.tensor(expected).double())
 
 
+def test_maps_in_a_tuple_get_the_gradients_that_a_list_gets():
+    arguments = scene()
+    maps = [level.requires_grad_() for level in arguments["x"].values()]
+    outputs = [ops.multi_scale_roi_align(kind(maps), arguments["boxes"], 3, SCALES) for kind in (tuple, list)]
+    assert_identical(*(torch.autograd.grad(output.sum(), maps) for output in outputs))
+
+
 def test_one_operator_forward_and_one_backward():
     assert len(recorded_calls(module(), scene(), ["x"])) == 2
 
