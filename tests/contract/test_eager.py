@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 
 from boxwood import ops
-from boxwood._torch import eager as _eager
+from boxwood._torch import private
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
@@ -22,7 +22,7 @@ def test_shortcut_gives_what_the_operator_gives(case, arguments):
         actual = evaluate(case.function, arguments, case.differentiable)
         with torch.inference_mode():
             assert_identical(case.function(**arguments), actual[0])
-    with mock.patch.object(_eager, "_is_watched", return_value=True):
+    with mock.patch.object(private, "is_watched", return_value=True):
         assert_identical(actual, evaluate(case.function, arguments, case.differentiable))
 
 

@@ -2,6 +2,9 @@
 //!
 //! A block of the result stays in registers while a strip of the right matrix, which fits L1, meets every row of the
 //! left one. Nothing is packed here: callers produce their tiles in a form that can be read as it lies.
+//!
+//! That is why this is not a library's kernel. `gemm`, `gemmkit` and `matrixmultiply` pack on every call, and the best of
+//! them makes deformable convolution 6 to 9% slower on Zen 3.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]

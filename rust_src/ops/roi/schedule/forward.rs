@@ -185,7 +185,8 @@ impl<'a> Schedule<'a> {
     }
 }
 
-/// Copies a window of `map`, which is `[channel, row, column]`, to scratch.
+/// Copies a window of `map`, which is `[channel, row, column]`, to scratch. All of it is copied at once: bringing rows in
+/// just before RoIs need them, or in windows that fit L2, gains nothing.
 fn stage<F: Real>(map: View, order: Order, window: &Window) -> Result<(Scratch<F>, Pixels)> {
     let (mut window, width) = (window.clone(), map.shape()[2]);
     if window.columns.len() + 8 > width || window.columns.len() * 8 > width * 7 {
