@@ -30,7 +30,7 @@ EXPORT struct Tensor {
     // Whether four neighbours along axis 1, from any multiple of four, are one aligned piece of memory.
     i64 has_quads;
 
-    DEVICE i64 at(i64 a, i64 b, i64 c = 0, i64 d = 0) const {
+    DEVICE i64 at(i64 a, i64 b = 0, i64 c = 0, i64 d = 0) const {
         return a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3];
     }
 };

@@ -1,7 +1,7 @@
 //! Copies between views of any strides and dtypes.
 //!
 //! Kernels compute on tiles of `f32` or `f64` in the layout that suits them. This is how tiles get in and out, and so
-//! the only CPU code that knows about half types and arbitrary strides.
+//! most kernels need not know about half types and arbitrary strides.
 #![allow(unsafe_code)]
 
 use fearless_simd::{Simd, SimdBase, f32x8};
