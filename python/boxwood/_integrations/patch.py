@@ -1,9 +1,13 @@
 """The handle of a reversible change to another library."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 Undo: TypeAlias = Callable[[], None]
+
+LOCK = threading.RLock()
+"""Held while any patch is applied or undone."""
 
 
 def replace_attribute(owner: object, name: str, replacement: object) -> Undo:
@@ -21,7 +25,8 @@ def replace_attribute(owner: object, name: str, replacement: object) -> Undo:
 class Patch:
     """What `patch_torchvision` or `patch_transformers` has changed. Printing it lists that.
 
-    As a context manager, it undoes on exit what the call in the `with` statement added, and leaves earlier calls' work.
+    As a context manager, it undoes on exit what the call in the `with` statement added. What an earlier call asked for
+    stays, and so does what another thread has asked for since.
     """
 
     __module__ = "boxwood"
@@ -29,37 +34,70 @@ class Patch:
     def __init__(self, target: str) -> None:
         self._target = target
         self._undos: dict[str, Undo] = {}
-        self._before_last_call = 0
-        self._entered: list[int] = []
+        # A step is in force while one of these wants it: a call that opened no block, the last call of each thread,
+        # which may yet open one, and the open blocks with their threads.
+        self._lasting: set[str] = set()
+        self._last_calls: dict[int, set[str]] = {}
+        self._blocks: list[tuple[int, set[str]]] = []
 
     def _apply(self, steps: dict[str, Callable[[], Undo]]) -> "Patch":
         """Takes the steps, by description, that are not in force yet: all of them or none."""
-        self._before_last_call = len(self._undos)
-        try:
-            for description, step in steps.items():
-                if description not in self._undos:
-                    self._undos[description] = step()
-        except BaseException:
-            self._roll_back(self._before_last_call)
-            raise
+        with LOCK:
+            thread = threading.get_ident()
+            # A call inside a block ends with that block.
+            around = [wanted for owner, wanted in self._blocks if owner == thread]
+            (around[-1] if around else self._lasting).update(self._last_calls.pop(thread, ()))
+            try:
+                for description, step in steps.items():
+                    if description not in self._undos:
+                        self._undos[description] = step()
+                self._last_calls[thread] = set(steps)
+            finally:
+                self._undo_unwanted()
         return self
 
-    def _roll_back(self, remaining: int) -> None:
-        while len(self._undos) > remaining:
-            self._undos.popitem()[1]()
+    def _wishes(self) -> list[set[str]]:
+        return [self._lasting, *self._last_calls.values(), *(wanted for _, wanted in self._blocks)]
+
+    def _undo_unwanted(self) -> None:
+        wanted = set[str]().union(*self._wishes())
+        for description in reversed(list(self._undos)):
+            if description not in wanted:
+                self._undos.pop(description)()
+
+    def _forget_all_but(self, descriptions: Collection[str]) -> None:
+        """Drops the other steps without undoing them."""
+        self._undos = {description: undo for description, undo in self._undos.items() if description in descriptions}
+        for wanted in self._wishes():
+            wanted.intersection_update(self._undos)
 
     def undo(self) -> None:
         """Restores everything. Doing so twice is harmless."""
-        self._roll_back(0)
+        with LOCK:
+            for wanted in self._wishes():
+                wanted.clear()
+            self._last_calls.clear()
+            self._undo_unwanted()
 
     def __enter__(self) -> "Patch":
-        self._entered.append(self._before_last_call)
+        with LOCK:
+            thread = threading.get_ident()
+            # The handle may have come from another thread.
+            caller = thread if thread in self._last_calls else next(reversed(self._last_calls), thread)
+            self._blocks.append((thread, self._last_calls.pop(caller, set())))
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._roll_back(self._entered.pop())
+        with LOCK:
+            thread = threading.get_ident()
+            if own := [nth for nth, (owner, _) in enumerate(self._blocks) if owner == thread]:
+                self._last_calls.pop(thread, None)
+            # Some frameworks leave a block on another thread than they entered it on.
+            del self._blocks[own[-1] if own else -1]
+            self._undo_unwanted()
 
     def __repr__(self) -> str:
-        if not self._undos:
-            return f"boxwood patch of {self._target}: not in force"
-        return "\n  ".join([f"boxwood patch of {self._target}:", *self._undos])
+        with LOCK:
+            if not self._undos:
+                return f"boxwood patch of {self._target}: not in force"
+            return "\n  ".join([f"boxwood patch of {self._target}:", *self._undos])

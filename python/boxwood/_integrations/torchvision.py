@@ -1,17 +1,16 @@
 """Sends torchvision's operators to our kernels, reversibly.
 
 Kernels are overridden in the dispatcher, which every caller goes through, however early it was imported, scripted or
-compiled. What torchvision writes in Python is replaced by name.
+compiled: see `routing`. What torchvision writes in Python is replaced by name.
 """
 
 import functools
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from boxwood._errors import requiring
+from boxwood._errors import InputError, requiring
 
 with requiring(
     "torchvision",
@@ -20,11 +19,13 @@ with requiring(
     import torchvision
 
 import torch
-from torch import Tensor
+from torch import DispatchKey, Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torchvision.ops import poolers
 
 from boxwood import _arguments, ops
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
+from boxwood._integrations.routing import Router
 from boxwood._integrations.torchvision_kernels import KERNELS
 from boxwood._torch import private
 
@@ -33,8 +34,6 @@ private.expect_patching()
 _Function: TypeAlias = Callable[..., Any]
 
 _handle = Patch("torchvision")
-_covered_devices: set[str] = set()
-"""Replacements look here at each call, so one that was imported by name stops when the patch is undone."""
 
 _KERNELS = {name: kernel for name, kernel in KERNELS.items() if hasattr(torch.ops.torchvision, name)}
 _OPERATORS = [name for name in _KERNELS if not name.endswith("_backward")]
@@ -52,47 +51,20 @@ def patch(cuda: bool) -> Patch:
             f"torchvision {torchvision.__version__} has not loaded its operators, so there are none to patch. "
             f"Install the torchvision that was built for torch {torch.__version__}, or use boxwood.ops."
         )
-    operators = ", ".join(_OPERATORS)
+    operators, rules = ", ".join(_OPERATORS), ", ".join(_WITHOUT_CPU_AUTOCAST) or "none is missing"
     steps: dict[str, Callable[[], Undo]] = {
-        f"CPU kernels, with any backward: {operators}": lambda: _cover("cpu"),
-        f"CPU autocast rules: {', '.join(_WITHOUT_CPU_AUTOCAST) or 'none is missing'}": lambda: _override(
-            {name: _in_float32(name) for name in _WITHOUT_CPU_AUTOCAST}, "AutocastCPU"
-        ),
+        f"CPU kernels, with any backward: {operators}": lambda: _kernels.switch_on("cpu"),
+        f"CPU autocast rules: {rules}": lambda: _autocast.switch_on("cpu"),
         "torchvision.ops.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops),
         "torchvision.ops.boxes.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops.boxes),
         "torchvision.ops.MultiScaleRoIAlign": lambda: _replace(_pyramid, "_multiscale_roi_align", poolers),
     }
     if cuda:
-        steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _cover("cuda")
+        steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(
             _deterministic_roi_align, "_roi_align", import_module("torchvision.ops.roi_align")
         )
     return _handle._apply(steps)
-
-
-def _override(kernels: Mapping[str, _Function], dispatch_key: str) -> Undo:
-    """The dispatcher keeps the kernels that these hide, and goes back to them when the library is destroyed."""
-    library = torch.library.Library("torchvision", "IMPL")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for name, kernel in kernels.items():
-                library.impl(name, kernel, dispatch_key, allow_override=True)
-    except BaseException:
-        private.destroy(library)
-        raise
-    return functools.partial(private.destroy, library)
-
-
-def _cover(device: str) -> Undo:
-    restore_kernels = _override(_KERNELS, device.upper())
-    _covered_devices.add(device)
-
-    def undo() -> None:
-        _covered_devices.remove(device)
-        restore_kernels()
-
-    return undo
 
 
 def _in_float32(name: str) -> _Function:
@@ -102,7 +74,7 @@ def _in_float32(name: str) -> _Function:
     if the patch is undone in between.
     """
     operator = getattr(torch.ops.torchvision, name).default
-    autocast = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU)
+    autocast = torch.DispatchKeySet(DispatchKey.AutocastCPU)
 
     def widened(value: Any) -> Any:
         is_half = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
@@ -117,6 +89,10 @@ def _in_float32(name: str) -> _Function:
     return rule
 
 
+_kernels = Router("torchvision", DispatchKey.BackendSelect, _KERNELS)
+_autocast = Router("torchvision", DispatchKey.AutocastCPU, {name: _in_float32(name) for name in _WITHOUT_CPU_AUTOCAST})
+
+
 def _replace(around: Callable[[_Function], _Function], name: str, module: ModuleType) -> Undo:
     """Replaces a function of `module` with what `around` makes of it."""
     original = getattr(module, name)
@@ -129,15 +105,27 @@ def _replace(around: Callable[[_Function], _Function], name: str, module: Module
 def _is_covered(tensor: object) -> bool:
     if torch.jit.is_scripting() or torch.jit.is_tracing():
         return False
-    return isinstance(tensor, Tensor) and tensor.device.type in _covered_devices and not tensor.is_quantized
+    # Asked at each call, so that a replacement that was imported by name stops when the patch is undone.
+    return isinstance(tensor, Tensor) and not tensor.is_quantized and tensor.device.type in _kernels.devices
+
+
+def _for_each_box(idxs: Tensor, boxes: Tensor) -> Tensor:
+    """torchvision takes labels on another device, and one label for all boxes."""
+    labels = idxs.to(boxes.device)
+    return labels.expand(boxes.shape[0]) if statically_known_true(labels.shape[0] == 1) else labels
+
+
+def _are_vectors(*values: object) -> bool:
+    return all(isinstance(value, Tensor) and value.ndim == 1 for value in values)
 
 
 def _batched_nms(original: _Function) -> _Function:
     def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
-        # torchvision also takes `torch.tensor([])` for no boxes, and labels on another device.
-        if _is_covered(boxes) and boxes.ndim == 2:
-            labels = idxs.to(boxes.device) if isinstance(idxs, Tensor) else idxs
-            return ops.batched_nms(boxes, scores, labels, iou_threshold)
+        if _is_covered(boxes) and _are_vectors(scores, idxs) and boxes.ndim == 2:
+            try:
+                return ops.batched_nms(boxes, scores, _for_each_box(idxs, boxes), iou_threshold)
+            except InputError:
+                pass  # torchvision's code takes more, such as labels that are not whole. Its `nms` is still ours.
         return original(boxes, scores, idxs, iou_threshold)
 
     return batched_nms
@@ -162,9 +150,12 @@ def _pyramid(original: _Function) -> _Function:
         mapper: Any,
     ) -> Any:
         if x_filtered and scales and _is_covered(x_filtered[0]) and _is_standard(mapper, scales):
-            return ops.multi_scale_roi_align(
-                x_filtered, boxes, output_size, scales, sampling_ratio, False, mapper.s0, mapper.lvl0
-            ).contiguous()
+            try:
+                return ops.multi_scale_roi_align(
+                    x_filtered, boxes, output_size, scales, sampling_ratio, False, mapper.s0, mapper.lvl0
+                ).contiguous()
+            except InputError:
+                pass  # torchvision's code takes more, such as maps out of order. Its `roi_align` is still ours.
         return original(x_filtered, boxes, output_size, sampling_ratio, scales, mapper)
 
     return multiscale_roi_align

@@ -13,6 +13,7 @@ from torch import Tensor
 import boxwood.ops  # noqa: F401 (registers the operators)
 
 _ours = torch.ops.boxwood
+_LAST_FOUR = slice(-4, None)
 
 
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Any:
@@ -73,10 +74,10 @@ def _ps_roi_pool_backward(
 
 
 def _convolution(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *rest: Any) -> list[Any]:
-    """Our arguments, from torchvision's. Its numbers of groups repeat what the shapes say."""
+    """Our arguments, from torchvision's. Its numbers of groups repeat the shapes, and its bias has any shape."""
     stride, (vertical, horizontal), dilation, use_mask = rest[0:2], rest[2:4], rest[4:6], rest[8]
     padding = vertical, vertical, horizontal, horizontal
-    return [input, offset, weight, bias, mask if use_mask else None, stride, padding, dilation]
+    return [input, offset, weight, bias.flatten(), mask if use_mask else None, stride, padding, dilation]
 
 
 def _deform_conv2d(*args: Any) -> Any:
@@ -84,25 +85,55 @@ def _deform_conv2d(*args: Any) -> Any:
 
 
 def _deform_conv2d_backward(grad: Tensor, *args: Any) -> Any:
-    mask, use_mask = args[3], args[-1]
+    mask, bias, use_mask = args[3], args[4], args[-1]
     gradients = _ours.deform_conv2d_backward(grad, *_convolution(*args), (True, True, True, True, use_mask))
     for_input, for_offset, for_weight, for_bias = gradients[:4]
     # An unused mask is a placeholder of any shape, which is still owed a gradient.
     for_mask = gradients[4] if use_mask else mask.new_zeros(mask.shape)
-    return tuple(gradient.contiguous() for gradient in (for_input, for_weight, for_offset, for_mask, for_bias))
+    return tuple(
+        gradient.contiguous() for gradient in (for_input, for_weight, for_offset, for_mask, for_bias.view(bias.shape))
+    )
+
+
+def _pooling(kernel: Callable[..., Any], *, results: int = 1, shares_channels: bool = True) -> Callable[..., Any]:
+    """Adds what torchvision's RoI operators also take: axes of size 1 after the boxes', and any call with no output."""
+
+    def forward(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *rest: Any) -> Any:
+        if input.ndim == 4 and rois.ndim > 1 and min(rows, columns) >= 0:
+            bins = 1 if shares_channels else rows * columns
+            channels, left_over = divmod(input.shape[1], bins) if bins else (0, 1)
+            if not left_over and 0 in (shape := (len(rois), channels, rows, columns)):
+                output = input.new_empty(shape)
+                return output if results == 1 else (output, torch.empty_like(output, dtype=torch.int32))
+        return kernel(input, _table(rois), scale, rows, columns, *rest)
+
+    return forward
+
+
+def _spreading(kernel: Callable[..., Any], input_size: slice) -> Callable[..., Any]:
+    """The backward of `_pooling`. `input_size` says where that is among the arguments after the boxes."""
+
+    def backward(grad: Tensor, rois: Tensor, *rest: Any) -> Any:
+        return kernel(grad, _table(rois), *rest) if grad.numel() else grad.new_zeros(rest[input_size])
+
+    return backward
+
+
+def _table(rois: Tensor) -> Tensor:
+    return rois.flatten(1) if rois.ndim > 2 else rois
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "nms": _nms,
     "box_iou_rotated": _box_iou_rotated,
-    "roi_align": _roi_align,
-    "_roi_align_backward": _roi_align_backward,
-    "roi_pool": _roi_pool,
-    "_roi_pool_backward": _roi_pool_backward,
-    "ps_roi_align": _ps_roi_align,
-    "_ps_roi_align_backward": _ps_roi_align_backward,
-    "ps_roi_pool": _ps_roi_pool,
-    "_ps_roi_pool_backward": _ps_roi_pool_backward,
+    "roi_align": _pooling(_roi_align),
+    "_roi_align_backward": _spreading(_roi_align_backward, slice(-6, -2)),
+    "roi_pool": _pooling(_roi_pool, results=2),
+    "_roi_pool_backward": _spreading(_roi_pool_backward, _LAST_FOUR),
+    "ps_roi_align": _pooling(_ps_roi_align, results=2, shares_channels=False),
+    "_ps_roi_align_backward": _spreading(_ps_roi_align_backward, _LAST_FOUR),
+    "ps_roi_pool": _pooling(_ps_roi_pool, results=2, shares_channels=False),
+    "_ps_roi_pool_backward": _spreading(_ps_roi_pool_backward, _LAST_FOUR),
     "deform_conv2d": _deform_conv2d,
     "_deform_conv2d_backward": _deform_conv2d_backward,
 }

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.patch import Patch, Undo
+from boxwood._integrations.patch import LOCK, Patch, Undo
 
 _Function: TypeAlias = Callable[..., Any]
 _Shapes: TypeAlias = Tensor | list[tuple[int, int]]
@@ -25,6 +25,11 @@ _handles: weakref.WeakKeyDictionary[nn.Module, Patch] = weakref.WeakKeyDictionar
 
 
 def patch(model: nn.Module) -> Patch:
+    with LOCK:
+        return _patch(model)
+
+
+def _patch(model: nn.Module) -> Patch:
     if not isinstance(model, nn.Module):
         raise refusal("model", "a torch.nn.Module (of a pipeline, pass its `.model`)", type(model).__name__)
     kept: dict[str, Callable[[], Undo]] = {}
@@ -47,8 +52,7 @@ def patch(model: nn.Module) -> Patch:
         )
     handle = _handles.setdefault(model, Patch(type(model).__name__))
     # A layer on the list may since have been exchanged, or restored through the handle of a part of the model.
-    for outdated in handle._undos.keys() - inherited.keys() - kept.keys():
-        del handle._undos[outdated]
+    handle._forget_all_but(inherited.keys() | kept.keys())
     # In two calls, so that a `with` block leaves what was patched before it, as a copy of a patched model is.
     return handle._apply(inherited)._apply(new | kept)
 

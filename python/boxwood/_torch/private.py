@@ -112,14 +112,12 @@ def after_autograd(keys: torch.DispatchKeySet) -> torch.DispatchKeySet:
 _FOR_PATCHING = (
     "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "torch._C:_ExcludeDispatchKeyGuard",
-    "torch.library:Library._destroy",
 )
 has_kernel: Callable[[str, str], bool] = _find(_FOR_PATCHING[0])
 excluding: Callable[[torch.DispatchKeySet], AbstractContextManager[object]] = _find(_FOR_PATCHING[1])
-destroy: Callable[[torch.library.Library], None] = _find(_FOR_PATCHING[2])
 
 
 def expect_patching() -> None:
-    """Raises unless the three functions above are there."""
+    """Raises unless the two functions above are there."""
     for name in _missing.intersection(_FOR_PATCHING):
         _refuse("patching operators", name)

@@ -92,8 +92,11 @@ def pyramid(strides=(4, 8, 16), layout=torch.contiguous_format, dtype=torch.floa
     return pooler, (maps, [boxes[:3], boxes[1:]], [(128, 160), (120, 150)])
 
 
-def registrations():
-    return {name: torch._C._dispatch_dump(f"torchvision::{name}") for name in integration._KERNELS}
+def routes():
+    """Which of the dispatcher's kernels lead to boxwood."""
+    return {device: device in integration._kernels.devices for device in ("cpu", "cuda")} | {
+        "autocast": bool(integration._autocast.devices)
+    }
 
 
 def python_functions():
@@ -309,16 +312,22 @@ def test_fx_keeps_the_pooler_as_a_leaf_that_pickles_without_boxwood():
 
 
 def test_undo_restores_everything():
-    before = registrations(), python_functions()
+    before = routes(), python_functions()
     handle = boxwood.patch_torchvision(cuda=True)
-    assert all(registrations()[name] != dump for name, dump in before[0].items())
+    assert all(routes().values())
     assert not set(python_functions()) & set(before[1])
     handle.undo()
     handle.undo()
-    assert (registrations(), python_functions()) == before
+    assert (routes(), python_functions()) == before
     with native_calls() as called:
-        both_passes(*example("roi_align"))
+        for case in DIFFERENTIABLE:
+            both_passes(*example(case))
     assert called == []
+    # Without a rule of its own, torchvision hands bfloat16 to a kernel that refuses it.
+    for name in integration._WITHOUT_CPU_AUTOCAST:
+        function, inputs = example(name, torch.bfloat16)
+        with torch.autocast("cpu", torch.bfloat16), pytest.raises(RuntimeError):
+            function(*inputs)
 
 
 def test_undo_leaves_a_later_replacement_by_someone_else(monkeypatch):
@@ -329,27 +338,23 @@ def test_undo_leaves_a_later_replacement_by_someone_else(monkeypatch):
 
 
 def test_cuda_is_left_alone_unless_asked_for():
-    def for_cuda():
-        return {name: [line for line in dump.splitlines() if "CUDA" in line] for name, dump in registrations().items()}
-
-    before = for_cuda()
     with boxwood.patch_torchvision() as handle:
-        assert for_cuda() == before
+        assert not routes()["cuda"]
         assert "CUDA" not in repr(handle)
         with boxwood.patch_torchvision(cuda=True):
-            assert all(lines != before[name] for name, lines in for_cuda().items())
+            assert routes()["cuda"]
             assert "CUDA kernels" in repr(handle)
-        assert for_cuda() == before
+        assert not routes()["cuda"]
         assert "CPU kernels" in repr(handle)
 
 
 def test_patching_again_changes_nothing():
     handle = boxwood.patch_torchvision()
-    patched = registrations(), python_functions()
+    patched = routes(), python_functions()
     with boxwood.patch_torchvision() as again:
         assert again is handle
-        assert (registrations(), python_functions()) == patched
-    assert (registrations(), python_functions()) == patched
+        assert (routes(), python_functions()) == patched
+    assert (routes(), python_functions()) == patched
 
 
 def test_the_handle_prints_what_it_covers():
@@ -360,18 +365,18 @@ def test_the_handle_prints_what_it_covers():
 
 
 def test_an_exception_in_the_block_undoes_the_patch():
-    before = registrations()
+    before = routes()
     with pytest.raises(KeyError), boxwood.patch_torchvision():
         raise KeyError
-    assert registrations() == before
+    assert routes() == before
 
 
 def test_a_patch_that_fails_leaves_nothing_behind(monkeypatch):
-    before = registrations(), torchvision.ops.batched_nms
+    before = routes(), torchvision.ops.batched_nms
     monkeypatch.delattr(poolers, "_multiscale_roi_align")
     with pytest.raises(AttributeError):
         boxwood.patch_torchvision()
-    assert (registrations(), torchvision.ops.batched_nms) == before
+    assert (routes(), torchvision.ops.batched_nms) == before
 
 
 def test_cuda_must_be_a_flag():
