@@ -1,7 +1,8 @@
-"""Exporting a function, and comparing it in onnxruntime with boxwood."""
+"""Exporting a function, and comparing it with boxwood, in onnxruntime and in ONNX's own reference."""
 
 import functools
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -11,7 +12,11 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 import boxwood
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import CASES
+from tests.integrations.onnx import reference
 from tests.support.accuracy import assert_accurate
+
+# The reference is written in Python, and takes seconds beyond this many input elements.
+MOST_FOR_REFERENCE = 9000
 
 
 class Exported:
@@ -49,9 +54,22 @@ class Exported:
         options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(self.model.SerializeToString(), options, ["CPUExecutionProvider"])
 
+    @functools.cached_property
+    def reference(self):
+        return reference.evaluator(self.model)
+
     def __call__(self, **arguments):
+        """onnxruntime's results. On small input, the reference must give the same."""
+        results = self.run(self.session, arguments)
+        if sum(tensor.numel() for tensor in tensors(arguments)) <= MOST_FOR_REFERENCE:
+            for actual, expected in zip(tensors(self.run(self.reference, arguments)), tensors(results), strict=True):
+                assert_agrees(actual, expected, "onnx.reference")
+        return results
+
+    def run(self, runtime, arguments):
         inputs = zip(self.session.get_inputs(), tensors(arguments), strict=True)
-        results = self.session.run(None, {entry.name: tensor.detach().numpy() for entry, tensor in inputs})
+        with np.errstate(all="ignore"):
+            results = runtime.run(None, {entry.name: tensor.detach().numpy() for entry, tensor in inputs})
         return tree_unflatten(map(torch.from_numpy, results), self.structure)
 
     def both(self, **arguments):

@@ -62,7 +62,13 @@ def rows_where(condition: Value) -> Value:
     return op.Squeeze(op.NonZero(condition), [0])
 
 
-def sort(tensor: Value, descending: bool = False, axis: int = 0) -> tuple[Value, Value]:
-    """The sorted values and their indices. ONNX gives ties to the lower index, and no place to NaN."""
-    values, indices = op.TopK(tensor, side(tensor, axis), axis=axis, largest=int(descending))
-    return values, indices
+def argsort(values: Value, dtype: DataType, descending: bool = False) -> Value:
+    """The indices that sort a vector. ONNX gives ties to the lower index, and no place to NaN.
+
+    `TopK` must be asked for at least one, and the vector may be empty. So it gets one more value, which comes last.
+    """
+    least, most = (
+        (-np.inf, np.inf) if dtype.is_floating_point() else (np.iinfo(dtype.numpy()).min, np.iinfo(dtype.numpy()).max)
+    )
+    longer = op.Concat(values, constant([least if descending else most], dtype), axis=0)
+    return op.Slice(op.TopK(longer, side(longer, 0), axis=0, largest=int(descending))[1], [0], [-1])

@@ -43,8 +43,10 @@ def multiclass_nms(
         survivors = _survivors(corners, merits, images * classes, count, limit, iou_threshold)
         survivors = op.Transpose(reshape(survivors, images, classes, count), perm=[0, 2, 1])
 
-    padding = op.Expand(absent, op.Concat(images, limit, axis=0))
-    best, places = op.TopK(op.Concat(reshape(survivors, images, count * classes), padding, axis=1), limit, axis=1)
+    # `TopK` must be asked for at least one.
+    padding = op.Expand(absent, op.Concat(images, limit + one, axis=0))
+    ranked = op.TopK(op.Concat(reshape(survivors, images, count * classes), padding, axis=1), limit + one, axis=1)
+    best, places = (op.Slice(result, [0], limit, [1]) for result in ranked)
     is_kept, divisor, none = best > absent, op.Max(classes, one), constant(-1, INT64)
     counts = op.ReduceSum(cast(is_kept, INT64), [1], keepdims=0)
     return op.Where(is_kept, places / divisor, none), op.Where(is_kept, op.Mod(places, divisor), none), counts

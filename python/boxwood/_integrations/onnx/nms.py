@@ -12,13 +12,13 @@ from boxwood._integrations.onnx.graph import (
     FLOAT,
     INT64,
     Value,
+    argsort,
     cast,
     columns,
     constant,
     op,
     rows_where,
     side,
-    sort,
     working_dtype,
 )
 
@@ -50,7 +50,8 @@ def batched_nms(
         node_threshold(iou_threshold),
         constant([0.5], FLOAT),
     )
-    ranks, _ = sort(columns(selected, 2))
+    ranks = columns(selected, 2)
+    ranks = op.Gather(ranks, argsort(ranks, INT64))
     return op.Gather(order, op.Slice(ranks, [0], limit))
 
 
@@ -66,7 +67,7 @@ def best_first(scores: Value, threshold: float | None) -> Value:
         with np.errstate(over="ignore"):
             as_a_score = np.asarray(threshold).astype(scores.dtype.numpy()) if is_float else threshold
         rows = rows_where(wide > constant(as_a_score, dtype))
-    order = op.Gather(rows, sort(op.Gather(wide, rows), descending=True)[1])
+    order = op.Gather(rows, argsort(op.Gather(wide, rows), dtype, descending=True))
     return op.Concat(rows_where(is_nan), order, axis=0) if threshold is None else order
 
 

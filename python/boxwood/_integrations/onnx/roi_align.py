@@ -13,13 +13,13 @@ from boxwood._integrations.onnx.graph import (
     INT64,
     DataType,
     Value,
+    argsort,
     cast,
     columns,
     constant,
     fixed,
     op,
     rows_where,
-    sort,
     working_dtype,
 )
 
@@ -61,7 +61,7 @@ def multi_scale_roi_align(
         images, corners = op.Gather(table.images, rows), op.Gather(table.scaled(scale, dtype), rows)
         rows_by_level.append(rows)
         crops.append(rois.align(cast(maps, dtype), images, corners, size, sampling_ratio, aligned))
-    _, places = sort(op.Concat(*rows_by_level, axis=0))
+    places = argsort(op.Concat(*rows_by_level, axis=0), INT64)
     return table.finish(op.Gather(op.Concat(*crops, axis=0), places), dtype, features[0])
 
 

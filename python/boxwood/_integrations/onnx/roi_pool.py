@@ -16,7 +16,6 @@ from boxwood._integrations.onnx.graph import (
     op,
     reshape,
     side,
-    sort,
     working_dtype,
 )
 
@@ -53,8 +52,8 @@ def _argmax(input: Value, table: rois.Rois, size: Sequence[int], scale: float) -
     dtype = working_dtype(input)
     pixels = side(input, 2) * side(input, 3)
     planes = reshape(cast(input, dtype), op.Shape(input, end=2), pixels)
-    _, order = sort(op.Where(op.IsNaN(planes), constant(-np.inf, dtype), planes), descending=True, axis=2)
-    _, ranks = sort(order, axis=2)
+    _, order = op.TopK(op.Where(op.IsNaN(planes), constant(-np.inf, dtype), planes), side(planes, 2), axis=2)
+    _, ranks = op.TopK(order, side(order, 2), axis=2, largest=0)
     # Merits start at 1, since an empty bin gives 0.
     merits = cast(_pool(reshape(cast(pixels - ranks, FLOAT), op.Shape(input)), table, size, scale), INT64)
     zero = constant(0, INT64)
