@@ -76,14 +76,17 @@ def calibrate(model: nn.Module, spreads: dict[nn.Module, float]) -> None:
 def favour_background(
     model: nn.Module, classifier: nn.Module, layers: Iterable[Any], threshold: float, candidates: int
 ) -> None:
-    """Raises the background's bias in `layers` until this many of the `classifier`'s scores pass the threshold."""
+    """Raises the background's bias in `layers` until about this many of `classifier`'s scores pass `threshold`."""
     seen: list[Tensor] = []
     with classifier.register_forward_hook(lambda _layer, _inputs, output: seen.append(output.flatten(0, -2))):
         model([photograph()])
     logits = seen[0]
     # For each score, the background logit at which it would equal the threshold.
     limits = (logits[:, 1:].exp() / threshold - logits[:, 1:].exp().sum(1, keepdim=True)).clamp(min=0).log()
-    bias = (limits - logits[:, :1]).flatten().topk(candidates).values[-1]
+    # In the widest gap nearby. On the threshold itself, rounding would decide whether a box is found.
+    nearby = (limits - logits[:, :1]).flatten().topk(candidates + 5).values[-10:]
+    above = int((nearby[:-1] - nearby[1:]).argmax())
+    bias = nearby[above : above + 2].mean()
     for layer in layers:
         layer.bias[:: logits.shape[1]] += bias
 

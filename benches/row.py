@@ -26,6 +26,21 @@ Role = Literal["ours", "peer", "yardstick"]
 
 
 @dataclass(frozen=True)
+class Cliff:
+    """For the sweep: a call whose input tempts an algorithm into far more work than an `ordinary` one of its size."""
+
+    hard: Call
+    ordinary: Call
+    operands: Sequence[Tensor]
+    most: float
+    """How many times as long as the ordinary call it may take."""
+
+
+# Builds one at a multiple of its smallest size.
+MakeCliff = Callable[[int], Cliff]
+
+
+@dataclass(frozen=True)
 class Contestant:
     """One way to do a row's job. `prepare` does the untimed set-up and returns the call to time.
 

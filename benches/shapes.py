@@ -13,8 +13,11 @@ from torch import Tensor
 import boxwood.ops
 
 from . import workloads
-from .row import Draw, Pair
+from .row import Cliff, Draw, MakeCliff, Pair, bound
 from .variants import PASSES, channels_last, leaf
+
+# A forward pass that must prepare for a backward one can take another route than one that need not.
+SWEPT_PASSES = PASSES | {"forward with a gradient": bound}
 
 
 def random_size(most: int) -> int:
@@ -33,25 +36,46 @@ def random_features(direction: str, *shape: int) -> Tensor:
 
 def in_both_libraries(name: str, direction: str, *arguments: Any) -> Pair:
     """One pass of the function that boxwood and torchvision both call `name`."""
-    ours, theirs = (PASSES[direction](getattr(ops, name), *arguments)() for ops in (boxwood.ops, torchvision.ops))
+    ours, theirs = (SWEPT_PASSES[direction](getattr(ops, name), *arguments)() for ops in (boxwood.ops, torchvision.ops))
     return ours, theirs
 
 
 def in_each_pass(name: str, draw: Callable[[str], Pair]) -> dict[str, Draw]:
     """The entries of `SWEEP` for a differentiable operator. `draw` is given the name of the pass."""
-    return {f"{name} {direction}": partial(draw, direction) for direction in PASSES}
+    return {f"{name} {direction}": partial(draw, direction) for direction in SWEPT_PASSES}
 
 
 def roi_sweep(name: str, *, is_sampled: bool, is_position_sensitive: bool = False) -> dict[str, Draw]:
     """The entries of `SWEEP` for a RoI operator that torchvision has."""
 
     def draw(direction: str) -> Pair:
-        images, height, width, count = map(random_size, (4, 120, 120, 300))
-        bins = random_size(14), random_size(14)
-        channels = random_size(12) * math.prod(bins) if is_position_sensitive else random_size(300)
+        # The most RoIs, bins along a side, and channels: of a detector's head, of many small crops, and of large ones.
+        count, side, depth = random.choice([(300, 14, 300), (300, 14, 300), (10_000, 7, 4), (8, 200, 4)])
+        images, height, width, count = map(random_size, (4, 120, 120, count))
+        bins = tuple(random_size(min(side, 14) if is_position_sensitive else side) for _ in range(2))
+        channels = random_size(min(depth, 12)) * math.prod(bins) if is_position_sensitive else random_size(depth)
         rois = torch.column_stack([torch.randint(images, (count,)), random_boxes(count, 8 * width, 8 * height)])
         ratio = [random.choice([-1, 1, 2, 4])] if is_sampled else []
         features = random_features(direction, images, channels, height, width)
         return in_both_libraries(name, direction, features, rois, bins, 1 / 8, *ratio)
 
     return in_each_pass(name, draw)
+
+
+def large_output(name: str, *angle: float) -> MakeCliff:
+    """Backward of one large box of a photograph, with many bins, beside its forward. A multiple is of the pixels."""
+
+    def make(multiple: int) -> Cliff:
+        height, width, side, bins = (round(length * math.sqrt(multiple / 10)) for length in (2000, 3000, 1200, 256))
+        x, y, half = width / 2, height / 2, side / 2
+        box = torch.tensor([[0, x, y, side, side, *angle] if angle else [0, x - half, y - half, x + half, y + half]])
+        image, operator = torch.randn(1, 3, height, width, requires_grad=True), getattr(boxwood.ops, name)
+        # Backward must also write a whole image of zeros.
+        return Cliff(
+            PASSES["backward"](operator, image, box, bins)(),
+            lambda: (operator(image, box, bins), torch.zeros_like(image)),
+            [image],
+            most=4,
+        )
+
+    return make

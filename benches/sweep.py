@@ -1,4 +1,4 @@
-"""Time each operator beside its peer on seeded random shapes, and list the calls on which boxwood is slower."""
+"""Look for cliffs: random shapes on which a peer is faster, and hard input on which time or memory runs away."""
 
 import argparse
 import random
@@ -8,10 +8,14 @@ import sys
 import torch
 
 from .clock import CLOCKS
-from .row import Draw, Pair, tensors
-from .rows import all_draws
+from .measure import SCRATCH_PER_THREAD
+from .memory import peak_memory
+from .row import Draw, MakeCliff, Pair, tensors
+from .rows import all_cliffs, all_draws
 
 ALLOWED_SECONDS = 10e-6
+# At ten times the size. Where caches make ordinary input grow faster than this, hard input gets a fifth more than that.
+ALLOWED_GROWTH = 12
 
 
 def medians(calls: Pair, budget: float) -> list[float]:
@@ -29,32 +33,56 @@ def drawn(family: str, draw: Draw, seed: int) -> Pair:
     return draw()
 
 
+def slower_shapes(family: str, draw: Draw, seeds: range) -> int:
+    ratios, slower = [], 0
+    for seed in seeds:
+        calls = drawn(family, draw, seed)
+        ours, theirs = medians(calls, 0.02)
+        if ours > theirs:
+            ours, theirs = medians(calls, 0.3)  # Again, so that a noisy moment does not decide.
+        ratios.append(theirs / ours)
+        if ours > theirs + ALLOWED_SECONDS:
+            slower += 1
+            shape = list(tensors(calls[0]())[0].shape)
+            print(f"  SLOWER: {family}, seed {seed}, giving {shape}: {1e6 * ours:.0f} against {1e6 * theirs:.0f} us")
+    print(f"{family:<40}median {statistics.median(ratios):6.1f}x, least {min(ratios):5.2f}x", flush=True)
+    return slower
+
+
+def is_cliff(name: str, make: MakeCliff, seed: int) -> bool:
+    torch.manual_seed(seed)
+    small, large = make(1), make(10)
+    (hard_small, ordinary_small), (hard, ordinary) = (
+        medians((each.hard, each.ordinary), 0.3) for each in (small, large)
+    )
+    peak, growth = peak_memory(large.hard, "cpu") or 0, hard / hard_small
+    faults = {
+        "time": hard > large.most * ordinary + ALLOWED_SECONDS,
+        "growth": growth > max(ALLOWED_GROWTH, 1.2 * ordinary / ordinary_small),
+        "memory": peak > SCRATCH_PER_THREAD + sum(each.nbytes for each in [*large.operands, *tensors(large.hard())]),
+    }
+    found = ", ".join(fault for fault, is_found in faults.items() if is_found)
+    figures = f"{1e3 * hard:7.1f} ms, {hard / ordinary:5.2f}x ordinary (at most {large.most}x), grows {growth:4.1f}x"
+    print(f"{name:<52}{figures}, {peak / 1e6:3.0f} MB{f'  CLIFF: {found}' if found else ''}", flush=True)
+    return bool(found)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benches.sweep", description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="run the operators whose name has this")
     parser.add_argument("--shapes", type=int, default=50, help="for each operator and pass (default: 50)")
     parser.add_argument("--seed", type=int, default=0, help="the first seed (default: 0)")
     args = parser.parse_args()
+    torch.set_num_threads(1)
+    cliffs = sum(is_cliff(name, make, args.seed) for name, make in all_cliffs().items() if args.filter in name)
     torch.set_num_threads(2)
-    slower = 0
-    for family, draw in all_draws().items():
-        if args.filter not in family:
-            continue
-        ratios = []
-        for seed in range(args.seed, args.seed + args.shapes):
-            calls = drawn(family, draw, seed)
-            ours, theirs = medians(calls, 0.02)
-            if ours > theirs:
-                ours, theirs = medians(calls, 0.3)  # Again, so that a noisy moment does not decide.
-            ratios.append(theirs / ours)
-            if ours > theirs + ALLOWED_SECONDS:
-                slower += 1
-                shape = list(tensors(calls[0]())[0].shape)
-                print(
-                    f"  SLOWER: {family}, seed {seed}, giving {shape}: {1e6 * ours:.0f} against {1e6 * theirs:.0f} us"
-                )
-        print(f"{family:<32}median {statistics.median(ratios):6.1f}x, least {min(ratios):5.2f}x", flush=True)
-    sys.exit(f"{slower} calls are more than {1e6 * ALLOWED_SECONDS:.0f} us slower." if slower else 0)
+    seeds = range(args.seed, args.seed + args.shapes)
+    draws = {family: draw for family, draw in all_draws().items() if args.filter in family and seeds}
+    slower = sum(slower_shapes(family, draw, seeds) for family, draw in draws.items())
+    if cliffs or slower:
+        sys.exit(
+            f"{cliffs} hard inputs are cliffs, and {slower} calls are more than {1e6 * ALLOWED_SECONDS:.0f} us slower."
+        )
 
 
 if __name__ == "__main__":

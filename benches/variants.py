@@ -30,8 +30,8 @@ def targets(times_torchvision: float, times_best_peer: float | None = None) -> l
 
 
 def leaf(tensor: Tensor, direction: str) -> Tensor:
-    """The tensor, wanting a gradient if the pass is backward."""
-    return tensor.detach().requires_grad_(direction == "backward")
+    """The tensor, wanting a gradient unless the pass is a plain forward one."""
+    return tensor.detach().requires_grad_(direction != "forward")
 
 
 def one_pass(function: Callable[..., Tensor], direction: str, features: Any, *others: Any) -> Callable[[], Call]:

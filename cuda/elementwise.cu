@@ -22,7 +22,7 @@ KERNEL(BLOCK) largest_magnitude(const ElementwiseParams p) {
     if (threadIdx.x == 0) largest = 0;
     __syncthreads();
     with_element(p, [&](i64 from, i64) {
-        double magnitude = fabs(load<double>(p.source, from));
+        double magnitude = fabs(load_number(p.source, from));
         if (is_finite(magnitude)) atomicMax(&largest, u64(__double_as_longlong(magnitude)));
     });
     __syncthreads();

@@ -9,7 +9,7 @@ EXPORT struct MulticlassParams {
     Ranked ranking;
     i64 classes, class_agnostic, max_output;
     i64 room;  // the lesser of `max_output` and the number of candidates
-    double iou_threshold;
+    Criterion criterion;
     char* kept;  // [image][room]
 };
 
@@ -25,6 +25,7 @@ template <class F> DEVICE void multiclass_walk(const MulticlassParams& p) {
     const i64 image = blockIdx.x, len = p.ranking.lens[image];
     const u32 word = threadIdx.x / 32, bit = 1u << threadIdx.x % 32;
     Labelled<F>* kept = reinterpret_cast<Labelled<F>*>(p.kept) + image * p.room;
+    const bool narrows = p.criterion.narrows();
     i64 total = 0;
 #pragma unroll 1
     for (i64 first = 0; first < len && total < p.room; first += BLOCK) {
@@ -38,7 +39,7 @@ template <class F> DEVICE void multiclass_walk(const MulticlassParams& p) {
         const u32 group = p.class_agnostic ? 0 : label;
         batch[threadIdx.x].box = box, batch[threadIdx.x].label = group;
 #pragma unroll 1
-        for (i64 k = 0; k < total && is_alive; k++) is_alive = !(kept[k].label == group && suppresses(kept[k].box, box, p.iou_threshold));
+        for (i64 k = 0; k < total && is_alive; k++) is_alive = !(kept[k].label == group && suppresses(kept[k].box, box, p.criterion, narrows));
         const u32 living = __ballot_sync(~0u, is_alive);
         if (bit == 1) alive[word] = living;
         __syncthreads();
@@ -49,7 +50,7 @@ template <class F> DEVICE void multiclass_walk(const MulticlassParams& p) {
             u32 bits = 0;
             for (u32 rest = alive[other] & (other == word ? ~(2 * bit - 1) : ~0u); rest; rest &= rest - 1) {
                 const Labelled<F>& later = batch[32 * other + __ffs(rest) - 1];
-                if (later.label == group && suppresses(box, later.box, p.iou_threshold)) bits |= rest & -rest;
+                if (later.label == group && suppresses(box, later.box, p.criterion, narrows)) bits |= rest & -rest;
             }
             overlaps[other][threadIdx.x] = bits;
         }

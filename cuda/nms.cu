@@ -17,7 +17,7 @@ EXPORT struct NmsParams {
     Tensor boxes, idxs;
     Ranked ranking;
     i64 count, max_output;
-    double iou_threshold;
+    Criterion criterion;
     // The boxes and labels in ranked order. The kept ones move to the front as their chunk is resolved.
     char* ranked;
     i64* labels;
@@ -34,7 +34,7 @@ EXPORT struct NmsParams {
     KERNEL(threads) name##_f64(const NmsParams p) { name<Box<double>>(p); } \
     KERNEL(threads) name##_rotated(const NmsParams p) { name<RotatedBox>(p); }
 
-DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, double threshold) { return iou(a, b) > threshold; }
+DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, const Criterion& criterion, bool) { return iou(a, b) > criterion.threshold; }
 
 template <class Shape> DEVICE void nms_gather(const NmsParams& p) {
     i64 at = thread_index();
@@ -63,7 +63,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
     if (partner < word) return;
     const Shape box = ranked[p.first + min(row, len - 1)];
     const i64 label = p.labels[p.first + min(row, len - 1)];
-    const double threshold = p.iou_threshold;
+    const bool narrows = p.criterion.narrows();
     auto fetch = [&](i64 start, i64 end) {
         if (start + threadIdx.x < end) others[threadIdx.x] = ranked[start + threadIdx.x], other_labels[threadIdx.x] = p.labels[start + threadIdx.x];
         __syncthreads();
@@ -75,7 +75,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
         int count = fetch(p.first + partner * WORD, p.first + len);
 #pragma unroll 2
         for (int k = partner == word ? threadIdx.x + 1 : 0; k < count; k++) {
-            if (other_labels[k] == label && suppresses(box, others[k], threshold)) bits |= 1ull << k;
+            if (other_labels[k] == label && suppresses(box, others[k], p.criterion, narrows)) bits |= 1ull << k;
         }
         p.overlaps[partner * CHUNK + row] = bits;
         return;
@@ -86,7 +86,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
     for (i64 start = i64(partner - words) * WORD; start < kept; start += i64(gridDim.x / words - words) * WORD) {
         int count = fetch(start, kept);
 #pragma unroll 2
-        for (int k = 0; k < count && !is_suppressed; k++) is_suppressed = other_labels[k] == label && suppresses(others[k], box, threshold);
+        for (int k = 0; k < count && !is_suppressed; k++) is_suppressed = other_labels[k] == label && suppresses(others[k], box, p.criterion, narrows);
         __syncthreads();
     }
     u64 bits = __ballot_sync(~0u, is_suppressed);

@@ -9,6 +9,16 @@ EXPORT struct Ranked {
     i64 capacity;
 };
 
+// When one box suppresses another.
+EXPORT struct Criterion {
+    double threshold;
+    double float_threshold;         // for an IoU in float, which holds it exactly
+    const double* largest_integer;  // null unless the boxes are integers: the largest magnitude among them
+
+    // Whether boxes that are held as doubles are compared as floats, as integers are that floats hold.
+    DEVICE bool narrows() const { return largest_integer && *largest_integer <= 1 << 24; }
+};
+
 template <class F> struct __align__(16) Box {
     F x1, y1, x2, y2;
 
@@ -19,9 +29,19 @@ template <class F> struct __align__(16) Box {
     }
 };
 
-// The CPU's formula, operation for operation. `F` holds the threshold exactly.
-template <class F> DEVICE bool suppresses(const Box<F>& a, const Box<F>& b, double threshold) {
+// The CPU's formula, operation for operation.
+template <class F> DEVICE bool overlaps_more(const Box<F>& a, const Box<F>& b, F threshold) {
     F shared = at_least(F(0), at_most(a.x2, b.x2) - at_least(a.x1, b.x1)) * at_least(F(0), at_most(a.y2, b.y2) - at_least(a.y1, b.y1));
-    if (shared == 0 && F(threshold) >= 0) return false;
-    return shared / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - shared) > F(threshold);
+    if (shared == 0 && threshold >= 0) return false;
+    return shared / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - shared) > threshold;
+}
+
+// `narrows` is what the criterion says, asked once outside the loops.
+DEVICE bool suppresses(const Box<float>& a, const Box<float>& b, const Criterion& criterion, bool) {
+    return overlaps_more(a, b, float(criterion.float_threshold));
+}
+
+DEVICE bool suppresses(const Box<double>& a, const Box<double>& b, const Criterion& criterion, bool narrows) {
+    auto narrow = [](const Box<double>& box) { return Box<float>{float(box.x1), float(box.y1), float(box.x2), float(box.y2)}; };
+    return narrows ? suppresses(narrow(a), narrow(b), criterion, true) : overlaps_more(a, b, criterion.threshold);
 }

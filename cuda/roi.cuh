@@ -47,6 +47,9 @@ DEVICE double rounded(double value, bool is_double) {
     return is_double || fabs(value) > 3.4028234663852886e38 ? value : double(float(value));
 }
 
+// An integer corner may not, and must then not be rounded to it.
+DEVICE bool fits_float(double corner) { return double(float(corner)) == corner; }
+
 DEVICE int clipped(double pixel, int last) { return int(fmin(fmax(pixel, 0.0), double(last))); }
 
 template <class G> DEVICE void place_samples(const RoiParams& p, Axis& axis, double low, double high, double scale, i64 bins) {
@@ -58,7 +61,7 @@ template <class G> DEVICE void place_samples(const RoiParams& p, Axis& axis, dou
 }
 
 DEVICE Axis make_axis(const RoiParams& p, double low, double high, double scale, i64 size, i64 bins) {
-    Axis axis = {0, 0, 0, int(size), int(p.is_double)};
+    Axis axis = {0, 0, 0, int(size), p.is_double || !fits_float(low) || !fits_float(high)};
     if (p.rule == SAMPLED) {
         // Far beyond the map, float is too coarse to place the few samples that fall on it.
         axis.is_double |= fmax(fabs(low * scale), fabs(high * scale)) > 4.0 * size + 1024.0;
@@ -84,7 +87,8 @@ DEVICE Roi read_roi(const RoiParams& p, i64 row) {
     }
     is_valid &= values[0] >= 0 && values[0] < p.images;
     double area = (float(values[3]) - float(values[1])) * (float(values[4]) - float(values[2]));
-    if (p.boxes.dtype == F64) area = (values[3] - values[1]) * (values[4] - values[2]);
+    const bool fit = fits_float(values[1]) && fits_float(values[2]) && fits_float(values[3]) && fits_float(values[4]);
+    if (p.boxes.dtype == F64 || !fit) area = (values[3] - values[1]) * (values[4] - values[2]);
     Roi roi;
     roi.image = is_valid ? int(values[0]) : -1;
     roi.level = 0;

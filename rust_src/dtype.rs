@@ -26,6 +26,8 @@ pub enum DType {
     U16,
     U32,
     U64,
+    /// Read as `u8`. Only Python callers have it.
+    Bool,
 }
 
 macro_rules! elements {
@@ -57,7 +59,7 @@ macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         $crate::dtype::with_element!(@arms $dtype, $T, $body,
             F16 half::f16, BF16 half::bf16, F32 f32, F64 f64,
-            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, Bool u8)
     };
     (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),* $(; _ $other:ty)?) => {
         match $dtype {
@@ -84,6 +86,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// Whether these are integers of which float32 cannot hold all.
+    pub fn is_wide_integer(self) -> bool {
+        matches!(self, Self::I32 | Self::I64 | Self::U32 | Self::U64)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::F16 => "float16",
@@ -98,6 +105,7 @@ impl DType {
             Self::U16 => "uint16",
             Self::U32 => "uint32",
             Self::U64 => "uint64",
+            Self::Bool => "bool",
         }
     }
 }

@@ -24,7 +24,6 @@ pub(crate) trait Real: crate::Element + SimdFloatElement {
     fn is_finite(self) -> bool;
     fn is_nan(self) -> bool;
     fn next_down(self) -> Self;
-    fn next_up(self) -> Self;
     fn exp(self) -> Self;
     /// A value whose bits hold `integer`, so that integers can be selected in the same lanes as reals.
     fn carrying(integer: i32) -> Self;
@@ -76,9 +75,6 @@ macro_rules! real {
             #[inline(always)]
             fn is_nan(self) -> bool {
                 $type::is_nan(self)
-            }
-            fn next_up(self) -> Self {
-                $type::next_up(self)
             }
             #[inline(always)]
             fn exp(self) -> Self {

@@ -4,6 +4,7 @@ A file may define these names, and everything else is derived from them:
 
 - `ROWS`, a list of `Row`. Those marked `with_headline` also go into the first table and the chart.
 - `SWEEP`, a dictionary from a name to a `Draw` of random shapes.
+- `CLIFFS`, a dictionary from a name to a `MakeCliff`, for the sweep too.
 - `PEER_PACKAGES`, the distributions beyond torch, torchvision and NumPy whose versions a result should record.
 """
 
@@ -11,7 +12,7 @@ import importlib
 import pkgutil
 from types import ModuleType
 
-from ..row import Draw, Row
+from ..row import Draw, MakeCliff, Row
 
 
 def _families() -> list[ModuleType]:
@@ -25,6 +26,10 @@ def all_rows() -> dict[str, Row]:
 
 def all_draws() -> dict[str, Draw]:
     return {name: draw for family in _families() for name, draw in getattr(family, "SWEEP", {}).items()}
+
+
+def all_cliffs() -> dict[str, MakeCliff]:
+    return {name: make for family in _families() for name, make in getattr(family, "CLIFFS", {}).items()}
 
 
 def peer_packages() -> set[str]:

@@ -11,7 +11,7 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, Call, Contest, Contestant, Pair, Row, Target, scaling_row
+from ..row import BEST_PEER, Call, Cliff, Contest, Contestant, Pair, Row, Target, scaling_row
 from ..runtimes import onnx_peers
 from ..shapes import in_both_libraries, in_each_pass, random_features, random_size
 from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf
@@ -71,12 +71,20 @@ def scaling(direction: str) -> Row:
 def random_layer(direction: str) -> Pair:
     images, groups = random_size(4), random.choice([1, 1, 2, random_size(32)])
     kernel, stride = random.choice([1, 3, 3, 5]), random_size(2)
-    height, width, channels, filters = map(random_size, (40, 40, 96 // groups, 96 // groups))
+    side, depth = random.choice([(40, 96), (40, 96), (6, 600)])
+    height, width, channels, filters = map(random_size, (side, side, depth // groups, depth // groups))
     taps, output = random.choice([1, groups]) * kernel**2, [math.ceil(side / stride) for side in (height, width)]
     shapes = [(images, 2 * taps, *output), (groups * filters, channels, kernel, kernel), (groups * filters,)]
     *leading, mask = (leaf(torch.randn(shape), direction) for shape in [*shapes, (images, taps, *output)])
     input = random_features(direction, images, groups * channels, height, width)
     return in_both_libraries("deform_conv2d", direction, input, *leading, stride, kernel // 2, 1, mask)
+
+
+def tiny_map(direction: str, side: int, multiple: int) -> Cliff:
+    """Many weights for each pixel, beside torchvision."""
+    shapes = (1, 512, side, side), (1, 18, side, side), (52 * multiple, 512, 3, 3)
+    operands = [leaf(torch.randn(shape), direction) for shape in shapes]
+    return Cliff(*in_both_libraries("deform_conv2d", direction, *operands, None, 1, 1), operands, most=1)
 
 
 ROWS = [
@@ -91,3 +99,8 @@ ROWS = [
 ]
 SWEEP = in_each_pass("deform_conv2d", random_layer)
 PEER_PACKAGES = ["onnxruntime", "openvino"]
+CLIFFS = {
+    f"deform_conv2d {direction}, 512 channels on {side} x {side}": partial(tiny_map, direction, side)
+    for direction in PASSES
+    for side in (1, 3, 6)
+}

@@ -9,8 +9,8 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import grid_sample_attention, variants, workloads
-from ..row import BOXWOOD, GRID_SAMPLE, Call, Contest, Contestant, Pair, Row, Target, bound, scaling_row
-from ..shapes import in_each_pass, random_size
+from ..row import BOXWOOD, GRID_SAMPLE, Call, Cliff, Contest, Contestant, Pair, Row, Target, bound, scaling_row
+from ..shapes import SWEPT_PASSES, in_each_pass, random_size
 
 BFLOAT16 = "boxwood bfloat16"
 
@@ -62,11 +62,22 @@ def random_attention(direction: str) -> Pair:
     weights = torch.rand(images, random_size(1_000), heads, len(shapes), random_size(8))
     value = torch.randn(images, int(shapes.prod(1).sum()), heads, random_size(64))
     value, *others = (variants.leaf(tensor, direction) for tensor in (value, torch.rand(*weights.shape, 2), weights))
-    prepare = variants.PASSES[direction]
+    prepare = SWEPT_PASSES[direction]
     ours, theirs = (
         prepare(ops.ms_deform_attn, value, shapes, *others)() for ops in (boxwood.ops, grid_sample_attention)
     )
     return ours, theirs
+
+
+def few_queries(channels: int, multiple: int) -> Cliff:
+    """Ten queries on a vast map, beside the same on a small one."""
+    others = torch.rand(1, 10, 8, 1, 4, 2), torch.rand(1, 10, 8, 1, 4)
+    vast, small = (torch.randn(1, rows * 1000, 8, channels) for rows in (100 * multiple, 1))
+    hard, ordinary = (
+        partial(boxwood.ops.ms_deform_attn, value, torch.tensor([[value.shape[1] // 1000, 1000]]), *others)
+        for value in (vast, small)
+    )
+    return Cliff(hard, ordinary, others, most=2)
 
 
 ROWS = [
@@ -77,3 +88,4 @@ ROWS = [
     *(scaling(passes) for passes in PASSES),
 ]
 SWEEP = in_each_pass("ms_deform_attn", random_attention)
+CLIFFS = {f"ms_deform_attn, ten queries, D = {channels}": partial(few_queries, channels) for channels in (1, 12)}

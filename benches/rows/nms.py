@@ -19,6 +19,7 @@ from ..row import (
     BOXWOOD,
     TORCHVISION,
     Call,
+    Cliff,
     Contest,
     Contestant,
     Pair,
@@ -174,8 +175,38 @@ def batched_scaling(workload: str) -> Row:
 def random_scene(name: str) -> Pair:
     count = random_size(8_000)
     boxes, scores, labels = random_boxes(count, 800, 600), torch.rand(count), torch.randint(random_size(100), (count,))
+    scores = random.choice([scores, scores, scores.round(decimals=1)])
     operands = [boxes, scores, labels] if name == "batched_nms" else [boxes, scores]
     return in_both_libraries(name, "forward", *operands, random.uniform(0.1, 0.9))
+
+
+def scene_cliff(spoil: Callable[[Tensor, float], Tensor], threshold: float, most: float, multiple: int) -> Cliff:
+    """`spoil` makes hard boxes from small, scattered ones and the side of their scene."""
+    count, side = 20_000 * multiple, 3_000 * multiple**0.5
+    boxes, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
+    hard = spoil(boxes.clone(), side)
+    return Cliff(
+        partial(boxwood.ops.nms, hard, scores, threshold),
+        partial(boxwood.ops.nms, boxes, scores, threshold),
+        [boxes, scores],
+        most,
+    )
+
+
+def one_vanishing(boxes: Tensor, _side: float) -> Tensor:
+    boxes[len(boxes) // 2] = torch.tensor([0, 0, 1e-17, 1e-17])
+    return boxes
+
+
+def partly_huge(share: float, boxes: Tensor, side: float) -> Tensor:
+    count = int(share * len(boxes))
+    boxes[:count] = workloads.scattered_boxes(count, side, side, side / 3, side)
+    return boxes
+
+
+def lines_both_ways(boxes: Tensor, _side: float) -> Tensor:
+    boxes[:, 2:] = boxes[:, :2] + torch.tensor([[600, 0.5], [0.5, 600]]).repeat(len(boxes) // 2, 1)
+    return boxes
 
 
 ROWS = [
@@ -197,3 +228,12 @@ ROWS = [
 ]
 SWEEP = {name: partial(random_scene, name) for name in ("nms", "batched_nms")}
 PEER_PACKAGES = ["lsnms", "onnxruntime", "openvino", "powerboxes"]
+CLIFFS = {
+    "nms with one vanishing box": partial(scene_cliff, one_vanishing, 0.5, 1.3),
+    "nms of vanishing boxes": partial(scene_cliff, lambda boxes, _: boxes * 1e-18, 0.5, 4),
+    "nms of identical boxes at threshold 1": partial(scene_cliff, lambda boxes, _: boxes[[0] * len(boxes)], 1, 2),
+    "nms of 35% huge boxes": partial(scene_cliff, partial(partly_huge, 0.35), 0.5, 4),
+    "nms of 90% huge boxes": partial(scene_cliff, partial(partly_huge, 0.9), 0.5, 4),
+    "nms of 35% huge boxes at threshold 0.1": partial(scene_cliff, partial(partly_huge, 0.35), 0.1, 4),
+    "nms of lines both ways": partial(scene_cliff, lines_both_ways, 0.5, 4),
+}

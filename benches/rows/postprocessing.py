@@ -17,6 +17,7 @@ from ..row import (
     MMCV,
     TORCHVISION,
     Call,
+    Cliff,
     Contest,
     Contestant,
     Pair,
@@ -103,6 +104,16 @@ def random_head() -> Pair:
     return partial(boxwood.ops.multiclass_nms, *head, IOU, MOST, threshold), partial(image_by_image, *head, threshold)
 
 
+def tied_scores(above: int, by_class: bool, multiple: int) -> Cliff:
+    """All scores are 0 but for a number that are `above`. `by_class` is how YOLO's head lies."""
+    boxes = workloads.scattered_boxes(840 * multiple, 640, 640, 10, 200)[None]
+    scores = torch.rand(1, 1203, boxes.shape[1]).mT if by_class else torch.rand(1, boxes.shape[1], 1203)
+    tied = torch.zeros_like(scores)
+    tied[0, torch.randint(boxes.shape[1], (above,)), torch.randint(1203, (above,))] = torch.rand(above)
+    hard, ordinary = (partial(boxwood.ops.multiclass_nms, boxes, each, IOU, MOST) for each in (tied, scores))
+    return Cliff(hard, ordinary, [boxes, scores], most=1.5)
+
+
 ROWS = [
     multiclass_row(0.001, 20),
     multiclass_row(0.25, 3),
@@ -115,3 +126,8 @@ ROWS = [
 ]
 SWEEP = {"multiclass_nms": random_head}
 PEER_PACKAGES = ["mmcv"]
+CLIFFS = {
+    f"multiclass_nms, {name}{', by class' * by_class}": partial(tied_scores, above, by_class)
+    for name, above in {"all scores equal": 0, "all 0 but 50": 50}.items()
+    for by_class in (False, True)
+}

@@ -12,7 +12,7 @@ import boxwood.ops
 from .. import workloads
 from ..row import Call, Contest, Pair, Row, scaling_row
 from ..runtimes import onnx_peers
-from ..shapes import in_each_pass, random_boxes, random_features, random_size, roi_sweep
+from ..shapes import in_each_pass, large_output, random_boxes, random_features, random_size, roi_sweep
 from ..variants import PASSES, beside_torchvision, leaf, targets
 
 
@@ -87,3 +87,4 @@ ROWS = [
 ]
 SWEEP = roi_sweep("roi_align", is_sampled=True) | in_each_pass("MultiScaleRoIAlign", random_pyramid)
 PEER_PACKAGES = ["onnxruntime", "openvino"]
+CLIFFS = {"roi_align backward of a large output": large_output("roi_align")}

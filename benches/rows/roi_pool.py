@@ -9,9 +9,9 @@ import torchvision
 import boxwood.ops
 
 from .. import workloads
-from ..row import BOXWOOD, TORCHVISION, Contest, Contestant, Row, Target, bound
+from ..row import BOXWOOD, TORCHVISION, Cliff, Contest, Contestant, Row, Target, bound
 from ..runtimes import onnx_peers, openvino_peer
-from ..shapes import roi_sweep
+from ..shapes import in_both_libraries, large_output, roi_sweep
 from ..variants import beside_torchvision, targets
 
 
@@ -67,6 +67,15 @@ def row(contest: Callable[[str], Contest], workload: str, direction: str, *facto
     return Row(f"{contest.__name__} {direction} {workload}", partial(contest, direction), targets(*factors))
 
 
+def few_channels(channels: int, multiple: int) -> Cliff:
+    """With a gradient wanted, beside torchvision."""
+    features, boxes = (
+        torch.randn(1, channels, 100, 100, requires_grad=True),
+        workloads.scattered_boxes(1_000 * multiple, 100, 100, 5, 100),
+    )
+    return Cliff(*in_both_libraries("roi_pool", "forward", features, [boxes], 7), [features, boxes], most=1)
+
+
 ROWS = [
     row(roi_pool, "vgg", "forward", 12, 1).with_headline("roi_pool in Fast R-CNN"),
     Row("roi_pool forward vgg with argmax", roi_pool_with_argmax, [Target(TORCHVISION, 12)]),
@@ -82,3 +91,7 @@ SWEEP = {
     **roi_sweep("ps_roi_pool", is_sampled=False, is_position_sensitive=True),
 }
 PEER_PACKAGES = ["onnxruntime", "openvino"]
+CLIFFS = {
+    "roi_pool backward of a large output": large_output("roi_pool"),
+    **{f"roi_pool with a gradient, {channels} channels": partial(few_channels, channels) for channels in (1, 2, 3)},
+}

@@ -16,6 +16,7 @@ from ..row import (
     MMCV,
     TORCHVISION,
     Call,
+    Cliff,
     Contest,
     Contestant,
     Pair,
@@ -25,8 +26,8 @@ from ..row import (
     mmcv_peer,
     scaling_row,
 )
-from ..shapes import random_size
-from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, one_pass
+from ..shapes import large_output, random_size
+from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, leaf, one_pass
 from .nms import kept_difference
 
 FACES = "mtcnn_astronaut_rotated"
@@ -93,6 +94,18 @@ def random_overlaps() -> Pair:
     return partial(boxwood.ops.box_iou_rotated, *sets), partial(torchvision.ops.box_iou, *sets, "cxcywhr")
 
 
+def small_images(direction: str, count: int, aligned: bool, multiple: int) -> Cliff:
+    """Many images of `count` boxes, beside as many aligned pairs in one."""
+    pairs = 100_000 * multiple
+    flat = leaf(torch.rand(pairs, 5) * torch.tensor([50, 50, 90, 90, 360]), direction)
+    images = leaf(flat[: pairs // (1 if aligned else count)].view(-1, count, 5), direction)
+    hard, ordinary = (
+        PASSES[direction](boxwood.ops.box_iou_rotated, boxes, boxes.detach().roll(1, 0), is_aligned)()
+        for boxes, is_aligned in ((images, aligned), (flat, True))
+    )
+    return Cliff(hard, ordinary, [images, images], most=1.5)
+
+
 ROWS = [
     Row(f"box_iou_rotated {FACES}", iou, [Target(TORCHVISION, 15)]).with_headline(
         "box_iou_rotated of 1,000 by 1,000 boxes"
@@ -111,3 +124,13 @@ ROWS = [
 ]
 SWEEP = {"box_iou_rotated": random_overlaps}
 PEER_PACKAGES = ["mmcv"]
+CLIFFS = {
+    "roi_align_rotated backward of a large output": large_output("roi_align_rotated", 30),
+    **{
+        f"box_iou_rotated {direction}, images of {count}{', aligned' * aligned}": partial(
+            small_images, direction, count, aligned
+        )
+        for direction in PASSES
+        for count, aligned in ((1, False), (1, True), (4, False))
+    },
+}

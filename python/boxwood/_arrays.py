@@ -1,13 +1,16 @@
 """Brings NumPy arguments into a form that DLPack can carry, and allocates results."""
 
+import reprlib
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwood import _shapes
-from boxwood._errors import refusal
+from boxwood._errors import InputError, refusal
 
 Array: TypeAlias = NDArray[Any]
 
@@ -15,26 +18,79 @@ _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 def array(name: str, value: Any) -> Array:
-    """`value` itself if it can be exported, else a copy that can."""
-    if type(value) is not np.ndarray:
-        try:
-            value = np.asarray(value)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise refusal(name, "an array of numbers", f"a {type(value).__name__} that is none ({error})") from None
+    """`value` itself if it is an array of numbers that can be exported, else a copy that is."""
+    values: Array = value if type(value) is np.ndarray else _converted(name, value)
+    dtype = values.dtype
+    if dtype.kind not in "fiub" or dtype.itemsize > 8:
+        values = _from_objects(name, values) if dtype.kind == "O" else values
+        if not _is_supported(dtype := values.dtype):
+            raise refusal(name, "floats of 16 to 64 bits, or integers", dtype)
     # A field of a packed record array is not aligned, and its strides are not whole elements.
-    if value.dtype.isnative and value.flags.aligned and (_EXPORTS_READ_ONLY or value.flags.writeable):
-        return value  # type: ignore[no-any-return]
-    return value.astype(value.dtype.newbyteorder("="))  # type: ignore[no-any-return]
+    if dtype.isnative and values.flags.aligned and (_EXPORTS_READ_ONLY or values.flags.writeable):
+        return values
+    return values.astype(dtype.newbyteorder("="))
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """NumPy has no bfloat16 of its own, but takes that of `ml_dtypes`."""
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def _is_supported(dtype: np.dtype[Any]) -> bool:
+    return (dtype.kind in "iub" or is_float(dtype)) and dtype.itemsize <= 8
+
+
+def _has_masked(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_masked(item) for item in value if type(item) not in (float, int))
+    return isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value)
+
+
+def _converted(name: str, value: Any) -> Array:
+    if _has_masked(value):
+        raise refusal(name, "an array without masked entries", f"a {type(value).__name__} that has some")
+    try:
+        only_exports = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        values = np.from_dlpack(value) if only_exports else np.asarray(value)
+        # A missing value in a nullable column has become NaN, which would rank first. As an object, it shows.
+        if not isinstance(value, list | tuple) and values.dtype.kind == "f" and np.isnan(values).any():
+            _from_objects(name, np.asarray(value, dtype=object))
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        kind = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
+        raise refusal(name, "an array of numbers", f"a {kind} that NumPy cannot convert ({error})") from None
+    return values
+
+
+def _from_objects(name: str, objects: Array) -> Array:
+    items = objects.ravel().tolist()
+    for item in items:
+        if not isinstance(item, Real | Decimal | np.bool_):
+            raise refusal(name, "an array of numbers", f"one that holds {reprlib.repr(item)}")
+    # Integers stay integers, unless they are too large.
+    values = np.array(items)
+    try:
+        return (values.astype(np.float64) if values.dtype.kind == "O" else values).reshape(objects.shape)
+    except (OverflowError, ValueError) as error:
+        raise refusal(name, "numbers that float64 can hold", f"one that it cannot ({error})") from None
 
 
 def table(name: str, value: Any, columns: int) -> Array:
-    """Like `array`, but an empty list is a table with no rows."""
+    """Like `array`, but an empty list or frame is a table with no rows."""
     rows = array(name, value)
-    return rows.reshape(0, columns) if rows.ndim == 1 and not rows.size else rows
+    return rows.reshape(0, columns) if not rows.size and rows.shape in ((0,), (0, 0)) else rows
 
 
-def optional(name: str, value: Any) -> Array | None:
-    return None if value is None else array(name, value)
+def labels(value: Any) -> Array | None:
+    """`idxs`, with a number in place of each class name."""
+    if value is None:
+        return None
+    values = value if type(value) is np.ndarray else _converted("idxs", value)
+    kind = values.dtype.kind
+    if kind in "UST" or (kind == "O" and all(isinstance(item, str) for item in values.flat)):
+        return np.unique(values, return_inverse=True)[1].reshape(values.shape)
+    return array("idxs", values)
 
 
 def features(name: str, value: Any) -> Array:
@@ -52,13 +108,18 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
         return array("boxes", boxes)
     _shapes.check_box_list([entry.shape for entry in tables], features.shape, name, numbers)
     for entry in tables:
-        if entry.dtype.kind not in "fiu":
+        if entry.dtype.kind == "b":
             raise refusal("boxes", "real numbers", entry.dtype)
-    is_double = any(entry.dtype == np.float64 and len(entry) for entry in tables)
-    joined = np.empty((sum(map(len, tables)), 1 + numbers), np.float64 if is_double else np.float32)
-    if tables:
+    filled = [entry for entry in tables if len(entry)]
+    if any(entry.dtype == np.float64 for entry in filled):
+        dtype: type[np.generic] = np.float64
+    else:
+        # float32 would round large integers.
+        dtype = np.int64 if all(np.can_cast(entry.dtype, np.int64) for entry in filled) else np.float32
+    joined = np.empty((sum(map(len, tables)), 1 + numbers), dtype)
+    if filled:
         joined[:, 0] = np.repeat(np.arange(len(tables)), [len(entry) for entry in tables])
-        np.concatenate(tables, out=joined[:, 1:])
+        np.concatenate(filled, out=joined[:, 1:])
     return joined
 
 

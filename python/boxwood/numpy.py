@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from boxwood import _arguments, _arrays, _native, _shapes
 from boxwood._arrays import Array
+from boxwood._errors import refusal
 
 __all__ = [
     "batched_nms",
@@ -58,7 +59,9 @@ def batched_nms(
     """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.array("idxs", idxs), False, settings), _INT64)
+    if idxs is None:
+        raise refusal("idxs", "an array of labels", None)
+    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), False, settings), _INT64)
 
 
 def nms_rotated(
@@ -72,7 +75,7 @@ def nms_rotated(
     """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output)
     boxes, scores = _arrays.table("boxes", boxes, 5), _arrays.array("scores", scores)
-    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.optional("idxs", idxs), True, settings), _INT64)
+    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), True, settings), _INT64)
 
 
 def soft_nms(
@@ -91,7 +94,7 @@ def soft_nms(
     def allocate(count: int) -> tuple[NDArray[np.int64], Array]:
         return np.empty(count, _INT64), np.empty(count, values.dtype)
 
-    return _native.soft_nms(boxes, values, _arrays.optional("idxs", idxs), settings, allocate)
+    return _native.soft_nms(boxes, values, _arrays.labels(idxs), settings, allocate)
 
 
 def multiclass_nms(
@@ -118,7 +121,8 @@ def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False)
     aligned = _arguments.flag("aligned", aligned)
     shape = _shapes.overlaps(tables[0].shape, tables[1].shape, aligned)
     batch = shape[: -1 if aligned else -2]
-    output = np.empty(shape, np.result_type(*(t.dtype if t.dtype.kind == "f" else np.float32 for t in tables)))
+    first, second = (table.dtype if _arrays.is_float(table.dtype) else np.dtype(np.float32) for table in tables)
+    output = np.empty(shape, first if first == second else np.float64 if np.float64 in (first, second) else np.float32)
     # The kernel takes one batch axis.
     stacks = [np.broadcast_to(t, (*batch, *t.shape[-2:])).reshape(math.prod(batch), *t.shape[-2:]) for t in tables]
     flat = output.reshape(math.prod(batch), *shape[len(batch) :])

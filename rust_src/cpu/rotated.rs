@@ -1,6 +1,6 @@
 //! Rotated boxes, laid out so that the compiler turns a loop over them into vector code.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable};
 
 use super::copy::RowMajor;
 use super::executor;
@@ -12,7 +12,8 @@ use crate::{Result, View};
 pub(crate) const BATCH: usize = 8;
 
 /// Boxes field by field.
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Batch([[f64; BATCH]; 6]);
 
 impl Batch {

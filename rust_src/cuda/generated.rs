@@ -33,6 +33,14 @@ pub struct Ranked {
     pub capacity: u64,
 }
 const _: () = assert!(size_of::<Ranked>() == 24);
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Criterion {
+    pub threshold: f64,
+    pub float_threshold: f64,
+    pub largest_integer: u64,
+}
+const _: () = assert!(size_of::<Criterion>() == 24);
 
 // roi.cuh
 pub const MOST_LEVELS: usize = 16;
@@ -208,10 +216,10 @@ pub mod multiclass_nms {
         pub class_agnostic: u64,
         pub max_output: u64,
         pub room: u64,
-        pub iou_threshold: f64,
+        pub criterion: Criterion,
         pub kept: u64,
     }
-    const _: () = assert!(size_of::<MulticlassParams>() == 296);
+    const _: () = assert!(size_of::<MulticlassParams>() == 312);
 }
 
 pub mod nms {
@@ -230,7 +238,7 @@ pub mod nms {
         pub ranking: Ranked,
         pub count: u64,
         pub max_output: u64,
-        pub iou_threshold: f64,
+        pub criterion: Criterion,
         pub ranked: u64,
         pub labels: u64,
         pub first: u64,
@@ -239,7 +247,7 @@ pub mod nms {
         pub totals: u64,
         pub keep: u64,
     }
-    const _: () = assert!(size_of::<NmsParams>() == 216);
+    const _: () = assert!(size_of::<NmsParams>() == 232);
 }
 
 pub mod ranking {

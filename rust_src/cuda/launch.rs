@@ -19,7 +19,7 @@ pub(crate) fn dtype_code(dtype: DType) -> u64 {
         DType::I16 => generated::I16,
         DType::I32 => generated::I32,
         DType::I64 => generated::I64,
-        DType::U8 => generated::U8,
+        DType::U8 | DType::Bool => generated::U8,
         DType::U16 => generated::U16,
         DType::U32 => generated::U32,
         DType::U64 => generated::U64,

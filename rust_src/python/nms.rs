@@ -139,8 +139,15 @@ pub(super) fn soft_nms<'py>(
     };
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
     let (caller, boxes, scores, idxs) = candidates.views();
-    let picked = caller
-        .run(allocate.py(), || crate::soft_nms(boxes, scores, idxs, &options.score_threshold(score_threshold)))?;
+    let (options, mut interruption) = (options.score_threshold(score_threshold), Ok(()));
+    let picked = caller.run(allocate.py(), || {
+        operator::soft::run_while(boxes, scores, idxs, &options, &mut || {
+            interruption = Python::attach(|py| py.check_signals());
+            interruption.is_ok()
+        })
+    })?;
+    interruption?;
+    let picked = picked.expect("only an interruption stops it");
     let results = allocate.call1((picked.len(),))?;
     // Indices are below 2³², and so exact in float64.
     let table = memory::collect(picked.into_iter().map(|(index, score)| [index as f64, score]))?;

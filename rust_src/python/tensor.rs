@@ -10,11 +10,15 @@ use pyo3::prelude::*;
 use super::caller::Caller;
 use super::{dlpack, torch};
 use crate::cuda::Gpu;
+use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::tensor::{Layout, MAX_AXES};
 use crate::{Error, View, ViewMut};
 
-/// A tensor that stays alive, where it is, for as long as this does.
+/// A tensor that stays alive for as long as this does.
+///
+/// That does not pin its storage: torch frees it on `tensor.data = other`, `set_` or `resize_`. As with torch's own
+/// operators, the caller must not do that from another thread, or from a signal handler, during a call.
 pub(super) struct Tensor {
     name: &'static str,
     /// Aligned, and valid for `layout.span()` elements.
@@ -37,15 +41,10 @@ impl Tensor {
         if torch.is_some() && object.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
             return Self::borrow(name, &object.call_method0(intern!(py, "resolve_neg"))?);
         }
-        let (owner, stream) = dlpack::import(object, torch).map_err(|cause| {
-            let reason = cause.value(py).to_string();
-            let error = refuse(
-                "a dense tensor of real numbers",
-                &format!("one that cannot be read ({})", reason.lines().next().unwrap_or("")),
-            );
-            error.set_cause(py, Some(cause));
-            error
-        })?;
+        let (owner, stream) = match dlpack::import(object, torch) {
+            Ok(imported) => imported,
+            Err(cause) => return Self::borrow_unexportable(name, object, cause),
+        };
         let tensor = owner.validate().map_err(|error| refuse("a valid DLPack tensor", &error))?;
         let gpu = match tensor.device().device_type {
             DLDeviceType::CPU | DLDeviceType::CUDAHOST => None,
@@ -82,7 +81,10 @@ impl Tensor {
         let mut repacked = None;
         if layout.len() > 0 && (is_reversed || !data.addr().is_multiple_of(dtype.size())) {
             if gpu.is_some() {
-                return Err(refuse("a GPU tensor that is aligned and has no negative stride", &"another"));
+                return Err(refuse(
+                    "a GPU tensor that is aligned and has no negative stride",
+                    &format!("one at {data:p} with strides {:?}", tensor.strides().unwrap_or_default()),
+                ));
             }
             let strides = tensor.strides_or_compact().map_err(|error| refuse("a valid DLPack tensor", &error))?;
             let mut bytes = Scratch::<u8>::new(&[layout.len(), dtype.size()])?;
@@ -92,6 +94,24 @@ impl Tensor {
             repacked = Some(bytes);
         }
         Ok(Self { name, data, layout, is_torch: torch.is_some(), gpu, owner, repacked })
+    }
+
+    /// NumPy cannot export the bfloat16 of `ml_dtypes`, but it can export its bits. Anything else is refused for `cause`.
+    #[cold]
+    fn borrow_unexportable(name: &'static str, object: &Bound<PyAny>, cause: PyErr) -> PyResult<Self> {
+        let dtype = object.getattr("dtype").map_or_else(|_| "another kind".into(), |dtype| dtype.to_string());
+        if dtype == "bfloat16" {
+            let mut bits = Self::borrow(name, &object.call_method1("view", ("uint16",))?)?;
+            if bits.layout.dtype == DType::U16 {
+                bits.layout.dtype = DType::BF16;
+                return Ok(bits);
+            }
+        }
+        let reason = cause.value(object.py()).to_string();
+        let got = format!("one of {dtype} that cannot be read ({})", reason.lines().next().unwrap_or(""));
+        let error = PyErr::from(Error::input(name, "a dense tensor of real numbers", got));
+        error.set_cause(object.py(), Some(cause));
+        Err(error)
     }
 
     pub fn borrow_optional(name: &'static str, object: Option<&Bound<PyAny>>) -> PyResult<Option<Self>> {
@@ -122,7 +142,7 @@ impl Tensor {
     }
 
     pub fn view(&self) -> View<'_> {
-        // SAFETY: the invariant of `data`; `self` keeps the memory alive.
+        // SAFETY: the invariant of `data`. `self` keeps the tensor alive, and the caller leaves its storage in place.
         unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 

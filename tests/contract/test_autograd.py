@@ -129,3 +129,32 @@ def test_without_autograd(case, arguments, mode):
         outputs = tensors(case.function(**fresh))
     assert not any(output.requires_grad for output in outputs)
     assert_identical(outputs, expected)
+
+
+@cases_with("differentiable")
+def test_autocast_leaves_every_derivative_in_float32(case):
+    arguments = case.typical(0)
+    leaves = {name: arguments[name] for name in case.differentiable}
+
+    def loss(leaves):
+        return case.function(**arguments | leaves).square().sum()
+
+    def second_derivative():
+        own = map_tensors(lambda tensor: tensor.clone().requires_grad_(), leaves)
+        first = torch.autograd.grad(loss(own), tensors(own), create_graph=True)
+        return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), tensors(own))
+
+    derivatives = {
+        "jvp": lambda: torch.func.jvp(lambda leaves: case.function(**arguments | leaves), (leaves,), (leaves,)),
+        "jvp of grad": lambda: torch.func.jvp(torch.func.grad(loss), (leaves,), (leaves,)),
+        "grad of grad": lambda: torch.func.grad(
+            lambda x: sum(g.square().sum() for g in tensors(torch.func.grad(loss)(x)))
+        )(leaves),
+        "double backward": second_derivative,
+    }
+    for name, derivative in derivatives.items():
+        with torch.autocast("cpu", torch.bfloat16):
+            actual = tensors(derivative())
+        for ours, expected in zip(actual, tensors(derivative()), strict=True):
+            assert ours.dtype == torch.float32
+            assert (ours - expected).norm() <= 1e-5 * expected.norm(), name

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from boxwood import InputError
-from tests.contract.case import float_names, map_tensors, moved
+from tests.contract.case import float_names, map_tensors, moved, tensors
 from tests.contract.cases import CASES, every_case, for_case
 from tests.support.stand_in import also_on_stand_in
 
@@ -56,3 +56,13 @@ def test_bad_array(case, dtype):
         spoiled = map_tensors(lambda tensor: tensor.long().numpy().astype(dtype), case.typical(0)[name])
         with pytest.raises(InputError, match=name):
             case.numpy_function(**arguments | {name: spoiled})
+
+
+@every_case
+def test_meta_tensor_among_real_ones(case):
+    arguments = case.typical(0)
+    for odd in tensors(arguments):
+        with pytest.raises(InputError, match="meta"):
+            case.function(
+                **map_tensors(lambda tensor, odd=odd: tensor.to("meta") if tensor is odd else tensor, arguments)
+            )

@@ -120,3 +120,14 @@ def test_same_bits_on_every_run_and_thread_count(case, layout):
         with torch_threads(count):
             assert_identical(evaluate(case.function, arguments, case.differentiable), expected, f"{count} threads")
     assert_identical(case.through_numpy(arguments), expected[0], "on rayon")
+
+
+@also_on_stand_in
+@every_case
+def test_an_empty_vector_is_a_table_with_no_rows(case):
+    def as_people_write_it(tensor):
+        return torch.tensor([]) if tensor.ndim == 2 and not len(tensor) else tensor
+
+    for changes, _ in case.empty.values():
+        arguments = case.typical(0) | changes
+        assert_identical(case.function(**map_tensors(as_people_write_it, arguments)), case.function(**arguments))

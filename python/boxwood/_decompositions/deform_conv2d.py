@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bilinear
-from boxwood._decompositions.precision import working_dtype
+from boxwood._decompositions.precision import beyond_autocast, working_dtype
 
 
 def deform_conv2d(
@@ -38,8 +38,9 @@ def deform_conv2d(
     samples = bilinear.sample(pixels, y, x, height, width)
     if mask is not None:
         samples = samples * mask.to(dtype).reshape(y.shape[0], 1, y.shape[1])
-    with torch.autocast(input.device.type, enabled=False):
-        matrices = weight.to(dtype).reshape(groups, filters // groups, group_channels * taps)
-        output = matrices @ samples.reshape(images, groups, group_channels * taps, rows * columns)
+    matrices = beyond_autocast(weight.to(dtype)).reshape(groups, filters // groups, group_channels * taps)
+    samples = beyond_autocast(samples).reshape(images, groups, group_channels * taps, rows * columns)
+    with torch.autocast(input.device.type, enabled=False):  # For a device without float64.
+        output = matrices @ samples
     output = output.reshape(images, filters, rows, columns)
     return (output if bias is None else output + bias.to(dtype)[:, None, None]).to(input.dtype)

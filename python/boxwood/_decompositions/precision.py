@@ -16,3 +16,12 @@ def has_float64(device: torch.device) -> bool:
 def wide(tensor: Tensor) -> Tensor:
     """In float64, where the device has it. Only boxes far beyond the map need so much."""
     return tensor.to(torch.float64 if has_float64(tensor.device) else torch.float32)
+
+
+def beyond_autocast(tensor: Tensor) -> Tensor:
+    """An operand of a matrix product, in a dtype that autocast leaves alone if that is on.
+
+    Switching autocast off would not be enough: `torch.func` switches it on again, and so it stays for any backward.
+    """
+    is_on = torch.amp.is_autocast_available(tensor.device.type) and torch.is_autocast_enabled(tensor.device.type)
+    return wide(tensor) if is_on else tensor

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions.bins import Taps
+from boxwood._decompositions.precision import beyond_autocast
 
 
 def by_gathering(planes: Tensor, images: Tensor, down: Taps, across: Taps) -> Tensor:
@@ -28,6 +29,7 @@ def by_gathering(planes: Tensor, images: Tensor, down: Taps, across: Taps) -> Te
 
 def by_products(planes: Tensor, images: Tensor, down: Taps, across: Taps) -> Tensor:
     """For any number of taps, as products with whole maps. A pixel that is not finite gets no gradient."""
+    dtype, planes = planes.dtype, beyond_autocast(planes)
     batch, _, _, _, height, width = planes.shape
     own_image = images[:, None] == torch.arange(batch, device=planes.device)
     along_y, along_x = down.dense(height).to(planes.dtype), across.dense(width).to(planes.dtype)
@@ -43,11 +45,11 @@ def by_products(planes: Tensor, images: Tensor, down: Taps, across: Taps) -> Ten
         return torch.stack(rows, 2)
 
     # Zero times infinity is NaN, so infinities are summed apart. A NaN counts as one of each sign.
-    with torch.autocast(planes.device.type, enabled=False):
+    with torch.autocast(planes.device.type, enabled=False):  # For a device without float64.
         total = weigh(torch.where(planes.isfinite(), planes, 0))
         for infinity in (torch.inf, -torch.inf):
             total = total + torch.where(weigh((planes == infinity) | planes.isnan()) > 0, infinity, 0)
-    return total
+    return total.to(dtype)
 
 
 def shared(input: Tensor) -> Tensor:

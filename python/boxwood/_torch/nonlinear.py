@@ -4,7 +4,7 @@ The first derivative in reverse mode is a kernel. Tangents and higher derivative
 decomposition, which is slower and takes more memory.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any, Generic, TypeAlias
@@ -42,6 +42,7 @@ class Nonlinear(Generic[Params]):
         settings: Mapping[str, str],
         allocate: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
+        may_be_on_cpu: Collection[str] = (),
     ) -> None:
         self._name, self._backward_name = name, f"{name}_backward"
         # Where each lies among the arguments of a forward call.
@@ -56,6 +57,7 @@ class Nonlinear(Generic[Params]):
             check_shapes=self._output_shape,
             decomposition=decomposition,
             derivative=ByRule(inputs=len(tensors), rule=self._forward_rule, has_tangent=False),
+            may_be_on_cpu=may_be_on_cpu,
         )
         backward: FixedShape[..., list[Tensor]] = FixedShape(
             name=self._backward_name,
@@ -66,6 +68,7 @@ class Nonlinear(Generic[Params]):
             fill=self._fill_gradients,
             check_shapes=self._check_backward,
             derivative=ByRule(inputs=1 + len(tensors), rule=self._backward_rule),
+            may_be_on_cpu=may_be_on_cpu,
         )
         self.forward: Callable[Params, Tensor] = forward.register()
         self._backward = backward.register()

@@ -5,7 +5,7 @@ autocast an operator does just what it does outside: nothing is cast, and nothin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from boxwood._errors import refusal
 from boxwood._torch import devices, eager, private, vmap
 from boxwood._torch.autograd import ByReplacement, ByRule, Recorder
 from boxwood._torch.nesting import Arguments, flatten, map_nested, map_tensors
@@ -44,6 +45,8 @@ class Operator(ABC, Generic[Params, Result]):
     decomposition: Callable[Params, Result] | None = None
     """The operator in plain ATen."""
     derivative: ByRule | ByReplacement | None = None
+    may_be_on_cpu: Collection[str] = ()
+    """The tensors that need not be on the device of the others."""
 
     tags: ClassVar[list[torch.Tag]] = []
     vmap_rule: ClassVar[Callable[..., object]]
@@ -88,6 +91,20 @@ class Operator(ABC, Generic[Params, Result]):
     def _on_any_device(self, *args: Any) -> Result:
         return self.kernel(*args) if devices.has_kernels(args[0]) else self.without_kernel(*args)
 
+    def _refuse_partly_meta(self, args: Arguments) -> None:
+        """One meta tensor sends a call to the fake kernel, whose result would be memory that nothing wrote."""
+        given = [
+            (name, tensor)
+            for name, value in zip(self.tensors, args, strict=False)
+            for tensor in flatten([value])
+            if tensor is not None
+        ]
+        placed = [(name, tensor.device) for name, tensor in given if not (name in self.may_be_on_cpu and tensor.is_cpu)]
+        meta = [name for name, device in placed if device.type == "meta"]
+        real = [(name, device) for name, device in placed if device.type != "meta"]
+        if meta and real:
+            raise refusal(meta[0], "a tensor on the same device as {}, {}".format(*real[0]), "one on meta")
+
     def _check_example(self, args: Arguments) -> None:
         """Checks the sizes that the call is being traced with, which adds no guard on them.
 
@@ -118,6 +135,7 @@ class FixedShape(Operator[Params, Result]):
         return result
 
     def fake_kernel(self, *args: Any) -> Result:
+        self._refuse_partly_meta(args)
         result = self.allocate(*args)  # type: ignore[call-arg]
         self._check_example(args)
         return result
@@ -149,6 +167,7 @@ class Selection(Operator[Params, Result]):
         return self.select(partial(self.allocate, args), *args)  # type: ignore[call-arg]
 
     def fake_kernel(self, *args: Any) -> Result:
+        self._refuse_partly_meta(args)
         self._check_example(args)
         length: Any = torch.library.get_ctx().new_dynamic_size()
         return self.allocate(args, length)

@@ -24,14 +24,18 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", n
     if not torch.jit.is_scripting():
         _check(boxes, features, name, numbers)
     if isinstance(boxes, Tensor):
-        return boxes
-    # At least float32, which holds every image index that half types would round.
-    dtype = torch.float32
+        return boxes if boxes.ndim == 2 else tensors.table(boxes, 1 + numbers)
+    # At least float32, which holds every image index that half types would round. Large integers need their own type.
+    dtype = torch.int64 if len(boxes) > 0 else torch.float32
     for entry in boxes:
         if entry.dtype == torch.float64:
             dtype = torch.float64
+        elif dtype == torch.int64 and entry.dtype != torch.int64 and entry.dtype != torch.int32:
+            dtype = torch.float32
     rows = [
-        torch.constant_pad_nd(entry if entry.dtype == dtype else entry.to(dtype), [1, 0], float(image))
+        torch.constant_pad_nd(
+            tensors.table(entry if entry.dtype == dtype else entry.to(dtype), numbers), [1, 0], float(image)
+        )
         for image, entry in enumerate(boxes)
     ]
     if len(rows) == 0:
@@ -49,7 +53,7 @@ def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
         tensors.expect_real(f"boxes[{image}]", entry)
         if entry.device != features.device:
             raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)
-    _shapes.check_box_list([entry.shape for entry in boxes], features.shape, name, numbers)
+    _shapes.check_box_list([tensors.table(entry, numbers).shape for entry in boxes], features.shape, name, numbers)
 
 
 def allocate_pooled(

@@ -47,6 +47,11 @@ def expect_features(name: str, features: Tensor) -> None:
         raise refusal(name, "float16, bfloat16, float32 or float64", features.dtype)
 
 
+def table(boxes: Tensor, columns: int) -> Tensor:
+    """`torch.tensor([])` is a table with no rows."""
+    return boxes.reshape(0, columns) if boxes.ndim == 1 and boxes.numel() == 0 else boxes
+
+
 def is_channels_last(features: Tensor) -> bool:
     return bool(_shapes.is_channels_last(features.shape, features.stride()))
 

@@ -46,6 +46,9 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False) -> Te
         aligned = _arguments.flag("aligned", aligned)
     if boxes1.ndim == 2 and boxes2.ndim == 2:
         return _box_iou_rotated(boxes1, boxes2, aligned)
+    boxes1, boxes2 = tensors.table(boxes1, 5), tensors.table(boxes2, 5)
+    if boxes1.ndim == 2 and boxes2.ndim == 2:
+        return _box_iou_rotated(boxes1, boxes2, aligned)
     if not torch.jit.is_scripting():
         _shapes.overlaps(boxes1.shape, boxes2.shape, aligned)
     batch = list(torch.broadcast_tensors(boxes1[..., :0, :0], boxes2[..., :0, :0])[0].shape[:-2])

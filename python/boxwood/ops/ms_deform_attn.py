@@ -33,6 +33,7 @@ _ms_deform_attn = Nonlinear(
     settings={"points_per_level": "int[]?"},
     allocate=_allocate,
     decomposition=decomposition,
+    may_be_on_cpu=["spatial_shapes"],
 ).forward
 
 

@@ -55,6 +55,10 @@ impl<F: Real> Unbordered<F> {
     pub fn pixel(&self, corner: usize, lane: usize) -> usize {
         self.pixels[corner][lane] as u32 as usize
     }
+
+    pub fn set_pixel(&mut self, corner: usize, lane: usize, pixel: usize) {
+        self.pixels[corner][lane] = pixel as i32;
+    }
 }
 
 /// `count` pixels that are `stride` apart, each with adjacent channels.

@@ -4,6 +4,7 @@ mod backward;
 mod columns;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod few_pixels;
 mod forward;
 mod plan;
 pub(crate) mod shape;
@@ -126,6 +127,9 @@ pub fn deform_conv2d(inputs: DeformConv2dInputs, options: &DeformConv2dOptions, 
     let plan = Plan::new(&inputs, options, ("output", output.layout()))?;
     let gpu = device::common(inputs.devices().chain([("output", output.gpu())]))?;
     return_on_gpu!(gpu => cuda::forward(gpu, &plan, &inputs, output));
+    if few_pixels::suits(&plan) {
+        return with_real!([plan.sum_dtype], F => few_pixels::forward::<F>(&plan, &inputs, output));
+    }
     with_real!([plan.sum_dtype], F => forward::run::<F>(&plan, &inputs, output))
 }
 

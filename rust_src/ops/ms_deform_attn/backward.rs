@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::sampler::{PASS_SAMPLES, Sampler, Value, for_each_run};
+use super::sampler::{PASS_SAMPLES, Sampler, for_each_run};
+use super::value::Value;
 use super::{MsDeformAttnGradients, MsDeformAttnInputs, Plan};
-use crate::cpu::bilinear::{ChannelRun, Eight, OCTET, StridedPixels, Unbordered, load, splat};
+use crate::cpu::bilinear::{ChannelRun, Eight, OCTET, Unbordered, load, splat};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
@@ -39,7 +40,8 @@ pub(super) fn run<T: Stored>(
         return Ok(());
     }
     let wants_positions = targets[1].is_some() || targets[2].is_some();
-    let value = (wants_positions && plan.channels > 0).then(|| Value::<T>::new(inputs.value, false)).transpose()?;
+    let value =
+        (wants_positions && plan.channels > 0).then(|| Value::<T>::new(plan, inputs.value, false)).transpose()?;
     let job = Job { plan, inputs, grad_output, value, sampler: Sampler::new(plan)? };
     let cycles = inputs.attention_weights.layout().len().saturating_mul(plan.channels + 20);
     executor::for_each(0..plan.images * plan.heads, cycles.saturating_add(inputs.value.layout().len()), |task| {
@@ -68,13 +70,13 @@ impl<T: Stored> Job<'_, T> {
         let of_head = |view| View::select(view, 0, image).select(1, head);
 
         let dense = self.dense_head(of_head(inputs.value))?;
-        let value = match &dense {
-            Some(data) => Some(StridedPixels { data, count: pixels, stride: depth }),
-            None => self.value.as_ref().map(|value| value.head(image, head)),
-        };
+        let dense = dense.map(|head| Value::Copied(head, [0, depth, 0]));
+        let value = dense.as_ref().or(self.value.as_ref());
+        let mut gathered = value.map(|value| value.gathered(self.plan, pass_octets)).transpose()?.flatten();
+        // Padding pays for vector additions, unless hardly any are made.
+        let pitch = if self.plan.reads_few_pixels() { channels } else { depth };
         // One more pixel takes what falls outside.
-        let mut sums =
-            grad_value.is_some().then(|| Scratch::<Eight<T::Real>>::zeroed(&[pixels + 1, octets])).transpose()?;
+        let mut sums = grad_value.is_some().then(|| Scratch::<T::Real>::zeroed(&[pixels + 1, pitch])).transpose()?;
         let mut grads = Scratch::<Eight<T::Real>>::zeroed(&[chunk_rows, octets])?;
         let mut placed = Scratch::<Unbordered<T::Real>>::new(&[pass_octets])?;
         let mut dots = Scratch::<[Eight<T::Real>; 4]>::new(&[pass_octets])?;
@@ -95,13 +97,17 @@ impl<T: Stored> Job<'_, T> {
                 bytemuck::fill_zeroes(&mut dots);
                 for row in 0..pass_rows.min(rows - first_row) {
                     let (samples, grad) = (row * points..(row + 1) * points, &grads[(first_row + row) * octets..]);
+                    let value = value.map(#[inline(always)] |value| value.read(self.plan, [image, head], (&placed, samples.clone()), &mut gathered));
+                    if let Some(sums) = sums.as_mut().filter(|_| pitch < depth) {
+                        scatter_unpadded(&placed, samples.clone(), &grad.as_flattened()[..channels], sums, pixels);
+                    }
                     for_each_run!(octets, |octet, N| {
                         let grad = load_run::<_, _, N>(simd, &grad[octet..]);
-                        if let Some(value) = value {
-                            correlate(simd, &placed, samples.clone(), grad, value.run(octet), &mut dots);
+                        if let Some((placed, value)) = value {
+                            correlate(simd, placed, samples.clone(), grad, value.run(octet), &mut dots);
                         }
-                        if let Some(sums) = &mut sums {
-                            scatter::<_, _, N>(simd, &placed, samples.clone(), grad, &mut sums[octet..], [pixels, octets]);
+                        if let Some(sums) = sums.as_mut().filter(|_| pitch == depth) {
+                            scatter::<_, _, N>(simd, &placed, samples.clone(), grad, &mut sums.as_chunks_mut().0[octet..], [pixels, octets]);
                         }
                     });
                 }
@@ -127,7 +133,7 @@ impl<T: Stored> Job<'_, T> {
             }
         }
         if let Some((sums, target)) = sums.zip(grad_value) {
-            copy(View::with_strides(sums.as_flattened(), &[pixels, channels], &[depth, 1])?, target);
+            copy(View::with_strides(&sums, &[pixels, channels], &[pitch, 1])?, target);
         }
         Ok(())
     }
@@ -200,6 +206,24 @@ fn scatter<S: Simd, F: Real, const N: usize>(
             for (sum, grad) in sums[pixel * octets..][..N].iter_mut().zip(grad) {
                 grad.mul_add(weight, load(simd, sum)).store_slice(sum);
             }
+        }
+    }
+}
+
+/// [`scatter`] to `sums` that have just the channels of `grad` for each pixel.
+#[inline(never)]
+fn scatter_unpadded<F: Real>(
+    placed: &[Unbordered<F>],
+    samples: Range<usize>,
+    grad: &[F],
+    sums: &mut [F],
+    pixels: usize,
+) {
+    for sample in samples {
+        let (placed, lane) = (&placed[sample / OCTET], sample % OCTET);
+        for corner in 0..4 {
+            let (weight, pixel) = (placed.samples.weights[corner][lane], placed.pixel(corner, lane).min(pixels));
+            sums[pixel * grad.len()..].iter_mut().zip(grad).for_each(|(sum, &grad)| *sum += weight * grad);
         }
     }
 }

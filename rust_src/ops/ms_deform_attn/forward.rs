@@ -5,7 +5,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::sampler::{PASS_SAMPLES, Sampler, Value, for_each_run};
+use super::sampler::{PASS_SAMPLES, Sampler, for_each_run};
+use super::value::Value;
 use super::{MsDeformAttnInputs, Plan};
 use crate::cpu::bilinear::{ChannelRun, Eight, OCTET, Unbordered, splat};
 use crate::cpu::convert::Stored;
@@ -26,7 +27,7 @@ pub(super) fn run<'a, T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs<'a>, o
         return Ok(());
     }
     let (by_head, points, octets) = (plan.rereads_pixels(), plan.points, plan.channels.div_ceil(OCTET));
-    let (value, sampler) = (Value::<T>::new(inputs.value, by_head)?, Sampler::<T::Real>::new(plan)?);
+    let (value, sampler) = (Value::<T>::new(plan, inputs.value, by_head)?, Sampler::<T::Real>::new(plan)?);
     // With one head at a time, the pixels around neighbouring queries stay in L2.
     let (heads, head_tasks) = if by_head { (1, plan.heads) } else { (plan.heads, 1) };
     let query_work = (heads * points.max(1)).saturating_mul(octets);
@@ -45,6 +46,7 @@ pub(super) fn run<'a, T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs<'a>, o
         };
         let (locations, weights) = (read(inputs.sampling_locations)?, read(inputs.attention_weights)?);
         let mut placed = Scratch::<Unbordered<T::Real>>::new(&[(pass_rows * points).div_ceil(OCTET)])?;
+        let mut gathered = value.gathered(plan, placed.len())?;
         let mut sums = Scratch::<Eight<T::Real>>::new(&[queries.len(), heads, octets])?;
         dispatch!(simd => {
             let mut head = 0;
@@ -52,9 +54,10 @@ pub(super) fn run<'a, T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs<'a>, o
                 let (first, count) = (pass * pass_rows * points, sums.len() / octets * points);
                 sampler.place(simd, [&locations[2 * first..][..2 * count], &weights[first..][..count]], false, &mut placed);
                 for (row, sums) in sums.chunks_exact_mut(octets).enumerate() {
-                    let pixels = value.head(image, first_head + head);
+                    let samples = row * points..(row + 1) * points;
+                    let (placed, pixels) = value.read(plan, [image, first_head + head], (&placed, samples.clone()), &mut gathered);
                     for_each_run!(octets, |octet, N| {
-                        sum::<_, T, N>(simd, &placed, row * points..(row + 1) * points, pixels.run(octet), &mut sums[octet..])
+                        sum::<_, T, N>(simd, placed, samples.clone(), pixels.run(octet), &mut sums[octet..])
                     });
                     head = if head + 1 == heads { 0 } else { head + 1 };
                 }

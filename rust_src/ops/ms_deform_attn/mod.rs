@@ -7,6 +7,7 @@ mod forward;
 mod plan;
 mod sampler;
 mod shape;
+mod value;
 
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::tensor::Layout;

@@ -29,6 +29,11 @@ impl Plan {
         self.queries * self.points / 4 > self.pixels
     }
 
+    /// Whether samples touch so little of a head that nothing should be done for each of its pixels.
+    pub fn reads_few_pixels(&self) -> bool {
+        (self.queries * self.points).saturating_mul(16) < self.pixels
+    }
+
     /// `result` is the output or its gradient, with its name.
     pub fn new(
         inputs: &MsDeformAttnInputs,

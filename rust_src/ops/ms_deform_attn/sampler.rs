@@ -1,15 +1,12 @@
-//! What forward and backward share: placing samples on their levels, and reading the value where it lies.
+//! What forward and backward share: placing samples on their levels.
 
 use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
 
 use super::Plan;
-use crate::cpu::bilinear::{Eight, OCTET, StridedPixels, Unbordered, load};
-use crate::cpu::convert::Stored;
-use crate::cpu::copy::copy_in_parallel;
-use crate::memory::{self, Scratch};
+use crate::cpu::bilinear::{Eight, OCTET, Unbordered, load};
 use crate::real::Real;
-use crate::{Result, View, ViewMut};
+use crate::{Result, memory};
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`, which is a float.
 macro_rules! with_storage {
@@ -99,45 +96,5 @@ impl<F: Real> Sampler<F> {
     /// Pixels per unit of y and of x, for each point of a row.
     pub fn sizes(&self) -> impl Iterator<Item = (F, F)> {
         self.heights.iter().copied().zip(self.widths.iter().copied()).take(self.points)
-    }
-}
-
-/// The value as `T`s, with each head's channels adjacent and padded to whole octets. Usually that is how it came.
-pub(super) struct Value<'a, T> {
-    original: &'a [T],
-    copy: Option<Scratch<T>>,
-    /// Of images, pixels and heads.
-    strides: [usize; 3],
-    pixels: usize,
-}
-
-impl<'a, T: Stored> Value<'a, T> {
-    /// `by_head` asks for a copy in which each head's pixels are adjacent.
-    pub fn new(value: View<'a>, by_head: bool) -> Result<Self> {
-        let (&[images, pixels, heads, channels], strides) = (value.shape(), value.layout().strides()) else {
-            unreachable!("the plan has checked the axes")
-        };
-        let is_usable = strides[3] == 1 && strides[1] > 0 && channels.is_multiple_of(OCTET);
-        if let Some(original) = value.span().filter(|_| is_usable && !by_head) {
-            return Ok(Self { original, copy: None, strides: [strides[0], strides[1], strides[2]], pixels });
-        }
-        let shape = [images, heads, pixels, channels.next_multiple_of(OCTET)];
-        let mut copy = if shape[3] > channels { Scratch::zeroed(&shape)? } else { Scratch::new(&shape)? };
-        for image in 0..images {
-            let target = ViewMut::new(&mut copy, &shape)?.select(0, image).narrow(2, 0..channels);
-            copy_in_parallel(value.select(0, image).permute([1, 0, 2]), target)?;
-        }
-        let strides = [heads * pixels * shape[3], shape[3], pixels * shape[3]];
-        Ok(Self { original: &[], copy: Some(copy), strides, pixels })
-    }
-
-    #[inline(always)]
-    pub fn head(&self, image: usize, head: usize) -> StridedPixels<'_, T> {
-        let all = self.copy.as_deref().unwrap_or(self.original);
-        StridedPixels {
-            data: &all[image * self.strides[0] + head * self.strides[2]..],
-            count: self.pixels,
-            stride: self.strides[1],
-        }
     }
 }

@@ -12,6 +12,7 @@ use super::{Kind, Plan, labels};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, rotated};
+use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::{Result, View};
@@ -23,7 +24,17 @@ pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Opti
     if kind == Kind::Rotated {
         return run_on(plan, &rotated::read(boxes)?, scores, labels.as_deref());
     }
-    with_real!([boxes.dtype()], F => run_on(plan, RowMajor::<F>::of(boxes)?.as_chunks::<4>().0, scores, labels.as_deref()))
+    with_real!([corner_dtype(boxes)?], F => run_on(plan, RowMajor::<F>::of(boxes)?.as_chunks::<4>().0, scores, labels.as_deref()))
+}
+
+/// What upright `boxes` are compared in: float64 if they are that, or are integers too large for float32 to tell apart.
+pub(super) fn corner_dtype(boxes: View) -> Result<DType> {
+    const LARGEST_EXACT: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
+    if !boxes.dtype().is_wide_integer() {
+        return Ok(boxes.dtype());
+    }
+    let fits = RowMajor::<f64>::of(boxes)?.iter().fold(true, |fits, corner| fits & (corner.abs() <= LARGEST_EXACT));
+    Ok(if fits { DType::F32 } else { DType::F64 })
 }
 
 fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use super::{Kind, Plan};
-use crate::cuda::generated::ROTATED_BOX_BYTES;
 use crate::cuda::generated::nms::{CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, WORD};
+use crate::cuda::generated::{Criterion, ROTATED_BOX_BYTES};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module};
 use crate::cuda::ranking::Ranking;
-use crate::cuda::{Buffer, Gpu};
+use crate::cuda::{Buffer, Gpu, elementwise};
 use crate::dtype::DType;
 use crate::{Error, Result, View, memory};
 
@@ -51,6 +51,29 @@ impl Kept<'_> {
     }
 }
 
+/// How the kernels compare boxes. Whether integers need float64 is known only on the device, so they choose there.
+pub(super) struct Comparison {
+    pub criterion: Criterion,
+    /// Upright boxes are held as float64 if this is, and as float32 otherwise.
+    pub dtype: DType,
+    _largest: Option<Buffer>,
+}
+
+impl Comparison {
+    pub fn new(context: &Context, plan: &Plan, kind: Kind, boxes: View) -> Result<Self> {
+        let mut criterion =
+            Criterion { threshold: plan.iou_threshold, float_threshold: plan.float_threshold(), largest_integer: 0 };
+        if kind == Kind::Rotated || !boxes.dtype().is_wide_integer() {
+            return Ok(Self { criterion, dtype: boxes.dtype(), _largest: None });
+        }
+        let largest = context.allocate_zeroed(size_of::<f64>())?;
+        // SAFETY: the buffer holds one float64.
+        unsafe { elementwise::largest_magnitude(context, boxes, largest.address()) }?;
+        criterion.largest_integer = largest.address();
+        Ok(Self { criterion, dtype: DType::F64, _largest: Some(largest) })
+    }
+}
+
 pub(crate) fn run<'a>(
     gpu: &'a Gpu,
     plan: &Plan,
@@ -60,12 +83,14 @@ pub(crate) fn run<'a>(
     idxs: Option<View>,
 ) -> Result<Kept<'a>> {
     let (context, count) = (Context::enter(gpu)?, boxes.shape()[0]);
-    let (box_bytes, iou_threshold) = match kind {
-        Kind::Upright if boxes.dtype() == DType::F64 => (DOUBLE_BOX_BYTES, plan.iou_threshold),
-        Kind::Upright => (FLOAT_BOX_BYTES, plan.threshold_for_upright(boxes.dtype())),
-        Kind::Rotated => (ROTATED_BOX_BYTES, plan.iou_threshold),
+    let comparison = Comparison::new(&context, plan, kind, boxes)?;
+    let box_bytes = match kind {
+        Kind::Upright if comparison.dtype == DType::F64 => DOUBLE_BOX_BYTES,
+        Kind::Upright => FLOAT_BOX_BYTES,
+        Kind::Rotated => ROTATED_BOX_BYTES,
     };
-    let kernel = |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, boxes.dtype()) };
+    let kernel =
+        |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, comparison.dtype) };
     // The first array holds `totals` and `removed`.
     let (zeroed, overlaps) = (16 + CHUNK / 8, count.min(CHUNK).div_ceil(WORD) * CHUNK * 8);
     let (memory, [totals, ranked, labels, overlaps, keep]) =
@@ -80,7 +105,7 @@ pub(crate) fn run<'a>(
         idxs: idxs.map(Tensor::from).unwrap_or_default(),
         count: count as u64,
         max_output: plan.max_output as u64,
-        iou_threshold,
+        criterion: comparison.criterion,
         ranked,
         labels,
         first: 0,
@@ -111,7 +136,7 @@ pub(crate) fn run<'a>(
     unsafe { context.download(totals, &mut results) }?;
     let [len, bad_row] = results;
     if bad_row != 0 {
-        return Err(Error::input("idxs", "whole numbers", format!("another in row {}", !bad_row)));
+        return Err(Error::input("idxs", "whole numbers", format!("a fraction or no number in row {}", !bad_row)));
     }
     Ok(Kept { gpu, address: keep, len: len as usize, _memory: memory })
 }

@@ -8,8 +8,9 @@
 //! Of rotated boxes only the upright bounds are known here. At an IoU above 0.5 a box holds the other's centre, and below
 //! that their bounds at least meet: the two cases above, at `t` = 0.5 and 0.
 //!
-//! Cells wrap around a table of buckets, so an outlier costs nothing. A box that would reach too many cells goes into
-//! a tier of coarser ones. Two cells that share a bucket only cost time: any kept box is a fair one to test.
+//! Cells suit the typical box of a sample. One that is far larger or smaller along an axis goes into a tier whose cells
+//! suit it, and a candidate looks only in the tiers that hold boxes of about its own size. Cells wrap around a table of
+//! buckets, so an outlier costs nothing. Two cells that share a bucket only cost time: any kept box is a fair one to test.
 
 use fearless_simd::Simd;
 
@@ -24,6 +25,12 @@ use crate::vector::LANES;
 /// Below this threshold, candidates look in more than one cell.
 const ONE_CELL_THRESHOLD: f64 = 0.28;
 const MOST_CELLS_PER_BOX: u64 = 48;
+/// A side that is less than this share of the typical one would let too many boxes into a cell.
+const LEAST_SHARE_OF_SIDE: f64 = 1.0 / 16.0;
+/// The reach of a box to all that it overlaps, with room for rounding.
+const WHOLE_BOX: f64 = 0.5 + 1e-5;
+/// The table grows once the other tiers have put this many boxes into the average bucket.
+const MOST_LOAD: usize = 8;
 /// How many boxes, kept or not, a cell should have on average.
 const BOXES_PER_CELL: usize = 36;
 
@@ -37,10 +44,37 @@ struct Link {
     len: u32,
 }
 
-/// Cells `2^shift` times as wide as the finest, with the range of areas that a box must be in to clash with one there.
+/// Area, width and height. An IoU is at most the ratio of two boxes' values of each.
+type Size = [f64; 3];
+
+/// Cells of one size, and the sizes that a box must be between to clash with one that is listed in them.
+#[derive(Clone, Copy)]
 struct Tier {
-    shift: u32,
-    areas: [f64; 2],
+    /// Along each axis, the cells are 2 to this power times as long as the typical ones.
+    shifts: [i32; 2],
+    cells_per_unit: [f64; 2],
+    /// The buckets from one row of cells to the next, and the bucket of cell (0, 0).
+    row_step: u32,
+    first_bucket: u32,
+    least: Size,
+    most: Size,
+}
+
+impl Tier {
+    #[inline(always)]
+    fn admit(&mut self, size: Size, threshold: f64) {
+        for (measure, value) in size.into_iter().enumerate() {
+            self.least[measure] = self.least[measure].at_most(value * threshold);
+            self.most[measure] = self.most[measure].at_least(value / threshold);
+        }
+    }
+
+    #[inline(always)]
+    fn suits(&self, size: Size) -> bool {
+        !(0..3).fold(false, |is_off, measure| {
+            is_off | (size[measure] < self.least[measure]) | (size[measure] > self.most[measure])
+        })
+    }
 }
 
 /// A rectangle of cells, as first and last column and row.
@@ -51,12 +85,6 @@ struct Cells {
 }
 
 impl Cells {
-    #[inline(always)]
-    fn coarser(self, shift: u32) -> Self {
-        let Self { columns: [left, right], rows: [top, bottom] } = self;
-        Self { columns: [left >> shift, right >> shift], rows: [top >> shift, bottom >> shift] }
-    }
-
     #[inline(always)]
     fn count(self) -> u64 {
         let Self { columns: [left, right], rows: [top, bottom] } = self;
@@ -78,9 +106,13 @@ impl Cells {
 
 pub(super) struct Grid<B: Shape> {
     origin: [f64; 2],
-    cells_per_unit: [f64; 2],
-    columns: u32,
+    typical_sides: [f64; 2],
+    typical: Tier,
+    other_tiers: Vec<Tier>,
+    /// How many times a box has been listed in one of those.
+    other_entries: usize,
     bucket_mask: u32,
+    most_buckets: usize,
     /// The threshold, lowered by more than rounding can raise an IoU.
     threshold: f64,
     /// How far from its centre a kept box is listed, and a candidate looks, as a share of its side.
@@ -92,21 +124,15 @@ pub(super) struct Grid<B: Shape> {
     places: Scratch<[u32; LANES]>,
     links: Scratch<Link>,
     used_blocks: usize,
-    coarse_tiers: Vec<Tier>,
 }
 
 impl<F: Real, B: Shape<Real = F>> Grid<B> {
-    /// Whether the bounds above survive rounding, which they may not when an intersection underflows.
-    pub fn can_hold(candidates: &[B]) -> bool {
-        let least = F::MIN_POSITIVE / F::EPSILON;
-        candidates.iter().fold(true, |fine, &shape| fine & !(shape.is_proper() & (shape.area() < least)))
-    }
-
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
     pub fn new(candidates: &[B], kept: &KeptList<B>, threshold: F) -> Result<Self> {
         let threshold = threshold.to_f64().min(1.0);
         let of_bounds = if B::IS_UPRIGHT { threshold } else { 0.5 * f64::from(threshold >= 0.5) };
-        let [threshold, of_bounds] = [threshold, of_bounds].map(|threshold| threshold * (1.0 - 1e-5));
+        let [threshold, of_bounds] =
+            [threshold, of_bounds].map(|threshold| (threshold * (1.0 - 1e-5) - 1e-12).max(0.0));
         let (listed_reach, searched_reach) = if of_bounds < ONE_CELL_THRESHOLD {
             let reach = (1.0 - of_bounds) / (2.0 * (1.0 + of_bounds)) + 1e-5;
             (reach, reach)
@@ -126,7 +152,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             let [low, high] =
                 [0.1, 0.9].map(|share| quantile(share, &|corners| corners[axis] + corners[axis + 2]) / 2.0);
             let side = quantile(0.7, &|corners| corners[axis + 2] - corners[axis]);
-            let extent = (high - low) * 1.25 + side;
+            let extent = (high - low) * 1.25 + side * (2.0 * listed_reach).min(1.0);
             ((low + high - extent) / 2.0, extent, side)
         });
         // A cell is some multiple of a typical box: enough that a box is in few cells, more if boxes are sparse, and
@@ -136,37 +162,76 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let even_share = (across * down / wanted_cells).sqrt().max(across.max(down) / wanted_cells);
         let multiple = even_share.min(8.0).max(2.0 * listed_reach);
         let (columns, rows) = (across / multiple + 1.0, down / multiple + 1.0);
-        let buckets = ((columns * rows).min(2.0 * wanted_cells) as usize).next_power_of_two();
+        let most_buckets = (2.0 * wanted_cells) as usize;
 
+        let (mut origin, mut cells_per_unit) = ([x, y], [1.0 / (box_width * multiple), 1.0 / (box_height * multiple)]);
+        // Coordinates near the ends of the number range can spoil the estimates. Then everything shares one cell.
+        for axis in 0..2 {
+            if !(origin[axis].is_finite() && cells_per_unit[axis].is_finite()) {
+                (origin[axis], cells_per_unit[axis]) = (0.0, 0.0);
+            }
+        }
+        let (least, most) = ([f64::INFINITY; 3], [0.0; 3]);
         let mut grid = Self {
-            origin: [x, y],
-            cells_per_unit: [1.0 / (box_width * multiple), 1.0 / (box_height * multiple)],
-            columns: columns as u32 | 1,
-            bucket_mask: buckets as u32 - 1,
+            origin,
+            typical_sides: [box_width, box_height],
+            typical: Tier {
+                shifts: [0; 2],
+                cells_per_unit,
+                row_step: columns as u32 | 1,
+                first_bucket: 0,
+                least,
+                most,
+            },
+            other_tiers: Vec::new(),
+            other_entries: 0,
+            bucket_mask: 0,
+            most_buckets,
             threshold,
             listed_reach,
             searched_reach,
-            blocks: Scratch::new(&[2 * buckets + 64])?,
-            places: Scratch::new(&[2 * buckets + 64, usize::from(!B::IS_UPRIGHT)])?,
-            links: Scratch::zeroed(&[2 * buckets + 64])?,
-            used_blocks: buckets,
-            coarse_tiers: Vec::new(),
+            blocks: Scratch::new(&[0])?,
+            places: Scratch::new(&[0])?,
+            links: Scratch::new(&[0])?,
+            used_blocks: 0,
         };
-        // Coordinates near the ends of the number range can spoil the estimates. Then everything shares one cell.
-        for axis in 0..2 {
-            if !(grid.origin[axis].is_finite() && grid.cells_per_unit[axis].is_finite()) {
-                (grid.origin[axis], grid.cells_per_unit[axis]) = (0.0, 0.0);
-            }
-        }
-        bytemuck::fill_zeroes(&mut grid.blocks[..buckets]);
-        (0..kept.len()).try_for_each(|index| grid.insert(index, kept.get(index)))?;
+        grid.refill(((columns * rows) as usize).min(most_buckets).next_power_of_two(), kept)?;
         Ok(grid)
+    }
+
+    /// Starts again with a table of `buckets`, a power of two.
+    #[inline(never)]
+    fn refill(&mut self, buckets: usize, kept: &KeptList<B>) -> Result<()> {
+        self.blocks = Scratch::new(&[2 * buckets + 64])?;
+        self.places = Scratch::new(&[2 * buckets + 64, usize::from(!B::IS_UPRIGHT)])?;
+        self.links = Scratch::zeroed(&[2 * buckets + 64])?;
+        (self.bucket_mask, self.used_blocks, self.other_entries) = (buckets as u32 - 1, buckets, 0);
+        bytemuck::fill_zeroes(&mut self.blocks[..buckets]);
+        (0..kept.len()).try_for_each(|place| self.list(place, kept.get(place)))
+    }
+
+    /// Whether its intersections may underflow. Between two such boxes, only the need to overlap at all still holds.
+    #[inline(always)]
+    fn is_tiny(shape: B) -> bool {
+        shape.area() < F::MIN_POSITIVE / F::EPSILON
+    }
+
+    /// The sides of rotated boxes' bounds set no limit on their IoU.
+    #[inline(always)]
+    fn size(shape: B) -> Size {
+        let [width, height] = if B::IS_UPRIGHT { Self::sides(shape.bounds()) } else { [1.0; 2] };
+        [shape.area().to_f64(), width, height]
+    }
+
+    #[inline(always)]
+    fn sides(corners: Corners<F>) -> [f64; 2] {
+        [corners[2].to_f64() - corners[0].to_f64(), corners[3].to_f64() - corners[1].to_f64()]
     }
 
     /// Never decreases as `position` grows, which is all that correctness needs.
     #[inline(always)]
-    fn cell(&self, axis: usize, position: f64) -> i32 {
-        ((position - self.origin[axis]) * self.cells_per_unit[axis]) as i32
+    fn cell(&self, tier: &Tier, axis: usize, position: f64) -> i32 {
+        ((position - self.origin[axis]) * tier.cells_per_unit[axis]) as i32
     }
 
     #[inline(always)]
@@ -175,28 +240,33 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
-    fn cells_within(&self, corners: Corners<F>, reach: f64) -> Cells {
-        Cells { columns: self.span(corners, reach, 0), rows: self.span(corners, reach, 1) }
+    fn cells_within(&self, tier: &Tier, corners: Corners<F>, reach: f64) -> Cells {
+        Cells { columns: self.span(tier, corners, reach, 0), rows: self.span(tier, corners, reach, 1) }
     }
 
     #[inline(always)]
-    fn span(&self, corners: Corners<F>, reach: f64, axis: usize) -> [i32; 2] {
+    fn span(&self, tier: &Tier, corners: Corners<F>, reach: f64, axis: usize) -> [i32; 2] {
         let centre = Self::centre(corners, axis);
-        let reach = reach * (corners[axis + 2].to_f64() - corners[axis].to_f64()) + 4.0 * f64::EPSILON * centre.abs();
-        [self.cell(axis, centre - reach), self.cell(axis, centre + reach)]
+        let reach = reach * Self::sides(corners)[axis] + 4.0 * f64::EPSILON * centre.abs();
+        [self.cell(tier, axis, centre - reach), self.cell(tier, axis, centre + reach)]
     }
 
     #[inline(always)]
-    fn bucket(&self, shift: u32, column: i32, row: i32) -> usize {
-        let cell = (row as u32).wrapping_mul(self.columns).wrapping_add(column as u32);
-        (cell.wrapping_add(shift.wrapping_mul(0x9e37_79b9)) & self.bucket_mask) as usize
+    fn bucket(&self, tier: &Tier, [column, row]: [i32; 2]) -> usize {
+        let cell = (row as u32).wrapping_mul(tier.row_step).wrapping_add(column as u32);
+        (cell.wrapping_add(tier.first_bucket) & self.bucket_mask) as usize
     }
 
-    /// The finest cell of a box's centre.
+    #[inline(always)]
+    fn cell_of_centre(&self, tier: &Tier, shape: B) -> [i32; 2] {
+        let corners = shape.bounds();
+        [self.cell(tier, 0, Self::centre(corners, 0)), self.cell(tier, 1, Self::centre(corners, 1))]
+    }
+
+    /// The typical cell of a box's centre.
     #[inline(always)]
     pub fn home(&self, shape: B) -> [i32; 2] {
-        let corners = shape.bounds();
-        [self.cell(0, Self::centre(corners, 0)), self.cell(1, Self::centre(corners, 1))]
+        self.cell_of_centre(&self.typical, shape)
     }
 
     /// Whether the buckets outgrow L2, so that [`Self::prefetch`] pays.
@@ -205,26 +275,43 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, [column, row]: [i32; 2]) {
-        let bucket = self.bucket(0, column, row);
+    pub fn prefetch(&self, home: [i32; 2]) {
+        let bucket = self.bucket(&self.typical, home);
         for field in &self.blocks[bucket] {
             prefetch(field);
         }
         prefetch(&self.links[bucket]);
     }
 
+    /// Adds the last of `kept`, whose other boxes are in this grid.
+    #[inline(always)]
+    pub fn push(&mut self, kept: &KeptList<B>) -> Result<()> {
+        let buckets = self.bucket_mask as usize + 1;
+        if self.other_entries > MOST_LOAD * buckets && buckets < self.most_buckets {
+            return self.refill((4 * buckets).min(self.most_buckets.next_power_of_two()), kept);
+        }
+        self.list(kept.len() - 1, kept.get(kept.len() - 1))
+    }
+
     /// `place` is its index in the list of kept boxes.
     #[inline(always)]
-    pub fn insert(&mut self, place: usize, shape: B) -> Result<()> {
-        let (mut cells, mut shift) = (self.cells_within(shape.bounds(), self.listed_reach), 0);
-        while cells.count() > MOST_CELLS_PER_BOX {
-            (cells, shift) = (cells.coarser(2), shift + 2);
-        }
-        if shift > 0 {
-            self.note_coarse(shift, shape.area().to_f64());
-        }
+    fn list(&mut self, place: usize, shape: B) -> Result<()> {
+        let (corners, [width, height]) = (shape.bounds(), Self::sides(shape.bounds()));
+        let reach = if Self::is_tiny(shape) { self.listed_reach.max(WHOLE_BOX) } else { self.listed_reach };
+        let mut cells = self.cells_within(&self.typical, corners, reach);
+        let is_small = (width < LEAST_SHARE_OF_SIDE * self.typical_sides[0])
+            | (height < LEAST_SHARE_OF_SIDE * self.typical_sides[1]);
+        let tier = if is_small || cells.count() > MOST_CELLS_PER_BOX {
+            let tier = self.other_tier_for(shape, reach);
+            cells = self.cells_within(&tier, corners, reach);
+            self.other_entries += cells.count() as usize;
+            tier
+        } else {
+            self.typical.admit(Self::size(shape), self.threshold);
+            self.typical
+        };
         for (column, row) in cells.iter() {
-            let bucket = self.bucket(shift, column, row);
+            let bucket = self.bucket(&tier, [column, row]);
             let len = self.links[bucket].len as usize;
             if len > 0 && len.is_multiple_of(LANES) {
                 self.extend(bucket)?;
@@ -244,12 +331,37 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         bucket.max(self.links[bucket].last as usize)
     }
 
-    fn note_coarse(&mut self, shift: u32, area: f64) {
-        // An IoU is at most the ratio of the two areas.
-        let areas = [area * self.threshold, area / self.threshold];
-        match self.coarse_tiers.iter_mut().find(|tier| tier.shift == shift) {
-            Some(tier) => tier.areas = [tier.areas[0].min(areas[0]), tier.areas[1].max(areas[1])],
-            None => self.coarse_tiers.push(Tier { shift, areas }),
+    /// Finds or makes the tier whose cells suit `shape`, and notes that it holds such a box.
+    #[inline(never)]
+    fn other_tier_for(&mut self, shape: B, reach: f64) -> Tier {
+        /// Scaling by more would overflow. Even that leaves every box in one cell.
+        const MOST_SHIFT: f64 = 1000.0;
+        let (corners, sides) = (shape.bounds(), Self::sides(shape.bounds()));
+        // Tiers are a factor of four apart.
+        let shift = |axis: usize| ((sides[axis] / self.typical_sides[axis]).log2() / 2.0).round() * 2.0;
+        let mut tier = self.empty_tier([0, 1].map(|axis| shift(axis).clamp(-MOST_SHIFT, MOST_SHIFT) as i32));
+        while self.cells_within(&tier, corners, reach).count() > MOST_CELLS_PER_BOX {
+            tier = self.empty_tier(tier.shifts.map(|shift| shift + 2));
+        }
+        let at = self.other_tiers.iter().position(|other| other.shifts == tier.shifts).unwrap_or_else(|| {
+            self.other_tiers.push(tier);
+            self.other_tiers.len() - 1
+        });
+        self.other_tiers[at].admit(Self::size(shape), self.threshold);
+        self.other_tiers[at]
+    }
+
+    fn empty_tier(&self, shifts: [i32; 2]) -> Tier {
+        /// The golden ratio's bits, which spread rows and tiers evenly over a table of any size.
+        const SPREAD: u32 = 0x9e37_79b9;
+        let per_unit = |axis: usize| self.typical.cells_per_unit[axis] * 0.5f64.powi(shifts[axis]);
+        Tier {
+            shifts,
+            cells_per_unit: [0, 1].map(|axis| Some(per_unit(axis)).filter(|cells| cells.is_finite()).unwrap_or(0.0)),
+            row_step: SPREAD,
+            first_bucket: ((shifts[0] * 4099 + shifts[1] + 1) as u32).wrapping_mul(SPREAD) >> 8,
+            least: [f64::INFINITY; 3],
+            most: [0.0; 3],
         }
     }
 
@@ -281,28 +393,36 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
 
     /// `home` is the candidate's [`Self::home`], and `all` lists the same boxes as this grid.
     #[inline(always)]
-    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>, [column, row]: [i32; 2], all: &KeptList<B>) -> bool {
-        if self.bucket_suppresses(self.bucket(0, column, row), candidate, all) {
+    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>, home: [i32; 2], all: &KeptList<B>) -> bool {
+        if self.bucket_suppresses(self.bucket(&self.typical, home), candidate, all) {
             return true;
         }
-        let area = candidate.shape.area().to_f64();
-        let tiers = self.coarse_tiers.iter().filter(|tier| tier.areas[0] <= area && area <= tier.areas[1]);
-        if self.searched_reach == 0.0 {
-            for Tier { shift, .. } in tiers {
-                if self.bucket_suppresses(self.bucket(*shift, column >> shift, row >> shift), candidate, all) {
+        let (shape, is_tiny) = (candidate.shape, Self::is_tiny(candidate.shape));
+        let size = Self::size(shape);
+        if self.searched_reach == 0.0 && !is_tiny {
+            for tier in &self.other_tiers {
+                if tier.suits(size)
+                    && self.bucket_suppresses(self.bucket(tier, self.cell_of_centre(tier, shape)), candidate, all)
+                {
                     return true;
                 }
             }
             return false;
         }
-        let cells = self.cells_within(candidate.shape.bounds(), self.searched_reach);
-        if cells.count() > (all.len() / LANES) as u64 {
-            return all.suppresses(candidate);
-        }
-        for shift in [0].into_iter().chain(tiers.map(|tier| tier.shift)) {
-            for (other_column, other_row) in cells.coarser(shift).iter() {
-                let is_home = (shift, other_column, other_row) == (0, column, row);
-                if !is_home && self.bucket_suppresses(self.bucket(shift, other_column, other_row), candidate, all) {
+        // NaN passes for any size.
+        let (reach, size) =
+            if is_tiny { (WHOLE_BOX, [size[0], f64::NAN, f64::NAN]) } else { (self.searched_reach, size) };
+        for (nth, tier) in [&self.typical].into_iter().chain(&self.other_tiers).enumerate() {
+            if !tier.suits(size) {
+                continue;
+            }
+            let cells = self.cells_within(tier, shape.bounds(), reach);
+            if cells.count() > (all.len() / LANES) as u64 {
+                return all.suppresses(candidate);
+            }
+            for (column, row) in cells.iter() {
+                let is_home = nth == 0 && [column, row] == home;
+                if !is_home && self.bucket_suppresses(self.bucket(tier, [column, row]), candidate, all) {
                     return true;
                 }
             }

@@ -87,14 +87,16 @@ impl Plan {
         Cutoff { above: self.score_threshold.map(S::round_down), nan: self.score_threshold.is_none() }
     }
 
-    /// The threshold, rounded down to the type that the IoU of upright `boxes` has.
-    fn threshold_for_upright(&self, boxes: DType) -> f64 {
-        if boxes == DType::F64 { self.iou_threshold } else { f32::round_down(self.iou_threshold).into() }
+    /// What a float32 IoU is above just when it is above the threshold.
+    fn float_threshold(&self) -> f64 {
+        f32::round_down(self.iou_threshold).into()
     }
 }
 
 pub(crate) fn check_shapes(kind: Kind, boxes: &Layout, scores: &Layout, idxs: Option<&Layout>) -> Result<()> {
-    let count = boxes.rows("boxes", "N", if kind == Kind::Rotated { 5 } else { 4 })?;
+    // An empty vector is how Python callers spell no boxes.
+    let count =
+        if boxes.shape() == [0] { 0 } else { boxes.rows("boxes", "N", if kind == Kind::Rotated { 5 } else { 4 })? };
     if u32::try_from(count).is_err() {
         return Err(Error::input("boxes", "fewer than 2^32 boxes", count));
     }
@@ -122,7 +124,7 @@ pub(crate) fn prepare<'a>(
     let mut plan = Plan::with_settings(options, scores.dtype(), boxes.shape()[0])?;
     if kind == Kind::Rotated && boxes.dtype() != DType::F64 {
         // Their IoU is a float64. It is above this just when, rounded to float32, it is above the threshold.
-        let below = plan.threshold_for_upright(boxes.dtype());
+        let below = plan.float_threshold();
         plan.iou_threshold = below.midpoint((below as f32).next_up().into());
     }
     Ok((plan, gpu))

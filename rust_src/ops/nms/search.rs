@@ -12,6 +12,7 @@ use super::shape::Shape;
 use crate::Result;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
+use crate::real::Real;
 
 /// The verdicts on a box.
 pub(super) const SUPPRESSED: u8 = 0;
@@ -32,6 +33,11 @@ pub(super) fn run<B: Shape>(
     border: Option<Border<B>>,
     verdicts: &mut [u8],
 ) -> Result<()> {
+    if threshold >= Real::ONE {
+        // No IoU is above that, however many boxes lie on each other.
+        verdicts.iter_mut().take(room).for_each(|verdict| *verdict = KEPT);
+        return Ok(());
+    }
     dispatch!(simd => search(simd, candidates, threshold, room, border, verdicts))
 }
 
@@ -63,13 +69,9 @@ fn search<S: Simd, B: Shape>(
 ) -> Result<()> {
     let mut kept = KeptList::new(candidates.len().min(room))?;
     let mut next = 0;
-    let mut grid_is_possible = true;
     while next < candidates.len() && room > 0 {
-        if kept.len() == LIST_MAX_KEPT && grid_is_possible {
-            if (candidates.len() - next).min(4 * room) >= GRID_MIN_CANDIDATES && Grid::can_hold(candidates) {
-                break;
-            }
-            grid_is_possible = false;
+        if kept.len() == LIST_MAX_KEPT && (candidates.len() - next).min(4 * room) >= GRID_MIN_CANDIDATES {
+            break;
         }
         let shape = candidates[next];
         let candidate = Candidate::new(simd, shape, threshold);
@@ -112,7 +114,7 @@ fn search<S: Simd, B: Shape>(
                 continue;
             }
             kept.push(shape);
-            grid.insert(kept.len() - 1, shape)?;
+            grid.push(&kept)?;
         }
         (*verdict, room) = (KEPT, room - 1);
         if room == 0 {

@@ -1,4 +1,4 @@
-//! Rotated IoU on the CPU. Boxes are `[B, N, 5]`, and a gradient is that of the first of the two sets.
+//! Rotated IoU of every pair, on the CPU. Boxes are `[B, N, 5]`, and a gradient is that of the first of the two sets.
 //!
 //! For each box, the other set's upright bounds are tested a vector at a time. Those that pass are gathered into
 //! batches, so that the exact test has no idle lanes.
@@ -79,7 +79,7 @@ impl Columns {
     }
 }
 
-fn span(nth: usize, step: usize, len: usize) -> Range<usize> {
+pub(super) fn span(nth: usize, step: usize, len: usize) -> Range<usize> {
     nth * step..len.min((nth + 1) * step)
 }
 
@@ -138,7 +138,7 @@ pub(super) fn pairwise_gradient([first, second]: [View; 2], grad: View, target: 
 }
 
 #[inline(always)]
-fn gradients(own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [[f64; BATCH]; 5] {
+pub(super) fn gradients(own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [[f64; BATCH]; 5] {
     let mut derivatives = [[0.0; BATCH]; 5];
     for lane in 0..BATCH {
         for (all, derivative) in derivatives.iter_mut().zip(own(lane).iou_gradient(others.get(lane))) {
@@ -150,54 +150,6 @@ fn gradients(own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [[f64; BATCH]
 
 /// Boxes that are apart stay without a gradient, even if that of their IoU is infinite, as under a logarithm.
 #[inline(always)]
-fn chained(derivative: f64, grad: f64) -> f64 {
+pub(super) fn chained(derivative: f64, grad: f64) -> f64 {
     if derivative == 0.0 { 0.0 } else { derivative * grad }
-}
-
-/// Runs `task(image, rows, the boxes of both sets, the target's rows)` over `[B, N, ...]`.
-fn for_each_aligned(
-    boxes: [View; 2],
-    target: ViewMut,
-    task: impl Fn(usize, Range<usize>, [&[[f64; 5]]; 2], ViewMut) -> Result<()> + Sync,
-) -> Result<()> {
-    const TASK_ROWS: usize = 512;
-    let (images, rows) = (target.shape()[0], target.shape()[1]);
-    let (down, tiles) = (rows.div_ceil(TASK_ROWS), Tiles::new(target, [1, TASK_ROWS])?);
-    executor::for_each(0..images * down, (images * rows).saturating_mul(100), |nth| {
-        let (image, band) = (nth / down, span(nth % down, TASK_ROWS, rows));
-        let [first, second] = boxes.map(|view| RowMajor::<f64>::of(view.select(0, image).narrow(0, band.clone())));
-        task(image, band, [first?.as_chunks().0, second?.as_chunks().0], tiles.claim([image, nth % down]))
-    })
-}
-
-/// `output` is `[B, N]`.
-pub(super) fn aligned(boxes: [View; 2], output: ViewMut) -> Result<()> {
-    for_each_aligned(boxes, output, |_, band, [first, second], target| {
-        let mut ious = Scratch::<[f64; BATCH]>::new(&[band.len().div_ceil(BATCH)])?;
-        dispatch!(_simd => for ((ious, first), second) in ious.iter_mut().zip(first.chunks(BATCH)).zip(second.chunks(BATCH)) {
-            let (first, second) = (Batch::read(first), Batch::read(second));
-            for (lane, iou) in ious.iter_mut().enumerate() {
-                *iou = first.get(lane).iou(second.get(lane));
-            }
-        });
-        copy(View::new(&ious.as_flattened()[..band.len()], target.shape())?, target);
-        Ok(())
-    })
-}
-
-/// `grad` is `[B, N]`.
-pub(super) fn aligned_gradient(boxes: [View; 2], grad: View, target: ViewMut) -> Result<()> {
-    for_each_aligned(boxes, target, |image, band, [first, second], target| {
-        let mut rows = Scratch::<[f64; 5]>::new(&[band.len()])?;
-        let grad = RowMajor::<f64>::of(grad.select(0, image).narrow(0, band))?;
-        dispatch!(_simd => for (nth, (first, second)) in first.chunks(BATCH).zip(second.chunks(BATCH)).enumerate() {
-            let own = Batch::read(first);
-            let derivatives = gradients(#[inline(always)] |lane| own.get(lane), &Batch::read(second));
-            for (lane, row) in (nth * BATCH..).take(first.len()).enumerate() {
-                rows[row] = std::array::from_fn(|field| chained(derivatives[field][lane], grad[row]));
-            }
-        });
-        copy(View::new(rows.as_flattened(), target.shape())?, target);
-        Ok(())
-    })
 }

@@ -3,6 +3,7 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod few;
 
 use crate::device::{self, return_on_gpu};
 use crate::real::with_real;
@@ -43,6 +44,10 @@ fn check(first: &Layout, second: &Layout, aligned: bool, (name, result): (&'stat
     Ok(first.shape().len() == 3)
 }
 
+fn has_few_partners([first, second]: [View; 2], aligned: bool) -> bool {
+    aligned || (1..=few::MOST_PAIRS).contains(&(first.shape()[1] * second.shape()[1]))
+}
+
 /// Gives a view a batch axis, unless it `$has_one`.
 macro_rules! batched {
     ($view:expr, $has_one:expr) => {{
@@ -76,8 +81,8 @@ pub fn box_iou_rotated(boxes1: View, boxes2: View, options: &BoxIouRotatedOption
     }
     let (boxes, output) = ([boxes1, boxes2].map(|boxes| batched!(boxes, has_batch)), batched!(output, has_batch));
     return_on_gpu!(gpu => cuda::forward(gpu, boxes, options.aligned, output));
-    if options.aligned {
-        return cpu::aligned(boxes, output);
+    if has_few_partners(boxes, options.aligned) {
+        return few::forward(boxes, options.aligned, output);
     }
     with_real!([output.dtype()], F => cpu::pairwise::<F>(boxes, output))
 }
@@ -107,7 +112,10 @@ pub fn box_iou_rotated_backward(
         let Some(target) = target.filter(|target| target.layout().len() > 0) else { return Ok(()) };
         let target = batched!(target, has_batch);
         return_on_gpu!(gpu => cuda::backward(gpu, boxes, aligned, grad, target));
-        if aligned { cpu::aligned_gradient(boxes, grad, target) } else { cpu::pairwise_gradient(boxes, grad, target) }
+        if has_few_partners(boxes, aligned) {
+            return few::backward(boxes, aligned, grad, target);
+        }
+        cpu::pairwise_gradient(boxes, grad, target)
     })
 }
 

@@ -16,6 +16,11 @@ pub(crate) trait Region: Copy + Sync {
 /// The box of every variant but the rotated one.
 pub(crate) type Upright = Corners<f64>;
 
+/// Integer corners may not, and must then not be rounded to it.
+fn fit_float32(corners: &[f64]) -> bool {
+    corners.iter().all(|&corner| f64::from(corner as f32) == corner)
+}
+
 impl Region for Upright {
     const NUMBERS: usize = 4;
 
@@ -24,7 +29,11 @@ impl Region for Upright {
     }
 
     fn area(&self, double: bool) -> f64 {
-        if double { boxes::area(*self) } else { boxes::area(self.map(|corner| corner as f32)).into() }
+        if double || !fit_float32(self) {
+            boxes::area(*self)
+        } else {
+            boxes::area(self.map(|corner| corner as f32)).into()
+        }
     }
 }
 
@@ -82,7 +91,7 @@ impl RoiSet {
             scale,
             size: size[axis],
             bins: self.bins[axis],
-            double: self.double,
+            double: self.double || !fit_float32(&corners),
         }))
     }
 }

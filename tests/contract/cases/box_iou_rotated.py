@@ -38,6 +38,8 @@ CASE = Case(
         "many columns": lambda: pairs([randint(8, 10)], [choice([2048, 2049, 2300])], side=300),
         "sparse": lambda: pairs([70], [90], side=700),
         "batched": lambda: pairs([3, 11], [3, 18]),
+        "many small images": lambda: pairs([n := choice([1, 90, 300]), randint(1, 3)], [n, randint(1, 3)], side=30),
+        "many lone boxes": lambda: pairs([300, 1], choice([[300, 1], None]), side=30),
         "broadcast batches": lambda: choice([pairs([2, 1, 5], [3, 6], side=30), pairs([5], [2, 17], side=30)]),
         "aligned": lambda: pairs([choice([1, 7, 8, 9, 513, 1100])], side=20),
         "aligned batches": lambda: pairs(choice([[3, 20], [2, 3, 1]]), side=20),

@@ -61,6 +61,9 @@ CASE = Case(
         "many queries": lambda: awkward(batch=1, queries=randint(350, 500), heads=2, channels=choice([5, 16])),
         "many heads": lambda: awkward(batch=1, queries=3, heads=randint(20, 50)),
         "few queries on a large map": lambda: awkward(queries=2, shapes=[(randint(20, 30), randint(30, 50)), (9, 9)]),
+        "few queries and narrow heads": lambda: awkward(
+            queries=5, channels=choice([1, 2, 11]), shapes=[(40, 50), (1, 9)]
+        ),
         "thin maps": lambda: awkward(shapes=[(1, 40), (40, 1), (1, 1)]),
         "a level without points": lambda: awkward(shapes=levels(3), points=choice([[0, 2, 3], [4, 0, 1], [1, 2, 0]])),
         "whole positions": whole_positions,

@@ -35,6 +35,15 @@ def long_shortlist(**options):
     return awkward(700, 27, choice([30, 2000]), score_threshold=None, class_agnostic=False, **options)
 
 
+def tied_shortlist():
+    """Too many equal scores for the list, so that it must part them by box and class."""
+    arguments = long_shortlist(max_output=choice([20, 300]), iou_threshold=0.5)
+    scores = arguments["scores"]
+    scores.fill_(choice([0.0, 0.5, -math.inf, math.inf, math.nan]))
+    scores[0, torch.randint(700, (9,)), torch.randint(27, (9,))] = 0.75
+    return arguments
+
+
 CASE = Case(
     name="multiclass_nms",
     reference=multiclass_nms,
@@ -50,6 +59,7 @@ CASE = Case(
         "long lines": lambda: choice([awkward(4100, 2, max_output=20), awkward(2, 4100, max_output=20)]),
         "best classes": lambda: awkward(choice([127, 129, 300]), choice([3, 131]), class_agnostic=True),
         "long shortlist": lambda: long_shortlist(max_output=choice([20, 300])),
+        "tied shortlist": tied_shortlist,
         "more room than candidates": lambda: awkward(30, 4, max_output=1000),
     },
     empty={

@@ -60,6 +60,12 @@ SCENES = {
     "one row": lambda: clustered(900, side=20_000) * torch.tensor([1, 0, 1, 0]) + torch.tensor([0, 0, 0, 9]),
     "unit square": lambda: clustered(900) / 2000,
     "vanishing areas": lambda: clustered(600) * random.choice([1e-20, 1e-23]),
+    "a few vanishing areas": lambda: mixed_with(clustered(40, side=60) * random.choice([1e-17, 1e-21, 1e-23])),
+    "small among huge": lambda: mixed_with(clustered(900, side=20_000, smallest=2000, largest=4000)),
+    "thin both ways": lambda: mixed_with(
+        clustered(600) * torch.tensor(random.choice([[50, 0.02], [0.02, 50]])).repeat(2)
+    ),
+    "a pile": lambda: torch.tensor([0, 0, 100, 100]) + 8 * torch.randn(900, 4),
     "far from the origin": lambda: clustered(900) + random.choice([-3e7, 4e6]),
     "lattice": lattice,
     "degenerate": degenerate,

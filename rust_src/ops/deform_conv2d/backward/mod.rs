@@ -12,6 +12,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
+use super::few_pixels::{self, Columns};
 use super::tiling::{Slabs, Tile, Tiling};
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{Eight, OCTET, load};
@@ -49,6 +50,8 @@ struct Backward<'a, F> {
     /// Runs of tiles.
     shares: Vec<Range<usize>>,
     maps: Option<Maps<F>>,
+    /// With few pixels, the gradient of all columns is worked out beforehand.
+    grad_columns: Option<Columns<'a, F>>,
     wants_input: bool,
     wants_weight: bool,
     wants_positions: bool,
@@ -62,9 +65,13 @@ pub(super) fn run<F: Real>(
     grad_output: View,
     gradients: DeformConv2dGradients,
 ) -> Result<()> {
-    let DeformConv2dGradients { input, offset, weight, bias, mask } = gradients;
+    let DeformConv2dGradients { input, offset, mut weight, bias, mask } = gradients;
     let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
     bias.map_or(Ok(()), |bias| totals::sum_bias::<F>(&tiling, grad_output, bias))?;
+    let has_few_pixels = few_pixels::suits(plan);
+    if let Some(weight) = weight.take_if(|_| has_few_pixels) {
+        few_pixels::weight_gradient::<F>(plan, inputs, grad_output, weight)?;
+    }
     let (wants_input, wants_weight, wants_positions) =
         (input.is_some(), weight.is_some(), offset.is_some() || mask.is_some());
     if !(wants_input || wants_weight || wants_positions) {
@@ -94,6 +101,7 @@ pub(super) fn run<F: Real>(
         bundles,
         shares,
         maps,
+        grad_columns: has_few_pixels.then(|| Columns::gradient(plan, inputs.weight, grad_output)).transpose()?,
         wants_input,
         wants_weight,
         wants_positions,
@@ -135,7 +143,7 @@ impl<F: Real> Backward<'_, F> {
 
         // `[slab][filter][tap][padded channel]`, with room to read a whole vector from any tap.
         let weight_pitch = gemm::pitch(taps * depth + LANES);
-        let wants_columns = self.wants_input || self.wants_positions;
+        let wants_columns = (self.wants_input || self.wants_positions) && self.grad_columns.is_none();
         let mut weights =
             Scratch::<F>::zeroed(&[wants_columns.into(), bundle.len(), slabs.group_filters, weight_pitch])?;
         for (slab, target) in bundle.clone().zip(weights.chunks_exact_mut(slabs.group_filters * weight_pitch)) {
@@ -156,7 +164,7 @@ impl<F: Real> Backward<'_, F> {
                 let first = slab / slabs.per_group() * slabs.group_filters;
                 let filters =
                     if plan.is_depthwise() { slabs.channels(slab) } else { first..first + slabs.group_filters };
-                if std::mem::replace(&mut loaded, filters.clone()) != filters {
+                if self.grad_columns.is_none() && std::mem::replace(&mut loaded, filters.clone()) != filters {
                     if plan.is_depthwise() && filters.len() < depth {
                         grad.fill(F::ZERO);
                     }
@@ -167,7 +175,9 @@ impl<F: Real> Backward<'_, F> {
                 let maps = self.maps.as_ref().map_or(&[][..], |maps| maps.of(slab, &tile));
                 for run in slabs.tap_runs(taps) {
                     let (start, len) = (run.start * depth, run.len() * depth);
-                    if wants_columns {
+                    if let Some(all) = &self.grad_columns {
+                        all.copy_to(slabs.channels(slab), run.clone(), depth, &mut columns)?;
+                    } else if wants_columns {
                         let weights = &weights[nth * slabs.group_filters * weight_pitch + start..];
                         self.column_gradient(
                             &tile,

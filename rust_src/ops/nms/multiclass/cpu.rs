@@ -3,17 +3,14 @@
 //! One pass over the scores, in the order they lie, makes a shortlist. If that grows long, the bar to get on it is
 //! raised. The shortlist is a prefix of the ranking, so the pass is repeated only if too few of it survive.
 
-use std::cmp::Ordering;
-
-use fearless_simd::Simd;
-
-use super::super::cpu::{select, select_from_best};
+use super::super::cpu::{corner_dtype, select, select_from_best};
+use super::shortlist::Shortlist;
 use super::{Detections, Plan};
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
-use crate::cpu::sort::{self, Cutoff};
-use crate::dtype::{Scalar, with_element};
+use crate::cpu::sort;
+use crate::dtype::{DType, Scalar, with_element};
 use crate::geometry::boxes::Corners;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
@@ -28,10 +25,11 @@ const LONG_SHORTLIST: usize = 16_384;
 pub(super) fn run(plan: &Plan, boxes: View, scores: View, class_agnostic: bool, output: Detections) -> Result<()> {
     let Detections { indices, labels, counts } = output;
     let [images, max_output] = indices.layout().dims("indices", "[B, max_output]")?;
-    let classes = scores.shape()[2];
+    let (classes, corner_dtype) = (scores.shape()[2], corner_dtype(boxes)?);
     let [indices, labels, counts] = [Tiles::new(indices, [1])?, Tiles::new(labels, [1])?, Tiles::new(counts, [1])?];
     executor::for_each(0..images, scores.layout().len(), |nth| {
-        let image = Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), class_agnostic };
+        let image =
+            Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), class_agnostic, corner_dtype };
         let kept = with_real!([sort::score_dtype(scores.dtype())], S => image.detect::<S>())?;
         let mut line = memory::filled(-1, max_output)?;
         for (target, part) in [(&indices, 0), (&labels, 1)] {
@@ -43,53 +41,6 @@ pub(super) fn run(plan: &Plan, boxes: View, scores: View, class_agnostic: bool, 
     })
 }
 
-/// Candidates, in no order. An id is `box * classes + class`.
-struct Shortlist<S> {
-    scores: Vec<S>,
-    ids: Vec<u32>,
-    cutoff: Cutoff<S>,
-    /// The length at which the cutoff is raised.
-    limit: usize,
-    is_complete: bool,
-}
-
-impl<S: Real> Shortlist<S> {
-    #[inline(always)]
-    fn offer<T: Simd>(&mut self, simd: T, scores: &[S], id_of: impl Fn(usize) -> usize) -> Result<()> {
-        memory::reserve(&mut self.scores, scores.len())?;
-        memory::reserve(&mut self.ids, scores.len())?;
-        self.cutoff.for_each_passing(
-            simd,
-            scores,
-            #[inline(always)]
-            |at, score| {
-                self.scores.push(score);
-                self.ids.push(id_of(at) as u32);
-            },
-        );
-        if self.scores.len() >= self.limit {
-            self.raise_cutoff();
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn raise_cutoff(&mut self) {
-        // Strictly above: scores that tie at the bar must all go, or the list might never shrink.
-        if let Some(bar) = sort::quantile(&self.scores, self.limit / 4).map(S::next_up) {
-            let mut len = 0;
-            for at in 0..self.scores.len() {
-                (self.scores[len], self.ids[len]) = (self.scores[at], self.ids[at]);
-                len += usize::from(self.scores[at].partial_cmp(&bar).is_none_or(Ordering::is_gt));
-            }
-            self.scores.truncate(len);
-            self.ids.truncate(len);
-            (self.cutoff.above, self.is_complete) = (Some(bar), false);
-        }
-        self.limit = self.limit.max(2 * self.scores.len());
-    }
-}
-
 struct Image<'a> {
     plan: &'a Plan,
     /// `[N, 4]` or `[N, C, 4]`.
@@ -97,6 +48,7 @@ struct Image<'a> {
     /// `[N, C]`.
     scores: View<'a>,
     class_agnostic: bool,
+    corner_dtype: DType,
 }
 
 impl Image<'_> {
@@ -107,11 +59,10 @@ impl Image<'_> {
         }
         let mut limit = self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST);
         loop {
-            let cutoff = self.plan.cutoff::<S>();
-            let mut list = Shortlist { scores: Vec::new(), ids: Vec::new(), cutoff, limit, is_complete: true };
+            let mut list = Shortlist::new(self.plan.cutoff::<S>(), limit);
             if self.class_agnostic { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
             let kept = select_from_best(self.plan, &list.scores, &|order| self.suppress(&list, order))?;
-            if list.is_complete || kept.len() == self.plan.max_output {
+            if list.is_complete() || kept.len() == self.plan.max_output {
                 return Ok(kept);
             }
             limit = list.limit.saturating_mul(8);
@@ -127,12 +78,13 @@ impl Image<'_> {
         for line in (0..count).step_by(step) {
             for start in (0..len).step_by(PIECE) {
                 let piece = lines.narrow(0, line..count.min(line + step)).narrow(1, start..len.min(start + PIECE));
-                let id_of = |at: usize| match is_by_class {
-                    true => (start + at % len) * classes + line + at / len,
-                    false => line * classes + start + at,
-                };
                 let scores = RowMajor::<S>::of(piece)?;
-                dispatch!(simd => list.offer(simd, &scores, id_of))?;
+                // Ids ascend along a class, and along whole boxes.
+                let (run, id_step) = if is_by_class { (piece.shape()[1], classes) } else { (scores.len(), 1) };
+                for (nth, scores) in scores.chunks(run).enumerate() {
+                    let first = if is_by_class { start * classes + line + nth } else { line * classes + start };
+                    dispatch!(simd => list.offer(simd, scores, |at| first + at * id_step))?;
+                }
             }
         }
         Ok(())
@@ -170,7 +122,7 @@ impl Image<'_> {
         let labels = memory::collect(order.iter().map(|entry| i64::from(entry.1 % classes)))?;
         let labels = Some(&labels[..]).filter(|_| !self.class_agnostic);
         let places = memory::collect(0..order.len() as u32)?;
-        let mut kept = with_real!([self.boxes.dtype()], F => {
+        let mut kept = with_real!([self.corner_dtype], F => {
             let boxes = self.gather::<F>(order.iter().map(|entry| [entry.1 / classes, entry.1 % classes]))?;
             select(self.plan, &boxes, labels, &places)
         })?;

@@ -6,6 +6,8 @@ use crate::cuda::Gpu;
 use crate::cuda::generated::multiclass_nms::{KEPT_BYTES, MulticlassParams};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module, product};
 use crate::cuda::ranking::Ranking;
+use crate::ops::nms::Kind;
+use crate::ops::nms::cuda::Comparison;
 use crate::{Result, View};
 
 static MODULE: Module = module!("multiclass_nms");
@@ -20,6 +22,7 @@ pub(super) fn run(
 ) -> Result<()> {
     let (context, images) = (Context::enter(gpu)?, scores.shape()[0]);
     let ranking = Ranking::new(&context, scores, plan.score_threshold, class_agnostic)?;
+    let comparison = Comparison::new(&context, plan, Kind::Upright, boxes)?;
     let kept = context.allocate(product([images, plan.max_output, KEPT_BYTES]))?;
     // Boxes that all classes share get a class axis that does not move.
     let mut corners = Tensor::from(boxes);
@@ -36,9 +39,9 @@ pub(super) fn run(
         classes: scores.shape()[2] as u64,
         class_agnostic: class_agnostic.into(),
         room: plan.max_output as u64,
-        iou_threshold: plan.threshold_for_upright(boxes.dtype()),
+        criterion: comparison.criterion,
         kept: kept.address(),
     };
     // SAFETY: the tensors are views of checked shapes, and `kept` has `room` boxes for each image.
-    unsafe { context.launch(&MODULE, &for_real("multiclass_walk", boxes.dtype()), images, BLOCK, &params) }
+    unsafe { context.launch(&MODULE, &for_real("multiclass_walk", comparison.dtype), images, BLOCK, &params) }
 }

@@ -3,6 +3,7 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod shortlist;
 
 use super::{NmsOptions, Plan};
 use crate::device::{self, return_on_gpu};

@@ -2,6 +2,9 @@
 
 mod tree;
 
+use std::time::{Duration, Instant};
+
+use super::cpu::corner_dtype;
 use super::labels;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::executor;
@@ -57,6 +60,20 @@ impl SoftNmsOptions {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn soft_nms(boxes: View, scores: View, idxs: Option<View>, options: &SoftNmsOptions) -> Result<Vec<(usize, f64)>> {
+    Ok(run_while(boxes, scores, idxs, options, &mut || true)?.expect("nothing stops it"))
+}
+
+/// How long the search runs between two calls of `goes_on`.
+const TURN: Duration = Duration::from_millis(50);
+
+/// [`soft_nms`], which can take seconds, or `None` once `goes_on` says no. That is asked on the calling thread.
+pub(crate) fn run_while(
+    boxes: View,
+    scores: View,
+    idxs: Option<View>,
+    options: &SoftNmsOptions,
+    goes_on: &mut dyn FnMut() -> bool,
+) -> Result<Option<Vec<(usize, f64)>>> {
     if let Some(gpu) = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)? {
         return Err(Error::input("boxes", "a tensor on the CPU, where soft NMS runs", format!("one on {gpu:?}")));
     }
@@ -69,41 +86,73 @@ pub fn soft_nms(boxes: View, scores: View, idxs: Option<View>, options: &SoftNms
         Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => {
             Err(Error::input("sigma", "a positive number", sigma))
         }
-        _ => with_real!([boxes.dtype(), scores.dtype()], F => run::<F>(boxes, scores, idxs, options)),
+        _ => with_real!([corner_dtype(boxes)?, scores.dtype()], F => run::<F>(boxes, scores, idxs, options, goes_on)),
     }
 }
 
-fn run<F: Real>(boxes: View, scores: View, idxs: Option<View>, options: &SoftNmsOptions) -> Result<Vec<(usize, f64)>> {
+/// How far the boxes of one label have come.
+enum Search<'a, F> {
+    Waiting(&'a [u32]),
+    Started(Tree<F>),
+    Done(Vec<(u32, F)>),
+}
+
+fn run<F: Real>(
+    boxes: View,
+    scores: View,
+    idxs: Option<View>,
+    options: &SoftNmsOptions,
+    goes_on: &mut dyn FnMut() -> bool,
+) -> Result<Option<Vec<(usize, f64)>>> {
     const CYCLES_PER_BOX: usize = 1000;
     let (boxes, scores) = (RowMajor::<F>::of(boxes)?, RowMajor::<F>::of(scores)?);
     let decay = match options.decay {
         Decay::Linear { iou_threshold } => Decay::Linear { iou_threshold: F::from_f64(iou_threshold) },
         Decay::Gaussian { sigma } => Decay::Gaussian { sigma: F::from_f64(sigma) },
     };
-    let pick_from = |members: &[u32]| {
-        let (boxes, least) = (boxes.as_chunks().0, F::from_f64(options.score_threshold));
-        let tree = Tree::new(boxes, &scores, members, decay, least)?;
-        dispatch!(simd => tree.pick_all(simd, boxes, &scores, members))
+    let (boxes, least) = (boxes.as_chunks().0, F::from_f64(options.score_threshold));
+    let advance = |search: &mut Search<F>, deadline: Instant| {
+        let mut tree = match std::mem::replace(search, Search::Waiting(&[])) {
+            Search::Waiting(members) => Tree::new(boxes, &scores, members, decay, least)?,
+            Search::Started(tree) => tree,
+            Search::Done(_) => unreachable!("it is not advanced"),
+        };
+        let is_done = dispatch!(simd => tree.pick_until(simd, boxes, deadline));
+        *search = if is_done { Search::Done(tree.into_picks()) } else { Search::Started(tree) };
+        Ok(())
     };
+
     let all = memory::collect(0..scores.len() as u32)?;
-    let picked = match idxs {
-        None => pick_from(&all)?,
-        Some(idxs) => {
-            let groups = labels::group(&all, &labels::read(idxs)?)?;
-            let members = groups.members()?;
-            merge(
-                executor::map(members.len(), all.len() * CYCLES_PER_BOX, |group| pick_from(members[group]))?,
-                all.len(),
-            )?
-        }
+    let groups = idxs.map(|idxs| labels::group(&all, &labels::read(idxs)?)).transpose()?;
+    let mut searches = match &groups {
+        None => vec![Search::Waiting(&all)],
+        Some(groups) => memory::collect(groups.members()?.into_iter().map(Search::Waiting))?,
     };
-    memory::collect(picked.into_iter().map(|(index, score)| (index as usize, score.to_f64())))
+    let is_open = |search: &Search<F>| !matches!(search, Search::Done(_));
+    loop {
+        // The first task of a turn always runs, however late it starts.
+        let (deadline, open) =
+            (Instant::now() + TURN, searches.iter_mut().filter(|search| is_open(search)).enumerate());
+        executor::for_each(open, all.len() * CYCLES_PER_BOX, |(nth, search)| {
+            if nth == 0 || Instant::now() < deadline { advance(search, deadline) } else { Ok(()) }
+        })?;
+        if !searches.iter().any(is_open) {
+            break;
+        } else if !goes_on() {
+            return Ok(None);
+        }
+    }
+
+    let mut picks =
+        searches.into_iter().filter_map(|search| if let Search::Done(picks) = search { Some(picks) } else { None });
+    let picked = if groups.is_some() { merge(picks, all.len())? } else { picks.next().unwrap_or_default() };
+    memory::collect(picked.into_iter().map(|(index, score)| (index as usize, score.to_f64()))).map(Some)
 }
 
 /// The picks of all labels, best first.
-fn merge<F: Real>(picks: Vec<Vec<(u32, F)>>, count: usize) -> Result<Vec<(u32, F)>> {
+fn merge<F: Real>(picks: impl Iterator<Item = Vec<(u32, F)>>, count: usize) -> Result<Vec<(u32, F)>> {
     let mut scores = memory::filled(-F::INFINITY, count)?;
-    picks.into_iter().flatten().for_each(|(index, score)| scores[index as usize] = score);
+    picks.flatten().for_each(|(index, score)| scores[index as usize] = score);
     let order = sort::rank(&scores, Cutoff { above: Some(-F::INFINITY), nan: true })?;
     memory::collect(order.iter().map(|&index| (index, scores[index as usize])))
 }

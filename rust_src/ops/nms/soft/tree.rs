@@ -3,6 +3,8 @@
 //! Neighbours of a similar size share a leaf. A node knows the bounds and the best score of each child. So a pick
 //! visits only the leaves near it, and finds the next best on its way back up.
 
+use std::time::Instant;
+
 use bytemuck::Zeroable;
 use fearless_simd::Simd;
 
@@ -29,6 +31,11 @@ pub(super) struct Tree<F> {
     levels: Vec<Vec<Node<F>>>,
     decay: Decay<F>,
     least_score: F,
+    /// The boxes whose score is NaN, last first. They rank first and never decay, so they are not in the levels.
+    unranked: Vec<u32>,
+    picked: Vec<(u32, F)>,
+    /// Room for the nodes of each level that a pick visits.
+    visits: Vec<Vec<usize>>,
 }
 
 impl<F: Real> Tree<F> {
@@ -67,36 +74,39 @@ impl<F: Real> Tree<F> {
             levels.push(std::mem::replace(&mut level, parents));
         }
         levels.push(level);
-        Ok(Self { levels, decay, least_score })
+        let visits = levels.iter().map(|level| memory::with_capacity(level.len())).collect::<Result<_>>()?;
+        let mut unranked = memory::with_capacity(members.len() - order.len())?;
+        unranked.extend(members.iter().rev().filter(|&&index| scores[index as usize].is_nan()));
+        Ok(Self { levels, decay, least_score, unranked, picked: memory::with_capacity(members.len())?, visits })
     }
 
-    /// Takes the arguments of [`Self::new`].
+    /// Goes on picking, and tells whether all is done. If not, `deadline` has passed. `boxes` are those of [`Self::new`].
     #[inline(always)]
-    pub fn pick_all<S: Simd>(
-        mut self,
-        simd: S,
-        boxes: &[Corners<F>],
-        scores: &[F],
-        members: &[u32],
-    ) -> Result<Vec<(u32, F)>> {
-        let mut picked = memory::with_capacity(members.len())?;
-        let mut visits =
-            self.levels.iter().map(|level| memory::with_capacity(level.len())).collect::<Result<Vec<_>>>()?;
-        // NaN ranks first and never decays, so those boxes are not in the tree.
-        let mut unranked =
-            members.iter().filter(|&&index| scores[index as usize].is_nan()).map(|&index| (index, F::NAN));
+    pub fn pick_until<S: Simd>(&mut self, simd: S, boxes: &[Corners<F>], deadline: Instant) -> bool {
+        /// Reading the clock takes as long as a pick among few boxes.
+        const PICKS_PER_READING: usize = 32;
+        let mut visits = std::mem::take(&mut self.visits);
         loop {
-            let Some((index, score)) = (match unranked.next() {
+            let Some((index, score)) = (match self.unranked.pop() {
+                Some(index) => Some((index, F::NAN)),
                 None => self.take_best(simd),
-                nan => nan,
             }) else {
-                return Ok(picked);
+                return true;
             };
-            picked.push((index, score));
+            self.picked.push((index, score));
             if boxes::is_proper(boxes[index as usize]) {
                 self.decay_around(simd, boxes[index as usize], &mut visits);
             }
+            if self.picked.len().is_multiple_of(PICKS_PER_READING) && Instant::now() >= deadline {
+                self.visits = visits;
+                return false;
+            }
         }
+    }
+
+    /// Each picked box's index, and its score at that time.
+    pub fn into_picks(self) -> Vec<(u32, F)> {
+        self.picked
     }
 
     #[inline(always)]

@@ -139,7 +139,7 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         let errors = &mut line[..if has_long_sums(lattice) { tile.len() } else { 0 }];
         tile.fill(F::ZERO);
         errors.fill(F::ZERO);
-        dispatch!(simd => for_each_sample(simd, lattice, self.bins, #[inline(always)] |sample: Sample<F>| {
+        dispatch!(simd => for_each_sample(simd, lattice, self.bins, &pixels.window.rows, #[inline(always)] |sample: Sample<F>| {
             let bin = &mut tile[sample.bin * depth..][..depth];
             let mut errors = errors.get_mut(sample.bin * depth..(sample.bin + 1) * depth);
             if pixels.order == Order::Planar {
@@ -182,7 +182,7 @@ impl<F: Real> Pooling<F> for Lattices<F> {
                     spread_sample(simd, sample, tile, pixels, sums);
                 }
             },
-            None => for_each_sample(simd, lattice, self.bins, #[inline(always)] |sample: Sample<F>| {
+            None => for_each_sample(simd, lattice, self.bins, &pixels.window.rows, #[inline(always)] |sample: Sample<F>| {
                 prefetcher.fetch_whole(sample.bin, pixels.depth);
                 spread_sample(simd, sample, tile, pixels, sums);
             }),

@@ -107,12 +107,28 @@ impl Lattice {
         self.between(0, (middle - reach) / square, (middle + reach) / square)
     }
 
-    /// The samples that may be on the map, of the row whose middle is at `origin`.
+    /// Those of [`Self::rows`] that may have a sample between two `heights`.
     #[inline(always)]
-    pub fn columns(&self, origin: [f64; 2]) -> Stretch {
+    pub fn rows_between(&self, heights: [f64; 2]) -> Stretch {
+        let (all, [down, across]) = (self.rows(), self.sides);
+        let slant = across.half * across.step[0].abs();
+        // Where a box is vast, rounding would outgrow the margin below.
+        if down.step[0].abs() <= 1e-6 || slant + self.centre[0].abs() > 1e9 {
+            return all;
+        }
+        let [a, b] = [heights[0] - slant, heights[1] + slant].map(|height| (height - self.centre[0]) / down.step[0]);
+        // Counted from the first of all, with a margin. The casts saturate.
+        let (start, end) = ((a.min(b) - all.first - 2.0) as usize, (a.max(b) - all.first + 3.0) as usize);
+        Stretch { first: all.first + start as f64, count: end.min(all.count).saturating_sub(start) }
+    }
+
+    /// The samples that may be on the map and between two `heights`, of the row whose middle is at `origin`.
+    #[inline(always)]
+    pub fn columns(&self, origin: [f64; 2], heights: [f64; 2]) -> Stretch {
         let (mut low, mut high) = (f64::NEG_INFINITY, f64::INFINITY);
         for axis in (0..2).filter(|&axis| self.sides[1].half > 16.0 && self.sides[1].step[axis].abs() > 1e-6) {
-            let [a, b] = [-1.0, self.map[axis]].map(|edge| (edge - origin[axis]) / self.sides[1].step[axis]);
+            let edges = if axis == 0 { heights } else { [-1.0, self.map[1]] };
+            let [a, b] = edges.map(|edge| (edge - origin[axis]) / self.sides[1].step[axis]);
             (low, high) = (low.max(a.min(b)), high.min(a.max(b)));
         }
         self.between(1, low, high)

@@ -1,5 +1,7 @@
 //! Places the samples of rotated RoIs, a vector at a time, and lists them where that pays.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{f64x8, i32x8};
 
@@ -21,21 +23,24 @@ pub(super) struct Sample<F> {
     pub weights: [[F; 2]; 2],
 }
 
-/// `grid` is the number of bins down and across.
+/// Visits at least the samples that read any of `map_rows`. `grid` is the number of bins down and across.
 #[inline(always)]
 pub(super) fn for_each_sample<S: Simd, F: Real>(
     simd: S,
     lattice: &Lattice,
     grid: [usize; 2],
+    map_rows: &Range<usize>,
     mut visit: impl FnMut(Sample<F>),
 ) {
-    let ([down, across], rows) = (lattice.sides, lattice.rows());
+    let is_whole = map_rows.start <= lattice.window[0].start && lattice.window[0].end <= map_rows.end;
+    let heights = if is_whole { [-1.0, lattice.map[0]] } else { [map_rows.start as f64 - 1.0, map_rows.end as f64] };
+    let ([down, across], rows) = (lattice.sides, if is_whole { lattice.rows() } else { lattice.rows_between(heights) });
     let share = 1.0 / (down.samples * across.samples);
     let lanes = f64x8::from_fn(simd, |lane| lane as f64);
     let bin_of = |side: Side, bins: usize, steps: f64| (((steps + side.half) / side.samples) as usize).min(bins - 1);
     for row in (0..rows.count).map(|nth| rows.first + nth as f64) {
         let origin = [lattice.centre[0] + row * down.step[0], lattice.centre[1] + row * down.step[1]];
-        let (columns, first_bin) = (lattice.columns(origin), bin_of(down, grid[0], row) * grid[1]);
+        let (columns, first_bin) = (lattice.columns(origin, heights), bin_of(down, grid[0], row) * grid[1]);
         for start in (0..columns.count).step_by(BATCH) {
             let steps = lanes + (columns.first + start as f64);
             let (y, x) = (steps * across.step[0] + origin[0], steps * across.step[1] + origin[1]);
@@ -67,11 +72,7 @@ pub(super) fn for_each_sample<S: Simd, F: Real>(
 /// The two pixels around each position, and their weights. On a whole position, both are that pixel: a neighbour
 /// with a weight of zero might be NaN.
 #[inline(always)]
-fn neighbours<S: Simd>(
-    simd: S,
-    positions: f64x8<S>,
-    window: &std::ops::Range<usize>,
-) -> ([[i32; BATCH]; 2], [f64x8<S>; 2]) {
+fn neighbours<S: Simd>(simd: S, positions: f64x8<S>, window: &Range<usize>) -> ([[i32; BATCH]; 2], [f64x8<S>; 2]) {
     let positions = positions.max(window.start as f64).min(window.end as f64 - 1.0);
     let (low, high) = (positions.floor(), positions.ceil());
     let fraction = low.simd_eq(high).select(f64x8::splat(simd, 0.5), positions - low);
@@ -119,7 +120,7 @@ impl<F: Real> Lists<F> {
         });
         executor::for_each(tasks, len.saturating_mul(30), |(lattice, counts, pixels, weights)| {
             if let (Some(lattice), room @ 1..) = (lattice, pixels.len() / bins) {
-                dispatch!(simd => for_each_sample(simd, lattice, grid, #[inline(always)] |sample: Sample<F>| {
+                dispatch!(simd => for_each_sample(simd, lattice, grid, &lattice.window[0], #[inline(always)] |sample: Sample<F>| {
                     let (at, Sample { rows, columns, .. }) = (sample.bin * room + usize::from(counts[sample.bin]), &sample);
                     (pixels[at], weights[at]) = ([rows[0], rows[1], columns[0], columns[1]].map(|at| at as u32), sample.weights);
                     counts[sample.bin] += 1;

@@ -16,6 +16,8 @@ const BAND_BYTES: [usize; 2] = [2 << 20, 8 << 20];
 const ENOUGH_TASKS: usize = 8;
 /// Planar bands are cheap to revisit, so they can fit L2.
 const PLANAR_BAND_BYTES: usize = 256 << 10;
+/// A RoI costs some work in each band that it reaches, which in thinner ones would outweigh its work on the rows.
+const LEAST_PLANAR_ROWS: usize = 16;
 
 /// Adds the gradients of `rois` to `sums`, which holds a block's `Pixels`: whole rows, but maybe not all of them.
 pub(crate) type Kernel<'a, F> = dyn Fn(&mut [F], &Pixels, Block, &[usize]) -> Result<()> + Sync + 'a;
@@ -54,14 +56,26 @@ impl<'a> Schedule<'a> {
         let depth = Pixels::packed(self.order, Window::default(), self.width.min(self.channels)).depth;
         let fitting = |bytes: usize| (bytes / (depth * size_of::<F>()) / width).max(1);
         let most = if self.order == Order::Planar {
-            fitting(PLANAR_BAND_BYTES)
+            fitting(PLANAR_BAND_BYTES).max(LEAST_PLANAR_ROWS.min(fitting(BAND_BYTES[1])))
         } else {
             let on_level = maps.iter().zip(*footprints).filter(|((own_level, _), _)| *own_level == level);
             let (count, rows) =
                 on_level.fold((0, 0), |(count, rows), (_, each)| (count + 1, rows + each.window.rows.len()));
             (2 * rows / count.max(1)).clamp(fitting(BAND_BYTES[0]), fitting(BAND_BYTES[1]))
         };
-        height.div_ceil(height.div_ceil(most))
+        height.div_ceil(height.div_ceil(most.max(self.rows_for_bins(level, height * width))))
+    }
+
+    /// Each band reads the gradient of every bin of the RoIs that reach it. In bands of this many rows, that is no more
+    /// work than all the rest, so the time does not grow as the cube of a large output's side.
+    fn rows_for_bins(&self, level: usize, pixels: usize) -> usize {
+        let Workload { maps, footprints, bins, parts } = self.workload;
+        let (mut reread, mut rest) = (0.0, pixels as f64);
+        for (_, footprint) in maps.iter().zip(*footprints).filter(|((own_level, _), _)| *own_level == level) {
+            reread += (bins / parts) as f64 * footprint.window.rows.len() as f64;
+            rest += (footprint.reads / parts / 4 + 2 * bins / parts) as f64;
+        }
+        (reread / rest) as usize
     }
 
     /// Overwrites `maps` with the sums that `kernel` makes.
