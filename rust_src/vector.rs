@@ -45,11 +45,11 @@ pub(crate) trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> {
     /// The lanes that are true, in order.
     #[inline(always)]
     fn lanes(self) -> SetBits {
-        SetBits(self.bits())
+        SetBits(self.bits().into())
     }
 }
 
-pub(crate) struct SetBits(pub u16);
+pub(crate) struct SetBits(pub u64);
 
 impl Iterator for SetBits {
     type Item = usize;

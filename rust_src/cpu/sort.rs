@@ -25,15 +25,20 @@ impl<F: Real> Cutoff<F> {
         let Some(above) = self.above else {
             return scores.iter().enumerate().for_each(|(index, &score)| visit(index, score));
         };
-        let (vectors, tail) = scores.as_chunks::<LANES>();
-        let mut padded = [-F::INFINITY; LANES];
+        // Mostly none passes, so one branch decides for several vectors.
+        let (blocks, tail) = scores.as_chunks::<{ 4 * LANES }>();
+        let mut padded = [-F::INFINITY; 4 * LANES];
         padded[..tail.len()].copy_from_slice(tail);
         let limit = V::<F, S>::splat(simd, above);
-        for number in 0..=vectors.len() {
-            let vector = vectors.get(number).unwrap_or(&padded);
-            let values = V::<F, S>::load(simd, vector);
-            for lane in SetBits(if self.nan { !values.le(limit).bits() } else { values.gt(limit).bits() }) {
-                visit(number * LANES + lane, vector[lane]);
+        for number in 0..=blocks.len() {
+            let (block, mut passing) = (blocks.get(number).unwrap_or(&padded), 0);
+            for (nth, vector) in block.as_chunks().0.iter().enumerate() {
+                let values = V::<F, S>::load(simd, vector);
+                let bits = if self.nan { !values.le(limit).bits() } else { values.gt(limit).bits() };
+                passing |= u64::from(bits) << (nth * LANES);
+            }
+            for at in SetBits(passing) {
+                visit(number * block.len() + at, block[at]);
             }
         }
     }

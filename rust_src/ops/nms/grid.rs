@@ -337,8 +337,8 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         /// Scaling by more would overflow. Even that leaves every box in one cell.
         const MOST_SHIFT: f64 = 1000.0;
         let (corners, sides) = (shape.bounds(), Self::sides(shape.bounds()));
-        // Tiers are a factor of four apart.
-        let shift = |axis: usize| ((sides[axis] / self.typical_sides[axis]).log2() / 2.0).round() * 2.0;
+        // Tiers are a factor of four apart. Their cells are twice as long as in proportion, so a box is in fewer.
+        let shift = |axis: usize| ((sides[axis] / self.typical_sides[axis]).log2() / 2.0).round() * 2.0 + 1.0;
         let mut tier = self.empty_tier([0, 1].map(|axis| shift(axis).clamp(-MOST_SHIFT, MOST_SHIFT) as i32));
         while self.cells_within(&tier, corners, reach).count() > MOST_CELLS_PER_BOX {
             tier = self.empty_tier(tier.shifts.map(|shift| shift + 2));
@@ -368,9 +368,9 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     fn extend(&mut self, bucket: usize) -> Result<()> {
         let fresh = self.used_blocks;
         if fresh == self.blocks.len() {
-            self.blocks.grow(2 * fresh)?;
-            self.places.grow(2 * self.places.len())?;
-            self.links.grow(2 * fresh)?;
+            self.blocks.grow(fresh + fresh / 2)?;
+            self.places.grow(self.places.len() + self.places.len() / 2)?;
+            self.links.grow(fresh + fresh / 2)?;
         }
         let last = self.last_block(bucket);
         self.blocks[fresh] = [[F::ZERO; LANES]; 5];

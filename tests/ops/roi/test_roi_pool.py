@@ -4,6 +4,7 @@ from math import inf, nan
 
 import pytest
 import torch
+import torchvision  # noqa: F401 (registers its operators)
 
 from boxwood import ops
 from tests.contract.case import tensors
@@ -105,3 +106,13 @@ def test_edges_are_float32_unless_the_boxes_are_float64(dtype, box_dtype, listed
         rois = torch.tensor([[0, 0, 0, end, 0]], dtype=box_dtype)
         output = pool(ramp, [rois[:, 1:]] if listed else rois, (1, 7))
         assert_accurate(output[0, 0, 0, -1:], torch.tensor([expected]).double())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("channels", "height", "width"), [(1, 90, 70), (3, 90, 70), (1, 3, 70_000), (1, 70_000, 20)])
+def test_places_of_tied_maxima_in_few_channels(channels, height, width, dtype):
+    input = torch.randint(9, (1, channels, height, width)).to(dtype)
+    corners = (torch.rand(12, 2, 2).sort(1).values * torch.tensor([width, height])).flatten(1)
+    boxes = torch.nn.functional.pad(torch.cat([corners, torch.tensor([[0, 0, width, height]])]), (1, 0)).to(dtype)
+    expected = torch.ops.torchvision.roi_pool(input, boxes, 1.0, 8, 4)
+    assert_identical(torch.ops.boxwood.roi_pool_with_argmax(input, boxes, (8, 4), 1.0), expected)

@@ -3,6 +3,8 @@
 //! One pass over the scores, in the order they lie, makes a shortlist. If that grows long, the bar to get on it is
 //! raised. The shortlist is a prefix of the ranking, so the pass is repeated only if too few of it survive.
 
+use std::ops::Range;
+
 use super::super::cpu::{corner_dtype, select, select_from_best};
 use super::shortlist::Shortlist;
 use super::{Detections, Plan};
@@ -15,6 +17,7 @@ use crate::geometry::boxes::Corners;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::tensor::Tiles;
+use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 
 /// Scores that are looked at together. They fit L1, if they have to be copied.
@@ -70,9 +73,20 @@ impl Image<'_> {
     }
 
     fn list_all<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
-        let (classes, strides) = (self.scores.shape()[1], self.scores.layout().strides());
+        let ([count, classes], strides) =
+            (self.scores.layout().dims("scores", "[N, C]")?, self.scores.layout().strides());
         let is_by_class = strides[0] < strides[1];
-        let lines = if is_by_class { self.scores.swap_axes(0, 1) } else { self.scores };
+        // The first boxes win all ties. If they come first, equal scores do not keep pushing each other off the list.
+        let head = if is_by_class { list.limit.div_ceil(classes).next_multiple_of(LANES).min(count) } else { 0 };
+        [0..head, head..count]
+            .into_iter()
+            .filter(|boxes| !boxes.is_empty())
+            .try_for_each(|boxes| self.list_boxes(boxes, is_by_class, list))
+    }
+
+    fn list_boxes<S: Real>(&self, boxes: Range<usize>, is_by_class: bool, list: &mut Shortlist<S>) -> Result<()> {
+        let (classes, scores) = (self.scores.shape()[1], self.scores.narrow(0, boxes.clone()));
+        let lines = if is_by_class { scores.swap_axes(0, 1) } else { scores };
         let [count, len] = lines.layout().dims("scores", "[N, C]")?;
         let step = (PIECE / len).max(1);
         for line in (0..count).step_by(step) {
@@ -83,7 +97,7 @@ impl Image<'_> {
                 let (run, id_step) = if is_by_class { (piece.shape()[1], classes) } else { (scores.len(), 1) };
                 for (nth, scores) in scores.chunks(run).enumerate() {
                     let first = if is_by_class { start * classes + line + nth } else { line * classes + start };
-                    dispatch!(simd => list.offer(simd, scores, |at| first + at * id_step))?;
+                    dispatch!(simd => list.offer(simd, scores, |at| boxes.start * classes + first + at * id_step))?;
                 }
             }
         }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
+use super::planar::LONGEST_SIDE;
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::pages;
 use crate::cpu::simd::dispatch;
@@ -69,18 +70,29 @@ pub(super) fn forward<F: Real>(
         let mut maxima = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
         let mut places = Scratch::<i32>::new(&[argmax.is_some().into(), workload.bins, pixels.depth])?;
         let mut line = Scratch::<F>::new(&[(pixels.order == Order::Planar).into(), pixels.window.columns.len()])?;
-        let mut columns = Scratch::<[Lanes<F>; 2]>::new(&[argmax.is_some().into(), line.len().div_ceil(LANES)])?;
+        let mut lines = Scratch::<Lanes<F>>::new(&[
+            argmax.is_some().into(),
+            4,
+            line.len().min(LONGEST_SIDE).next_multiple_of(LANES),
+        ])?;
         for &roi in rois {
             let mut target = output.claim([roi, block.index]).select(0, 0);
             let prefetcher = Prefetcher::new(target.as_mut_ptr(), target.layout());
             let source = Source { data, pixels, map_width: input.shape()[3], edges: edges.of(roi) };
-            if edges.footprints[roi].window.area() == 0 {
+            let window = &edges.footprints[roi].window;
+            if window.area() == 0 {
                 maxima.fill(set.rois[roi].value_without_pixels());
                 places.fill(-1);
-            } else if pixels.order == Order::Planar && argmax.is_some() {
-                dispatch!(simd => source.pool_planar_with_places(simd, &mut columns, &mut maxima, &mut places));
+            } else if pixels.order == Order::Planar
+                && argmax.is_some()
+                && window.rows.len().max(window.columns.len()) <= LONGEST_SIDE
+            {
+                dispatch!(simd => source.pool_planar_with_places(simd, &mut lines, &mut maxima, &mut places))?;
             } else if pixels.order == Order::Planar {
                 dispatch!(_simd => source.pool_planar(&mut line, &mut maxima));
+                if argmax.is_some() {
+                    source.find_places(&mut maxima, &mut places);
+                }
             } else if argmax.is_some() {
                 dispatch!(simd => source.pool_interleaved::<_, true>(simd, &mut maxima, &mut places, prefetcher));
             } else {
@@ -96,11 +108,11 @@ pub(super) fn forward<F: Real>(
 }
 
 /// One RoI on one block of channels. Results are `[row, column, depth]`, and `places` is empty if it is not wanted.
-struct Source<'a, F> {
-    data: &'a [F],
-    pixels: &'a Pixels,
-    map_width: usize,
-    edges: [&'a [Range<u32>]; 2],
+pub(super) struct Source<'a, F> {
+    pub data: &'a [F],
+    pub pixels: &'a Pixels,
+    pub map_width: usize,
+    pub edges: [&'a [Range<u32>]; 2],
 }
 
 impl<F: Real> Source<'_, F> {
@@ -181,85 +193,9 @@ impl<F: Real> Source<'_, F> {
         }
     }
 
-    #[inline(always)]
-    fn pool_planar(&self, line: &mut [F], maxima: &mut [F]) {
-        let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
-        let first = bin_columns[0].start as usize;
-        let line = &mut line[..bin_columns[bin_columns.len() - 1].end as usize - first];
-        for channel in 0..pixels.channels {
-            for (bin_row, rows) in bin_rows.iter().enumerate() {
-                line.fill(-F::INFINITY);
-                for row in rows.start as usize..rows.end as usize {
-                    let start = channel * pixels.channel_stride + pixels.row_offset(row) + pixels.column_offset(first);
-                    let values = &data[start..][..line.len()];
-                    (0..values.len()).for_each(|column| line[column] = line[column].at_least(values[column]));
-                }
-                for (bin_column, columns) in bin_columns.iter().enumerate() {
-                    let at = (bin_row * bin_columns.len() + bin_column) * pixels.depth + channel;
-                    let values = &line[columns.start as usize - first..columns.end as usize - first];
-                    maxima[at] = values.iter().fold(-F::INFINITY, |best, &value| best.at_least(value));
-                    if maxima[at] == -F::INFINITY {
-                        self.settle(rows, columns, channel, at, maxima, &mut []);
-                    }
-                }
-            }
-        }
-    }
-
-    /// For each row of bins, finds every column's maximum and its first row, a vector of columns at a time. Then each bin
-    /// takes the best of its columns. `line` has room for the two.
-    #[inline(always)]
-    fn pool_planar_with_places<S: Simd>(
-        &self,
-        simd: S,
-        line: &mut [[Lanes<F>; 2]],
-        maxima: &mut [F],
-        places: &mut [i32],
-    ) {
-        let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
-        let first = bin_columns[0].start as usize;
-        let line = &mut line[..(bin_columns[bin_columns.len() - 1].end as usize - first).div_ceil(LANES)];
-        let lowest = V::<F, S>::splat(simd, -F::INFINITY);
-        for channel in 0..pixels.channels {
-            for (bin_row, rows) in bin_rows.iter().enumerate() {
-                for (nth, [column_maxima, row_starts]) in line.iter_mut().enumerate() {
-                    let start = channel * pixels.channel_stride + pixels.column_offset(first + nth * LANES);
-                    let (mut best, mut found) = (lowest, lowest);
-                    for row in rows.start as usize..rows.end as usize {
-                        // Lanes past the RoI's last column are never looked at.
-                        let value = load_up_to_lanes(simd, &data[start + pixels.row_offset(row)..]);
-                        let is_better = value.gt(best);
-                        best = Vector::select(is_better, value, best);
-                        found = Vector::select(
-                            is_better,
-                            Vector::splat(simd, F::carrying((row * self.map_width) as i32)),
-                            found,
-                        );
-                    }
-                    best.store(column_maxima);
-                    found.store(row_starts);
-                }
-                for (bin_column, columns) in bin_columns.iter().enumerate() {
-                    let (mut best, mut place) = (-F::INFINITY, i32::MAX);
-                    for column in columns.start as usize..columns.end as usize {
-                        let ([values, row_starts], lane) = (&line[(column - first) / LANES], (column - first) % LANES);
-                        let own = (values[lane], row_starts[lane].carried().wrapping_add(column as i32));
-                        let is_better = (own.0 > best) | ((own.0 == best) & (own.1 < place));
-                        (best, place) = std::hint::select_unpredictable(is_better, own, (best, place));
-                    }
-                    let at = (bin_row * bin_columns.len() + bin_column) * pixels.depth + channel;
-                    (maxima[at], places[at]) = (best, place);
-                    if best == -F::INFINITY {
-                        self.settle(rows, columns, channel, at, maxima, places);
-                    }
-                }
-            }
-        }
-    }
-
     /// Finds where in a bin `maxima[at]` first is, and mends it if the bin is empty or holds only NaN.
     #[inline(never)]
-    fn settle(
+    pub fn settle(
         &self,
         rows: &Range<u32>,
         columns: &Range<u32>,
@@ -285,17 +221,6 @@ impl<F: Real> Source<'_, F> {
             *target = place;
         }
     }
-}
-
-/// The first vector of `values`, padded if they end sooner.
-#[inline(always)]
-fn load_up_to_lanes<S: Simd, F: Real>(simd: S, values: &[F]) -> V<F, S> {
-    if let Some(lanes) = values.first_chunk() {
-        return Vector::load(simd, lanes);
-    }
-    let mut padded = [F::ZERO; LANES];
-    padded[..values.len()].copy_from_slice(values);
-    Vector::load(simd, &padded)
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {

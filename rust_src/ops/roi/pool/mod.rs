@@ -2,6 +2,7 @@
 
 mod cpu;
 mod direct;
+mod planar;
 
 use super::bins::BinRule;
 #[cfg(feature = "cuda")]
