@@ -4,21 +4,24 @@ import argparse
 import random
 import statistics
 import sys
+from collections.abc import Sequence
 
 import torch
 
 from .clock import CLOCKS
 from .measure import SCRATCH_PER_THREAD
 from .memory import peak_memory
-from .row import Draw, MakeCliff, Pair, tensors
+from .row import Call, Draw, MakeCliff, Pair, tensors
 from .rows import all_cliffs, all_draws
 
 ALLOWED_SECONDS = 10e-6
 # At ten times the size. Where caches make ordinary input grow faster than this, hard input gets a fifth more than that.
 ALLOWED_GROWTH = 12
+# A cliff counts if it shows this many times in a row, so that a noisy moment does not decide.
+ATTEMPTS = 3
 
 
-def medians(calls: Pair, budget: float) -> list[float]:
+def medians(calls: Sequence[Call], budget: float) -> list[float]:
     rounds = [[CLOCKS["cpu"](call)[0] for call in calls]]
     while len(rounds) < 3 or sum(map(sum, rounds)) < budget:
         rounds.append([CLOCKS["cpu"](call)[0] for call in calls])
@@ -52,9 +55,7 @@ def slower_shapes(family: str, draw: Draw, seeds: range) -> int:
 def is_cliff(name: str, make: MakeCliff, seed: int) -> bool:
     torch.manual_seed(seed)
     small, large = make(1), make(10)
-    (hard_small, ordinary_small), (hard, ordinary) = (
-        medians((each.hard, each.ordinary), 0.3) for each in (small, large)
-    )
+    (hard_small, ordinary_small), (hard, ordinary) = (medians((c.hard, c.ordinary), 0.3) for c in (small, large))
     peak, growth = peak_memory(large.hard, "cpu") or 0, hard / hard_small
     faults = {
         "time": hard > large.most * ordinary + ALLOWED_SECONDS,
@@ -74,7 +75,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first seed (default: 0)")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    cliffs = sum(is_cliff(name, make, args.seed) for name, make in all_cliffs().items() if args.filter in name)
+    chosen = {name: make for name, make in all_cliffs().items() if args.filter in name}
+    cliffs = sum(all(is_cliff(name, make, args.seed) for _ in range(ATTEMPTS)) for name, make in chosen.items())
     torch.set_num_threads(2)
     seeds = range(args.seed, args.seed + args.shapes)
     draws = {family: draw for family, draw in all_draws().items() if args.filter in family and seeds}

@@ -12,7 +12,7 @@ import boxwood.ops
 from .. import workloads
 from ..row import Call, Contest, Pair, Row, scaling_row
 from ..runtimes import onnx_peers
-from ..shapes import in_each_pass, large_output, random_boxes, random_features, random_size, roi_sweep
+from ..shapes import SWEPT_PASSES, in_each_pass, large_output, random_boxes, random_features, random_size, roi_sweep
 from ..variants import PASSES, beside_torchvision, leaf, targets
 
 
@@ -66,7 +66,7 @@ def random_pyramid(direction: str) -> Pair:
     maps = {str(k): random_features(direction, images, channels, side >> k, side >> k) for k in levels}
     arguments = maps, [random_boxes(random_size(200), side, side) for _ in range(images)], [(side, side)] * images
     modules = (ops.MultiScaleRoIAlign(list(maps), bins, 2) for ops in (boxwood.ops, torchvision.ops))
-    ours, theirs = (PASSES[direction](module, *arguments)() for module in modules)
+    ours, theirs = (SWEPT_PASSES[direction](module, *arguments)() for module in modules)
     return ours, theirs
 
 
