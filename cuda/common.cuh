@@ -104,6 +104,11 @@ DEVICE double load_number(const Tensor& tensor, i64 at) {
     return tensor.dtype == U64 ? double(u64(value)) : double(value);
 }
 
+// Number `k` of a RoI, where number 0 is its image.
+DEVICE double box_number(const Tensor& boxes, i64 index_columns, i64 row, int k) {
+    return k + index_columns > 0 ? load_number(boxes, boxes.at(row, k + index_columns - 1)) : 0;
+}
+
 // How a kernel reads and writes its large tensors: as one type that sums in float, or as `Any` mix that sums in double.
 struct Any {};
 
@@ -145,6 +150,12 @@ template <> struct Access<Any> {
 
     static DEVICE void set_four(const Tensor& tensor, i64 at, int count, const double* values) {
         for (int k = 0; k < 4; k++) if (k < count) store(tensor, at + k * tensor.strides[1], values[k]);
+    }
+};
+
+template <class T> struct StoreFour {
+    DEVICE void operator()(const Tensor& tensor, i64 at, int count, const typename Access<T>::Real* values) const {
+        Access<T>::set_four(tensor, at, count, values);
     }
 };
 

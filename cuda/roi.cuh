@@ -16,6 +16,7 @@ EXPORT struct Level {
 
 EXPORT struct RoiParams {
     Tensor boxes, pooled, argmax;
+    i64 index_columns;  // of `boxes`: 1, or 0 if all are of image 0
     i64 rois, images, bins[2];
     i64 channels;  // of `pooled`
     i64 parts;     // 1, or the number of bins if each reads channels of its own
@@ -82,7 +83,7 @@ DEVICE Roi read_roi(const RoiParams& p, i64 row) {
     double values[5];
     bool is_valid = true;
     for (int k = 0; k < 5; k++) {
-        values[k] = load_number(p.boxes, p.boxes.at(row, k));
+        values[k] = box_number(p.boxes, p.index_columns, row, k);
         is_valid &= is_finite(values[k]);
     }
     is_valid &= values[0] >= 0 && values[0] < p.images;

@@ -57,6 +57,7 @@ pub use ops::roi::align::multi_scale::{
     multi_scale_roi_align_output_shape,
 };
 pub use ops::roi::align::{RoiAlignOptions, roi_align, roi_align_backward, roi_align_output_shape};
+pub use ops::roi::crop::{CropBoxesOptions, crop_boxes, crop_boxes_output_shape};
 pub use ops::roi::pool::{RoiPoolOptions, roi_pool, roi_pool_backward, roi_pool_output_shape};
 pub use ops::roi::position_sensitive::align::{
     PsRoiAlignOptions, ps_roi_align, ps_roi_align_backward, ps_roi_align_output_shape,

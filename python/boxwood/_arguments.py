@@ -81,6 +81,13 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
 
 
+def per_channel(name: str, value: Any) -> list[float]:
+    """From one number or several. An array may have more axes of size 1, as if it were to be broadcast."""
+    if getattr(value, "ndim", 0) > 0 and sum(side != 1 for side in value.shape) <= 1:
+        value = value.reshape(-1).tolist() if value.ndim > 1 else value.tolist()
+    return [real(name, number) for number in value] if isinstance(value, (tuple, list)) else [real(name, value)]
+
+
 def pyramid(
     spatial_scales: Any, sampling_ratio: Any, aligned: Any, canonical_scale: Any, canonical_level: Any
 ) -> tuple[list[float], int, bool, float, int]:

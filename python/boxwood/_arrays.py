@@ -123,6 +123,19 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
     return joined
 
 
+def crop_inputs(images: Any, boxes: Any) -> tuple[Array, Array]:
+    """One image and its table of boxes, or a batch and a table whose rows start with the index of their image."""
+    images = features("images", images)
+    tables = [table("boxes", entry, 4) for entry in boxes] if isinstance(boxes, list | tuple) else None
+    if tables is None or (tables and all(entry.ndim < 2 for entry in tables)):
+        boxes = table("boxes", boxes, 4)
+        _shapes.check_images(images.shape, boxes.shape)
+        return np.atleast_3d(images[0] if images.ndim == 4 else images), boxes
+    _shapes.check_images(images.shape, None)
+    batch = images if images.ndim == 4 else np.atleast_3d(images)[None]
+    return batch, rois(boxes, batch, "images", 5 if any(entry.shape[1:] == (5,) for entry in tables) else 4)
+
+
 def like(features: Array, shape: Sequence[int]) -> Array:
     """An `[N, C, H, W]` result with the dtype and the layout of `features`."""
     if _shapes.is_channels_last(features.shape, features.strides, features.itemsize):

@@ -3,7 +3,7 @@
 Only what allocation depends on is checked here. The native operators check the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from boxwood._errors import refusal
 
@@ -40,9 +40,36 @@ def pooled(
     expect_axes(name, features, "[N, C, H, W]")
     if len(boxes) != 2 or boxes[1] != numbers + 1:
         raise refusal("boxes", f"shape [K, {numbers + 1}], or a list of [L, {numbers}]", list(boxes))
-    if len(output_size) != 2 or not (0 < output_size[0] <= _LONGEST_SIDE and 0 < output_size[1] <= _LONGEST_SIDE):
-        raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(output_size))
+    _check_output_size(output_size)
     return boxes[0], features[1], output_size[0], output_size[1]
+
+
+def _check_output_size(size: Sequence[int]) -> None:
+    if len(size) != 2 or not (0 < size[0] <= _LONGEST_SIDE and 0 < size[1] <= _LONGEST_SIDE):
+        raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(size))
+
+
+def check_images(images: Sequence[int], table: Sequence[int] | None) -> None:
+    """Checks what is to be cropped. `table` is the shape of the boxes, unless they are a list."""
+    if len(images) not in (2, 3, 4):
+        raise refusal("images", "shape [H, W, C] or [N, H, W, C]", list(images))
+    # A fifth number could be an angle, or the index of an image.
+    if len(images) == 4 and table is not None and (images[0] != 1 or table[-1:] == (5,)):
+        expected = f"a list with a table for each of the batch of images {list(images)}"
+        raise refusal("boxes", expected, f"one table of shape {list(table)}")
+
+
+def crops(
+    images: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], mean: Sized, std: Sized
+) -> tuple[int, int, int, int]:
+    check_images(images, None)
+    if len(boxes) != 2:
+        raise refusal("boxes", "shape [K, 4] or [K, 5]", list(boxes))
+    _check_output_size(output_size)
+    for name, values in (("mean", mean), ("std", std)):
+        if len(values) != 1 and len(values) != images[-1]:
+            raise refusal(name, f"one number, or one for each channel of images {list(images)}", len(values))
+    return boxes[0], images[-1], output_size[0], output_size[1]
 
 
 def position_sensitive(

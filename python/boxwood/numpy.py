@@ -18,6 +18,7 @@ from boxwood._errors import refusal
 __all__ = [
     "batched_nms",
     "box_iou_rotated",
+    "crop_boxes",
     "deform_conv2d",
     "ms_deform_attn",
     "multi_scale_roi_align",
@@ -224,6 +225,26 @@ def multi_scale_roi_align(
     output = _arrays.like(maps[0], _shapes.pooled(maps[0].shape, boxes.shape, size, "features"))
     _native.multi_scale_roi_align(maps, boxes, settings, output)
     return output
+
+
+def crop_boxes(
+    images: ArrayLike,
+    boxes: ArrayLike | Sequence[ArrayLike],
+    output_size: int | Sequence[int],
+    sampling_ratio: int = -1,
+    mean: ArrayLike = 0.0,
+    std: ArrayLike = 1.0,
+) -> Array:
+    """Cuts `[K, 4]` or rotated `[K, 5]` boxes out of `[H, W, C]`, as normalised `[K, C, *output_size]`."""
+    images, table = _arrays.crop_inputs(images, boxes)
+    means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
+    shape = _shapes.crops(images.shape, table.shape, _arguments.pair("output_size", output_size), means, stds)
+    crops = np.empty(shape, np.float32 if images.dtype.kind in "iub" else images.dtype)
+    # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
+    is_reversed = images.strides[-1] < 0
+    settings = _arguments.whole("sampling_ratio", sampling_ratio), means, stds, is_reversed
+    _native.crop_boxes(images[..., ::-1] if is_reversed else images, table, settings, crops)
+    return crops
 
 
 def deform_conv2d(

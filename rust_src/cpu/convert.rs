@@ -8,7 +8,7 @@ use crate::Element;
 use crate::dtype::Scalar;
 use crate::real::Real;
 
-/// A float that a kernel can read where it lies. That is for tensors of which only a small part is read.
+/// A number that a kernel can read where it lies. That is for tensors of which only a small part is read.
 pub(crate) trait Stored: Element {
     type Real: Real;
     fn load<S: Simd>(simd: S, values: &[Self; 8]) -> <Self::Real as Real>::Octet<S>;
@@ -26,6 +26,14 @@ macro_rules! stored {
     )*};
 }
 stored!(f16 => f32, Self::widen; bf16 => f32, Self::widen; f32 => f32, Self::widen; f64 => f64, f64x8::simd_from);
+
+impl Stored for u8 {
+    type Real = f32;
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
+        f32x8::from_fn(simd, |lane| values[lane].into())
+    }
+}
 
 /// A float that is computed with as an `f32`.
 pub(super) trait Narrow: Scalar {

@@ -63,6 +63,7 @@ pub struct RoiParams {
     pub boxes: Tensor,
     pub pooled: Tensor,
     pub argmax: Tensor,
+    pub index_columns: u64,
     pub rois: u64,
     pub images: u64,
     pub bins: [u64; 2],
@@ -77,7 +78,30 @@ pub struct RoiParams {
     pub level_count: u64,
     pub levels: [Level; MOST_LEVELS],
 }
-const _: () = assert!(size_of::<RoiParams>() == 1808);
+const _: () = assert!(size_of::<RoiParams>() == 1816);
+
+// roi_lattice.cuh
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RotatedParams {
+    pub map: Tensor,
+    pub boxes: Tensor,
+    pub pooled: Tensor,
+    pub index_columns: u64,
+    pub images: u64,
+    pub channels: u64,
+    pub size: [u64; 2],
+    pub bins: [u64; 2],
+    pub ratio: u64,
+    pub is_double: u64,
+    pub scale: f64,
+    pub blocks_per_roi: u64,
+    pub sums: Sums,
+}
+const _: () = assert!(size_of::<RotatedParams>() == 312);
+
+// roi_patch.cuh
+pub const PATCH: usize = 32;
 
 // rotated.cuh
 pub const ROTATED_BOX_BYTES: usize = 48;
@@ -112,6 +136,32 @@ pub mod box_iou_rotated {
         pub prepared: u64,
     }
     const _: () = assert!(size_of::<IouParams>() == 264);
+}
+
+pub mod crop_boxes {
+    #[allow(unused_imports)]
+    use super::*;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct Normalisation {
+        pub mean: [f64; 4],
+        pub factor: [f64; 4],
+    }
+    const _: () = assert!(size_of::<Normalisation>() == 64);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct UprightCropParams {
+        pub pooling: RoiParams,
+        pub normalisation: Normalisation,
+    }
+    const _: () = assert!(size_of::<UprightCropParams>() == 1880);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct RotatedCropParams {
+        pub pooling: RotatedParams,
+        pub normalisation: Normalisation,
+    }
+    const _: () = assert!(size_of::<RotatedCropParams>() == 376);
 }
 
 pub mod deform_conv2d {
@@ -271,38 +321,10 @@ pub mod ranking {
     const _: () = assert!(size_of::<RankParams>() == 144);
 }
 
-pub mod roi_align_rotated {
-    #[allow(unused_imports)]
-    use super::*;
-    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C)]
-    pub struct RotatedParams {
-        pub map: Tensor,
-        pub boxes: Tensor,
-        pub pooled: Tensor,
-        pub images: u64,
-        pub channels: u64,
-        pub size: [u64; 2],
-        pub bins: [u64; 2],
-        pub ratio: u64,
-        pub is_double: u64,
-        pub scale: f64,
-        pub blocks_per_roi: u64,
-        pub sums: Sums,
-    }
-    const _: () = assert!(size_of::<RotatedParams>() == 304);
-}
-
 pub mod roi_backward {
     #[allow(unused_imports)]
     use super::*;
     pub const TILE: usize = 8;
     pub const BLOCK_CHANNELS: usize = 32;
     pub const RECORD_BYTES: usize = 104;
-}
-
-pub mod roi_forward {
-    #[allow(unused_imports)]
-    use super::*;
-    pub const PATCH: usize = 32;
 }

@@ -3,7 +3,10 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::{MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions};
+use crate::{
+    CropBoxesOptions, MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiAlignRotatedOptions,
+    RoiPoolOptions,
+};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -69,6 +72,7 @@ macro_rules! output_shape {
 }
 output_shape!(roi_align_shape, roi_align_output_shape);
 output_shape!(roi_align_rotated_shape, roi_align_rotated_output_shape);
+output_shape!(crop_boxes_shape, crop_boxes_output_shape);
 output_shape!(roi_pool_shape, roi_pool_output_shape);
 output_shape!(ps_roi_align_shape, ps_roi_align_output_shape);
 output_shape!(ps_roi_pool_shape, ps_roi_pool_output_shape);
@@ -103,6 +107,24 @@ pub(super) fn roi_pool_backward(
     let (caller, grad_output, boxes, argmax) = (grad_output.caller(), grad_output.view(), boxes.view(), argmax.view());
     let grad_input = grad_input.view_mut()?;
     caller.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &pool_options(settings), grad_input))
+}
+
+/// The settings are the sampling ratio, `mean`, `std` and whether to reverse the channels.
+#[pyfunction]
+pub(super) fn crop_boxes(
+    images: Object,
+    boxes: Object,
+    settings: (i64, Vec<f64>, Vec<f64>, bool),
+    output: Object,
+) -> PyResult<()> {
+    let (py, images, boxes) = (images.py(), Tensor::borrow("images", images)?, Tensor::borrow("boxes", boxes)?);
+    let ((sampling_ratio, mean, std, reverses), mut output) = (settings, Tensor::borrow("output", output)?);
+    let options = CropBoxesOptions::default()
+        .sampling_ratio(ratio(sampling_ratio))
+        .normalize(&mean, &std)
+        .reverse_channels(reverses);
+    let (caller, images, boxes, output) = (images.caller(), images.view(), boxes.view(), output.view_mut()?);
+    caller.run(py, || crate::crop_boxes(images, boxes, &options, output))
 }
 
 fn borrow_all(name: &'static str, objects: &[Bound<PyAny>]) -> PyResult<Vec<Tensor>> {

@@ -24,7 +24,7 @@ def drawn(make, seed):
 @each_entry("awkward", needing="peer")
 def test_reference_agrees_with_peer(case, key):
     arguments = drawn(case.awkward[key], key.encode()[0])
-    if case.features:
+    if case.features or case.result_dtype:
         arguments = cast(arguments, torch.float64)
     ours, theirs = (tensors(evaluate(f, arguments, case.differentiable)) for f in (case.reference, case.peer))
     for actual, expected in zip(ours, theirs, strict=True):

@@ -36,6 +36,7 @@ fn no_shape_panics_and_every_result_can_be_multiplied_out() {
         let shapes = [
             roi_align_output_shape(&map, &rois, bins).map(Vec::from),
             roi_align_rotated_output_shape(&map, &rois, bins).map(Vec::from),
+            crop_boxes_output_shape(&map[a % 2..], &rois, bins).map(Vec::from),
             roi_pool_output_shape(&map, &rois, bins).map(Vec::from),
             ps_roi_align_output_shape(&map, &rois, bins).map(Vec::from),
             ps_roi_pool_output_shape(&map, &rois, bins).map(Vec::from),

@@ -43,12 +43,16 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", n
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-def _check(boxes: object, features: Tensor, name: str, numbers: int) -> None:
+def expect_list(boxes: object) -> None:
+    if not isinstance(boxes, (list, tuple)):
+        raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
+
+
+def _check(boxes: Tensor | list[Tensor], features: Tensor, name: str, numbers: int) -> None:
     tensors.expect(name, features)
     if isinstance(boxes, Tensor):
         return
-    if not isinstance(boxes, (list, tuple)):
-        raise refusal("boxes", "a tensor or a list of tensors", type(boxes).__name__)
+    expect_list(boxes)
     for image, entry in enumerate(boxes):
         tensors.expect_real(f"boxes[{image}]", entry)
         if entry.device != features.device:

@@ -11,6 +11,7 @@ with _requiring(
 
 from boxwood._torch import attach as _attach  # noqa: F401
 from boxwood.ops.box_iou_rotated import box_iou_rotated
+from boxwood.ops.crop_boxes import crop_boxes
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
@@ -33,6 +34,7 @@ __all__ = [
     "RoIPool",
     "batched_nms",
     "box_iou_rotated",
+    "crop_boxes",
     "deform_conv2d",
     "ms_deform_attn",
     "multi_scale_roi_align",

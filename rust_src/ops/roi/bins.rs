@@ -7,6 +7,9 @@ use std::ops::Range;
 
 use crate::real::Real;
 
+/// A bin's pixels along one axis, with their weights.
+pub(crate) type Taps<'a> = &'a [(u32, f64)];
+
 /// The weighted pixels of each bin along one axis.
 #[derive(Default)]
 pub(crate) struct BinWeights {
@@ -24,7 +27,7 @@ impl BinWeights {
         self.open_bin = 0;
     }
 
-    pub fn bins(&self) -> impl Iterator<Item = &[(u32, f64)]> {
+    pub fn bins(&self) -> impl Iterator<Item = Taps<'_>> {
         self.ends.iter().scan(0, |start, &end| Some(&self.taps[std::mem::replace(start, end)..end]))
     }
 

@@ -3,11 +3,11 @@
 
 use crate::cuda::Gpu;
 use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, RECORD_BYTES, TILE};
-use crate::cuda::generated::roi_forward::PATCH;
-use crate::cuda::generated::{Level, MAX, MEAN, MOST_LEVELS, RoiParams, SAMPLED};
+use crate::cuda::generated::{Level, MAX, MEAN, MOST_LEVELS, PATCH, RoiParams, SAMPLED};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
+use crate::ops::roi::regions::{Region, Upright};
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
 
@@ -48,6 +48,7 @@ impl RoiParams {
         };
         let params = Self {
             boxes: boxes.into(),
+            index_columns: (boxes.shape()[1] - Upright::NUMBERS) as u64,
             pooled: pooled.1,
             argmax,
             rois: pooled.0.shape()[0] as u64,
@@ -77,13 +78,26 @@ pub(super) fn forward(
     output: ViewMut,
     argmax: Option<ViewMut>,
 ) -> Result<()> {
-    let (layout, context) = (*output.layout(), Context::enter(gpu)?);
-    let kernel = for_access(kernel, maps.iter().map(View::dtype).chain([layout.dtype]));
-    let maps = maps.iter().map(|&map| (*map.layout(), map.into())).collect();
+    let (context, kernel) =
+        (Context::enter(gpu)?, for_access(kernel, maps.iter().map(View::dtype).chain([output.dtype()])));
+    let (params, blocks) = forward_params(plan, maps, boxes, output, argmax)?;
+    // SAFETY: every tensor is a view whose shape the plan has checked, and the kernel clips each box to its map.
+    unsafe { context.launch(&FORWARD, &kernel, blocks, BLOCK, &params) }
+}
+
+/// Also returns the number of blocks.
+pub(super) fn forward_params(
+    plan: &Plan,
+    maps: &[View],
+    boxes: View,
+    output: ViewMut,
+    argmax: Option<ViewMut>,
+) -> Result<(RoiParams, usize)> {
+    let (layout, maps) = (*output.layout(), maps.iter().map(|&map| (*map.layout(), map.into())).collect());
     let (mut params, _) =
         RoiParams::new(plan, maps, boxes, (layout, output.into()), argmax.map(Tensor::from).unwrap_or_default())?;
     if layout.len() == 0 {
-        return Ok(());
+        return Ok((params, 0));
     }
     // The more channels a block has, the less its taps cost; but there must be blocks enough, each with work for all.
     let (channels, patches) =
@@ -91,9 +105,7 @@ pub(super) fn forward(
     let least = (4 * BLOCK).div_ceil(plan.bins[0].min(PATCH) * plan.bins[1].min(PATCH));
     let block_channels = channels.div_ceil(ENOUGH_BLOCKS.div_ceil(patches)).clamp(least, 1024).next_multiple_of(32);
     params.block_channels = block_channels as u64;
-    let blocks = product([patches, channels.div_ceil(block_channels)]);
-    // SAFETY: every tensor is a view whose shape the plan has checked, and the kernel clips each box to its map.
-    unsafe { context.launch(&FORWARD, &kernel, blocks, BLOCK, &params) }
+    Ok((params, product([patches, channels.div_ceil(block_channels)])))
 }
 
 pub(super) fn backward(

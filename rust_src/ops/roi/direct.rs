@@ -6,7 +6,7 @@ use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
-use crate::ops::roi::bins::{BinRule, BinWeights};
+use crate::ops::roi::bins::{BinRule, BinWeights, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet};
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
@@ -16,9 +16,6 @@ use crate::{Result, View, ViewMut};
 const BATCH: usize = 16;
 /// Channels whose gradients are spread in one walk over a bin. Their cache lines may all fall in one set.
 const TOGETHER: usize = 6;
-
-/// A bin's pixels along one axis, with their weights.
-pub(crate) type Taps<'a> = &'a [(u32, f64)];
 
 /// One channel of one image.
 #[derive(Clone, Copy)]

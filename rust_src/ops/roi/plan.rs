@@ -66,13 +66,14 @@ impl Plan {
         })
     }
 
-    /// Reads and checks the boxes that this plan was made for.
+    /// Reads and checks the boxes that this plan was made for. If their rows have no image index, it is 0.
     pub fn read<R: Region>(&self, boxes: View) -> Result<RoiSet<R>> {
         let &Self { rule, images, bins, double, .. } = self;
         let rows = RowMajor::<f64>::of(boxes)?;
         let mut rois = memory::with_capacity(boxes.shape()[0])?;
-        for (row, numbers) in rows.chunks_exact(1 + R::NUMBERS).enumerate() {
-            let (image, region) = (numbers[0], R::new(&numbers[1..]));
+        for (row, numbers) in rows.chunks_exact(boxes.shape()[1]).enumerate() {
+            let (index, own) = numbers.split_at(numbers.len() - R::NUMBERS);
+            let (image, region) = (index.first().copied().unwrap_or(0.0), R::new(own));
             if !(0.0..images as f64).contains(&image) {
                 let expected = format!("an image index of at least 0 and below {images}");
                 return Err(Error::input("boxes", expected, format!("{image} in row {row}")));

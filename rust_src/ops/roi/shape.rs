@@ -14,11 +14,15 @@ pub(super) fn check_inputs<V: Variant>(name: &'static str, maps: &[Layout], boxe
             [n, c, height, width] if (n, c) == (images, channels) => [height, width],
             _ => return Err(map.wrong_shape(name, &format!("[{images}, {channels}, H, W] at every level"))),
         };
-        if size.iter().any(|&side| side == 0 || side > i32::MAX as usize) {
+        if !is_map_size(size) {
             return Err(map.wrong_shape(name, "[N, C, H, W] with H and W from 1 to 2^31 - 1"));
         }
     }
     Ok([boxes.rows("boxes", "K", 1 + V::Region::NUMBERS)?, channels])
+}
+
+pub(super) fn is_map_size(size: [usize; 2]) -> bool {
+    size.iter().all(|side| (1..=i32::MAX as usize).contains(side))
 }
 
 /// The shape of the pooled tensor, from what [`check_inputs`] returned. There is at least one bin.
@@ -40,9 +44,13 @@ pub(super) fn of_output<V: Variant>(maps: &[&[usize]], boxes: &[usize], output_s
     for map in maps {
         layouts.push(Layout::of_shape(name, map)?);
     }
-    let counts = check_inputs::<V>(name, &layouts, &Layout::of_shape("boxes", boxes)?)?;
+    with_bins::<V>(check_inputs::<V>(name, &layouts, &Layout::of_shape("boxes", boxes)?)?, output_size)
+}
+
+/// [`pooled`], for an `output_size` that has not been checked.
+pub(super) fn with_bins<V: Variant>(counts: [usize; 2], output_size: [usize; 2]) -> Result<[usize; 4]> {
     if output_size.contains(&0) {
         return Err(Error::input("output_size", "at least one row and column", format!("{output_size:?}")));
     }
-    Layout::addressable("output_size", pooled::<V>(name, counts, output_size)?)
+    Layout::addressable("output_size", pooled::<V>(V::MAP_NAMES[0], counts, output_size)?)
 }

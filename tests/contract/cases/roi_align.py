@@ -83,6 +83,7 @@ CASE = RoiCase(
         "RoIs larger than the map": lambda: awkward(choice([1, 17]), 9, 8, 10, 80),
         "RoIs within a pixel": lambda: awkward(choice([2, 16]), 7, 8, 20, 0.8),
         "banded map": lambda: awkward(choice([1, 5, 17]), *choice([(263, 257), (700, 97)]), 8, 250),
+        "few channels into many bins": lambda: awkward(randint(1, 4), 30, 40, 6, 50, output_size=choice([8, (19, 11)])),
         "inverted and flat RoIs": inverted,
         "list of boxes": listed,
     },

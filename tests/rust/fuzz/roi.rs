@@ -10,6 +10,7 @@ pub const OPERATORS: &[Operator] = &[
     ("ps_roi_align", |draw| pooling(draw, Pooling::SensitiveAlign)),
     ("ps_roi_pool", |draw| pooling(draw, Pooling::SensitiveMean)),
     ("multi_scale_roi_align", pyramid),
+    ("crop_boxes", crops),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +25,7 @@ enum Pooling {
 fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
     let is_sensitive = matches!(kind, Pooling::SensitiveAlign | Pooling::SensitiveMean);
     let [images, height, width, count] = [3, 40, 70, 70].map(|most| draw.size(most));
-    let [channels, rows, columns] = if is_sensitive { [40, 3, 4] } else { [140, 8, 15] }.map(|most| draw.size(most));
+    let [channels, rows, columns] = if is_sensitive { [40, 3, 4] } else { draw.one_of([[140, 8, 15], [140, 8, 15], [4, 40, 40]]) }.map(|most| draw.size(most));
     let map = [images, channels * if is_sensitive { rows * columns } else { 1 }, height, width];
     let boxes = draw.boxes(&[count, 5 + usize::from(kind == Pooling::Rotated)], 80.0, Some(images));
     let (scale, ratio, is_forward) = (draw.setting(), draw.count(0..4) as u32, draw.rng.bool());
@@ -60,6 +61,26 @@ fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
                 roi_pool_backward(source, boxes, argmax.view()?, &whole, output)
             }
         }
+    })
+}
+
+fn crops(draw: &mut Draw) -> Outcome {
+    let [images, height, channels, count, rows] = [3, 40, 10, 20, 40].map(|most| draw.size(most));
+    let [width, columns] = [draw.one_of([40, 700]), draw.one_of([20, 300])].map(|most| draw.size(most));
+    let (is_batch, is_rotated) = (draw.rng.bool(), draw.rng.bool());
+    let kind = if draw.rng.bool() { Kind::U8 } else { draw.number() };
+    let shape = [images, height, width, channels];
+    let source = draw.tensor(kind, &shape[usize::from(!is_batch)..], |draw, _| draw.value(255.0));
+    let table = [count, 4 + usize::from(is_batch) + usize::from(is_rotated)];
+    let boxes = draw.boxes(&table, 1.2 * width as f64, is_batch.then_some(images));
+    let ratio = draw.count(0..4) as u32;
+    let [mean, std] = [(); 2].map(|()| vec![draw.setting(); draw.one_of([1, 1, channels, channels, channels, 2])]);
+    let options = CropBoxesOptions::default()
+        .sampling_ratio(if is_rotated && ratio == 255 { 17 } else { ratio })
+        .normalize(&mean, &std)
+        .reverse_channels(draw.rng.bool());
+    call([draw.float_output(&[count, channels, rows, columns])], |[output]| {
+        crop_boxes(source.view()?, boxes.view()?, &options, output.target()?)
     })
 }
 

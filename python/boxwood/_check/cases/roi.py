@@ -5,6 +5,7 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._check.case import Case, Draw, plain_case
+from boxwood._decompositions.crop_boxes import crop_boxes
 from boxwood._decompositions.roi_align import multi_scale_roi_align, ps_roi_align, roi_align
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated
 from boxwood._decompositions.roi_pool import ps_roi_pool, roi_pool
@@ -29,7 +30,11 @@ def cases(draw: Draw) -> list[Case]:
     pyramid = [draw.normal(2, 40, 22 >> level, 28 >> level) for level in range(3)]
     odd, sensitive = [draw.normal(2, 37, 22, 28)], [draw.normal(2, 5 * 12, 22, 28)]
     bins = {"output_size": (3, 4), "spatial_scale": 0.5}
+    frame = (256 * draw.uniform(44, 56, 3)).to(torch.uint8)
+    crops = {"output_size": (18, 35), "sampling_ratio": 0, "mean": [120.0, 110.0, 100.0], "std": [60.0]}
     return [
+        plain_case("crop_boxes", crop_boxes, [], [frame, draw.boxes(9)], **crops),
+        plain_case("crop_boxes rotated", crop_boxes, [], [frame, draw.rotated_boxes(9)], **crops),
         plain_case("roi_align", roi_align, pyramid[:1], rois, **bins, sampling_ratio=2, aligned=False),
         plain_case("roi_align adaptive", roi_align, odd, rois, **bins, sampling_ratio=0, aligned=True),
         plain_case("roi_align_rotated adaptive", roi_align_rotated, odd, turned, **bins, sampling_ratio=0),

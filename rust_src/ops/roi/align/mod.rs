@@ -4,6 +4,7 @@ mod cpu;
 pub(crate) mod multi_scale;
 
 use super::bins::{BinRule, Sampling};
+use super::crop::cpu::{self as crop, Normalisation};
 use super::direct::Direct;
 use super::linear::{self, Kernels};
 use super::regions::{RoiSet, Upright};
@@ -108,6 +109,9 @@ pub fn roi_align_output_shape(input: &[usize], boxes: &[usize], output_size: [us
     shape::of_output::<RoiAlignOptions>(&[input], boxes, output_size)
 }
 
+/// With fewer bins along a side, the kernels for crops would leave most of each vector unused.
+const LEAST_CROP_SIDE: usize = 8;
+
 /// The kernels, for one map or several. They weigh rows and columns separately.
 struct Separable;
 
@@ -115,7 +119,9 @@ impl Kernels for Separable {
     type Region = Upright;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
+        let is_like_crops = crop::can_pool(maps, F::DTYPE) && set.bins.iter().all(|&bins| bins >= LEAST_CROP_SIDE);
         match Direct::for_forward::<F>(set, maps, output.shape()[1]) {
+            _ if is_like_crops => crop::forward(set, maps, &Normalisation::NONE, output),
             Some(direct) => direct.forward::<F>(maps, output),
             None => pooling::forward::<F>(set, &Weights::new(set)?, maps, output),
         }

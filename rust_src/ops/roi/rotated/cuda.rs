@@ -1,32 +1,27 @@
 //! Launches RoIAlign of rotated boxes.
 #![allow(unsafe_code)]
 
+use super::lattice::Rotated;
 use crate::cuda::Gpu;
-use crate::cuda::generated::roi_align_rotated::RotatedParams;
-use crate::cuda::launch::{BLOCK, Context, Module, check_counts, for_access, for_real, module, product};
+use crate::cuda::generated::RotatedParams;
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::ops::roi::plan::Plan;
+use crate::ops::roi::regions::Region;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 
 static MODULE: Module = module!("roi_align_rotated");
 
-/// Launches a thread for each bin and `width` channels of `pooled`. `tensors` has the parameters that are tensors.
-///
-/// # Safety
-/// Those must have the shapes that `plan` was made for.
-unsafe fn launch(
-    context: &Context,
-    kernel: &str,
-    plan: &Plan,
-    pooled: &Layout,
-    width: usize,
-    tensors: RotatedParams,
-) -> Result<()> {
-    check_counts("input", pooled)?;
-    let (rois, channels) = (pooled.shape()[0], pooled.shape()[1]);
+/// The parameters and the number of blocks, for a thread for each bin and `width` channels of `pooled`.
+fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor), width: usize) -> Result<(RotatedParams, usize)> {
+    check_counts("input", &pooled.0)?;
+    let (rois, channels) = (pooled.0.shape()[0], pooled.0.shape()[1]);
     let blocks_per_roi = product([channels.div_ceil(width), plan.bins[0], plan.bins[1]]).div_ceil(BLOCK);
     let params = RotatedParams {
+        boxes: boxes.into(),
+        pooled: pooled.1,
+        index_columns: (boxes.shape()[1] - Rotated::NUMBERS) as u64,
         images: plan.images as u64,
         channels: channels as u64,
         size: plan.levels[0].size.map(|side| side as u64),
@@ -35,18 +30,26 @@ unsafe fn launch(
         is_double: plan.double.into(),
         scale: plan.levels[0].scale,
         blocks_per_roi: blocks_per_roi as u64,
-        ..tensors
+        ..RotatedParams::default()
     };
-    // SAFETY: the caller's promise, and the kernel skips the samples that are off the map.
-    unsafe { context.launch(&MODULE, kernel, product([rois, blocks_per_roi]), BLOCK, &params) }
+    Ok((params, product([rois, blocks_per_roi])))
+}
+
+pub(in crate::ops::roi) fn forward_params(
+    plan: &Plan,
+    map: View,
+    boxes: View,
+    output: ViewMut,
+) -> Result<(RotatedParams, usize)> {
+    let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()), 4)?;
+    Ok((RotatedParams { map: map.into(), ..params }, blocks))
 }
 
 pub(super) fn forward(gpu: &Gpu, plan: &Plan, map: View, boxes: View, output: ViewMut) -> Result<()> {
-    let (layout, kernel) = (*output.layout(), for_access("rotated_forward", [map.dtype(), output.dtype()]));
-    let tensors =
-        RotatedParams { map: map.into(), boxes: boxes.into(), pooled: output.into(), ..RotatedParams::default() };
-    // SAFETY: the plan was made for these views.
-    unsafe { launch(&Context::enter(gpu)?, &kernel, plan, &layout, 4, tensors) }
+    let kernel = for_access("rotated_forward", [map.dtype(), output.dtype()]);
+    let (params, blocks) = forward_params(plan, map, boxes, output)?;
+    // SAFETY: the plan was made for these views, and the kernel skips the samples that are off the map.
+    unsafe { Context::enter(gpu)?.launch(&MODULE, &kernel, blocks, BLOCK, &params) }
 }
 
 pub(super) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_map: ViewMut) -> Result<()> {
@@ -54,13 +57,10 @@ pub(super) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, g
     // The weights of one bin add up to at most 1, so it counts as one term.
     let terms = product([boxes.shape()[0], plan.bins[0], plan.bins[1]]);
     let sums = Sums::new(&context, grad_map, plan.sum_dtype, Bound { terms, products: 1, factors: &[grad_output] })?;
-    let tensors = RotatedParams {
-        boxes: boxes.into(),
-        pooled: grad_output.into(),
-        sums: sums.params(),
-        ..RotatedParams::default()
-    };
-    // SAFETY: the plan was made for these views, and the sums have the shape of the map.
-    unsafe { launch(&context, &for_real("rotated_backward", plan.sum_dtype), plan, grad_output.layout(), 1, tensors) }?;
+    let (params, blocks) = params(plan, boxes, (*grad_output.layout(), grad_output.into()), 1)?;
+    let (kernel, params) =
+        (for_real("rotated_backward", plan.sum_dtype), RotatedParams { sums: sums.params(), ..params });
+    // SAFETY: as going forward, and the sums have the shape of the map.
+    unsafe { context.launch(&MODULE, &kernel, blocks, BLOCK, &params) }?;
     sums.finish(&context)
 }

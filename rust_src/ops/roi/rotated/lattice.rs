@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, mask64x8};
+
 use crate::geometry::rotated::{RotatedBox, direction, reduced};
 use crate::ops::roi::regions::{Level, Region, Roi, RoiSet};
 
@@ -98,6 +101,19 @@ impl Lattice {
         self.sides[0].samples * self.sides[1].samples
     }
 
+    /// The position of the middle of a row of samples, which is `row` steps from the centre.
+    #[inline(always)]
+    pub fn middle_of(&self, row: f64) -> [f64; 2] {
+        [self.centre[0] + row * self.sides[0].step[0], self.centre[1] + row * self.sides[0].step[1]]
+    }
+
+    /// The samples that are `steps` along the row whose middle is at `origin`, and whether each reads the map.
+    #[inline(always)]
+    pub fn positions<S: Simd>(&self, origin: [f64; 2], steps: f64x8<S>) -> ([f64x8<S>; 2], mask64x8<S>) {
+        let (y, x) = (steps * self.sides[1].step[0] + origin[0], steps * self.sides[1].step[1] + origin[1]);
+        ([y, x], y.simd_ge(-1.0) & x.simd_ge(-1.0) & y.simd_le(self.map[0]) & x.simd_le(self.map[1]))
+    }
+
     /// The rows of samples that may meet the map.
     #[inline(always)]
     pub fn rows(&self) -> Stretch {
@@ -143,4 +159,18 @@ impl Lattice {
         let first = (low.floor() - 1.5 + (half - half.floor())).max(0.5 - half);
         Stretch { first, count: ((high + 2.0).min(half + 0.5) - first).min(self.most) as usize }
     }
+}
+
+/// The two pixels around each position, and their weights. On a whole position, both are that pixel: a neighbour
+/// with a weight of zero might be NaN.
+#[inline(always)]
+pub(crate) fn neighbours<S: Simd>(
+    simd: S,
+    positions: f64x8<S>,
+    window: &Range<usize>,
+) -> ([f64x8<S>; 2], [f64x8<S>; 2]) {
+    let positions = positions.max(window.start as f64).min(window.end as f64 - 1.0);
+    let (low, high) = (positions.floor(), positions.ceil());
+    let fraction = low.simd_eq(high).select(f64x8::splat(simd, 0.5), positions - low);
+    ([low, high], [f64x8::splat(simd, 1.0) - fraction, fraction])
 }

@@ -2,12 +2,13 @@
 
 mod cpu;
 #[cfg(feature = "cuda")]
-mod cuda;
-mod lattice;
+pub(super) mod cuda;
+pub(super) mod lattice;
 mod samples;
 
 use super::align::aligned_options;
 use super::bins::BinRule;
+use super::crop::cpu::{self as crop, Normalisation};
 use super::linear::{self, Kernels};
 #[cfg(feature = "cuda")]
 use super::plan::Plan;
@@ -98,6 +99,9 @@ impl Kernels for Sampled {
     type Region = Rotated;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet<Rotated>, maps: &[View], output: ViewMut) -> Result<()> {
+        if crop::can_pool(maps, F::DTYPE) {
+            return crop::forward(set, maps, &Normalisation::NONE, output);
+        }
         pooling::forward::<F>(set, &Lattices::new(set, output.shape()[1])?, maps, output)
     }
 

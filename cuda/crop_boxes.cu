@@ -1,0 +1,41 @@
+// Crops: the forward kernels of RoIAlign, which here also read bytes, and normalise what they store.
+//
+// A launch has at most four channels, so a thread has all those of one pixel of a crop.
+#include "roi_lattice.cuh"
+#include "roi_patch.cuh"
+
+EXPORT struct Normalisation {
+    double mean[4], factor[4];
+};
+
+EXPORT struct UprightCropParams {
+    RoiParams pooling;
+    Normalisation normalisation;
+};
+
+EXPORT struct RotatedCropParams {
+    RotatedParams pooling;
+    Normalisation normalisation;
+};
+
+struct StoreNormalised {
+    const Normalisation& by;
+
+    template <class F> DEVICE void operator()(const Tensor& crops, i64 at, int count, const F* values) const {
+        for (int k = 0; k < 4; k++) {
+            if (k < count) store(crops, at + k * crops.strides[1], (values[k] - F(by.mean[k])) * F(by.factor[k]));
+        }
+    }
+};
+
+template <class T> DEVICE void crop_upright(const UprightCropParams& p) {
+    pool_linear<T>(p.pooling, StoreNormalised{p.normalisation});
+}
+FOR_EACH_ACCESS(crop_upright, UprightCropParams)
+KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
+
+template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
+    pool_rotated<T>(p.pooling, StoreNormalised{p.normalisation});
+}
+FOR_EACH_ACCESS(crop_rotated, RotatedCropParams)
+KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }

@@ -1,0 +1,116 @@
+"""From a detector's boxes to the next network's input."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _native, _shapes
+from boxwood._decompositions.crop_boxes import crop_boxes as decomposition
+from boxwood._errors import refusal
+from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch.operator import FixedShape
+
+if TYPE_CHECKING:
+    _Numbers = float | Sequence[float] | Tensor
+else:
+    # As TorchScript can read it.
+    _Numbers = float | int | list[float]
+
+
+def _allocate(
+    images: Tensor, boxes: Tensor, output_size: Sequence[int], _ratio: int, mean: Sequence[float], std: Sequence[float]
+) -> Tensor:
+    tensors.expect_real("images", images)
+    if images.dtype != torch.uint8 and not images.is_floating_point():
+        raise refusal("images", "uint8 or floats", images.dtype)
+    shape = _shapes.crops(images.shape, boxes.shape, output_size, mean, std)
+    return images.new_empty(*shape, dtype=images.dtype if images.is_floating_point() else torch.float32)
+
+
+def _fill(
+    crops: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    _size: Sequence[int],
+    ratio: int,
+    mean: Sequence[float],
+    std: Sequence[float],
+) -> None:
+    _native.crop_boxes(images, boxes, (ratio, mean, std, False), crops)
+
+
+def _output_shape(images: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], *_: object) -> list[int]:
+    return _native.crop_boxes_shape(images, boxes, output_size)
+
+
+# With a batch of images, each row of `boxes` starts with the index of its image.
+_crop_boxes = FixedShape(
+    name="crop_boxes",
+    tensors={"images": "Tensor", "boxes": "Tensor"},
+    settings={**rois.OUTPUT_SIZE, "sampling_ratio": "int", "mean": "float[]", "std": "float[]"},
+    allocate=_allocate,
+    fill=_fill,
+    check_shapes=_output_shape,
+    decomposition=decomposition,
+).register()
+
+
+def crop_boxes(
+    images: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: pairs.Pair,
+    sampling_ratio: int = -1,
+    mean: _Numbers = 0.0,
+    std: _Numbers = 1.0,
+) -> Tensor:
+    """Cuts each box out of an image, resizes it and normalises it, in one pass. The result has no gradient.
+
+    Args:
+        images: `[H, W, C]`, a grey `[H, W]` or a batch `[N, H, W, C]`, of uint8 or floats.
+        boxes: `[K, 4]` as (x1, y1, x2, y2), or `[K, 5]` as (cx, cy, w, h, degrees counter-clockwise on screen). For a
+            batch, a list with one such table for each image.
+        output_size: The height and width of a crop, or one number for both.
+        sampling_ratio: Samples per output pixel along each axis. The default takes as many as prevent aliasing, and 1
+            is plain bilinear resizing.
+        mean: What is subtracted, in the image's own units: a number, or one for each channel.
+        std: What that is divided by, likewise.
+
+    Returns:
+        Contiguous `[K, C, *output_size]`: float32 for uint8 images, and otherwise in their dtype.
+    """
+    if not torch.jit.is_scripting():
+        if fx.is_traced(images, boxes):
+            return fx.record(crop_boxes, locals())
+        tensors.expect_real("images", images)
+        _shapes.check_images(images.shape, boxes.shape if isinstance(boxes, Tensor) else None)
+        sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+    if images.ndim == 2:
+        images = images.unsqueeze(2)
+    if isinstance(boxes, Tensor):
+        table = tensors.table(boxes, 4)
+        images = images[0] if images.ndim == 4 else images
+    else:
+        images = images.unsqueeze(0) if images.ndim == 3 else images
+        table = _table(boxes, images)
+    size = pairs.read("output_size", output_size)
+    return _crop_boxes(images, table, size, sampling_ratio, _numbers("mean", mean), _numbers("std", std))
+
+
+def _table(boxes: list[Tensor], images: Tensor) -> Tensor:
+    if not torch.jit.is_scripting():
+        rois.expect_list(boxes)
+    numbers = 4
+    for entry in boxes:
+        if isinstance(entry, Tensor) and entry.ndim == 2 and entry.shape[1] == 5:
+            numbers = 5
+    return rois.table(boxes, images, "images", numbers)
+
+
+def _numbers(name: str, value: _Numbers) -> list[float]:
+    if not torch.jit.is_scripting():
+        return _arguments.per_channel(name, value)
+    if isinstance(value, list):
+        return value
+    return [float(value)] if isinstance(value, int) else [value]  # type: ignore[list-item]

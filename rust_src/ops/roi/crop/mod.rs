@@ -1,0 +1,161 @@
+//! Crops of images for a second network: aligned RoIAlign of a few channels, normalised.
+
+pub(super) mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod image;
+mod rotated;
+mod upright;
+
+use super::plan::Plan;
+use super::regions::{Region, Upright};
+use super::rotated::lattice::Rotated;
+use super::shape;
+use super::variant::{Direction, Variant};
+use crate::device::{self, return_on_gpu};
+use crate::dtype::DType;
+use crate::tensor::Layout;
+use crate::{Error, Result, RoiAlignOptions, RoiAlignRotatedOptions, View, ViewMut};
+use cpu::{Crop, Normalisation};
+
+/// The settings of [`crop_boxes`]. The default is adaptive sampling, and values and channels as they are.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct CropBoxesOptions<'a> {
+    sampling_ratio: u32,
+    mean: &'a [f64],
+    std: &'a [f64],
+    reverse_channels: bool,
+}
+
+impl Default for CropBoxesOptions<'_> {
+    fn default() -> Self {
+        Self { sampling_ratio: 0, mean: &[0.0], std: &[1.0], reverse_channels: false }
+    }
+}
+
+impl<'a> CropBoxesOptions<'a> {
+    /// Samples per output pixel along each axis: at most 65,536, or 256 for rotated boxes. With 0 there is at least one
+    /// for each pixel of the image, which prevents aliasing.
+    #[must_use]
+    pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
+        Self { sampling_ratio, ..self }
+    }
+
+    /// Gives `(value - mean) / std`. Each has one number, or one for each channel of the output, in the image's units.
+    #[must_use]
+    pub fn normalize(self, mean: &'a [f64], std: &'a [f64]) -> Self {
+        Self { mean, std, ..self }
+    }
+
+    /// Whether the output has the image's channels in reverse order, which makes RGB crops of a BGR frame.
+    #[must_use]
+    pub fn reverse_channels(self, reverse_channels: bool) -> Self {
+        Self { reverse_channels, ..self }
+    }
+
+    fn normalisation(&self, channels: usize) -> Result<Normalisation<'a>> {
+        for (name, values) in [("mean", self.mean), ("std", self.std)] {
+            if values.len() != 1 && values.len() != channels {
+                let expected = format!("one number, or one for each of the {channels} channels");
+                return Err(Error::input(name, expected, format!("{} numbers", values.len())));
+            }
+        }
+        // Both are applied in float32.
+        if let Some(mean) = self.mean.iter().find(|&&mean| !(mean as f32).is_finite()) {
+            return Err(Error::input("mean", "finite numbers within the range of float32", mean));
+        }
+        if let Some(std) = self.std.iter().find(|&&std| !((1.0 / std) as f32).is_normal()) {
+            return Err(Error::input("std", "finite numbers other than 0, within the range of float32", std));
+        }
+        Ok(Normalisation { mean: self.mean, std: self.std, reverses_channels: self.reverse_channels })
+    }
+}
+
+/// Cuts each box out of an image, resizes it and normalises it, in one pass.
+///
+/// `images` is `[H, W, C]`, of `u8` or floats. `boxes` is `[K, 4]`, as (x1, y1, x2, y2), or `[K, 5]`, as (cx, cy, w, h,
+/// degrees counter-clockwise on screen). For a batch, `images` is `[N, H, W, C]` and each box starts with the index of its
+/// image. `output` is `[K, C, rows, columns]`, of floats. Its values are those of an aligned
+/// [`roi_align`](crate::roi_align) or of [`roi_align_rotated`](crate::roi_align_rotated), normalised. They are computed in
+/// `f32` unless the images are `f64`.
+///
+/// ```
+/// use boxwood::{CropBoxesOptions, View, ViewMut, crop_boxes};
+///
+/// // One row of two BGR pixels, and a box around both.
+/// let (frame, boxes) = ([255u8, 0, 0, 255, 0, 102], [0.0f32, 0.0, 2.0, 1.0]);
+/// let options = CropBoxesOptions::default().reverse_channels(true).normalize(&[0.0], &[255.0]);
+/// let mut rgb = [0.0f32; 3];
+/// crop_boxes(
+///     View::new(&frame, &[1, 2, 3])?,
+///     View::new(&boxes, &[1, 4])?,
+///     &options,
+///     ViewMut::new(&mut rgb, &[1, 3, 1, 1])?,
+/// )?;
+/// assert_eq!(rgb.map(|value| (100.0 * value).round()), [20.0, 0.0, 100.0]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn crop_boxes(images: View, boxes: View, options: &CropBoxesOptions, output: ViewMut) -> Result<()> {
+    let (table, is_rotated) = check_shapes(images.layout(), boxes.layout())?;
+    if images.dtype() != DType::U8 && !images.dtype().is_float() {
+        return Err(Error::input("images", "uint8 or floats", images.dtype().name()));
+    }
+    let batch = if images.shape().len() == 3 { images.split(0, 1, images.shape()[0]) } else { images };
+    let (maps, ratio) = (batch.permute([0, 3, 1, 2]), options.sampling_ratio);
+    if is_rotated {
+        run(&RoiAlignRotatedOptions::default().sampling_ratio(ratio), maps, (boxes, table), options, output)
+    } else {
+        run(&RoiAlignOptions::default().aligned(true).sampling_ratio(ratio), maps, (boxes, table), options, output)
+    }
+}
+
+/// The shape of [`crop_boxes`]'s output for arguments of these shapes, and crops of `output_size` rows and columns.
+///
+/// ```
+/// assert_eq!(boxwood::crop_boxes_output_shape(&[1080, 1920, 3], &[50, 4], [224, 224])?, [50, 3, 224, 224]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn crop_boxes_output_shape(images: &[usize], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
+    check_shapes(&Layout::of_shape("images", images)?, &Layout::of_shape("boxes", boxes)?)?;
+    shape::with_bins::<RoiAlignOptions>([boxes[0], images[images.len() - 1]], output_size)
+}
+
+/// Returns the shape of the table as it would be with image indices, and whether its boxes are rotated.
+fn check_shapes(images: &Layout, boxes: &Layout) -> Result<(Layout, bool)> {
+    let (size, index_columns, expected) = match *images.shape() {
+        [height, width, _] => ([height, width], 0, "[K, 4] or [K, 5]"),
+        [_, height, width, _] => ([height, width], 1, "[K, 5] or [K, 6], with the image index first"),
+        _ => return Err(images.wrong_shape("images", "[H, W, C] or [N, H, W, C]")),
+    };
+    if !shape::is_map_size(size) {
+        return Err(images.wrong_shape("images", "[..., H, W, C] with H and W from 1 to 2^31 - 1"));
+    }
+    let [count, columns] = boxes.dims("boxes", expected)?;
+    let numbers = columns.wrapping_sub(index_columns);
+    if numbers != Upright::NUMBERS && numbers != Rotated::NUMBERS {
+        return Err(boxes.wrong_shape("boxes", expected));
+    }
+    Ok((Layout::new("boxes", boxes.dtype, &[count, 1 + numbers], None)?, numbers == Rotated::NUMBERS))
+}
+
+/// `maps` is `[N, C, H, W]`, and `table` is from [`check_shapes`].
+fn run<V: Variant<Region: Crop>>(
+    variant: &V,
+    maps: View,
+    (boxes, table): (View, Layout),
+    options: &CropBoxesOptions,
+    output: ViewMut,
+) -> Result<()> {
+    // Bytes are planned for as the floats that they are read as.
+    let mut as_floats = *maps.layout();
+    as_floats.dtype = if maps.dtype() == DType::U8 { DType::F32 } else { maps.dtype() };
+    let plan = Plan::new(variant, Direction::Forward, &[as_floats], &table, output.layout())?;
+    let normalisation = options.normalisation(maps.shape()[1])?;
+    let gpu = device::common([("images", maps.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())])?;
+    return_on_gpu!(gpu => cuda::forward::<V::Region>(gpu, &plan, maps, boxes, &normalisation, output));
+    let set = plan.read::<V::Region>(boxes)?;
+    if output.layout().len() == 0 {
+        return Ok(());
+    }
+    cpu::forward(&set, &[maps], &normalisation, output)
+}
