@@ -4,7 +4,8 @@
 //! most kernels need not know about half types and arbitrary strides.
 #![allow(unsafe_code)]
 
-use fearless_simd::{Simd, SimdBase, f32x8};
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, f32x16};
 use half::{bf16, f16};
 
 use super::convert::{Narrow, transpose};
@@ -13,6 +14,7 @@ use super::simd::dispatch;
 use crate::dtype::{DType, Scalar, with_element};
 use crate::memory::{Scratch, prefetch};
 use crate::tensor::{MAX_AXES, Tiles};
+use crate::vector::{LANES, Lanes};
 use crate::{Element, Result, View, ViewMut};
 
 /// An axis that source and target share, with the stride of each.
@@ -163,17 +165,21 @@ unsafe fn vectors<A: Narrow, B: Narrow>(plane: Plane) {
         if dense_target && inner.from == 1 {
             dispatch!(simd => rows::<_, A, B>(simd, plane))
         } else if dense_target && outer.from == 1 && outer.len >= 8 {
-            dispatch!(simd => transposed::<_, A, B>(simd, plane))
+            dispatch!(simd => if has_wide_squares::<_, A, B>(simd, plane) {
+                transposed_wide(simd, plane)
+            } else {
+                transposed::<_, A, B>(simd, plane)
+            })
         } else {
             scalars::<A, B>(plane)
         }
     }
 }
 
-/// The starts of groups of eight that cover `range`. The last overlaps its neighbour, so there is no scalar tail.
+/// The starts of groups of `N` that cover `range`. The last overlaps its neighbour, so there is no scalar tail.
 #[inline(always)]
-fn eights(range: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
-    (0..range.len().div_ceil(8)).map(move |group| (range.start + 8 * group).min(range.end - 8))
+fn groups<const N: usize>(range: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
+    (0..range.len().div_ceil(N)).map(move |group| (range.start + N * group).min(range.end - N))
 }
 
 /// # Safety
@@ -181,7 +187,7 @@ fn eights(range: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
 #[inline(always)]
 unsafe fn rows<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
     for j in 0..plane.outer.len {
-        for i in eights(0..plane.inner.len) {
+        for i in groups::<8>(0..plane.inner.len) {
             // SAFETY: `(i..i + 8, j)` is within the plane.
             unsafe {
                 let values = plane.source.cast::<A>().add(i + j * plane.outer.from).cast::<[A; 8]>().read();
@@ -202,8 +208,8 @@ unsafe fn transposed<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
     let Plane { inner, outer, .. } = plane;
     for outer_start in (0..outer.len).step_by(BLOCK) {
         for inner_start in (0..inner.len).step_by(BLOCK) {
-            for j in eights(outer_start..outer.len.min(outer_start + BLOCK)) {
-                for i in eights(inner_start..inner.len.min(inner_start + BLOCK)) {
+            for j in groups::<8>(outer_start..outer.len.min(outer_start + BLOCK)) {
+                for i in groups::<8>(inner_start..inner.len.min(inner_start + BLOCK)) {
                     // One side is dozens of long streams, more than the hardware follows. A square uses half a line of
                     // each of its eight, so it asks for the next block's lines of four.
                     for row in 0..4 {
@@ -234,6 +240,50 @@ unsafe fn transposed<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
             }
         }
     }
+}
+
+/// Whether one side is just a vector long, and a square of that side fits the registers.
+#[inline(always)]
+fn has_wide_squares<S: Simd, A: Narrow, B: Narrow>(_simd: S, plane: Plane) -> bool {
+    let has_registers = S::f32s::LEN == LANES;
+    has_registers && A::DTYPE == DType::F32 && B::DTYPE == DType::F32 && plane.inner.len.min(plane.outer.len) == LANES
+}
+
+/// [`transposed`] with whole cache lines, for `f32`.
+///
+/// # Safety
+/// As for that, but both axes must have at least sixteen elements.
+#[inline(always)]
+unsafe fn transposed_wide<S: Simd>(simd: S, plane: Plane) {
+    let Plane { inner, outer, .. } = plane;
+    for j in groups::<LANES>(0..outer.len) {
+        for i in groups::<LANES>(0..inner.len) {
+            let mut square = [f32x16::splat(simd, 0.0); LANES];
+            for (row, vector) in square.iter_mut().enumerate() {
+                // SAFETY: `(i + row, j..j + 16)` is within the plane.
+                let values =
+                    unsafe { plane.source.cast::<f32>().add((i + row) * inner.from + j).cast::<Lanes<f32>>().read() };
+                *vector = values.simd_into(simd);
+            }
+            // Four perfect shuffles of 256 elements are a transposition.
+            let square = shuffled(shuffled(shuffled(shuffled(square))));
+            for (row, &vector) in square.iter().enumerate() {
+                // SAFETY: `(i..i + 16, j + row)` is within the plane.
+                unsafe {
+                    plane.target.cast::<f32>().add(i + (j + row) * outer.to).cast::<Lanes<f32>>().write(vector.into())
+                };
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn shuffled<S: Simd>(before: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+    let mut rows = before;
+    for row in 0..LANES / 2 {
+        (rows[2 * row], rows[2 * row + 1]) = before[row].interleave(before[row + LANES / 2]);
+    }
+    rows
 }
 
 /// The elements of a view as `T`s in row-major order: borrowed if they already are, else copied.

@@ -25,7 +25,9 @@ enum Pooling {
 fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
     let is_sensitive = matches!(kind, Pooling::SensitiveAlign | Pooling::SensitiveMean);
     let [images, height, width, count] = [3, 40, 70, 70].map(|most| draw.size(most));
-    let [channels, rows, columns] = if is_sensitive { [40, 3, 4] } else { draw.one_of([[140, 8, 15], [140, 8, 15], [4, 40, 40]]) }.map(|most| draw.size(most));
+    let [channels, rows, columns] =
+        if is_sensitive { [40, 3, 4] } else { draw.one_of([[140, 8, 15], [140, 8, 15], [4, 40, 40]]) }
+            .map(|most| draw.size(most));
     let map = [images, channels * if is_sensitive { rows * columns } else { 1 }, height, width];
     let boxes = draw.boxes(&[count, 5 + usize::from(kind == Pooling::Rotated)], 80.0, Some(images));
     let (scale, ratio, is_forward) = (draw.setting(), draw.count(0..4) as u32, draw.rng.bool());

@@ -1,7 +1,6 @@
 //! A few channels of an image, read where they lie and in their own dtype.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u32x8};
 use half::{bf16, f16};
 
 use super::cpu::Normalisation;
@@ -13,8 +12,6 @@ use crate::vector::{LANES, Vector};
 
 /// Channels that are cropped together.
 pub(crate) const CHANNELS: usize = 4;
-
-pub(crate) type Octet<T, S> = <<T as Stored>::Real as Real>::Octet<S>;
 
 pub(crate) struct Image<'a, T: Pixel> {
     pub data: &'a [T],
@@ -63,27 +60,6 @@ pub(crate) trait Pixel: Stored {
         }
         Vector::load(simd, &wide)
     }
-
-    /// Each channel of the pixels at eight offsets.
-    #[inline(always)]
-    fn gather<S: Simd>(simd: S, image: &Image<Self>, at: &[u64; 8]) -> [Octet<Self, S>; CHANNELS] {
-        gather_one_by_one(simd, image, at)
-    }
-}
-
-#[inline(always)]
-fn gather_one_by_one<S: Simd, T: Pixel>(simd: S, image: &Image<T>, at: &[u64; 8]) -> [Octet<T, S>; CHANNELS] {
-    let mut channels = [Octet::<T, S>::splat(simd, T::Real::ZERO); CHANNELS];
-    for (nth, channel) in channels.iter_mut().enumerate() {
-        if nth < image.channels {
-            let (plane, mut values) = (&image.data[image.offsets[nth]..], [T::zeroed(); 8]);
-            for lane in 0..8 {
-                values[lane] = plane[at[lane] as usize];
-            }
-            *channel = T::load(simd, &values);
-        }
-    }
-    channels
 }
 
 impl Pixel for f16 {}
@@ -106,29 +82,4 @@ impl Pixel for u8 {
         }
         Vector::load(simd, &wide)
     }
-
-    /// One load of four bytes brings all the channels of a pixel, if they are adjacent.
-    #[inline(always)]
-    fn gather<S: Simd>(simd: S, image: &Image<Self>, at: &[u64; 8]) -> [f32x8<S>; CHANNELS] {
-        if image.depth >= size_of::<u32>() {
-            return gather_one_by_one(simd, image, at);
-        }
-        let mut words = [0; 8];
-        for lane in 0..8 {
-            let rest = &image.data[at[lane] as usize..];
-            words[lane] = rest.first_chunk().map_or_else(|| last_word(rest), |&bytes| u32::from_le_bytes(bytes));
-        }
-        let (words, mut channels) = (u32x8::simd_from(simd, words), [f32x8::splat(simd, 0.0); CHANNELS]);
-        for (channel, &offset) in channels.iter_mut().zip(&image.offsets) {
-            let bytes: fearless_simd::i32x8<S> = ((words >> (8 * offset as u32)) & 0xff).bitcast();
-            *channel = bytes.to_float();
-        }
-        channels
-    }
-}
-
-/// The last bytes of an image, padded.
-#[cold]
-fn last_word(bytes: &[u8]) -> u32 {
-    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte))
 }

@@ -5,6 +5,7 @@ pub(super) mod cpu;
 mod cuda;
 mod image;
 mod rotated;
+mod samples;
 mod upright;
 
 use super::plan::Plan;

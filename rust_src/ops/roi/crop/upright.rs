@@ -20,9 +20,9 @@ use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
 use crate::{Result, View, ViewMut};
 
-/// The elements of a line, and the bins, in a block of columns. Sixteen rows of either fit L1.
-const BLOCK_ELEMENTS: usize = 512;
-const BLOCK_BINS: usize = 256;
+/// The elements of a line, and the bins, in a block of columns. Sixteen rows of both fit L1.
+const BLOCK_ELEMENTS: usize = 256;
+const BLOCK_BINS: usize = 112;
 /// Room for a block's elements, with each channel padded to whole vectors.
 const PITCH: usize = BLOCK_ELEMENTS + (CHANNELS + 1) * LANES;
 /// Skipping fewer elements than this is not worth a new block.
@@ -40,7 +40,7 @@ impl Crop for Upright {
     }
 
     fn window(weights: &Self::Samples) -> [Range<usize>; 2] {
-        weights.each_ref().map(|axis| axis.bins().fold(0..0, |window, taps| hull(&window, &pixels(taps))))
+        weights.each_ref().map(|axis| span(axis.bins()))
     }
 
     fn crop<T: Pixel>(
@@ -64,6 +64,10 @@ impl Crop for Upright {
 
 fn pixels(taps: Taps) -> Range<usize> {
     taps.first().zip(taps.last()).map_or(0..0, |(first, last)| first.0 as usize..last.0 as usize + 1)
+}
+
+fn span<'a>(bins: impl Iterator<Item = Taps<'a>>) -> Range<usize> {
+    bins.fold(0..0, |all, taps| hull(&all, &pixels(taps)))
 }
 
 fn hull(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
@@ -105,19 +109,22 @@ impl Runs {
 }
 
 fn blocks<'a>(columns: &'a [Taps<'a>], most_pixels: usize, least_gap: usize) -> Result<Vec<Block<'a>>> {
-    let mut blocks: Vec<Block> = Vec::new();
-    for (column, &taps) in columns.iter().enumerate() {
-        let own = pixels(taps);
-        if let Some(block) = blocks.last_mut() {
-            let wider = hull(&block.pixels, &own);
-            let is_near = wider.len() < block.pixels.len() + own.len() + least_gap;
-            if is_near && wider.len() <= most_pixels && block.columns.len() < BLOCK_BINS {
-                (block.pixels, block.columns) = (wider, &columns[block.first_column..=column]);
-                continue;
+    let (mut blocks, mut first_column) = (Vec::new(), 0);
+    while first_column < columns.len() {
+        let rest = &columns[first_column..];
+        let (mut count, mut all) = (1, pixels(rest[0]));
+        for own in rest[1..rest.len().min(BLOCK_BINS)].iter().copied().map(pixels) {
+            let wider = hull(&all, &own);
+            if wider.len() > most_pixels || wider.len() >= all.len() + own.len() + least_gap {
+                break;
             }
+            (count, all) = (count + 1, wider);
         }
+        // Blocks that end on a whole vector are stored as whole cache lines.
+        let columns = &rest[..if count > LANES && count < rest.len() { count / LANES * LANES } else { count }];
         memory::reserve(&mut blocks, 1)?;
-        blocks.push(Block { pixels: own, first_column: column, columns: &columns[column..=column] });
+        blocks.push(Block { pixels: span(columns.iter().copied()), first_column, columns });
+        first_column += columns.len();
     }
     Ok(blocks)
 }
@@ -129,9 +136,12 @@ fn resize<T: Pixel>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut targe
     let blocks = blocks(columns, most_pixels, LEAST_GAP / per_pixel)?;
     let mut band = Band::new(image, runs, columns.len().min(BLOCK_BINS))?;
     for start in (0..rows.len()).step_by(LANES) {
-        // Fewer than eight rows could not be transposed as vectors.
-        let own = start.min(rows.len().saturating_sub(8))..rows.len().min(start + LANES);
+        // The last band overlaps the one before, so that it too is transposed as whole vectors.
+        let own = start.min(rows.len().saturating_sub(LANES))..rows.len().min(start + LANES);
         for block in &blocks {
+            let (count, first) = (block.columns.len(), block.first_column);
+            let mut target = target.reborrow().narrow(1, own.clone()).narrow(2, first..first + count);
+            band.destination = Destination::new(&mut target);
             if block.pixels.len() <= most_pixels {
                 band.blend(&rows[own.clone()], block.pixels.clone(), block.columns, [true, true])?;
             } else {
@@ -142,14 +152,36 @@ fn resize<T: Pixel>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut targe
                     band.blend(&rows[own.clone()], pixels(part), &[part], [is_first, rest.is_empty()])?;
                 }
             }
-            let count = block.columns.len();
             let strides = [count * LANES, 1, LANES];
             let tile = View::with_strides(band.tile.as_flattened(), &[image.channels, own.len(), count], &strides)?;
-            let columns = block.first_column..block.first_column + count;
-            copy(tile, target.reborrow().narrow(1, own.clone()).narrow(2, columns));
+            copy(tile, target);
         }
     }
     Ok(())
+}
+
+/// Where a tile will be copied to. Fetching that while the tile is made hides the wait for memory.
+#[derive(Clone, Copy, Default)]
+struct Destination {
+    address: usize,
+    /// In bytes, of a channel, a row and a column.
+    strides: [usize; 3],
+}
+
+impl Destination {
+    fn new(target: &mut ViewMut) -> Self {
+        let strides = std::array::from_fn(|axis| target.layout().strides()[axis].wrapping_mul(target.dtype().size()));
+        Self { address: target.as_mut_ptr().addr(), strides }
+    }
+
+    /// Sixteen columns of the tile become as many rows of the output, so each column asks for one of those.
+    #[inline(always)]
+    fn fetch(self, channel: usize, column: usize) {
+        let place = [channel, column % LANES, column / LANES * LANES];
+        let address =
+            (0..3).fold(self.address, |at, axis| at.wrapping_add(place[axis].wrapping_mul(self.strides[axis])));
+        prefetch(std::ptr::without_provenance::<u8>(address));
+    }
 }
 
 /// The working memory for sixteen rows of the output.
@@ -161,12 +193,20 @@ struct Band<'a, T: Pixel> {
     elements: Scratch<Lanes<T::Real>>,
     /// `[channel][column][row]`.
     tile: Scratch<Lanes<T::Real>>,
+    destination: Destination,
 }
 
 impl<'a, T: Pixel> Band<'a, T> {
     fn new(image: &'a Image<'a, T>, runs: Runs, columns: usize) -> Result<Self> {
         let (lines, elements) = (Scratch::new(&[LANES, PITCH])?, Scratch::new(&[PITCH])?);
-        Ok(Self { image, runs, lines, elements, tile: Scratch::new(&[image.channels, columns])? })
+        Ok(Self {
+            image,
+            runs,
+            lines,
+            elements,
+            tile: Scratch::new(&[image.channels, columns])?,
+            destination: Destination::default(),
+        })
     }
 
     /// Blends `columns`, which read `pixels`, into the tile. The flags say whether this starts and ends their sums.
@@ -194,7 +234,13 @@ impl<'a, T: Pixel> Band<'a, T> {
             copy(View::with_strides(&self.lines, &shape, &[PITCH, 1])?, transposed);
         }
         let firsts = std::array::from_fn(|nth| if runs.count == 1 { image.offsets[nth] } else { nth * padded });
-        let source = Columns { elements: &self.elements, firsts, first_pixel: pixels.start, step: runs.step };
+        let source = Columns {
+            elements: &self.elements,
+            firsts,
+            first_pixel: pixels.start,
+            step: runs.step,
+            destination: self.destination,
+        };
         let (mean, factor) = (&image.mean, &image.factor);
         source.blend(image.channels, columns, starts, ends.then_some([mean, factor]), &mut self.tile);
         Ok(())
@@ -232,19 +278,20 @@ fn blend_rows<S: Simd, T: Pixel>(
             );
             continue;
         }
+        // The hardware does not follow short runs from row to row.
+        for at in (0..len).step_by(64 / size_of::<T>()) {
+            [upper, lower].iter().for_each(|row| prefetch(row.as_ptr().wrapping_add(ROWS_AHEAD * by_row + at)));
+        }
         let weights = [V::<T::Real, S>::splat(simd, weights[0]), Vector::splat(simd, weights[1])];
         let sources = upper.as_chunks::<LANES>().0.iter().zip(lower.as_chunks::<LANES>().0);
         for (sums, (upper, lower)) in line.as_chunks_mut::<LANES>().0.iter_mut().zip(sources) {
-            // The hardware does not follow short runs from row to row.
-            prefetch(lower.as_ptr().wrapping_add(ROWS_AHEAD * by_row));
-            prefetch(upper.as_ptr().wrapping_add(ROWS_AHEAD * by_row));
             let sum = T::load_vector(simd, upper).mul_add(weights[0], T::load_vector(simd, lower) * weights[1]);
             if nth == 0 { sum } else { sum + Vector::load(simd, sums) }.store(sums);
         }
     }
 }
 
-const ROWS_AHEAD: usize = 4;
+const ROWS_AHEAD: usize = 8;
 
 /// For pixels that are far apart, and for the end of the image, past which no vector may read.
 #[inline(never)]
@@ -272,6 +319,7 @@ struct Columns<'a, F> {
     firsts: [usize; CHANNELS],
     first_pixel: usize,
     step: usize,
+    destination: Destination,
 }
 
 type Normalise<'a, F> = Option<[&'a [F; CHANNELS]; 2]>;
@@ -307,6 +355,7 @@ impl<F: Real> Columns<'_, F> {
                 }
             }
             for (channel, &sum) in sums.iter().enumerate() {
+                self.destination.fetch(channel, column);
                 let target = &mut tile[channel * columns.len() + column];
                 let sum = if starts { sum } else { sum + Vector::load(simd, target) };
                 ((sum - Vector::splat(simd, mean[channel])) * Vector::splat(simd, factor[channel])).store(target);

@@ -160,17 +160,3 @@ impl Lattice {
         Stretch { first, count: ((high + 2.0).min(half + 0.5) - first).min(self.most) as usize }
     }
 }
-
-/// The two pixels around each position, and their weights. On a whole position, both are that pixel: a neighbour
-/// with a weight of zero might be NaN.
-#[inline(always)]
-pub(crate) fn neighbours<S: Simd>(
-    simd: S,
-    positions: f64x8<S>,
-    window: &Range<usize>,
-) -> ([f64x8<S>; 2], [f64x8<S>; 2]) {
-    let positions = positions.max(window.start as f64).min(window.end as f64 - 1.0);
-    let (low, high) = (positions.floor(), positions.ceil());
-    let fraction = low.simd_eq(high).select(f64x8::splat(simd, 0.5), positions - low);
-    ([low, high], [f64x8::splat(simd, 1.0) - fraction, fraction])
-}

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, i32x8};
 
-use super::lattice::{Lattice, Side, neighbours};
+use super::lattice::{Lattice, Side};
 use crate::Result;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
@@ -47,9 +47,6 @@ pub(super) fn for_each_sample<S: Simd, F: Real>(
             let mut read = is_read.to_bitmask() as u32 & ((1 << (columns.count - start).min(BATCH)) - 1);
             let (rows, row_weights) = neighbours(simd, y, &lattice.window[0]);
             let (columns, column_weights) = neighbours(simd, x, &lattice.window[1]);
-            let rows: [[i32; BATCH]; 2] = [f64::truncate::<S>(rows[0]).into(), f64::truncate::<S>(rows[1]).into()];
-            let columns: [[i32; BATCH]; 2] =
-                [f64::truncate::<S>(columns[0]).into(), f64::truncate::<S>(columns[1]).into()];
             let bins = ((steps + across.half) * (1.0 / across.samples)).max(0.0).min(grid[1] as f64 - 1.0);
             let bins: [i32; BATCH] = f64::truncate::<S>(bins).into();
             let mut weights = [[F::ZERO; BATCH]; 4];
@@ -69,6 +66,17 @@ pub(super) fn for_each_sample<S: Simd, F: Real>(
             }
         }
     }
+}
+
+/// The two pixels around each position, and their weights. On a whole position, both are that pixel: a neighbour
+/// with a weight of zero might be NaN.
+#[inline(always)]
+fn neighbours<S: Simd>(simd: S, positions: f64x8<S>, window: &Range<usize>) -> ([[i32; BATCH]; 2], [f64x8<S>; 2]) {
+    let positions = positions.max(window.start as f64).min(window.end as f64 - 1.0);
+    let (low, high) = (positions.floor(), positions.ceil());
+    let fraction = low.simd_eq(high).select(f64x8::splat(simd, 0.5), positions - low);
+    let pixels: [i32x8<S>; 2] = [f64::truncate::<S>(low), f64::truncate::<S>(high)];
+    ([pixels[0].into(), pixels[1].into()], [f64x8::splat(simd, 1.0) - fraction, fraction])
 }
 
 /// The samples of the RoIs that have few, bin by bin, so that not every block of channels has to place them again.
