@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd, SimdBase};
 
 use crate::{Error, Result};
 
@@ -59,6 +59,15 @@ pub(crate) fn current() -> (&'static str, Level) {
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn is_avx512f() -> bool {
     current().0 == AVX512F
+}
+
+/// Whether a register holds a whole vector, and one instruction can shuffle its bytes.
+pub(crate) fn has_wide_registers() -> bool {
+    dispatch!(simd => register_bytes(simd)) == 64
+}
+
+fn register_bytes<S: Simd>(_: S) -> usize {
+    S::u8s::LEN
 }
 
 /// The instruction set that the CPU kernels use: `"avx512"`, `"avx512f"`, `"avx2"`, `"neon"` or `"baseline"`.

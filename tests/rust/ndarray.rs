@@ -1,5 +1,6 @@
 use boxwood::{
-    Detections, MulticlassNmsOptions, NmsOptions, RoiAlignOptions, View, batched_nms, multiclass_nms, roi_align,
+    CropBoxesOptions, Detections, MulticlassNmsOptions, NmsOptions, RoiAlignOptions, View, batched_nms, crop_boxes,
+    multiclass_nms, roi_align,
 };
 use ndarray::{Array, Array1, Array2, Array4, ArrayView4, ArrayViewMut4, array, s};
 
@@ -44,6 +45,20 @@ fn columns_of_one_table_are_boxes_scores_and_labels() -> boxwood::Result<()> {
     let table = array![[0, 0, 9, 9, 6, u64::MAX], [1, 1, 9, 9, 9, u64::MAX - 1]];
     let (boxes, scores, labels) = (table.slice(s![.., ..4]), table.column(4), table.column(5));
     assert_eq!(batched_nms(boxes.try_into()?, scores.try_into()?, labels.try_into()?, &NmsOptions::new(0.5))?, [1, 0]);
+    Ok(())
+}
+
+#[test]
+fn part_of_a_frame_is_cropped_without_reading_its_gaps() -> boxwood::Result<()> {
+    let frame = Array::from_shape_fn((40, 50, 4), |(y, x, c)| (y * 3 + x * c) as u8);
+    let (part, options) = (frame.slice(s![2.., 3..45, ..3]), CropBoxesOptions::default().reverse_channels(true));
+    for boxes in [array![[10.5f32, 12.0, 33.0, 30.0]], array![[20.0, 22.0, 18.0, 9.0, 35.0]]] {
+        let [mut actual, mut expected] = [(); 2].map(|()| Array4::<f32>::zeros((1, 3, 9, 20)));
+        for (image, output) in [(part.view(), &mut actual), (part.as_standard_layout().view(), &mut expected)] {
+            crop_boxes(image.try_into()?, boxes.view().try_into()?, &options, output.view_mut().try_into()?)?;
+        }
+        assert!(actual.iter().zip(&expected).all(|(a, b)| *b > 0.0 && (a - b).abs() <= 1e-6 * b));
+    }
     Ok(())
 }
 

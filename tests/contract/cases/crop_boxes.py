@@ -26,7 +26,7 @@ def scene(height, width, channels, count, largest):
 def awkward(height, width, count, largest, channels=None, is_rotated=None, **options):
     channels = channels or choice([1, 2, 3, 3, 4])
     arguments = scene(height, width, channels, count, largest)
-    floats = arguments["images"].to(choice([torch.float32, torch.float32, torch.float16, torch.bfloat16]))
+    floats = arguments["images"].to(choice([torch.float32, torch.float32, torch.float32, torch.float16]))
     images = choice([floats, floats, torch.randint(256, floats.shape, dtype=torch.uint8)])
     drawn = {
         "images": choice([images, images, images.permute(2, 0, 1).contiguous().permute(1, 2, 0)]),

@@ -1,11 +1,13 @@
 //! Crops of images for a second network: aligned RoIAlign of a few channels, normalised.
 
+mod columns;
 pub(super) mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod image;
 mod rotated;
 mod samples;
+mod shuffled;
 mod upright;
 
 use super::plan::Plan;

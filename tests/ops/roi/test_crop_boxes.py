@@ -1,0 +1,178 @@
+"""`crop_boxes` on images as people hold them, and beside OpenCV."""
+
+import tracemalloc
+from math import inf, nan
+
+import cv2
+import numpy as np
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+
+import boxwood.numpy
+from boxwood import InputError, ops
+from tests.references.crop_boxes import crop_boxes as reference
+from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.processes import python
+from tests.support.stand_in import also_on_stand_in
+
+PHOTOGRAPH = skimage.data.coffee()
+UPRIGHT = [[100.0, 40, 340, 300], [-20, 350, 90.5, 420], [590, 390, 600, 400]]
+ROTATED = [[300.0, 200, 180, 50, 25], [10, 390, 70, 40, -100], [595, 395, 10, 10, 0]]
+MEAN, STD = [120.0, 110.0, 100.0], [60.0, 50.0, 40.0]
+each_kind = pytest.mark.parametrize("boxes", [UPRIGHT, ROTATED], ids=["upright", "rotated"])
+
+VIEWS = {
+    "channels reversed": lambda image: image[..., ::-1],
+    "planar": lambda image: image.transpose(2, 0, 1).copy().transpose(1, 2, 0),
+    "planar and reversed": lambda image: image.transpose(2, 0, 1).copy()[::-1].transpose(1, 2, 0),
+    "without alpha": lambda image: np.dstack([image, image[..., :1]])[..., :3],
+    "BGRA as RGB": lambda image: np.dstack([image, image[..., :1]])[..., 2::-1],
+    "part of a frame": lambda image: np.pad(image, [(3, 5), (7, 2), (0, 0)])[3:-5, 7:-2],
+    "every other column": lambda image: image.repeat(2, 1)[:, ::2],
+    "every fifth column": lambda image: image.repeat(5, 1)[:, ::5],
+    "transposed": lambda image: image.swapaxes(0, 1).copy().swapaxes(0, 1),
+    "mirrored": lambda image: image[:, ::-1],
+    "grey as three": lambda image: np.broadcast_to(image[..., :1], image.shape),
+}
+
+
+@each_kind
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_any_view_gives_what_its_copy_gives(boxes, view, dtype):
+    image = VIEWS[view](PHOTOGRAPH.astype(dtype))
+    actual, expected = (
+        boxwood.numpy.crop_boxes(each, boxes, (20, 37), -1, MEAN, STD) for each in (image, image.copy())
+    )
+    assert actual.flags.c_contiguous
+    assert_accurate(torch.from_numpy(actual), torch.from_numpy(expected).double())
+
+
+@each_kind
+def test_more_than_four_channels_reversed(boxes):
+    image = np.dstack([PHOTOGRAPH, 255 - PHOTOGRAPH])[..., ::-1]
+    actual, expected = (boxwood.numpy.crop_boxes(each, boxes, 9, mean=np.arange(6)) for each in (image, image.copy()))
+    assert_accurate(torch.from_numpy(actual), torch.from_numpy(expected).double())
+
+
+def test_no_view_is_copied_whole():
+    """The frame is 1.2 GB of untouched zeros, so a copy of it would show in the peak."""
+    python(
+        "-c",
+        """
+import resource, numpy as np, boxwood.numpy
+frame = np.zeros((4_000, 100_000, 3), np.uint8)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+for image in (frame, frame[..., ::-1], frame.reshape(3, 4_000, 100_000).transpose(1, 2, 0)):
+    for box in ([90_000, 3_000, 90_300, 3_200], [90_000, 3_000, 300, 200, 30]):
+        assert not boxwood.numpy.crop_boxes(image, [box], 64).any()
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 100_000
+""",
+    )
+
+
+def test_numpy_allocates_only_the_result():
+    frame = np.zeros((1080, 1920, 3), np.uint8)
+    tracemalloc.start()
+    crops = boxwood.numpy.crop_boxes(frame[..., ::-1], UPRIGHT, 32)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < crops.nbytes + 20_000
+
+
+@each_kind
+def test_pil_grey_and_a_batch_of_one(boxes):
+    expected = boxwood.numpy.crop_boxes(PHOTOGRAPH, boxes, 9)
+    np.testing.assert_array_equal(boxwood.numpy.crop_boxes(Image.fromarray(PHOTOGRAPH), boxes, 9), expected)
+    np.testing.assert_array_equal(boxwood.numpy.crop_boxes(PHOTOGRAPH[None], [boxes], 9), expected)
+    np.testing.assert_array_equal(boxwood.numpy.crop_boxes(PHOTOGRAPH, [boxes], 9), expected)
+    np.testing.assert_allclose(boxwood.numpy.crop_boxes(PHOTOGRAPH[..., 1], boxes, 9), expected[:, 1:2], rtol=1e-6)
+    image, table = torch.tensor(PHOTOGRAPH), torch.tensor(boxes)
+    assert_identical(ops.crop_boxes(image[..., 1], table, 9), ops.crop_boxes(image[..., 1:2], table, 9))
+    assert_identical(ops.crop_boxes(image, [table], 9), ops.crop_boxes(image, table, 9))
+
+
+@pytest.mark.parametrize("crop", [ops.crop_boxes, boxwood.numpy.crop_boxes])
+def test_five_columns_beside_a_batch_are_ambiguous(crop):
+    with pytest.raises(InputError, match=r"boxes: expected a list .* got one table of shape \[3, 5\]"):
+        crop(torch.tensor(PHOTOGRAPH)[None], torch.tensor(ROTATED), 9)
+    assert crop(torch.tensor(PHOTOGRAPH)[None], torch.tensor(UPRIGHT), 9).shape == (3, 3, 9, 9)
+
+
+@pytest.mark.parametrize("hold", [tuple, np.array, torch.tensor, lambda values: torch.tensor(values)[:, None, None]])
+def test_forms_of_mean_and_std(hold):
+    image, boxes = torch.tensor(PHOTOGRAPH), torch.tensor(UPRIGHT)
+    assert_identical(
+        ops.crop_boxes(image, boxes, 5, mean=hold(MEAN), std=hold(STD)), ops.crop_boxes(image, boxes, 5, -1, MEAN, STD)
+    )
+
+
+@also_on_stand_in
+@each_kind
+def test_is_normalised_roi_align(boxes):
+    image, table = torch.tensor(PHOTOGRAPH), torch.tensor(boxes)
+    maps = image.permute(2, 0, 1)[None].float()
+    pooled = (
+        ops.roi_align(maps, [table], 12, aligned=True) if boxes is UPRIGHT else ops.roi_align_rotated(maps, [table], 12)
+    )
+    expected = (pooled.double() - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None]
+    assert_accurate(ops.crop_boxes(image, table, 12, mean=MEAN, std=STD), expected)
+
+
+@pytest.mark.parametrize("size", [(50, 80), (400, 300)])
+def test_one_sample_is_opencvs_bilinear_resize_but_at_the_edge(size):
+    expected = cv2.resize(PHOTOGRAPH[40:300, 100:340].astype(np.float32), size[::-1])
+    crop = boxwood.numpy.crop_boxes(PHOTOGRAPH, UPRIGHT[:1], size, sampling_ratio=1)[0].transpose(1, 2, 0)
+    np.testing.assert_allclose(crop[1:-1, 1:-1], expected[1:-1, 1:-1], atol=0.02)
+
+
+def test_a_rotated_rect_of_opencv_needs_its_angle_negated():
+    (x, y), (width, height), angle = rectangle = (300.0, 200.0), (180.0, 50.0), 25.0
+    corners = cv2.boxPoints(rectangle)[[1, 2, 0]] - 0.5  # Top left, top right and bottom left, among pixel centres.
+    matrix = cv2.getAffineTransform(corners, np.float32([[0, 0], [width, 0], [0, height]]) - 0.5)
+    expected = cv2.warpAffine(PHOTOGRAPH.astype(np.float32), matrix, (180, 50))
+    crop = boxwood.numpy.crop_boxes(PHOTOGRAPH, [[x, y, width, height, -angle]], (50, 180), 1)[0]
+    # OpenCV may round positions to 1/32 of a pixel.
+    assert np.abs(crop.transpose(1, 2, 0) - expected).mean() < 0.2
+
+
+@also_on_stand_in
+@each_kind
+def test_boxes_that_read_nothing(boxes):
+    table = torch.tensor(boxes)
+    table[0, 1], table[1, :4] = nan, table[1, :4] + torch.tensor([5000, 0, 5000 * (boxes is UPRIGHT), 0])
+    crops = ops.crop_boxes(torch.tensor(PHOTOGRAPH), table, 9, mean=MEAN, std=STD)
+    assert crops[0].isnan().all()
+    torch.testing.assert_close(crops[1], (-torch.tensor(MEAN) / torch.tensor(STD))[:, None, None].expand(3, 9, 9))
+    assert crops[2].isfinite().all()
+
+
+@also_on_stand_in
+@pytest.mark.parametrize("box", [[4.0, 4, 21, 21], [12.5, 12.5, 17, 17, 0]], ids=["upright", "rotated"])
+@pytest.mark.parametrize("value", [nan, inf])
+def test_a_pixel_without_weight_has_no_effect(box, value):
+    image = torch.randn(30, 30, 3)
+    image[:4], image[21:], image[:, :4], image[:, 21:], image[10, 12, 1] = value, value, value, value, value
+    crop = ops.crop_boxes(image, torch.tensor([box]), 17)[0]
+    torch.testing.assert_close(crop.permute(1, 2, 0), image[4:21, 4:21], rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("box", [[-1e7, -1e7, 1e7, 1e7], [20, 10, 2e7, 2e7, 30]], ids=["upright", "rotated"])
+def test_cost_of_a_vast_box_is_bounded_by_the_image(box):
+    crop = ops.crop_boxes(torch.ones(20, 40, 1), torch.tensor([box], dtype=torch.float64), 20)
+    assert float(crop.sum()) * 1e12 == pytest.approx(21 * 41, rel=0.1)
+
+
+def test_has_no_gradient():
+    image = torch.randn(9, 9, 3, requires_grad=True)
+    crops = ops.crop_boxes(image, torch.tensor(UPRIGHT, requires_grad=True) / 50, 4)
+    assert not crops.requires_grad
+    assert_accurate(crops, reference(image.detach(), torch.tensor(UPRIGHT) / 50, 4))
+
+
+@pytest.mark.parametrize("crop", [ops.crop_boxes, boxwood.numpy.crop_boxes])
+def test_result_that_cannot_be_allocated_is_an_exception(crop):
+    with pytest.raises((RuntimeError, MemoryError), match="allocate"):
+        crop(torch.tensor(PHOTOGRAPH), torch.tensor(UPRIGHT), 2**22)
