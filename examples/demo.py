@@ -1,4 +1,4 @@
-"""From a detector's raw boxes to one crop for each object: `nms`, then `roi_align`, timed beside torchvision's."""
+"""From a detector's raw boxes to one crop for each object: `nms`, then `crop_boxes`, timed beside the usual way."""
 
 import math
 import statistics
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import skimage.data
 import torch
@@ -30,33 +31,38 @@ COCO_NAMES = torchvision.models.detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V
 
 def main() -> None:
     photograph = skimage.data.coffee()
-    image = torch.tensor(photograph).permute(2, 0, 1)[None].contiguous() / 255
+    image = torch.from_numpy(photograph)  # As it was decoded: [H, W, 3] bytes.
     with np.load(DETECTIONS) as file:
         boxes, scores, labels = (torch.tensor(file[key]) for key in ("boxes", "scores", "labels"))
 
     keep = boxwood.ops.nms(boxes, scores, IOU_THRESHOLD)
-    crops = boxwood.ops.roi_align(image, [boxes[keep]], CROP_SIZE, aligned=True)
+    crops = boxwood.ops.crop_boxes(image, boxes[keep], CROP_SIZE, std=255)
 
-    print(f"nms kept {len(keep)} of {len(boxes)} boxes; roi_align cropped each to {CROP_SIZE} x {CROP_SIZE}.")
+    print(f"nms kept {len(keep)} of {len(boxes)} boxes; crop_boxes cropped each to {CROP_SIZE} x {CROP_SIZE}.")
     print(f"boxwood {boxwood.__version__}, {boxwood.simd_level()}, {torch.get_num_threads()} threads\n")
-    print(f"{'':10}{'boxwood':>13}{'torchvision':>14}")
-    race("nms", boxes, scores, IOU_THRESHOLD)
-    race("roi_align", image, [boxes[keep]], CROP_SIZE, aligned=True)
+    assert torch.equal(keep, torchvision.ops.nms(boxes, scores, IOU_THRESHOLD))
+    suppress = [partial(ops.nms, boxes, scores, IOU_THRESHOLD) for ops in (boxwood.ops, torchvision.ops)]
+    race("nms", suppress[0], "torchvision", suppress[1])
+    crop = partial(boxwood.ops.crop_boxes, image, boxes[keep], CROP_SIZE, std=255)
+    race("crop_boxes", crop, "OpenCV", partial(crop_with_opencv, photograph, boxes[keep].numpy()))
 
     PICTURE.parent.mkdir(exist_ok=True)
     draw(photograph, boxes, scores, labels, keep, crops).savefig(PICTURE, dpi=100, bbox_inches="tight")
     print(f"\nWrote {PICTURE}")
 
 
-def race(operator: str, *args: object, **kwargs: object) -> None:
-    """Checks that both libraries give the same result from the same arguments, and prints their times."""
-    calls = [partial(getattr(ops, operator), *args, **kwargs) for ops in (boxwood.ops, torchvision.ops)]
-    torch.testing.assert_close(calls[0](), calls[1](), atol=1e-4, rtol=0)
-    ours, theirs = map(milliseconds, calls)
-    print(f"{operator:10}{ours:10.3f} ms{theirs:11.3f} ms   {theirs / ours:.1f}x the speed, same result")
+def crop_with_opencv(photograph: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The same batch, but for boxes that are rounded to whole pixels, and for aliasing."""
+    windows = [photograph[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)] for x1, y1, x2, y2 in boxes.clip(min=0)]
+    return cv2.dnn.blobFromImages([cv2.resize(window, (CROP_SIZE, CROP_SIZE)) for window in windows], 1 / 255)
 
 
-def milliseconds(call: Callable[[], Tensor]) -> float:
+def race(operator: str, call: Callable[[], object], peer: str, peer_call: Callable[[], object]) -> None:
+    ours, theirs = milliseconds(call), milliseconds(peer_call)
+    print(f"{operator:11}{ours:7.3f} ms, against {theirs:7.3f} ms in {peer + ':':13}{theirs / ours:5.1f}x the speed")
+
+
+def milliseconds(call: Callable[[], object]) -> float:
     return 1e3 * statistics.median(timeit.repeat(call, number=1, repeat=15))
 
 
@@ -98,7 +104,7 @@ def draw(photograph: np.ndarray, boxes: Tensor, scores: Tensor, labels: Tensor, 
     show(before, f"Before: {len(boxes)} boxes from the detector", scores.argsort(descending=True).tolist(), False)
     show(after, f"After nms at IoU {IOU_THRESHOLD}: {len(keep)} boxes", keep.tolist(), True)
     plausible = scores[keep] > PLAUSIBLE
-    gallery(middle, "The best survivors, cropped by roi_align", plausible, 1, True)
+    gallery(middle, "The best survivors, cropped by crop_boxes", plausible, 1, True)
     gallery(bottom, f"The other {int((~plausible).sum())}, which score under {PLAUSIBLE}", ~plausible, 2, False)
     return figure
 

@@ -18,7 +18,7 @@ use crate::{Result, View, ViewMut};
 /// With fewer boxes than this, each is cut into bands of rows.
 const ENOUGH_TASKS: usize = 32;
 /// A band with fewer would spend much of its time on placing its samples.
-const LEAST_TASK_BINS: usize = 1 << 13;
+const LEAST_TASK_BINS: usize = 1 << 14;
 
 /// What happens to the channels between the image and the output.
 pub(crate) struct Normalisation<'a> {
