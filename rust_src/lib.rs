@@ -44,6 +44,7 @@ pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
     deform_conv2d_output_shape,
 };
+pub use ops::masks::paste::{MaskPadding, PasteMasksOptions, paste_masks, paste_masks_output_shape};
 pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
     ms_deform_attn_output_shape,

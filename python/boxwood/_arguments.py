@@ -77,6 +77,12 @@ def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) 
     return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
 
 
+def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
+    if not (isinstance(padding, str) and padding in ("zeros", "border")):
+        raise refusal("padding", '"zeros" or "border"', repr(padding))
+    return None if threshold is None else real("threshold", threshold), padding
+
+
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:
     return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
 

@@ -1,5 +1,6 @@
 """Brings NumPy arguments into a form that DLPack can carry, and allocates results."""
 
+import math
 import reprlib
 from collections.abc import Sequence
 from decimal import Decimal
@@ -7,7 +8,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from boxwood import _shapes
 from boxwood._errors import InputError, refusal
@@ -121,6 +122,22 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
         joined[:, 0] = np.repeat(np.arange(len(tables)), [len(entry) for entry in tables])
         np.concatenate(filled, out=joined[:, 1:])
     return joined
+
+
+def has_free_zeros(shape: Sequence[int], itemsize: int) -> bool:
+    """Whether a result is so large that it gets fresh pages, which are zeros until they are written.
+
+    glibc recycles smaller blocks, and would clear those on one thread.
+    """
+    return math.prod(shape) * itemsize >= 32 << 20
+
+
+def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    try:
+        return np.zeros(shape, dtype)
+    except (MemoryError, ValueError):
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        raise MemoryError(f"cannot allocate {size:,} bytes for a result of shape {list(shape)}") from None
 
 
 def like(features: Array, shape: Sequence[int]) -> Array:

@@ -22,6 +22,11 @@ def expect_shape(name: str, shape: Sequence[int], expected: Sequence[int]) -> No
         raise refusal(name, f"shape {list(expected)}", list(shape))
 
 
+def expect_size(name: str, size: Sequence[int]) -> None:
+    if len(size) != 2 or not (0 < size[0] <= _LONGEST_SIDE and 0 < size[1] <= _LONGEST_SIDE):
+        raise refusal(name, "a height and a width from 1 to 2^31 - 1", list(size))
+
+
 def check_box_list(shapes: Sequence[Sequence[int]], features: Sequence[int], name: str, numbers: int) -> None:
     """Checks one table of boxes, of `numbers` each, for each image of the features called `name`."""
     expect_axes(name, features, "[N, C, H, W]")
@@ -40,8 +45,7 @@ def pooled(
     expect_axes(name, features, "[N, C, H, W]")
     if len(boxes) != 2 or boxes[1] != numbers + 1:
         raise refusal("boxes", f"shape [K, {numbers + 1}], or a list of [L, {numbers}]", list(boxes))
-    if len(output_size) != 2 or not (0 < output_size[0] <= _LONGEST_SIDE and 0 < output_size[1] <= _LONGEST_SIDE):
-        raise refusal("output_size", "a height and a width from 1 to 2^31 - 1", list(output_size))
+    expect_size("output_size", output_size)
     return boxes[0], features[1], output_size[0], output_size[1]
 
 
@@ -52,6 +56,13 @@ def position_sensitive(
     if channels % (rows * columns) != 0:
         raise refusal("input", f"channels that are a multiple of output_size, {rows} x {columns}", channels)
     return count, channels // (rows * columns), rows, columns
+
+
+def pasted(masks: Sequence[int], image_size: Sequence[int]) -> tuple[int, int, int]:
+    if len(masks) not in (3, 4):
+        raise refusal("masks", "shape [N, h, w] or [N, 1, h, w]", list(masks))
+    expect_size("image_size", image_size)
+    return masks[0], image_size[0], image_size[1]
 
 
 def expect_levels(features: object) -> None:

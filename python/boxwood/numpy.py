@@ -24,6 +24,7 @@ __all__ = [
     "multiclass_nms",
     "nms",
     "nms_rotated",
+    "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
@@ -223,6 +224,27 @@ def multi_scale_roi_align(
     boxes, size = _arrays.rois(boxes, maps[0], "features"), _arguments.pair("output_size", output_size)
     output = _arrays.like(maps[0], _shapes.pooled(maps[0].shape, boxes.shape, size, "features"))
     _native.multi_scale_roi_align(maps, boxes, settings, output)
+    return output
+
+
+def paste_masks(
+    masks: ArrayLike,
+    boxes: ArrayLike,
+    image_size: int | Sequence[int],
+    threshold: float | None = None,
+    padding: str = "zeros",
+    clip: ArrayLike | None = None,
+) -> Array:
+    """Stretches `[N, h, w]` masks over their `[N, 4]` boxes, to `[N, *image_size]`: floats, or bool by a threshold."""
+    threshold, padding = _arguments.pasting(threshold, padding)
+    masks, boxes = _arrays.features("masks", masks), _arrays.table("boxes", boxes, 4)
+    masks = masks.reshape(0, 1, 1) if masks.shape == (0,) else masks
+    clip = None if clip is None else _arrays.table("clip", clip, 4)
+    shape = _shapes.pasted(masks.shape, _arguments.pair("image_size", image_size))
+    dtype = masks.dtype if threshold is None else np.dtype(bool)
+    is_zeroed = _arrays.has_free_zeros(shape, dtype.itemsize)
+    output = _arrays.zeros(shape, dtype) if is_zeroed else np.empty(shape, dtype)
+    _native.paste_masks(masks, boxes, clip, (threshold, padding, is_zeroed), output)
     return output
 
 

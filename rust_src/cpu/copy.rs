@@ -118,6 +118,7 @@ fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
         (DType::F16, DType::F32) => vectors::<f16, f32>,
         (DType::BF16, DType::F32) => vectors::<bf16, f32>,
         (DType::F16, DType::F16) | (DType::BF16, DType::BF16) => scalars::<u16, u16>,
+        (DType::U8, DType::U8 | DType::Bool) => scalars::<u8, u8>,
         // Unsigned integers wrap around.
         (DType::I64 | DType::U64, DType::I64) => scalars::<i64, i64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),

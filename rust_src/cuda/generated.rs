@@ -250,6 +250,28 @@ pub mod nms {
     const _: () = assert!(size_of::<NmsParams>() == 232);
 }
 
+pub mod paste_masks {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const TILE_COLUMNS: usize = 64;
+    pub const TILE_ROWS: usize = 32;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct PasteParams {
+        pub masks: Tensor,
+        pub boxes: Tensor,
+        pub clip: Tensor,
+        pub output: Tensor,
+        pub cells: [u64; 2],
+        pub pixels: [u64; 2],
+        pub has_border: u64,
+        pub is_cleared: u64,
+        pub blocks_per_mask: u64,
+        pub threshold: f64,
+    }
+    const _: () = assert!(size_of::<PasteParams>() == 288);
+}
+
 pub mod ranking {
     #[allow(unused_imports)]
     use super::*;

@@ -9,6 +9,7 @@ mod dlpack;
 mod ms_deform_attn;
 mod nms;
 mod overlap;
+mod paste;
 mod roi;
 mod tensor;
 mod torch;
@@ -62,6 +63,7 @@ mod _native {
         ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward, ms_deform_attn_shape},
         nms::{check_nms_shapes, multiclass_nms, multiclass_nms_shape, nms, nms_to_bytes, soft_nms},
         overlap::{box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape},
+        paste::{paste_masks, paste_masks_shape},
         rayon_threads,
         roi::{
             multi_scale_roi_align, multi_scale_roi_align_backward, multi_scale_roi_align_shape, ps_roi_align,

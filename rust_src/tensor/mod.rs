@@ -13,7 +13,7 @@ pub(crate) use layout::{Layout, MAX_AXES};
 pub(crate) use tiles::Tiles;
 
 use crate::device::Gpu;
-use crate::dtype::Scalar;
+use crate::dtype::{DType, Scalar};
 use crate::{Element, Error, Result};
 
 /// A tensor that an operator reads: a borrowed slice with a shape and strides.
@@ -136,13 +136,22 @@ impl<'a> ViewMut<'a> {
     /// The elements as they lie, if they are `T`s with no gaps between them.
     #[inline]
     pub(crate) fn into_dense<T: Scalar>(self) -> Option<&'a mut [T]> {
-        (self.gpu.is_none() && T::DTYPE == self.layout.dtype && self.layout.len() == self.layout.span()).then(|| {
+        let dtype = if self.layout.dtype == DType::Bool { DType::U8 } else { self.layout.dtype };
+        (self.gpu.is_none() && T::DTYPE == dtype && self.layout.len() == self.layout.span()).then(|| {
             match self.layout.len() {
                 0 => &mut [][..],
                 // SAFETY: the elements are distinct and as many as the span, so all of the slice is this view's alone.
                 len => unsafe { std::slice::from_raw_parts_mut(self.data.cast(), len) },
             }
         })
+    }
+
+    /// The memory of the elements, whatever their type, if there are no gaps between them.
+    #[inline]
+    pub(crate) fn into_bytes(self) -> Option<&'a mut [u8]> {
+        let bytes = Layout::of_shape("data", &[self.layout.len() * self.layout.dtype.size()]).ok()?;
+        // The elements are distinct, so if they are as many as the span, these bytes are theirs alone.
+        (self.layout.len() == self.layout.span()).then_some(Self { layout: bytes, ..self })?.into_dense()
     }
 
     pub(crate) fn as_mut_ptr(&mut self) -> *mut u8 {
@@ -172,7 +181,7 @@ macro_rules! reshaping {
             }
 
             #[inline]
-            pub(crate) fn dtype(&self) -> crate::dtype::DType {
+            pub(crate) fn dtype(&self) -> DType {
                 self.layout.dtype
             }
 

@@ -6,6 +6,7 @@ mod fuzz;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod nms;
+mod paste;
 mod released;
 mod roi;
 mod shapes;

@@ -16,6 +16,8 @@ fn a_wrong_shape_is_blamed_on_its_argument() {
     assert_eq!(blamed(roi_align_rotated_output_shape(&map, &[3, 5], [2, 2])), "boxes");
     assert_eq!(blamed(roi_pool_output_shape(&map, &[3, 5], [0, 2])), "output_size");
     assert_eq!(blamed(ps_roi_pool_output_shape(&map, &[3, 5], [2, 2])), "input");
+    assert_eq!(blamed(paste_masks_output_shape(&map, &[2, 4], None, [5, 5])), "masks");
+    assert_eq!(blamed(paste_masks_output_shape(&map[1..], &[6, 4], Some(&[5, 4]), [5, 5])), "clip");
     let two_scales = MultiScaleRoiAlignOptions::new(&[1.0, 0.5]);
     assert_eq!(blamed(multi_scale_roi_align_output_shape(&[&map], &[3, 5], [2, 2], &two_scales)), "spatial_scales");
     assert_eq!(blamed(deform_conv2d_output_shape(&map, &[4, 4, 3, 3], &Default::default())), "weight");
@@ -40,6 +42,7 @@ fn no_shape_panics_and_every_result_can_be_multiplied_out() {
             ps_roi_align_output_shape(&map, &rois, bins).map(Vec::from),
             ps_roi_pool_output_shape(&map, &rois, bins).map(Vec::from),
             multi_scale_roi_align_output_shape(&[&map, &other], &rois, bins, &pyramid).map(Vec::from),
+            paste_masks_output_shape(&[a, b, c], &[a, 4], None, bins).map(Vec::from),
             deform_conv2d_output_shape(&map, &other, &convolution).map(Vec::from),
             ms_deform_attn_output_shape(value, &[1, 2], &points, &points[..5], &Default::default()).map(Vec::from),
             box_iou_rotated_output_shape(&[a, b, 5], &[a, c, 5], &Default::default()),

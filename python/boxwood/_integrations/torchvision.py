@@ -21,12 +21,14 @@ with requiring(
 import torch
 from torch import DispatchKey, Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torchvision.models.detection import roi_heads, transform
 from torchvision.ops import poolers
 
 from boxwood import _arguments, ops
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
 from boxwood._integrations.routing import Router
 from boxwood._integrations.torchvision_kernels import KERNELS
+from boxwood._integrations.torchvision_masks import pasting
 from boxwood._torch import private
 
 private.expect_patching()
@@ -59,6 +61,10 @@ def patch(cuda: bool) -> Patch:
         "torchvision.ops.boxes.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops.boxes),
         "torchvision.ops.MultiScaleRoIAlign": lambda: _replace(_pyramid, "_multiscale_roi_align", poolers),
     }
+    for module in (roi_heads, transform):  # The second imports it by name.
+        steps[f"{module.__name__}.paste_masks_in_image"] = functools.partial(
+            _replace, functools.partial(pasting, _is_covered), "paste_masks_in_image", module
+        )
     if cuda:
         steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(

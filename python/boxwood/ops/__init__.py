@@ -16,6 +16,7 @@ from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from boxwood.ops.multiclass_nms import multiclass_nms
 from boxwood.ops.nms import batched_nms, nms, nms_rotated
+from boxwood.ops.paste_masks import paste_masks
 from boxwood.ops.ps_roi_align import PSRoIAlign, ps_roi_align
 from boxwood.ops.ps_roi_pool import PSRoIPool, ps_roi_pool
 from boxwood.ops.roi_align import RoIAlign, roi_align
@@ -39,6 +40,7 @@ __all__ = [
     "multiclass_nms",
     "nms",
     "nms_rotated",
+    "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",

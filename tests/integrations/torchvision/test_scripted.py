@@ -7,6 +7,7 @@ import torch
 import torchvision
 from torch import Tensor
 from torch.testing import assert_close
+from torchvision.models.detection import roi_heads
 
 import boxwood
 from tests.integrations.torchvision.test_models import build, images
@@ -72,3 +73,16 @@ def test_a_trace_records_torchvisions_operators():
         traced = reloaded(torch.jit.trace(run, (maps, boxes, detections()), check_trace=False))
     others = maps, [table.flip(0) * 0.7 for table in boxes], detections(50)
     assert_close(traced(*others), run(*others), rtol=0, atol=0)
+
+
+def test_pasting_is_scripted_and_traced_as_torchvisions():
+    masks, boxes = torch.rand(3, 1, 7, 7), detections(3)[0]
+
+    def paste(masks, boxes):
+        return roi_heads.paste_masks_in_image(masks, boxes, (110, 120))
+
+    with boxwood.patch_torchvision():
+        scripted = reloaded(torch.jit.script(roi_heads.paste_masks_in_image))
+        traced = reloaded(torch.jit.trace(paste, (masks, boxes), check_trace=False))
+    assert_close(scripted(masks, boxes, (110, 120)), paste(masks, boxes))
+    assert_close(traced(masks, boxes), paste(masks, boxes))

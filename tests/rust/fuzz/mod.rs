@@ -9,6 +9,7 @@ mod draw;
 mod ms_deform_attn;
 mod nms;
 mod overlap;
+mod paste;
 mod roi;
 
 use std::sync::LazyLock;
@@ -20,7 +21,7 @@ use call::Operator;
 use draw::Draw;
 
 static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
-    [nms::OPERATORS, overlap::OPERATORS, roi::OPERATORS, deform_conv2d::OPERATORS, ms_deform_attn::OPERATORS].concat()
+    [nms::OPERATORS, overlap::OPERATORS, paste::OPERATORS, roi::OPERATORS, deform_conv2d::OPERATORS, ms_deform_attn::OPERATORS].concat()
 });
 
 const SEEDS_BY_DEFAULT: u64 = 6_000;

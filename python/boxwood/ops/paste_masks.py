@@ -1,0 +1,103 @@
+"""From a model's small masks to masks of the image's size."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _arrays, _native, _shapes
+from boxwood._decompositions import paste_masks as decompositions
+from boxwood._torch import fx, pairs, tensors
+from boxwood._torch.operator import FixedShape
+
+
+def _describe(masks: Tensor, image_size: Sequence[int], threshold: float | None) -> tuple[Sequence[int], torch.dtype]:
+    """The shape and the dtype of the result."""
+    if threshold is None:
+        tensors.expect_features("masks", masks)
+    tensors.expect_real("masks", masks)
+    return _shapes.pasted(masks.shape, image_size), masks.dtype if threshold is None else torch.bool
+
+
+def _allocate(
+    masks: Tensor, boxes: Tensor, clip: Tensor | None, image_size: Sequence[int], threshold: float | None, padding: str
+) -> Tensor:
+    return tensors.empty(*_describe(masks, image_size, threshold), masks.device, channels_last=False)
+
+
+def _fill(
+    output: Tensor,
+    masks: Tensor,
+    boxes: Tensor,
+    clip: Tensor | None,
+    image_size: Sequence[int],
+    threshold: float | None,
+    padding: str,
+) -> None:
+    _native.paste_masks(masks, boxes, clip, (threshold, padding, False), output)
+
+
+def _output_shape(
+    masks: Sequence[int], boxes: Sequence[int], clip: Sequence[int] | None, image_size: Sequence[int], *_: object
+) -> list[int]:
+    return _native.paste_masks_shape(masks, boxes, clip, image_size)
+
+
+class _Pasting(FixedShape[[Tensor, Tensor, Tensor | None, Sequence[int], float | None, str], Tensor]):
+    def kernel(self, *args: Any) -> Tensor:
+        """torch cannot allocate zeros without writing them. NumPy can, so a large result comes from there."""
+        masks, boxes, clip, image_size, threshold, padding = args
+        shape, dtype = _describe(masks, image_size, threshold)
+        if not (masks.is_cpu and _arrays.has_free_zeros(shape, dtype.itemsize)):
+            return super().kernel(*args)
+        output = torch.from_numpy(_arrays.zeros(shape, f"i{dtype.itemsize}")).view(dtype)
+        _native.paste_masks(masks, boxes, clip, (threshold, padding, True), output)
+        return output
+
+
+_paste_masks = _Pasting(
+    name="paste_masks",
+    tensors={"masks": "Tensor", "boxes": "Tensor", "clip": "Tensor?"},
+    settings={"image_size": "SymInt[2]", "threshold": "float?", "padding": "str"},
+    allocate=_allocate,
+    fill=_fill,
+    check_shapes=_output_shape,
+    decomposition=decompositions.paste_masks,
+).register()
+
+
+def paste_masks(
+    masks: Tensor,
+    boxes: Tensor,
+    image_size: pairs.Pair,
+    threshold: float | None = None,
+    padding: str = "zeros",
+    clip: Tensor | None = None,
+) -> Tensor:
+    """Stretches each mask over its box, and samples it bilinearly at the centres of an image's pixels.
+
+    Args:
+        masks: `[N, h, w]` or `[N, 1, h, w]`. They get no gradient. With a threshold, they may be integers or bool.
+        boxes: `[N, 4]`, as (x1, y1, x2, y2). A box may reach beyond the image. One that is empty or not finite gives 0.
+        image_size: The height and the width, or one number for both.
+        threshold: If there is one, the result is the bool `value > threshold`, with no float image in between.
+        padding: With "zeros", 0 lies beyond the mask. With "border", its edge goes on up to that of the box, and a
+            pixel whose centre is outside the box is 0, or False.
+        clip: `[N, 4]`. A pixel whose centre is outside this box is 0, or False, and is not computed.
+
+    Returns:
+        `[N, *image_size]`, with the dtype of `masks`, or bool if there is a threshold.
+    """
+    if not torch.jit.is_scripting():
+        if fx.is_traced(masks, boxes, clip):
+            return fx.record(paste_masks, locals())
+        tensors.expect("masks", masks)
+        tensors.expect("boxes", boxes)
+        tensors.expect_optional("clip", clip)
+        threshold, padding = _arguments.pasting(threshold, padding)
+    if masks.ndim == 1 and masks.numel() == 0:
+        masks = masks.reshape(0, 1, 1)
+    if clip is not None:
+        clip = tensors.table(clip, 4)
+    return _paste_masks(masks, tensors.table(boxes, 4), clip, pairs.read("image_size", image_size), threshold, padding)

@@ -1,0 +1,3 @@
+//! Operators on instance masks.
+
+pub(crate) mod paste;
