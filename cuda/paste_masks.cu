@@ -21,7 +21,8 @@ EXPORT struct PasteParams {
 // In place of an offset: the pixel's value is 0, or the pixel is 0 whatever the threshold.
 constexpr int BEYOND_MASK = -1, CUT_OFF = -2;
 
-template <class F> struct __align__(16) Tap {
+// In float32 it is one load.
+template <class F> struct __align__(sizeof(F) == 4 ? 16 : 8) Tap {
     int offsets[2];
     F weights[2];
 };

@@ -66,6 +66,13 @@ BUGS = {
         "__syncthreads()",
         "",
     ),
+    "two threads write one byte": ("race in global", "((char*)p.given)[@] = 1; p.fresh[i] = 1", "i", "i / 2"),
+    "unwritten byte beside a written one": (
+        "uninitialised global",
+        "volatile char* bytes = (char*)p.fresh; bytes[2 * i] = 1; p.given[i] = bytes[2 * i + @]",
+        "0",
+        "1",
+    ),
     "two blocks write": ("race in global", "p.fresh[@] = 1", "i", "t"),
     "a block writes what another read": (
         "race in global",

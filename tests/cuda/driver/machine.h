@@ -57,11 +57,12 @@ template <class T> u64 to_bits(T value) {
 using Stamp = u64;
 constexpr Stamp PERIOD = 2048, SEVERAL_THREADS = PERIOD - 1, BY_HOST = 1;
 
-// Global or shared memory, with the history of every two bytes. Untouched pages of either take no room.
+// Global or shared memory, with the history of every grain. Untouched pages of either take no room.
 struct Allocation {
     struct History { Stamp write, read, atomic; };
-    static constexpr u64 GRAIN = 2;
 
+    // A grain is two bytes, which is faster to check, until a kernel stores a single byte.
+    u64 grain_bits = 1;
     u64 size, alignment;
     int device;
     char* bytes;

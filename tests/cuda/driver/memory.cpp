@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "machine.h"
 
@@ -10,22 +11,30 @@ namespace {
 
 using History = Allocation::History;
 using Allocations = std::vector<std::unique_ptr<Allocation>>;
-constexpr u64 GRAIN = Allocation::GRAIN, SECTOR = 32;
+constexpr u64 SECTOR = 32;
 
 enum Space { GLOBAL, SHARED };
 enum Use { READ, CACHED_READ, WRITE, ATOMIC };
 
 Allocations global;
 
-u64 grains(u64 bytes) { return (bytes + GRAIN - 1) / GRAIN; }
-u64 mapped_size(u64 size) { return (grains(size) + 1) * (sizeof(History) + GRAIN); }
+u64 mapped_size(u64 size) { return (size + 1) * (sizeof(History) + 1); }
+
+void split_grains(Allocation& allocation) {
+    if (!allocation.grain_bits) return;
+    for (u64 byte = allocation.size; byte--;) allocation.history[byte] = allocation.history[byte / 2];
+    allocation.grain_bits = 0;
+}
 
 struct Place {
     Allocation& allocation;
     u64 offset;
 
     char* bytes() const { return allocation.bytes + offset; }
-    History* history() const { return allocation.history + offset / GRAIN; }
+    std::span<History> history(u64 size) const {
+        const u64 bits = allocation.grain_bits;
+        return {allocation.history + (offset >> bits), allocation.history + ((offset + size + (1 << bits) - 1) >> bits)};
+    }
 };
 
 template <Space space> Place locate(const Allocations& allocations, u64 address, u64 size, int device) {
@@ -39,7 +48,7 @@ template <Space space> Place locate(const Allocations& allocations, u64 address,
 }
 
 // Checks one thread's access against the history of a grain, and adds it.
-template <Space space, Use use> void record(Launch& launch, History& history, Stamp own) {
+template <Space space, Use use> void record(Launch& launch, History& history, u64 bytes, Stamp own) {
     auto is_other_block = [&](Stamp other) { return space == GLOBAL && other >= launch.start && other < launch.block_start; };
     auto is_unordered = [&](Stamp other) { return is_other_block(other) || (other >= launch.now && other != own); };
     if (use != WRITE && space == GLOBAL) require(history.write, LAUNCH_FAILED, "uninitialised global memory");
@@ -51,7 +60,7 @@ template <Space space, Use use> void record(Launch& launch, History& history, St
     require(!races, LAUNCH_FAILED, space == GLOBAL ? "race in global memory" : "race in shared memory");
 
     Stamp& last = use == WRITE ? history.write : use == ATOMIC ? history.atomic : history.read;
-    if (space == GLOBAL && last < launch.start) launch.traffic.distinct_bytes += GRAIN;
+    if (space == GLOBAL && last < launch.start) launch.traffic.distinct_bytes += bytes;
     if (use == CACHED_READ) last = launch.start;
     else if (!is_other_block(last)) last = is_unordered(last) ? launch.now + SEVERAL_THREADS : own;
 }
@@ -68,7 +77,8 @@ template <Space space, Use use, u64 size, class Visit>
         Place place = space == GLOBAL ? locate<GLOBAL>(global, address, size, launch.device)
                                       : locate<SHARED>(launch.kernel.shared, u32(address), size, ANY_DEVICE);
         require(address % size == 0 && size <= place.allocation.alignment, ILLEGAL_ADDRESS, "misaligned address");
-        for (u64 grain = 0; grain < grains(size); grain++) record<space, use>(launch, place.history()[grain], first + lane);
+        if (use == WRITE && size == 1) split_grains(place.allocation);
+        for (History& grain : place.history(size)) record<space, use>(launch, grain, 1 << place.allocation.grain_bits, first + lane);
         visit(lane, place.bytes());
         if (space == GLOBAL && std::find(sectors, end, address / SECTOR) == end) *end++ = address / SECTOR;
     }
@@ -128,11 +138,8 @@ template <class T, int N> void add_vector(Handlers& handlers, const std::string&
         handlers["ld.global" + type] = load<GLOBAL, READ, T, N>;
         handlers["ld.global.nc" + type] = load<GLOBAL, CACHED_READ, T, N>;
         handlers["ld.shared" + type] = load<SHARED, READ, T, N>;
-        // The history is too coarse for a store of one byte.
-        if constexpr (N * sizeof(T) >= GRAIN) {
-            handlers["st.global" + type] = store<GLOBAL, T, N>;
-            handlers["st.shared" + type] = store<SHARED, T, N>;
-        }
+        handlers["st.global" + type] = store<GLOBAL, T, N>;
+        handlers["st.shared" + type] = store<SHARED, T, N>;
     }
 }
 
@@ -170,7 +177,7 @@ Allocation::Allocation(u64 size, u64 alignment, int device) : size(size), alignm
     void* pages = mmap(nullptr, mapped_size(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     require(pages != MAP_FAILED, OUT_OF_MEMORY, "no room for an allocation");
     history = static_cast<History*>(pages);
-    bytes = reinterpret_cast<char*>(history + grains(size));
+    bytes = reinterpret_cast<char*>(history + size);
 }
 
 Allocation::~Allocation() { munmap(history, mapped_size(size)); }
@@ -187,14 +194,12 @@ void release(u64 address) {
 
 const char* host_reads(u64 address, u64 size, int device) {
     Place place = locate<GLOBAL>(global, address, size, device);
-    for (u64 grain = 0; grain < grains(address % GRAIN + size); grain++) {
-        require(place.history()[grain].write, INVALID_VALUE, "copy of uninitialised global memory");
-    }
+    for (History& grain : place.history(size)) require(grain.write, INVALID_VALUE, "copy of uninitialised global memory");
     return place.bytes();
 }
 
 char* host_writes(u64 address, u64 size, int device) {
     Place place = locate<GLOBAL>(global, address, size, device);
-    for (u64 grain = 0; grain < grains(address % GRAIN + size); grain++) place.history()[grain].write = BY_HOST;
+    for (History& grain : place.history(size)) grain.write = BY_HOST;
     return place.bytes();
 }

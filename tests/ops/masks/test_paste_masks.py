@@ -122,7 +122,7 @@ def test_a_clipped_frame_is_the_mask_of_ultralytics(ultralytics, size, rows):
         expected = ultralytics.process_mask_native(prototypes, coefficients, boxes, size)
     logits = torch.einsum("nc,chw->nhw", coefficients, prototypes)[:, rows]
     frames = torch.tensor([0, 0, size[1], size[0]]).expand(6, 4)
-    assert expected.flatten(1).any(1).all()
+    assert expected.sum() > 1000
     assert_identical(ops.paste_masks(logits, frames, size, 0, "border", boxes + 0.5), expected.bool())
 
 

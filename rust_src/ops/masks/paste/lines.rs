@@ -13,7 +13,7 @@ use fearless_simd::{Simd, SimdBase};
 use super::axis::Axis;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
-use crate::memory::Scratch;
+use crate::memory::{Scratch, prefetch};
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
 use crate::{Result, View};
@@ -22,6 +22,7 @@ use crate::{Result, View};
 pub(super) const WIDEST: usize = 2048;
 /// The most pixels in a run. Masks are seldom enlarged more, and a wider store would straddle two cache lines.
 const RUN: usize = 8;
+const ROWS_AHEAD: usize = 4;
 
 pub(super) struct Lines<F> {
     /// For each run, its first column and its two cells, which are counted from the first of `cells`.
@@ -74,6 +75,7 @@ impl<F: Real> Lines<F> {
                 let tap = down.tap::<F>(row);
                 for cell in tap.cells {
                     if stretched[cell % 2] != cell {
+                        prefetch_row(&mask, cell + ROWS_AHEAD);
                         self.stretch(simd, &RowMajor::of(mask.select(0, cell))?, cell % 2);
                         stretched[cell % 2] = cell;
                     }
@@ -95,6 +97,16 @@ impl<F: Real> Lines<F> {
                 + F::Octet::<S>::from_slice(simd, &right[run.clone()]) * cells[second as usize];
             values.store_slice(&mut line[run]);
         }
+    }
+}
+
+/// A box covers a short part of each row of a large mask, which the hardware does not see as a stream.
+#[inline(always)]
+fn prefetch_row(mask: &View, row: usize) {
+    let (size, strides) = (mask.dtype().size(), mask.layout().strides());
+    if row < mask.shape()[0] && strides[1] == 1 {
+        let start = mask.as_ptr().wrapping_add(row * strides[0] * size);
+        (0..mask.shape()[1] * size).step_by(64).take(16).for_each(|byte| prefetch(start.wrapping_add(byte)));
     }
 }
 
