@@ -21,7 +21,15 @@ use call::Operator;
 use draw::Draw;
 
 static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
-    [nms::OPERATORS, overlap::OPERATORS, paste::OPERATORS, roi::OPERATORS, deform_conv2d::OPERATORS, ms_deform_attn::OPERATORS].concat()
+    [
+        nms::OPERATORS,
+        overlap::OPERATORS,
+        paste::OPERATORS,
+        roi::OPERATORS,
+        deform_conv2d::OPERATORS,
+        ms_deform_attn::OPERATORS,
+    ]
+    .concat()
 });
 
 const SEEDS_BY_DEFAULT: u64 = 6_000;
