@@ -69,7 +69,7 @@ BUGS = {
     "two threads write one byte": ("race in global", "((char*)p.given)[@] = 1; p.fresh[i] = 1", "i", "i / 2"),
     "unwritten byte beside a written one": (
         "uninitialised global",
-        "volatile char* bytes = (char*)p.fresh; bytes[2 * i] = 1; p.given[i] = bytes[2 * i + @]",
+        "char* bytes = (char*)p.fresh; bytes[2 * i] = 1; __syncthreads(); p.given[i] = bytes[2 * i + @]",
         "0",
         "1",
     ),

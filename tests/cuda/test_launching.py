@@ -76,6 +76,7 @@ def test_every_shipped_kernel_is_executed(host):
     host.is_deterministic = True
     with standin.recorded() as calls:
         ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
+        ops.paste_masks(torch.ones(1, 2, 2, dtype=torch.uint8), torch.ones(1, 4), 3, threshold=0.5)
         for case in (case for case in CASES if case.has_cuda_kernel):
             for dtype in FLOATS:
                 run(case, dtype)
