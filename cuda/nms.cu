@@ -39,12 +39,11 @@ DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, const Criterion
 template <class Shape> DEVICE void nms_gather(const NmsParams& p) {
     i64 at = thread_index();
     if (at >= p.count) return;
-    auto float_label = [&](i64 row) { return load<double>(p.idxs, p.idxs.at(row, 0)); };
-    if (p.idxs.data && p.idxs.dtype <= F64 && double(i64(float_label(at))) != float_label(at)) atomicMax(&p.totals[1], ~u64(at));
+    check_label(p.idxs, at, &p.totals[1]);
     // Places past the end of the ranking hold the first row, and are never kept.
     i64 row = at < *p.ranking.lens ? p.ranking.order[at] : 0;
     reinterpret_cast<Shape*>(p.ranked)[at] = Shape::read(p.boxes, p.boxes.at(row, 0), p.boxes.strides[1]);
-    p.labels[at] = !p.idxs.data ? 0 : p.idxs.dtype <= F64 ? i64(float_label(row)) : load_integer(p.idxs, p.idxs.at(row, 0));
+    p.labels[at] = load_label(p.idxs, row);
 }
 FOR_EACH_SHAPE(nms_gather, BLOCK)
 

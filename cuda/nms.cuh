@@ -9,6 +9,18 @@ EXPORT struct Ranked {
     i64 capacity;
 };
 
+// Integers that are equal just where the labels are. Without labels, all are 0.
+DEVICE i64 load_label(const Tensor& idxs, i64 row) {
+    return !idxs.data ? 0 : idxs.dtype <= F64 ? i64(load<double>(idxs, idxs.at(row))) : load_integer(idxs, idxs.at(row));
+}
+
+// `bad_row`, zero at first, ends as the complement of the first row whose label is not whole.
+DEVICE void check_label(const Tensor& idxs, i64 row, u64* bad_row) {
+    if (!idxs.data || idxs.dtype > F64) return;
+    const double label = load<double>(idxs, idxs.at(row));
+    if (double(i64(label)) != label) atomicMax(bad_row, ~u64(row));
+}
+
 // When one box suppresses another.
 EXPORT struct Criterion {
     double threshold;

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-/// A type that a [`View`](crate::View) can hold: a float of 16, 32 or 64 bits, or an integer.
+/// A type that an operator can read and write: a float of 16, 32 or 64 bits, or an integer.
 pub trait Element: Scalar {}
 
 /// The crate's side of [`Element`]. It cannot be named outside, which seals that trait.
@@ -10,6 +10,26 @@ pub trait Scalar: bytemuck::Pod + Send + Sync {
     const DTYPE: DType;
     fn to_f64(self) -> f64;
     fn from_f64(value: f64) -> Self;
+}
+
+/// A type that an operator can read: any [`Element`], or `bool`.
+///
+/// A [`ViewMut`](crate::ViewMut) cannot hold `bool`s, because an operator might write a byte that is not one.
+pub trait Readable: Typed {}
+
+/// The crate's side of [`Readable`], which it seals.
+pub trait Typed {
+    const READ_AS: DType;
+}
+
+impl<T: Element> Readable for T {}
+impl<T: Element> Typed for T {
+    const READ_AS: DType = T::DTYPE;
+}
+
+impl Readable for bool {}
+impl Typed for bool {
+    const READ_AS: DType = DType::Bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +46,7 @@ pub enum DType {
     U16,
     U32,
     U64,
-    /// Read as `u8`. Only Python callers have it.
+    /// Read as `u8`, so that a byte other than 0 or 1 is harmless.
     Bool,
 }
 

@@ -37,13 +37,17 @@ mod tensor;
 mod vector;
 
 pub use cpu::simd::simd_level;
-pub use dtype::Element;
+pub use dtype::{Element, Readable};
 pub use error::{Error, Result};
+pub use geometry::metric::OverlapMetric;
 pub use half::{bf16, f16};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
     deform_conv2d_output_shape,
 };
+pub use ops::masks::bits::boxes::{masks_to_boxes, masks_to_boxes_output_shape};
+pub use ops::masks::bits::iou::{MaskIouOptions, mask_iou, mask_iou_output_shape};
+pub use ops::masks::bits::nms::{MaskNmsOptions, mask_nms};
 pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
     ms_deform_attn_output_shape,

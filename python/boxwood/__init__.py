@@ -45,7 +45,7 @@ def patch_transformers(model: Any) -> Patch:
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """The table with which `ExportedProgram.run_decompositions` turns the differentiable operators into plain ATen."""
+    """The table with which `ExportedProgram.run_decompositions` turns operators into plain ATen, where they can be."""
     import boxwood.ops  # noqa: F401 (registers the operators)
 
     # isort: split

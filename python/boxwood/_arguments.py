@@ -11,6 +11,7 @@ from boxwood import _shapes
 from boxwood._errors import refusal
 
 _LARGEST = 2**62
+MASK_IOU_METRICS = ("iou", "ios", "iof")
 
 
 def _is_symbolic(value: object) -> bool:
@@ -75,6 +76,17 @@ def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) 
     if not isinstance(method, str):
         raise refusal("method", '"linear" or "gaussian"', repr(method))
     return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
+
+
+def metric(value: Any, allowed: tuple[str, ...]) -> str:
+    """Checked here because a decomposition reaches no native operator."""
+    if not (isinstance(value, str) and value in allowed):
+        raise refusal("metric", f"one of {list(allowed)}", repr(value))
+    return value
+
+
+def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
+    return real("iou_threshold", iou_threshold), metric(name, ("iou", "ios"))
 
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:

@@ -82,6 +82,11 @@ def table(name: str, value: Any, columns: int) -> Array:
     return rows.reshape(0, columns) if not rows.size and rows.shape in ((0,), (0, 0)) else rows
 
 
+def stack_of_masks(masks: Array, like: Array) -> Array:
+    """An empty list is no masks, of the size that `like` has, if any."""
+    return masks.reshape(0, *(like.shape[1:] if like.ndim == 3 else (0, 0))) if masks.shape == (0,) else masks
+
+
 def labels(value: Any) -> Array | None:
     """`idxs`, with a number in place of each class name."""
     if value is None:

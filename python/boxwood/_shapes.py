@@ -119,6 +119,11 @@ def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], aligned: bool) -> lis
     return [*batch, boxes1[-2]] if aligned else [*batch, boxes1[-2], boxes2[-2]]
 
 
+def count_masks(name: str, masks: Sequence[int]) -> int:
+    expect_axes(name, masks, "[N, H, W]")
+    return masks[0]
+
+
 def detections(scores: Sequence[int], max_output: int) -> list[tuple[int, ...]]:
     """The results of multi-class NMS."""
     expect_axes("scores", scores, "[B, N, C]")

@@ -19,6 +19,9 @@ __all__ = [
     "batched_nms",
     "box_iou_rotated",
     "deform_conv2d",
+    "mask_iou",
+    "mask_nms",
+    "masks_to_boxes",
     "ms_deform_attn",
     "multi_scale_roi_align",
     "multiclass_nms",
@@ -128,6 +131,34 @@ def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False)
     flat = output.reshape(math.prod(batch), *shape[len(batch) :])
     _native.box_iou_rotated([_arrays.array("boxes", stack) for stack in stacks], (aligned,), flat)
     return output
+
+
+def masks_to_boxes(masks: ArrayLike) -> NDArray[np.float32]:
+    """The `[N, 4]` corners, inclusive, of the pixels that are not 0 in each of the `[N, H, W]` masks."""
+    masks = _arrays.array("masks", masks)
+    masks = _arrays.stack_of_masks(masks, masks)
+    boxes = np.empty((_shapes.count_masks("masks", masks.shape), 4), np.float32)
+    _native.masks_to_boxes(masks, (), boxes)
+    return boxes
+
+
+def mask_iou(masks1: ArrayLike, masks2: ArrayLike, metric: str = "iou") -> NDArray[np.float32]:
+    """The `[N, M]` overlaps of `[N, H, W]` and `[M, H, W]` masks, in which any value but 0 is inside."""
+    metric, first = _arguments.metric(metric, _arguments.MASK_IOU_METRICS), _arrays.array("masks1", masks1)
+    second = first if masks2 is masks1 else _arrays.array("masks2", masks2)
+    first, second = _arrays.stack_of_masks(first, second), _arrays.stack_of_masks(second, first)
+    iou = np.empty(_native.mask_iou_shape(first.shape, second.shape, metric), np.float32)
+    _native.mask_iou((first, second), (metric,), iou)
+    return iou
+
+
+def mask_nms(
+    masks: ArrayLike, scores: ArrayLike, iou_threshold: float, idxs: ArrayLike | None = None, metric: str = "iou"
+) -> NDArray[np.int64]:
+    """`nms`, or with idxs `batched_nms`, of `[N, H, W]` masks by the overlap that `mask_iou` gives."""
+    settings, masks = _arguments.mask_nms(iou_threshold, metric), _arrays.array("masks", masks)
+    candidates = _arrays.stack_of_masks(masks, masks), _arrays.array("scores", scores), _arrays.labels(idxs)
+    return _native.mask_nms(*candidates, settings, lambda count: np.empty(count, np.int64))
 
 
 def _pool(

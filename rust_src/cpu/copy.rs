@@ -112,14 +112,15 @@ fn simplify(source: &View, target: &ViewMut) -> ([Axis; MAX_AXES], usize) {
 fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
     match (source, target) {
         // Moving floats leaves their bits alone.
-        (DType::F32, DType::F32) | (DType::I32, DType::I32) => vectors::<f32, f32>,
+        (DType::F32, DType::F32) | (DType::I32, DType::I32) | (DType::U32, DType::U32) => vectors::<f32, f32>,
         (DType::F32, DType::F16) => vectors::<f32, f16>,
         (DType::F32, DType::BF16) => vectors::<f32, bf16>,
         (DType::F16, DType::F32) => vectors::<f16, f32>,
         (DType::BF16, DType::F32) => vectors::<bf16, f32>,
-        (DType::F16, DType::F16) | (DType::BF16, DType::BF16) => scalars::<u16, u16>,
+        (DType::F16, DType::F16) | (DType::BF16, DType::BF16) | (DType::U16, DType::U16) => scalars::<u16, u16>,
+        (DType::U8, DType::U8) => scalars::<u8, u8>,
         // Unsigned integers wrap around.
-        (DType::I64 | DType::U64, DType::I64) => scalars::<i64, i64>,
+        (DType::I64 | DType::U64, DType::I64) | (DType::U64, DType::U64) => scalars::<i64, i64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),
         (_, DType::F64) => with_element!(source, T => scalars::<T, f64>),
         (DType::F64, _) => with_element!(target, T => scalars::<f64, T>),

@@ -5,6 +5,7 @@ pub(crate) mod convert;
 pub(crate) mod copy;
 pub(crate) mod executor;
 pub(crate) mod gemm;
+pub(crate) mod labels;
 pub(crate) mod pages;
 pub(crate) mod rotated;
 pub(crate) mod simd;

@@ -163,6 +163,75 @@ pub mod elementwise {
     const _: () = assert!(size_of::<ElementwiseParams>() == 144);
 }
 
+pub mod mask_bits {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const VECTOR_PIXELS: usize = 128;
+    pub const BLOCK_PIXELS: usize = 8192;
+    pub const EXTENT_BYTES: usize = 32;
+    pub const IOU: u64 = 0;
+    pub const IOS: u64 = 1;
+    pub const IOF: u64 = 2;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct Packed {
+        pub bits: u64,
+        pub extents: u64,
+        pub count: u64,
+        pub width: u64,
+        pub vectors: u64,
+    }
+    const _: () = assert!(size_of::<Packed>() == 40);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct PackParams {
+        pub masks: Tensor,
+        pub packed: Packed,
+        pub pixels: u64,
+        pub is_dense: u64,
+        pub magnitude: u64,
+    }
+    const _: () = assert!(size_of::<PackParams>() == 120);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct BoxesParams {
+        pub packed: Packed,
+        pub boxes: Tensor,
+        pub is_transposed: u64,
+    }
+    const _: () = assert!(size_of::<BoxesParams>() == 104);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct Pairs {
+        pub first: Packed,
+        pub second: Packed,
+        pub metric: u64,
+        pub team: u64,
+    }
+    const _: () = assert!(size_of::<Pairs>() == 96);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct MaskIouParams {
+        pub pairs: Pairs,
+        pub output: Tensor,
+    }
+    const _: () = assert!(size_of::<MaskIouParams>() == 152);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct MaskNmsParams {
+        pub pairs: Pairs,
+        pub ranking: Ranked,
+        pub idxs: Tensor,
+        pub threshold: f64,
+        pub words: u64,
+        pub overlaps: u64,
+        pub removed: u64,
+        pub totals: u64,
+        pub keep: u64,
+    }
+    const _: () = assert!(size_of::<MaskNmsParams>() == 224);
+}
+
 pub mod ms_deform_attn {
     #[allow(unused_imports)]
     use super::*;

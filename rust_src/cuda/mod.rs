@@ -28,6 +28,7 @@ mod driver;
 pub(crate) mod elementwise;
 #[rustfmt::skip]
 pub(crate) mod generated;
+pub(crate) mod kept;
 pub(crate) mod launch;
 mod native;
 pub(crate) mod ranking;

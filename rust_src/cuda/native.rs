@@ -9,7 +9,7 @@ use super::driver::failure;
 use super::{Buffer, Gpu, Host, Matrices};
 use crate::dtype::DType;
 use crate::tensor::Layout;
-use crate::{Element, Error, Result, View, ViewMut};
+use crate::{Element, Error, Readable, Result, View, ViewMut};
 
 struct Native {
     stream: Arc<CudaStream>,
@@ -31,7 +31,7 @@ impl Gpu {
     }
 
     /// Borrows a buffer for operators to read. It must belong to this GPU's stream.
-    pub fn read<'a, T: Element>(&'a self, buffer: &'a CudaSlice<T>) -> Reading<'a> {
+    pub fn read<'a, T: Readable>(&'a self, buffer: &'a CudaSlice<T>) -> Reading<'a> {
         let (address, in_use) = buffer.device_ptr(buffer.stream());
         Reading(Borrowed::new::<T>(self, buffer.stream(), address, buffer.len(), in_use))
     }
@@ -55,9 +55,9 @@ struct Borrowed<'a> {
 }
 
 impl<'a> Borrowed<'a> {
-    fn new<T: Element>(gpu: &'a Gpu, stream: &CudaStream, address: u64, len: usize, in_use: SyncOnDrop<'a>) -> Self {
+    fn new<T: Readable>(gpu: &'a Gpu, stream: &CudaStream, address: u64, len: usize, in_use: SyncOnDrop<'a>) -> Self {
         let is_on_stream = (stream.context().ordinal(), stream.cu_stream() as usize) == (gpu.ordinal, gpu.stream);
-        Self { gpu, address, dtype: T::DTYPE, len, is_on_stream, _in_use: in_use }
+        Self { gpu, address, dtype: T::READ_AS, len, is_on_stream, _in_use: in_use }
     }
 
     fn layout(&self, shape: &[usize], strides: Option<&[usize]>) -> Result<Layout> {

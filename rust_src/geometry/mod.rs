@@ -1,4 +1,5 @@
 //! The maths of boxes, which several families of operators use.
 
 pub(crate) mod boxes;
+pub(crate) mod metric;
 pub(crate) mod rotated;

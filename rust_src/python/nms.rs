@@ -4,9 +4,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
 use super::caller::Caller;
+use super::indices;
 use super::tensor::Tensor;
 use crate::cpu::copy::copy;
-use crate::dtype::DType;
 use crate::ops::nms::{self as operator, Kind};
 use crate::tensor::Layout;
 use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, SoftNmsOptions, View, memory};
@@ -76,31 +76,14 @@ pub(super) fn nms<'py>(
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
     let (caller, boxes, scores, idxs) = candidates.views();
     let py = allocate.py();
-    let allocate = |len: usize| -> PyResult<_> {
-        let result = allocate.call1((len,))?;
-        let indices = Tensor::borrow("result", &result)?;
-        let layout = *indices.view().layout();
-        if layout.dtype != DType::I64 || layout.shape() != [len] || !layout.is_row_major() {
-            return Err(Error::input("allocate", "a dense int64 vector", "something else").into());
-        }
-        Ok((result, indices))
-    };
-
     if let Some(gpu) = boxes.gpu() {
         let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
-        let kept = caller.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?;
-        let (result, mut indices) = allocate(kept.len())?;
-        kept.copy_to(indices.view_mut()?)?;
-        return Ok(result);
+        return indices::on_gpu(
+            allocate,
+            &caller.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?,
+        );
     }
-    let keep = caller.run(py, || operator::run(kind, boxes, scores, idxs, &options))?;
-    let (result, mut indices) = allocate(keep.len())?;
-    let indices = indices
-        .view_mut()?
-        .into_slice::<i64>()
-        .ok_or_else(|| Error::input("allocate", "a vector on the CPU", "one on a GPU"))?;
-    indices.iter_mut().zip(keep).for_each(|(index, kept)| *index = kept as i64);
-    Ok(result)
+    indices::on_cpu(allocate, &caller.run(py, || operator::run(kind, boxes, scores, idxs, &options))?)
 }
 
 /// Fills indices, labels and counts.

@@ -14,7 +14,7 @@ pub(crate) use tiles::Tiles;
 
 use crate::device::Gpu;
 use crate::dtype::Scalar;
-use crate::{Element, Error, Result};
+use crate::{Element, Error, Readable, Result};
 
 /// A tensor that an operator reads: a borrowed slice with a shape and strides.
 ///
@@ -63,15 +63,15 @@ unsafe impl Sync for ViewMut<'_> {}
 impl<'a> View<'a> {
     /// Views all of `data` in row-major order.
     #[inline]
-    pub fn new<T: Element>(data: &'a [T], shape: &[usize]) -> Result<Self> {
-        let layout = Layout::within(T::DTYPE, data.len(), shape, None)?;
+    pub fn new<T: Readable>(data: &'a [T], shape: &[usize]) -> Result<Self> {
+        let layout = Layout::within(T::READ_AS, data.len(), shape, None)?;
         Ok(Self { data: data.as_ptr().cast(), layout, has_readable_gaps: true, gpu: None, borrow: PhantomData })
     }
 
     /// Views `data` with `strides`, counted in elements.
     #[inline]
-    pub fn with_strides<T: Element>(data: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
-        let layout = Layout::within(T::DTYPE, data.len(), shape, Some(strides))?;
+    pub fn with_strides<T: Readable>(data: &'a [T], shape: &[usize], strides: &[usize]) -> Result<Self> {
+        let layout = Layout::within(T::READ_AS, data.len(), shape, Some(strides))?;
         Ok(Self { data: data.as_ptr().cast(), layout, has_readable_gaps: true, gpu: None, borrow: PhantomData })
     }
 
@@ -91,6 +91,13 @@ impl<'a> View<'a> {
             // SAFETY: the invariant of `data`, and the gaps and the dtype have just been checked.
             span => unsafe { std::slice::from_raw_parts(self.data.cast(), span) },
         })
+    }
+
+    /// The bits of each element, as a `T` of the same size and alignment.
+    pub(crate) fn reinterpret<T: Scalar>(mut self) -> Self {
+        assert_eq!(size_of::<T>(), self.layout.dtype.size());
+        self.layout.dtype = T::DTYPE;
+        self
     }
 
     pub(crate) fn as_ptr(&self) -> *const u8 {

@@ -6,16 +6,16 @@ use std::marker::PhantomData;
 use ndarray::{ArrayView, ArrayViewMut, Dimension};
 
 use super::{Layout, View, ViewMut};
-use crate::{Element, Error, Result};
+use crate::{Element, Error, Readable, Result};
 
-fn layout<T: Element>(shape: &[usize], strides: &[isize]) -> Result<Layout> {
+fn layout<T: Readable>(shape: &[usize], strides: &[isize]) -> Result<Layout> {
     let is_reversed = |(&size, &stride): (&usize, &isize)| size > 1 && stride < 0;
     if !shape.contains(&0) && shape.iter().zip(strides).any(is_reversed) {
         let expected = "no reversed axis (copy the array with `as_standard_layout`)";
         return Err(Error::input("strides", expected, format!("{strides:?}")));
     }
     let strides: Vec<_> = strides.iter().map(|stride| stride.unsigned_abs()).collect();
-    Layout::new("shape", T::DTYPE, shape, Some(&strides))
+    Layout::new("shape", T::READ_AS, shape, Some(&strides))
 }
 
 /// Takes any strides but negative ones. Needs the feature `ndarray`.
@@ -29,7 +29,7 @@ fn layout<T: Element>(shape: &[usize], strides: &[isize]) -> Result<Layout> {
 /// assert_eq!(nms(boxes.try_into()?, scores.try_into()?, &NmsOptions::new(0.5))?, [1]);
 /// # Ok::<(), boxwood::Error>(())
 /// ```
-impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
+impl<'a, T: Readable, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
     type Error = Error;
 
     fn try_from(array: ArrayView<'a, T, D>) -> Result<Self> {

@@ -58,7 +58,7 @@ def test_bad_array(case, dtype):
             case.numpy_function(**arguments | {name: spoiled})
 
 
-@every_case
+@pytest.mark.parametrize("case", [case for case in CASES if len(tensors(case.typical(0))) > 1], ids=str)
 def test_meta_tensor_among_real_ones(case):
     arguments = case.typical(0)
     for odd in tensors(arguments):

@@ -169,5 +169,6 @@ class Host:
     def diverting(self):
         """Also sends every call of `boxwood.ops` to the device and back."""
         wrappers = {name: partial(self._fill, getattr(_native, name)) for name in FILLING}
-        with self.attached(), mock.patch.multiple(_native, nms=partial(self._nms, _native.nms), **wrappers):
+        wrappers |= {name: partial(self._nms, getattr(_native, name)) for name in ("nms", "mask_nms")}
+        with self.attached(), mock.patch.multiple(_native, **wrappers):
             yield self

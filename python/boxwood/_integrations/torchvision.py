@@ -57,6 +57,10 @@ def patch(cuda: bool) -> Patch:
         f"CPU autocast rules: {rules}": lambda: _autocast.switch_on("cpu"),
         "torchvision.ops.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops),
         "torchvision.ops.boxes.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops.boxes),
+        "torchvision.ops.masks_to_boxes": lambda: _replace(_masks_to_boxes, "masks_to_boxes", torchvision.ops),
+        "torchvision.ops.boxes.masks_to_boxes": lambda: _replace(
+            _masks_to_boxes, "masks_to_boxes", torchvision.ops.boxes
+        ),
         "torchvision.ops.MultiScaleRoIAlign": lambda: _replace(_pyramid, "_multiscale_roi_align", poolers),
     }
     if cuda:
@@ -129,6 +133,19 @@ def _batched_nms(original: _Function) -> _Function:
         return original(boxes, scores, idxs, iou_threshold)
 
     return batched_nms
+
+
+def _masks_to_boxes(original: _Function) -> _Function:
+    def masks_to_boxes(masks: Tensor) -> Any:
+        # For masks without pixels torchvision gives no rows, however many masks there are.
+        if _is_covered(masks) and masks.ndim == 3 and masks.shape[1] > 0 and masks.shape[2] > 0:
+            try:
+                return ops.masks_to_boxes(masks)
+            except InputError:
+                pass  # torchvision's code takes more, such as complex numbers.
+        return original(masks)
+
+    return masks_to_boxes
 
 
 def _is_standard(mapper: Any, scales: list[float]) -> bool:

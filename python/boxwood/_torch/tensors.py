@@ -52,6 +52,13 @@ def table(boxes: Tensor, columns: int) -> Tensor:
     return boxes.reshape(0, columns) if boxes.ndim == 1 and boxes.numel() == 0 else boxes
 
 
+def stack_of_masks(masks: Tensor, like: Tensor) -> Tensor:
+    """`torch.tensor([])` is no masks, of the size that `like` has, if any."""
+    if masks.ndim != 1 or masks.numel() != 0:
+        return masks
+    return masks.reshape(0, like.shape[1], like.shape[2]) if like.ndim == 3 else masks.reshape(0, 0, 0)
+
+
 def is_channels_last(features: Tensor) -> bool:
     return bool(_shapes.is_channels_last(features.shape, features.stride()))
 

@@ -12,6 +12,9 @@ with _requiring(
 from boxwood._torch import attach as _attach  # noqa: F401
 from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
+from boxwood.ops.mask_iou import mask_iou
+from boxwood.ops.mask_nms import mask_nms
+from boxwood.ops.masks_to_boxes import masks_to_boxes
 from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from boxwood.ops.multiclass_nms import multiclass_nms
@@ -34,6 +37,9 @@ __all__ = [
     "batched_nms",
     "box_iou_rotated",
     "deform_conv2d",
+    "mask_iou",
+    "mask_nms",
+    "masks_to_boxes",
     "ms_deform_attn",
     "multi_scale_roi_align",
     "multiclass_nms",

@@ -8,10 +8,10 @@
 use super::search::{self, KEPT};
 use super::shape::Shape;
 use super::strips::{self, Strips};
-use super::{Kind, Plan, labels};
+use super::{Kind, Plan};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::sort::{self, Cutoff};
-use crate::cpu::{executor, rotated};
+use crate::cpu::{executor, labels, rotated};
 use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};

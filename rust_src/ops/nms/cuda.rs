@@ -4,52 +4,17 @@
 use super::{Kind, Plan};
 use crate::cuda::generated::nms::{CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, WORD};
 use crate::cuda::generated::{Criterion, ROTATED_BOX_BYTES};
+use crate::cuda::kept::Kept;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu, elementwise};
 use crate::dtype::DType;
-use crate::{Error, Result, View, memory};
+use crate::{Result, View};
 
 static MODULE: Module = module!("nms");
 
 /// The most blocks that share out the kept boxes for one word of candidates.
 const KEPT_SHARES: usize = 64;
-
-/// Kept indices, as `i64`s on the device.
-pub(crate) struct Kept<'a> {
-    gpu: &'a Gpu,
-    address: u64,
-    len: usize,
-    _memory: Buffer,
-}
-
-impl Kept<'_> {
-    #[cfg(feature = "python")]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// `target` must be a dense vector of `len` `i64`s.
-    #[cfg(feature = "python")]
-    pub fn copy_to(&self, mut target: crate::ViewMut) -> Result<()> {
-        crate::device::common([("boxes", Some(self.gpu)), ("result", target.gpu())])?;
-        assert!(target.dtype() == DType::I64 && target.shape() == [self.len] && target.layout().is_row_major());
-        if self.len == 0 {
-            return Ok(());
-        }
-        // SAFETY: `self` owns that many indices, and the target has just been checked to hold them.
-        unsafe { Context::enter(self.gpu)?.copy(self.address, target.as_mut_ptr() as u64, 8 * self.len) }
-    }
-
-    pub fn download(&self) -> Result<Vec<usize>> {
-        let mut indices = memory::filled(0i64, self.len)?;
-        if self.len > 0 {
-            // SAFETY: `self` owns that many indices.
-            unsafe { Context::enter(self.gpu)?.download(self.address, &mut indices) }?;
-        }
-        memory::collect(indices.into_iter().map(|index| index as usize))
-    }
-}
 
 /// How the kernels compare boxes. Whether integers need float64 is known only on the device, so they choose there.
 pub(super) struct Comparison {
@@ -96,7 +61,7 @@ pub(crate) fn run<'a>(
     let (memory, [totals, ranked, labels, overlaps, keep]) =
         context.allocate_each([zeroed, box_bytes * count, 8 * count, overlaps, 8 * plan.max_output])?;
     if count == 0 {
-        return Ok(Kept { gpu, address: keep, len: 0, _memory: memory });
+        return Ok(Kept::none(gpu));
     }
     let ranking = Ranking::new(&context, scores.split(0, 1, count).split(1, count, 1), plan.score_threshold, false)?;
     let mut params = NmsParams {
@@ -131,12 +96,6 @@ pub(crate) fn run<'a>(
         }
     }
 
-    let mut results = [0u64; 2];
-    // SAFETY: the first array starts with these two words.
-    unsafe { context.download(totals, &mut results) }?;
-    let [len, bad_row] = results;
-    if bad_row != 0 {
-        return Err(Error::input("idxs", "whole numbers", format!("a fraction or no number in row {}", !bad_row)));
-    }
-    Ok(Kept { gpu, address: keep, len: len as usize, _memory: memory })
+    // SAFETY: the first array starts with the totals, and the kernels fill as much of `keep` as those say.
+    unsafe { Kept::wait(&context, totals, keep, memory) }
 }

@@ -6,7 +6,6 @@ mod cpu;
 pub(crate) mod cuda;
 mod grid;
 mod kept;
-mod labels;
 pub(crate) mod multiclass;
 mod search;
 mod shape;

@@ -5,11 +5,10 @@ mod tree;
 use std::time::{Duration, Instant};
 
 use super::cpu::corner_dtype;
-use super::labels;
 use crate::cpu::copy::RowMajor;
-use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
+use crate::cpu::{executor, labels};
 use crate::real::{Real, with_real};
 use crate::{Error, Result, View, memory};
 use tree::Tree;

@@ -1,4 +1,4 @@
-//! Reads labels, and groups ranked boxes by them.
+//! Reads labels, and groups ranked candidates by them.
 
 use crate::cpu::copy::RowMajor;
 use crate::dtype::DType;
@@ -6,7 +6,7 @@ use crate::memory::{self, Scratch};
 use crate::{Error, Result, View};
 
 /// The labels as integers that are equal exactly where the originals are.
-pub(super) fn read(idxs: View<'_>) -> Result<RowMajor<'_, i64>> {
+pub(crate) fn read(idxs: View<'_>) -> Result<RowMajor<'_, i64>> {
     if matches!(idxs.dtype(), DType::I64 | DType::U64) {
         return RowMajor::of(idxs);
     }
@@ -22,7 +22,7 @@ pub(super) fn read(idxs: View<'_>) -> Result<RowMajor<'_, i64>> {
 }
 
 /// Positions in a ranking, listed label by label and ascending within each label.
-pub(super) struct Groups {
+pub(crate) struct Groups {
     pub positions: Scratch<u32>,
     /// How many of `positions` each label has, in turn. None is zero.
     pub sizes: Vec<usize>,
@@ -36,7 +36,7 @@ impl Groups {
     }
 }
 
-pub(super) fn group(order: &[u32], labels: &[i64]) -> Result<Groups> {
+pub(crate) fn group(order: &[u32], labels: &[i64]) -> Result<Groups> {
     let mut ranked = Scratch::<i64>::new(&[order.len()])?;
     let (mut low, mut high) = (i64::MAX, i64::MIN);
     for (label, &index) in ranked.iter_mut().zip(order) {

@@ -1,0 +1,51 @@
+"""Non-maximum suppression of masks."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from boxwood import _arguments, _native
+from boxwood._torch import fx, tensors
+from boxwood._torch.operator import Selection
+
+
+def _select(
+    allocate: Callable[[int], Tensor], masks: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, metric: str
+) -> Tensor:
+    return _native.mask_nms(masks, scores, idxs, (threshold, metric), allocate)
+
+
+_mask_nms = Selection(
+    name="mask_nms",
+    tensors={"masks": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
+    settings={"iou_threshold": "float", "metric": "str"},
+    allocate=lambda args, count: args[0].new_empty(count, dtype=torch.int64),
+    select=_select,
+    check_shapes=lambda masks, scores, idxs, *_: _native.check_mask_nms_shapes(masks, scores, idxs),
+).register()
+
+
+def mask_nms(
+    masks: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None, metric: str = "iou"
+) -> Tensor:
+    """`nms`, or with `idxs` `batched_nms`, by the overlap that `mask_iou` gives.
+
+    Args:
+        masks: `[N, H, W]` of bool, integers or floats. Any value but 0 is inside.
+        scores: `[N]`. NaN ranks first, and ties go to the lower index.
+        iou_threshold: A mask is dropped if its overlap with a kept mask is strictly above this.
+        idxs: `[N]` labels. If given, only masks with the same label suppress each other.
+        metric: `"iou"`, or `"ios"` for the intersection over the smaller area.
+
+    Returns:
+        The int64 indices of the kept masks, best first.
+    """
+    if not torch.jit.is_scripting():
+        if fx.is_traced(masks, scores, idxs):
+            return fx.record(mask_nms, locals())
+        tensors.expect_real("masks", masks)
+        tensors.expect("scores", scores)
+        tensors.expect_optional("idxs", idxs)
+        iou_threshold, metric = _arguments.mask_nms(iou_threshold, metric)
+    return _mask_nms(tensors.stack_of_masks(masks, masks), scores, idxs, iou_threshold, metric)

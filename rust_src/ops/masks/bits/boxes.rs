@@ -1,0 +1,52 @@
+//! The box around each mask.
+
+use super::packed::{self, Bounds, Keep};
+use super::{dims, lie_by_column, transposed_if};
+use crate::cpu::copy::copy;
+use crate::device::{self, return_on_gpu};
+use crate::memory::Scratch;
+use crate::tensor::Layout;
+use crate::{Result, View, ViewMut};
+
+/// The smallest box around each of `masks`, which is `[N, H, W]`. Any value but 0 is inside.
+///
+/// `output` is `[N, 4]` floats, as (x1, y1, x2, y2): the first and the last column and row that have a pixel. An empty
+/// mask gives zeros.
+///
+/// ```
+/// use boxwood::{View, ViewMut, masks_to_boxes};
+///
+/// let (mask, mut corners) = ([false, false, true, false, true, true], [0.0f32; 4]);
+/// masks_to_boxes(View::new(&mask, &[1, 2, 3])?, ViewMut::new(&mut corners, &[1, 4])?)?;
+/// assert_eq!(corners, [1.0, 0.0, 2.0, 1.0]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn masks_to_boxes(masks: View, output: ViewMut) -> Result<()> {
+    let [count, ..] = dims("masks", masks.layout())?;
+    output.layout().expect_shape("output", &[count, 4])?;
+    output.layout().expect_float("output")?;
+    let gpu = device::common([("masks", masks.gpu()), ("output", output.gpu())])?;
+    if count == 0 {
+        return Ok(());
+    }
+    let is_transposed = lie_by_column(masks);
+    let masks = transposed_if(is_transposed, masks);
+    return_on_gpu!(gpu => super::cuda::boxes(gpu, masks, is_transposed, output));
+    let (groups, mut boxes) = (packed::pack_all(masks, Keep::Bounds)?, Scratch::<[f64; 4]>::new(&[count])?);
+    for (corners, Bounds([x1, y1, x2, y2])) in boxes.iter_mut().zip(packed::bounds(&groups)) {
+        let [x2, y2] = [x2, y2].map(|end| end.saturating_sub(1));
+        *corners = if is_transposed { [y1, x1, y2, x2] } else { [x1, y1, x2, y2] }.map(f64::from);
+    }
+    copy(View::new(boxes.as_flattened(), &[count, 4])?, output);
+    Ok(())
+}
+
+/// The shape of [`masks_to_boxes`]'s output for masks of this shape.
+///
+/// ```
+/// assert_eq!(boxwood::masks_to_boxes_output_shape(&[30, 480, 640])?, [30, 4]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn masks_to_boxes_output_shape(masks: &[usize]) -> Result<[usize; 2]> {
+    Layout::addressable("masks", [dims("masks", &Layout::of_shape("masks", masks)?)?[0], 4])
+}

@@ -1,0 +1,152 @@
+//! The overlap of each of some masks with each of some others.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use super::packed::{self, Keep, Mask, overlap};
+use super::{dims, lie_by_column, transposed_if};
+use crate::cpu::copy::copy;
+use crate::cpu::executor;
+use crate::cpu::simd::dispatch;
+use crate::device::{self, return_on_gpu};
+use crate::tensor::{Layout, Tiles};
+use crate::vector::SetBits;
+use crate::{OverlapMetric, Result, View, ViewMut};
+
+pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric::Ios, OverlapMetric::Iof];
+
+/// The settings of [`mask_iou`]. The default is the intersection over the union.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct MaskIouOptions {
+    metric: OverlapMetric,
+}
+
+impl MaskIouOptions {
+    /// What the intersection is divided by: `Iou`, `Ios` or `Iof`.
+    #[must_use]
+    pub fn metric(self, metric: OverlapMetric) -> Self {
+        Self { metric }
+    }
+}
+
+fn output_shape(first: &Layout, second: &Layout) -> Result<[usize; 2]> {
+    let ([rows, height, width], [columns, size @ ..]) = (dims("masks1", first)?, dims("masks2", second)?);
+    if size != [height, width] {
+        return Err(second.wrong_shape("masks2", &format!("[M, {height}, {width}], like masks1")));
+    }
+    Layout::addressable("masks2", [rows, columns])
+}
+
+/// The overlap of each of `masks1` with each of `masks2`, from exact counts of pixels.
+///
+/// They are `[N, H, W]` and `[M, H, W]`, and any value but 0 is inside. `output` is `[N, M]` floats. An empty mask
+/// gives 0.
+///
+/// ```
+/// use boxwood::{MaskIouOptions, OverlapMetric, View, ViewMut, mask_iou};
+///
+/// let (truth, found) = ([true, true, false, false], [255u8, 255, 255, 255, 0, 255, 255, 0]);
+/// let (truth, found, mut iou) = (View::new(&truth, &[1, 2, 2])?, View::new(&found, &[2, 2, 2])?, [0.0f32; 2]);
+/// mask_iou(truth, found, &MaskIouOptions::default(), ViewMut::new(&mut iou, &[1, 2])?)?;
+/// assert_eq!(iou, [0.5, 1.0 / 3.0]);
+///
+/// mask_iou(truth, found, &MaskIouOptions::default().metric(OverlapMetric::Iof), ViewMut::new(&mut iou, &[1, 2])?)?;
+/// assert_eq!(iou, [1.0, 0.5]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn mask_iou(masks1: View, masks2: View, options: &MaskIouOptions, output: ViewMut) -> Result<()> {
+    let [rows, columns] = output_shape(masks1.layout(), masks2.layout())?;
+    options.metric.expect_among(METRICS)?;
+    output.layout().expect_shape("output", &[rows, columns])?;
+    output.layout().expect_float("output")?;
+    let gpu = device::common([("masks1", masks1.gpu()), ("masks2", masks2.gpu()), ("output", output.gpu())])?;
+    if output.layout().len() == 0 {
+        return Ok(());
+    }
+    // Both sets must be packed the same way round, so the larger decides.
+    let is_transposed = lie_by_column(if rows >= columns { masks1 } else { masks2 });
+    let [first, second] = [masks1, masks2].map(|masks| transposed_if(is_transposed, masks));
+    let second = Some(second).filter(|&second| !are_the_same(first, second));
+    return_on_gpu!(gpu => super::cuda::iou(gpu, first, second, options.metric, output));
+    on_cpu(first, second, options.metric, output)
+}
+
+/// The shape of [`mask_iou`]'s output for masks of these shapes.
+///
+/// ```
+/// assert_eq!(boxwood::mask_iou_output_shape(&[30, 480, 640], &[7, 480, 640])?, [30, 7]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn mask_iou_output_shape(masks1: &[usize], masks2: &[usize]) -> Result<[usize; 2]> {
+    output_shape(&Layout::of_shape("masks1", masks1)?, &Layout::of_shape("masks2", masks2)?)
+}
+
+fn are_the_same(a: View, b: View) -> bool {
+    (a.as_ptr(), a.dtype(), a.shape(), a.layout().strides()) == (b.as_ptr(), b.dtype(), b.shape(), b.layout().strides())
+}
+
+/// A task's tile of the result. Each row's columns are the bits of one word.
+const ROWS: usize = 16;
+const COLUMNS: usize = 64;
+/// A tile is counted this many blocks of the image at a time. One mask's fit L1, and those of all its columns L2.
+const BAND: usize = 128;
+
+/// Without `second`, `first` is compared with itself.
+fn on_cpu(first: View, second: Option<View>, metric: OverlapMetric, output: ViewMut) -> Result<()> {
+    let blocks = first.shape()[1] * first.shape()[2] / 512;
+    let first = packed::pack_all(first, Keep::Bits)?;
+    let second = second.map(|masks| packed::pack_all(masks, Keep::Bits)).transpose()?;
+    let (rows, others) = (packed::list(&first)?, second.as_deref().map(packed::list).transpose()?);
+    let columns = others.as_ref().unwrap_or(&rows);
+    let (cycles, across) = (output.layout().len().saturating_mul(10 + blocks / 4), columns.len().div_ceil(COLUMNS));
+    let output = Tiles::new(output, [ROWS, COLUMNS])?;
+    executor::for_each(0..rows.len().div_ceil(ROWS) * across, cycles, |task| {
+        let (down, along) = (task / across, task % across);
+        let (target, mut tile) = (output.claim([down, along]), [[0.0; COLUMNS]; ROWS]);
+        let rows = &rows[down * ROWS..][..target.shape()[0]];
+        let columns = &columns[along * COLUMNS..][..target.shape()[1]];
+        dispatch!(simd => fill_tile(simd, rows, columns, metric, &mut tile));
+        copy(View::with_strides(tile.as_flattened(), target.shape(), &[COLUMNS, 1])?, target);
+        Ok(())
+    })
+}
+
+#[inline(always)]
+fn fill_tile<S: Simd>(
+    simd: S,
+    rows: &[Mask],
+    columns: &[Mask],
+    metric: OverlapMetric,
+    tile: &mut [[f64; COLUMNS]; ROWS],
+) {
+    let (mut meeting, mut areas) = ([0u64; ROWS], [0.0; COLUMNS]);
+    for (nth, column) in columns.iter().enumerate() {
+        areas[nth] = column.area;
+    }
+    let mut reach = Range { start: usize::MAX, end: 0 };
+    for (meeting, row) in meeting.iter_mut().zip(rows) {
+        for (nth, column) in columns.iter().enumerate() {
+            *meeting |= u64::from(row.bounds.shared(column.bounds) > 0) << nth;
+        }
+        if *meeting != 0 {
+            let own = row.common_blocks(row);
+            reach = reach.start.min(own.start)..reach.end.max(own.end);
+        }
+    }
+    for start in reach.step_by(BAND) {
+        for ((row, &meeting), shared) in rows.iter().zip(&meeting).zip(&mut *tile) {
+            for nth in SetBits(meeting) {
+                let common = row.common_blocks(&columns[nth]);
+                shared[nth] +=
+                    row.intersection(simd, &columns[nth], common.start.max(start)..common.end.min(start + BAND));
+            }
+        }
+    }
+    for (row, values) in rows.iter().zip(tile) {
+        for (value, &area) in values.iter_mut().zip(&areas) {
+            *value = overlap(metric, *value, [row.area, area]);
+        }
+    }
+}

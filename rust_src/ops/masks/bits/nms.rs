@@ -1,0 +1,129 @@
+//! Non-maximum suppression of masks.
+
+use fearless_simd::Simd;
+
+use super::packed::{self, Keep, Mask, overlap};
+use super::{dims, lie_by_column, transposed_if};
+use crate::cpu::copy::RowMajor;
+use crate::cpu::simd::dispatch;
+use crate::cpu::sort::{self, Cutoff};
+use crate::cpu::{executor, labels};
+use crate::device::{self, Gpu, return_on_gpu};
+use crate::real::with_real;
+use crate::tensor::Layout;
+use crate::{Error, OverlapMetric, Result, View, memory};
+
+/// Those that are the same whichever mask comes first.
+pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric::Ios];
+
+/// The settings of [`mask_nms`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct MaskNmsOptions {
+    pub(super) iou_threshold: f64,
+    pub(super) metric: OverlapMetric,
+}
+
+impl MaskNmsOptions {
+    /// Drops a mask when its overlap with a better, kept mask, as a float32, is strictly above `iou_threshold`.
+    pub fn new(iou_threshold: f64) -> Self {
+        Self { iou_threshold, metric: OverlapMetric::Iou }
+    }
+
+    /// How overlap is measured: `Iou`, which is the default, or `Ios`.
+    #[must_use]
+    pub fn metric(self, metric: OverlapMetric) -> Self {
+        Self { metric, ..self }
+    }
+
+    #[inline(always)]
+    fn suppresses<S: Simd>(&self, simd: S, better: &Mask, mask: &Mask) -> bool {
+        let is_above =
+            |shared| f64::from(overlap(self.metric, shared, [better.area, mask.area]) as f32) > self.iou_threshold;
+        let room = better.bounds.shared(mask.bounds);
+        if room == 0 {
+            return self.iou_threshold < 0.0;
+        }
+        // Most pairs would fall short even if they shared every pixel that they could.
+        is_above((room as f64).min(better.area).min(mask.area))
+            && is_above(better.intersection(simd, mask, better.common_blocks(mask)))
+    }
+}
+
+pub(crate) fn check_shapes(masks: &Layout, scores: &Layout, idxs: Option<&Layout>) -> Result<()> {
+    let [count, ..] = dims("masks", masks)?;
+    if u32::try_from(count).is_err() {
+        return Err(Error::input("masks", "fewer than 2^32 masks", count));
+    }
+    scores.expect_shape("scores", &[count])?;
+    idxs.map_or(Ok(()), |idxs| idxs.expect_shape("idxs", &[count]))
+}
+
+/// Checks a call. Returns the masks the way round that they lie, and which GPU they are on, if any.
+pub(crate) fn prepare<'a>(
+    masks: View<'a>,
+    scores: View<'a>,
+    idxs: Option<View<'a>>,
+    options: &MaskNmsOptions,
+) -> Result<(View<'a>, Option<&'a Gpu>)> {
+    check_shapes(masks.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
+    options.metric.expect_among(METRICS)?;
+    if options.iou_threshold.is_nan() {
+        return Err(Error::input("iou_threshold", "a number", "NaN"));
+    }
+    let places = [("masks", masks.gpu()), ("scores", scores.gpu())];
+    let gpu = device::common(places.into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))?;
+    Ok((transposed_if(lie_by_column(masks), masks), gpu))
+}
+
+/// [`nms`](crate::nms) of `[N, H, W]` masks by their [`mask_iou`](crate::mask_iou). With `idxs`, it is
+/// [`batched_nms`](crate::batched_nms).
+///
+/// ```
+/// use boxwood::{MaskNmsOptions, View, mask_nms};
+///
+/// let (masks, scores) = ([1u8, 1, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1], [0.8f32, 0.9, 0.7]);
+/// let keep = mask_nms(View::new(&masks, &[3, 2, 2])?, View::new(&scores, &[3])?, None, &MaskNmsOptions::new(0.5))?;
+/// assert_eq!(keep, [1, 2]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+pub fn mask_nms(masks: View, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
+    let (masks, gpu) = prepare(masks, scores, idxs, options)?;
+    return_on_gpu!(gpu => super::cuda::nms(gpu, masks, scores, idxs, options)?.download());
+    on_cpu(masks, scores, idxs, options)
+}
+
+/// This many candidates meet the masks kept so far in parallel. Those that are left then meet each other in order.
+const BATCH: usize = 64;
+
+fn on_cpu(masks: View, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
+    let labels = idxs.map(labels::read).transpose()?;
+    let order = with_real!([sort::score_dtype(scores.dtype())], S => {
+        sort::rank(&RowMajor::<S>::of(scores)?, Cutoff { above: None, nan: true })?
+    });
+    let groups = packed::pack_all(masks, Keep::Bits)?;
+    let (masks, labels) = (packed::list(&groups)?, labels.as_deref());
+    let survives = |index: usize, rivals: &[usize]| {
+        dispatch!(simd => {
+            for &rival in rivals {
+                let competes = labels.is_none_or(|labels| labels[rival] == labels[index]);
+                if competes && options.suppresses(simd, &masks[rival], &masks[index]) {
+                    return false;
+                }
+            }
+            true
+        })
+    };
+    let mut keep = memory::with_capacity(order.len())?;
+    for batch in order.chunks(BATCH) {
+        let earlier = keep.len();
+        let are_left =
+            executor::map(batch.len(), 20 * batch.len() * earlier, |nth| Ok(survives(batch[nth] as usize, &keep)))?;
+        for (&index, is_left) in batch.iter().zip(are_left) {
+            if is_left && survives(index as usize, &keep[earlier..]) {
+                keep.push(index as usize);
+            }
+        }
+    }
+    Ok(keep)
+}

@@ -1,0 +1,257 @@
+//! Turns masks of any dtype and strides into bits, reading along whichever axis is dense.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{u8x64, u16x32, u32x16, u64x8};
+
+use super::magnitude_bits;
+use crate::cpu::copy::RowMajor;
+use crate::cpu::executor;
+use crate::cpu::simd::dispatch;
+use crate::memory::prefetch;
+use crate::{Element, Result, View};
+
+/// The pixels of one `u64`. The first is its lowest bit.
+pub(super) const WORD: usize = 64;
+/// With fewer lines than this, transposing a square of bits costs more than picking out their pixels one by one.
+const FEWEST_LINES: usize = 8;
+/// A task's share of the pixels. Its bits stay in L2.
+pub(super) const TASK_PIXELS: usize = 1 << 20;
+
+/// A rough cost of packing `masks`, which memory bounds.
+pub(super) fn cycles(masks: View) -> usize {
+    (masks.layout().len() / 8).saturating_mul(masks.dtype().size())
+}
+
+/// Whether neighbours in memory belong to different masks, as in an `[H, W, N]` array. These pack best [`WORD`] at once.
+pub(super) fn are_interleaved(masks: View) -> bool {
+    let (shape, strides) = (masks.shape(), masks.layout().strides());
+    shape[0] >= FEWEST_LINES && strides[0] == 1 && (strides[2] != 1 || shape[2] == 1)
+}
+
+/// Overwrites `bits`, of which each mask has an equal share. There must be at least one pixel.
+pub(super) fn pack(masks: View, bits: &mut [u64]) -> Result<()> {
+    let magnitude = magnitude_bits(masks);
+    match masks.dtype().size() {
+        1 => pack_as(masks, magnitude as u8, bits),
+        2 => pack_as(masks, magnitude as u16, bits),
+        4 => pack_as(masks, magnitude as u32, bits),
+        _ => pack_as(masks, magnitude, bits),
+    }
+}
+
+/// The bits of an element, whatever its dtype.
+trait Pixel: Element {
+    /// Which of `pixels` have any of the bits of `magnitude`.
+    fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], magnitude: Self) -> u64;
+}
+
+macro_rules! pixels {
+    ($($type:ty => $vector:ident),*) => {$(
+        impl Pixel for $type {
+            #[inline(always)]
+            fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], magnitude: Self) -> u64 {
+                const LANES: usize = 64 / size_of::<$type>();
+                let mut outside = 0;
+                for nth in 0..WORD / LANES {
+                    let values = $vector::from_slice(simd, &pixels[nth * LANES..][..LANES]);
+                    outside |= (values & magnitude).simd_eq(0).to_bitmask() << (nth * LANES);
+                }
+                !outside
+            }
+        }
+    )*};
+}
+pixels!(u8 => u8x64, u16 => u16x32, u32 => u32x16, u64 => u64x8);
+
+fn pack_as<T: Pixel>(masks: View, magnitude: T, bits: &mut [u64]) -> Result<()> {
+    let masks = masks.reinterpret::<T>();
+    let Some(elements) = masks.span() else {
+        // The gaps between the elements may not be read, and whole vectors would.
+        return pack_as(View::new(&RowMajor::<T>::of(masks)?, masks.shape())?, magnitude, bits);
+    };
+    let (shape, strides) = (masks.shape(), masks.layout().strides());
+    let [count, height, width] = [0, 1, 2].map(|axis| Axis { len: shape[axis], step: strides[axis] });
+    // Rows that run on from each other are one long row.
+    let (rows, row) = match (height.len, width.len) {
+        (_, 1) => (width, height),
+        _ if height.len == 1 || height.step == width.len * width.step => {
+            (Axis { len: 1, step: 0 }, Axis { len: height.len * width.len, ..width })
+        }
+        _ => (height, width),
+    };
+    let (source, words) = (Source { elements, magnitude }, bits.len() / count.len);
+    let each_mask = bits.chunks_exact_mut(words).enumerate().map(|(nth, bits)| (source.skip(nth * count.step), bits));
+    if rows.len == 1 && row.step == 1 {
+        // This is parallel only when the caller is not, as for one large mask.
+        let share = TASK_PIXELS / WORD;
+        let tasks = each_mask.flat_map(|(mask, bits)| {
+            (0..).step_by(TASK_PIXELS).zip(bits.chunks_mut(share)).map(move |(first, bits)| (mask, first, bits))
+        });
+        return executor::for_each(tasks, if words > 2 * share { cycles(masks) } else { 0 }, |(mask, first, bits)| {
+            dispatch!(simd => mask.skip(first).pack_dense(simd, row.len - first, bits));
+            Ok(())
+        });
+    }
+    if are_interleaved(masks) {
+        bits.fill(0);
+        dispatch!(simd => for y in 0..rows.len {
+            source.skip(y * rows.step).pack_across(simd, count.len, row, [y * row.len, words * WORD], bits);
+        });
+        return Ok(());
+    }
+    for (mask, bits) in each_mask {
+        bits.fill(0);
+        if rows.step == 1 && row.step != 1 && rows.len >= FEWEST_LINES {
+            dispatch!(simd => mask.pack_across(simd, rows.len, row, [0, row.len], bits));
+        } else {
+            dispatch!(simd => mask.pack_rows(simd, rows, row, bits));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Axis {
+    len: usize,
+    step: usize,
+}
+
+/// From some element to the end of the tensor. A vector may take in later elements, whose bits are then dropped.
+#[derive(Clone, Copy)]
+struct Source<'a, T> {
+    elements: &'a [T],
+    magnitude: T,
+}
+
+impl<T: Pixel> Source<'_, T> {
+    #[inline(always)]
+    fn skip(self, count: usize) -> Self {
+        Self { elements: &self.elements[count..], ..self }
+    }
+
+    /// The bits of the first `len` elements, which are from 1 to [`WORD`].
+    #[inline(always)]
+    fn adjacent<S: Simd>(self, simd: S, len: usize) -> u64 {
+        match self.elements.first_chunk() {
+            Some(pixels) => T::inside(simd, pixels, self.magnitude) & u64::MAX >> (WORD - len),
+            None => self.gathered(simd, len, 1),
+        }
+    }
+
+    /// The same for elements that are `step` apart.
+    #[inline(always)]
+    fn gathered<S: Simd>(self, simd: S, len: usize, step: usize) -> u64 {
+        let mut pixels = [T::zeroed(); WORD];
+        for (nth, pixel) in pixels[..len].iter_mut().enumerate() {
+            *pixel = self.elements[nth * step];
+        }
+        T::inside(simd, &pixels, self.magnitude)
+    }
+
+    /// Like [`Self::gathered`]. Most of a mask is empty, which a few vectors show sooner than 64 single reads.
+    #[inline(always)]
+    fn spaced<S: Simd>(self, simd: S, len: usize, step: usize) -> u64 {
+        if (1..FEWEST_LINES).contains(&step)
+            && let Some(reach) = self.elements.get(..step * WORD)
+        {
+            let mut any = 0;
+            for pixels in reach.as_chunks().0 {
+                any |= T::inside(simd, pixels, self.magnitude);
+            }
+            if any == 0 {
+                return 0;
+            }
+        }
+        self.gathered(simd, len, step)
+    }
+
+    /// Overwrites `bits` with as many as fit of `len` adjacent pixels, and then zeros.
+    #[inline(always)]
+    fn pack_dense<S: Simd>(self, simd: S, len: usize, bits: &mut [u64]) {
+        /// In bytes. The hardware's own prefetching stops at the end of each page.
+        const AHEAD: usize = 4096;
+        let whole = self.elements[..len].as_chunks::<WORD>().0;
+        for (word, pixels) in bits.iter_mut().zip(whole) {
+            for line in 0..size_of::<T>() {
+                prefetch(pixels.as_ptr().wrapping_byte_add(AHEAD + 64 * line));
+            }
+            *word = T::inside(simd, pixels, self.magnitude);
+        }
+        if let Some(rest) = bits.get_mut(whole.len()..).filter(|rest| !rest.is_empty()) {
+            rest.fill(0);
+            if !len.is_multiple_of(WORD) {
+                rest[0] = self.skip(whole.len() * WORD).adjacent(simd, len % WORD);
+            }
+        }
+    }
+
+    /// Sets the bits of one mask, row by row.
+    #[inline(always)]
+    fn pack_rows<S: Simd>(self, simd: S, rows: Axis, row: Axis, bits: &mut [u64]) {
+        for y in 0..rows.len {
+            for x in (0..row.len).step_by(WORD) {
+                let (from, len) = (self.skip(y * rows.step + x * row.step), WORD.min(row.len - x));
+                let word = if row.step == 1 { from.adjacent(simd, len) } else { from.spaced(simd, len, row.step) };
+                set(bits, y * row.len + x, word);
+            }
+        }
+    }
+
+    /// Sets the bits of `lines` that start at adjacent elements and run `along`, by transposing squares of bits.
+    /// The first line's bits start at `first`, and each next line's `pitch` further on.
+    #[inline(always)]
+    fn pack_across<S: Simd>(self, simd: S, lines: usize, along: Axis, [first, pitch]: [usize; 2], bits: &mut [u64]) {
+        for x in (0..along.len).step_by(WORD) {
+            for line in (0..lines).step_by(WORD) {
+                let (mut square, mut any, len) = ([0; WORD], 0, WORD.min(lines - line));
+                for (nth, word) in square[..WORD.min(along.len - x)].iter_mut().enumerate() {
+                    let from = self.skip((x + nth) * along.step + line);
+                    prefetch(from.elements.as_ptr().wrapping_add(along.step.wrapping_mul(WORD)));
+                    *word = from.adjacent(simd, len);
+                    any |= *word;
+                }
+                if any != 0 {
+                    transpose(&mut square);
+                    for (nth, &word) in square[..len].iter().enumerate() {
+                        set(bits, first + (line + nth) * pitch + x, word);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Sets the bits of `word`, from bit `position` on.
+#[inline(always)]
+fn set(bits: &mut [u64], position: usize, word: u64) {
+    if word != 0 {
+        let shifted = u128::from(word) << (position % WORD);
+        bits[position / WORD] |= shifted as u64;
+        if let Some(next) = bits.get_mut(position / WORD + 1) {
+            *next |= (shifted >> WORD) as u64;
+        }
+    }
+}
+
+/// Swaps the two off-diagonal quarters of the square, then those of each quarter, and so on down to single bits.
+#[inline(always)]
+fn transpose(square: &mut [u64; WORD]) {
+    #[inline(always)]
+    fn swap<const SIDE: usize>(square: &mut [u64; WORD]) {
+        // Alternate runs of `SIDE` ones and zeros.
+        let low_columns = u64::MAX / ((1 << SIDE) + 1);
+        for start in (0..WORD).step_by(2 * SIDE) {
+            for row in start..start + SIDE {
+                let differing = (square[row] >> SIDE ^ square[row + SIDE]) & low_columns;
+                square[row] ^= differing << SIDE;
+                square[row + SIDE] ^= differing;
+            }
+        }
+    }
+    swap::<32>(square);
+    swap::<16>(square);
+    swap::<8>(square);
+    swap::<4>(square);
+    swap::<2>(square);
+    swap::<1>(square);
+}

@@ -1,0 +1,3 @@
+//! The operators on instance masks.
+
+pub(crate) mod bits;

@@ -1,0 +1,62 @@
+//! Bindings of the operators on masks.
+
+use pyo3::prelude::*;
+
+use super::indices;
+use super::tensor::Tensor;
+use crate::ops::masks::bits;
+use crate::tensor::Layout;
+use crate::{MaskIouOptions, MaskNmsOptions, OverlapMetric};
+
+#[pyfunction]
+pub(super) fn masks_to_boxes(masks: &Bound<PyAny>, _settings: &Bound<PyAny>, output: &Bound<PyAny>) -> PyResult<()> {
+    let (masks, mut result) = (Tensor::borrow("masks", masks)?, Tensor::borrow("output", output)?);
+    let (caller, masks, result) = (masks.caller(), masks.view(), result.view_mut()?);
+    caller.run(output.py(), || crate::masks_to_boxes(masks, result))
+}
+
+#[pyfunction]
+pub(super) fn masks_to_boxes_shape(masks: Vec<usize>) -> PyResult<[usize; 2]> {
+    Ok(crate::masks_to_boxes_output_shape(&masks)?)
+}
+
+#[pyfunction]
+pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &Bound<PyAny>) -> PyResult<()> {
+    let options = MaskIouOptions::default().metric(OverlapMetric::parse_among(&settings.0, bits::iou::METRICS)?);
+    let (first, second) = (Tensor::borrow("masks1", &masks[0])?, Tensor::borrow("masks2", &masks[1])?);
+    let mut result = Tensor::borrow("output", output)?;
+    let (caller, first, second, result) = (first.caller(), first.view(), second.view(), result.view_mut()?);
+    caller.run(output.py(), || crate::mask_iou(first, second, &options, result))
+}
+
+#[pyfunction]
+pub(super) fn mask_iou_shape(masks1: Vec<usize>, masks2: Vec<usize>, metric: &str) -> PyResult<[usize; 2]> {
+    OverlapMetric::parse_among(metric, bits::iou::METRICS)?;
+    Ok(crate::mask_iou_output_shape(&masks1, &masks2)?)
+}
+
+/// Returns `allocate(count)`, filled with the kept indices.
+#[pyfunction]
+pub(super) fn mask_nms<'py>(
+    masks: &Bound<PyAny>,
+    scores: &Bound<PyAny>,
+    idxs: Option<&Bound<PyAny>>,
+    settings: (f64, String),
+    allocate: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let options = MaskNmsOptions::new(settings.0).metric(OverlapMetric::parse_among(&settings.1, bits::nms::METRICS)?);
+    let (masks, scores) = (Tensor::borrow("masks", masks)?, Tensor::borrow("scores", scores)?);
+    let (py, caller, idxs) = (allocate.py(), masks.caller(), Tensor::borrow_optional("idxs", idxs)?);
+    let (masks, scores, idxs) = (masks.view(), scores.view(), idxs.as_ref().map(Tensor::view));
+    if let (masks, Some(gpu)) = bits::nms::prepare(masks, scores, idxs, &options)? {
+        return indices::on_gpu(allocate, &caller.run(py, || bits::cuda::nms(gpu, masks, scores, idxs, &options))?);
+    }
+    indices::on_cpu(allocate, &caller.run(py, || crate::mask_nms(masks, scores, idxs, &options))?)
+}
+
+#[pyfunction]
+pub(super) fn check_mask_nms_shapes(masks: Vec<usize>, scores: Vec<usize>, idxs: Option<Vec<usize>>) -> PyResult<()> {
+    let (masks, scores) = (Layout::of_shape("masks", &masks)?, Layout::of_shape("scores", &scores)?);
+    let idxs = idxs.map(|idxs| Layout::of_shape("idxs", &idxs)).transpose()?;
+    Ok(bits::nms::check_shapes(&masks, &scores, idxs.as_ref())?)
+}

@@ -1,0 +1,100 @@
+import math
+from functools import partial
+from random import choice, randint
+
+import torch
+import torchvision
+
+from tests.contract.case import Case
+from tests.references.masks_to_boxes import masks_to_boxes
+
+DTYPES = [torch.bool, torch.bool, torch.uint8, torch.int16, torch.int64, torch.float16, torch.float32]
+
+
+def blobs(count, height, width):
+    """Ellipses with holes, about three to an object. Some reach over the edge, and some are empty."""
+    objects = torch.rand(count // 3 + 1, 4)
+    x, y, across, down = (objects[torch.randint(len(objects), (count,))] + torch.randn(count, 4) / 40).T[
+        ..., None, None
+    ]
+    xs, ys = (torch.arange(width) + 0.5) / width, (torch.arange(height)[:, None] + 0.5) / height
+    return (torch.hypot((xs - x) / across, (ys - y) / down) < 0.5) & (torch.rand(count, height, width) < 0.9)
+
+
+def specks(count, height, width):
+    """So few pixels that each decides an edge."""
+    return torch.rand(count, height, width) < 2 / (height * width)
+
+
+def full(count, height, width):
+    return torch.ones(count, height, width, dtype=torch.bool)
+
+
+def with_values(masks, dtype):
+    """Inside are values with a single bit, or NaN. Outside may be -0."""
+    if dtype == torch.bool:
+        return masks
+    if dtype.is_floating_point:
+        info = torch.finfo(dtype)
+        values = torch.tensor([0.0, -0.0, 0.0, -0.0, 1, -2, math.nan, info.smallest_normal * info.eps], dtype=dtype)
+        return values[4 * masks + torch.randint(4, masks.shape)]
+    return (masks.long() << torch.randint(8 * dtype.itemsize, masks.shape)).to(dtype)
+
+
+def stored_as(masks, order):
+    """The same masks, whose axes lie in memory in this order."""
+    return masks.permute(order).contiguous().permute([order.index(axis) for axis in range(3)])
+
+
+def within_ones(masks, step):
+    """Part of larger masks, whose other pixels are inside."""
+    count, height, width = masks.shape
+    return masks.new_ones(count, height + 2, step * width + 3)[:, 1:-1, 3::step].copy_(masks)
+
+
+LAYOUTS = {
+    "by row": lambda masks: masks,
+    "by column": partial(stored_as, order=[0, 2, 1]),
+    "interleaved": partial(stored_as, order=[1, 2, 0]),
+    "interleaved by column": partial(stored_as, order=[2, 1, 0]),
+    "cropped": partial(within_ones, step=1),
+    "every other column": partial(within_ones, step=2),
+}
+# The number of masks, their height and their width.
+SIZES = {
+    "one pixel": lambda: (randint(1, 70), 1, 1),
+    "about a word": lambda: (randint(1, 20), choice([1, 7, 8, 9]), choice([7, 8, 9, 63, 64, 65])),
+    "one row": lambda: (randint(1, 9), 1, choice([511, 512, 513, 9000])),
+    "narrow": lambda: (randint(1, 9), choice([65, 700]), choice([1, 2, 3, 31])),
+    "many": lambda: (choice([65, 130]), randint(5, 20), randint(5, 20)),
+    "tall": lambda: (randint(3, 10), choice([64, 65, 150]), choice([64, 100, 129])),
+}
+
+
+def awkward(*size):
+    masks = choice([blobs, blobs, blobs, specks, full])(*size)
+    return choice(list(LAYOUTS.values()))(with_values(masks, choice(DTYPES)))
+
+
+def typical(count, step):
+    return blobs(count, 11 + 30 * step, 13 + 25 * step).float()
+
+
+BAD_MASKS = [torch.zeros(shape) for shape in [(), (9,), (11, 13), (9, 1, 11, 13)]]
+
+CASE = Case(
+    name="masks_to_boxes",
+    reference=masks_to_boxes,
+    peer=torchvision.ops.masks_to_boxes,
+    typical=lambda step: {"masks": typical(9 + 5 * step, step)},
+    large=lambda: {"masks": blobs(30, 300, 401)},
+    awkward={name: lambda size=size: {"masks": awkward(*size())} for name, size in SIZES.items()},
+    empty={
+        "no masks": ({"masks": torch.zeros(0, 11, 13)}, [(0, 4)]),
+        "no rows": ({"masks": torch.zeros(9, 0, 13)}, [(9, 4)]),
+        "no columns": ({"masks": torch.zeros(9, 11, 0)}, [(9, 4)]),
+    },
+    bad={"masks": BAD_MASKS},
+    result_dtype=lambda _: torch.float32,
+    may_be_integer=("masks",),
+)
