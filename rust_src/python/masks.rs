@@ -23,7 +23,10 @@ pub(super) fn masks_to_boxes_shape(masks: Vec<usize>) -> PyResult<[usize; 2]> {
 #[pyfunction]
 pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &Bound<PyAny>) -> PyResult<()> {
     let options = MaskIouOptions::default().metric(OverlapMetric::parse_among(&settings.0, bits::iou::METRICS)?);
-    let (first, second) = (Tensor::borrow("masks1", &masks[0])?, Tensor::borrow("masks2", &masks[1])?);
+    let first = Tensor::borrow("masks1", &masks[0])?;
+    // Borrowing may copy, and two copies would be packed twice.
+    let second = Tensor::borrow_optional("masks2", Some(&masks[1]).filter(|second| !second.is(&masks[0])))?;
+    let second = second.as_ref().unwrap_or(&first);
     let mut result = Tensor::borrow("output", output)?;
     let (caller, first, second, result) = (first.caller(), first.view(), second.view(), result.view_mut()?);
     caller.run(output.py(), || crate::mask_iou(first, second, &options, result))

@@ -168,6 +168,17 @@ unsafe fn repack(source: *const u8, shape: &[usize], strides: &[i64], size: usiz
         // SAFETY: with no axes left, `source` is an element.
         return target.copy_from_slice(unsafe { std::slice::from_raw_parts(source, size) });
     };
+    if shape.len() == 1 && strides[0].unsigned_abs() == 1 && size == 1 {
+        // A row of a flipped mask, which byte by byte would take a hundred times as long as the operator.
+        let is_reversed = strides[0] < 0;
+        // SAFETY: these adjacent bytes are the caller's elements.
+        let row = unsafe { std::slice::from_raw_parts(if is_reversed { source.sub(len - 1) } else { source }, len) };
+        target.copy_from_slice(row);
+        if is_reversed {
+            target.reverse();
+        }
+        return;
+    }
     for (index, target) in target.chunks_exact_mut(target.len() / len).enumerate() {
         let source = source.wrapping_offset(index as isize * strides[0] as isize * size as isize);
         // SAFETY: these elements are among the caller's.

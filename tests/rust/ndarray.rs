@@ -48,6 +48,22 @@ fn columns_of_one_table_are_boxes_scores_and_labels() -> boxwood::Result<()> {
 }
 
 #[test]
+fn masks_with_gaps_give_the_boxes_of_their_own_pixels() -> boxwood::Result<()> {
+    fn check<T: boxwood::Readable + Copy>(outside: T, inside: T) -> boxwood::Result<()> {
+        let is_inside = |y, x| x % 2 == 1 || (y, x) == (1, 140);
+        let whole = Array::from_shape_fn((1, 3, 200), |(_, y, x)| if is_inside(y, x) { inside } else { outside });
+        let mut boxes = Array2::<f32>::zeros((1, 4));
+        boxwood::masks_to_boxes(whole.slice(s![.., .., ..;2]).try_into()?, boxes.view_mut().try_into()?)?;
+        assert_eq!(boxes, array![[70.0, 1.0, 70.0, 1.0]]);
+        Ok(())
+    }
+    check(false, true)?;
+    check(0i16, i16::MIN)?;
+    check(-0.0f32, f32::NAN)?;
+    check(-0.0f64, 5e-324)
+}
+
+#[test]
 fn a_reversed_axis_is_refused() {
     assert_eq!(blamed(View::try_from(array![1.0f32, 2.0].slice(s![..;-1]))), "strides");
 }

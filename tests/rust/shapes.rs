@@ -20,6 +20,8 @@ fn a_wrong_shape_is_blamed_on_its_argument() {
     assert_eq!(blamed(multi_scale_roi_align_output_shape(&[&map], &[3, 5], [2, 2], &two_scales)), "spatial_scales");
     assert_eq!(blamed(deform_conv2d_output_shape(&map, &[4, 4, 3, 3], &Default::default())), "weight");
     assert_eq!(blamed(multiclass_nms_output_shape(&[2, 7, 4], &[2, 8, 3], 10)), "boxes");
+    assert_eq!(blamed(masks_to_boxes_output_shape(&map)), "masks");
+    assert_eq!(blamed(mask_iou_output_shape(&[2, 9, 8], &[3, 8, 9])), "masks2");
 }
 
 #[test]
@@ -42,6 +44,8 @@ fn no_shape_panics_and_every_result_can_be_multiplied_out() {
             multi_scale_roi_align_output_shape(&[&map, &other], &rois, bins, &pyramid).map(Vec::from),
             deform_conv2d_output_shape(&map, &other, &convolution).map(Vec::from),
             ms_deform_attn_output_shape(value, &[1, 2], &points, &points[..5], &Default::default()).map(Vec::from),
+            masks_to_boxes_output_shape(&[a, b, c]).map(Vec::from),
+            mask_iou_output_shape(&[a, b, c], &[d, b, c]).map(Vec::from),
             box_iou_rotated_output_shape(&[a, b, 5], &[a, c, 5], &Default::default()),
             multiclass_nms_output_shape(&[a, b, 4], &[a, b, c], d).map(Vec::from),
         ];

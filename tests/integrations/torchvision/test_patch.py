@@ -103,6 +103,8 @@ def python_functions():
     return [
         torchvision.ops.batched_nms,
         torchvision.ops.boxes.batched_nms,
+        torchvision.ops.masks_to_boxes,
+        torchvision.ops.boxes.masks_to_boxes,
         poolers._multiscale_roi_align,
         import_module("torchvision.ops.roi_align")._roi_align,
     ]

@@ -50,6 +50,17 @@ def test_scripting_a_replacement_compiles_the_original():
     assert torch.equal(scripted(*candidates, 0.4), torchvision.ops.batched_nms(*candidates, 0.4))
 
 
+def test_masks_to_boxes_is_scripted_and_traced_as_torchvision_wrote_it():
+    masks = torch.rand(5, 9, 11) < 0.1
+    with boxwood.patch_torchvision():
+        modules = (
+            torch.jit.script(torchvision.ops.masks_to_boxes),
+            torch.jit.trace(torchvision.ops.masks_to_boxes, masks),
+        )
+    for module in modules:
+        assert torch.equal(reloaded(module)(masks), torchvision.ops.masks_to_boxes(masks))
+
+
 def test_a_model_scripted_while_patched_outlives_the_patch():
     model, inputs = build("Faster R-CNN").eval().requires_grad_(False), images()
     with boxwood.patch_torchvision(), native_calls() as while_patched:

@@ -6,6 +6,7 @@
 mod call;
 mod deform_conv2d;
 mod draw;
+mod mask_bits;
 mod ms_deform_attn;
 mod nms;
 mod overlap;
@@ -20,7 +21,15 @@ use call::Operator;
 use draw::Draw;
 
 static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
-    [nms::OPERATORS, overlap::OPERATORS, roi::OPERATORS, deform_conv2d::OPERATORS, ms_deform_attn::OPERATORS].concat()
+    [
+        nms::OPERATORS,
+        overlap::OPERATORS,
+        mask_bits::OPERATORS,
+        roi::OPERATORS,
+        deform_conv2d::OPERATORS,
+        ms_deform_attn::OPERATORS,
+    ]
+    .concat()
 });
 
 const SEEDS_BY_DEFAULT: u64 = 6_000;

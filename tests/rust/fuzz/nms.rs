@@ -19,7 +19,7 @@ fn candidates(draw: &mut Draw, columns: usize) -> [Tensor; 3] {
     [draw.boxes(&[count, columns], reach, None), draw.floats(&[count], 1.0), labels]
 }
 
-fn assert_distinct(mut kept: Vec<usize>, scores: View) {
+pub fn assert_distinct(mut kept: Vec<usize>, scores: View) {
     kept.sort_unstable();
     assert!(kept.is_sorted_by(|a, b| a < b) && kept.last().is_none_or(|&last| last < scores.shape()[0]));
 }

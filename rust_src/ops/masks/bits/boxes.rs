@@ -1,6 +1,6 @@
 //! The box around each mask.
 
-use super::packed::{self, Bounds, Keep};
+use super::packed::{self, Bounds};
 use super::{dims, lie_by_column, transposed_if};
 use crate::cpu::copy::copy;
 use crate::device::{self, return_on_gpu};
@@ -32,8 +32,8 @@ pub fn masks_to_boxes(masks: View, output: ViewMut) -> Result<()> {
     let is_transposed = lie_by_column(masks);
     let masks = transposed_if(is_transposed, masks);
     return_on_gpu!(gpu => super::cuda::boxes(gpu, masks, is_transposed, output));
-    let (groups, mut boxes) = (packed::pack_all(masks, Keep::Bounds)?, Scratch::<[f64; 4]>::new(&[count])?);
-    for (corners, Bounds([x1, y1, x2, y2])) in boxes.iter_mut().zip(packed::bounds(&groups)) {
+    let mut boxes = Scratch::<[f64; 4]>::new(&[count])?;
+    for (corners, Bounds([x1, y1, x2, y2])) in boxes.iter_mut().zip(packed::bounds(masks)?) {
         let [x2, y2] = [x2, y2].map(|end| end.saturating_sub(1));
         *corners = if is_transposed { [y1, x1, y2, x2] } else { [x1, y1, x2, y2] }.map(f64::from);
     }

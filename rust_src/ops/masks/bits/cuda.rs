@@ -3,7 +3,6 @@
 
 use super::magnitude_bits;
 use super::nms::MaskNmsOptions;
-use super::packed::Keep;
 use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, IOF, IOS, IOU, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs,
     VECTOR_PIXELS,
@@ -19,6 +18,13 @@ static MODULE: Module = module!("mask_bits");
 /// About as many threads as keep a large card busy.
 const ENOUGH_THREADS: usize = 1 << 20;
 const WARP: usize = 32;
+
+/// What is kept of each mask.
+#[derive(Clone, Copy, PartialEq)]
+enum Keep {
+    Bounds,
+    Bits,
+}
 
 /// Packs at least one mask, into the buffer that is returned.
 fn pack(context: &Context, argument: &'static str, masks: View, keep: Keep) -> Result<(Packed, Buffer)> {

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
+use fearless_simd::u32x16;
 
-use super::packed::{self, Keep, Mask, overlap};
+use super::packed::{self, Mask, overlap};
 use super::{dims, lie_by_column, transposed_if};
 use crate::cpu::copy::copy;
-use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
+use crate::cpu::{executor, pages};
 use crate::device::{self, return_on_gpu};
 use crate::tensor::{Layout, Tiles};
 use crate::vector::SetBits;
@@ -70,7 +71,11 @@ pub fn mask_iou(masks1: View, masks2: View, options: &MaskIouOptions, output: Vi
     let [first, second] = [masks1, masks2].map(|masks| transposed_if(is_transposed, masks));
     let second = Some(second).filter(|&second| !are_the_same(first, second));
     return_on_gpu!(gpu => super::cuda::iou(gpu, first, second, options.metric, output));
-    on_cpu(first, second, options.metric, output)
+    let blocks = packed::blocks_of(first);
+    packed::with_packed(first, |rows| match second {
+        Some(second) => packed::with_packed(second, |columns| compare(rows, columns, blocks, options.metric, output)),
+        None => compare(rows, rows, blocks, options.metric, output),
+    })
 }
 
 /// The shape of [`mask_iou`]'s output for masks of these shapes.
@@ -87,20 +92,16 @@ fn are_the_same(a: View, b: View) -> bool {
     (a.as_ptr(), a.dtype(), a.shape(), a.layout().strides()) == (b.as_ptr(), b.dtype(), b.shape(), b.layout().strides())
 }
 
-/// A task's tile of the result. Each row's columns are the bits of one word.
+/// A task's tile of the result. Its rows are the lanes of one vector.
 const ROWS: usize = 16;
 const COLUMNS: usize = 64;
-/// A tile is counted this many blocks of the image at a time. One mask's fit L1, and those of all its columns L2.
-const BAND: usize = 128;
+/// A tile is counted this many blocks of the image at a time. Those of all its rows fit L1.
+const BAND: usize = 32;
 
-/// Without `second`, `first` is compared with itself.
-fn on_cpu(first: View, second: Option<View>, metric: OverlapMetric, output: ViewMut) -> Result<()> {
-    let blocks = first.shape()[1] * first.shape()[2] / 512;
-    let first = packed::pack_all(first, Keep::Bits)?;
-    let second = second.map(|masks| packed::pack_all(masks, Keep::Bits)).transpose()?;
-    let (rows, others) = (packed::list(&first)?, second.as_deref().map(packed::list).transpose()?);
-    let columns = others.as_ref().unwrap_or(&rows);
+/// An image has `blocks`.
+fn compare(rows: &[Mask], columns: &[Mask], blocks: usize, metric: OverlapMetric, mut output: ViewMut) -> Result<()> {
     let (cycles, across) = (output.layout().len().saturating_mul(10 + blocks / 4), columns.len().div_ceil(COLUMNS));
+    pages::fault_in(&mut output)?;
     let output = Tiles::new(output, [ROWS, COLUMNS])?;
     executor::for_each(0..rows.len().div_ceil(ROWS) * across, cycles, |task| {
         let (down, along) = (task / across, task % across);
@@ -121,26 +122,28 @@ fn fill_tile<S: Simd>(
     metric: OverlapMetric,
     tile: &mut [[f64; COLUMNS]; ROWS],
 ) {
-    let (mut meeting, mut areas) = ([0u64; ROWS], [0.0; COLUMNS]);
-    for (nth, column) in columns.iter().enumerate() {
-        areas[nth] = column.area;
+    let (mut edges, mut reach) = ([[0; ROWS]; 4], Range { start: usize::MAX, end: 0 });
+    for (nth, row) in rows.iter().enumerate().filter(|(_, row)| row.area > 0.0) {
+        edges.iter_mut().zip(row.bounds.0).for_each(|(edges, edge)| edges[nth] = edge);
+        let own = row.common_blocks(row);
+        reach = reach.start.min(own.start)..reach.end.max(own.end);
     }
-    let mut reach = Range { start: usize::MAX, end: 0 };
-    for (meeting, row) in meeting.iter_mut().zip(rows) {
-        for (nth, column) in columns.iter().enumerate() {
-            *meeting |= u64::from(row.bounds.shared(column.bounds) > 0) << nth;
+    // For each column, a bit for each row whose bounds meet its own.
+    let (mut meeting, mut areas) = ([0u64; COLUMNS], [0.0; COLUMNS]);
+    for (nth, column) in columns.iter().enumerate() {
+        let (own, mut bits) = (column.bounds.0, u64::MAX);
+        for axis in 0..2 {
+            let (near, far) = (u32x16::from_slice(simd, &edges[axis]), u32x16::from_slice(simd, &edges[axis + 2]));
+            bits &= (near.simd_lt(own[axis + 2]) & far.simd_gt(own[axis])).to_bitmask();
         }
-        if *meeting != 0 {
-            let own = row.common_blocks(row);
-            reach = reach.start.min(own.start)..reach.end.max(own.end);
-        }
+        (meeting[nth], areas[nth]) = (bits, column.area);
     }
     for start in reach.step_by(BAND) {
-        for ((row, &meeting), shared) in rows.iter().zip(&meeting).zip(&mut *tile) {
-            for nth in SetBits(meeting) {
-                let common = row.common_blocks(&columns[nth]);
-                shared[nth] +=
-                    row.intersection(simd, &columns[nth], common.start.max(start)..common.end.min(start + BAND));
+        for (along, (column, &meeting)) in columns.iter().zip(&meeting).enumerate() {
+            for down in SetBits(meeting) {
+                let common = column.common_blocks(&rows[down]);
+                let within = common.start.max(start)..common.end.min(start + BAND);
+                tile[down][along] += column.intersection(simd, &rows[down], within);
             }
         }
     }

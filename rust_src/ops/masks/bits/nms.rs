@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::packed::{self, Keep, Mask, overlap};
+use super::packed::{self, Mask, overlap};
 use super::{dims, lie_by_column, transposed_if};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
@@ -101,8 +101,11 @@ fn on_cpu(masks: View, scores: View, idxs: Option<View>, options: &MaskNmsOption
     let order = with_real!([sort::score_dtype(scores.dtype())], S => {
         sort::rank(&RowMajor::<S>::of(scores)?, Cutoff { above: None, nan: true })?
     });
-    let groups = packed::pack_all(masks, Keep::Bits)?;
-    let (masks, labels) = (packed::list(&groups)?, labels.as_deref());
+    packed::with_packed(masks, |masks| select(masks, labels.as_deref(), &order, options))
+}
+
+/// NMS of the masks listed, best first, in `order`.
+fn select(masks: &[Mask], labels: Option<&[i64]>, order: &[u32], options: &MaskNmsOptions) -> Result<Vec<usize>> {
     let survives = |index: usize, rivals: &[usize]| {
         dispatch!(simd => {
             for &rival in rivals {

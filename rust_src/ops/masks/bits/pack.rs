@@ -168,13 +168,18 @@ impl<T: Pixel> Source<'_, T> {
     /// Overwrites `bits` with as many as fit of `len` adjacent pixels, and then zeros.
     #[inline(always)]
     fn pack_dense<S: Simd>(self, simd: S, len: usize, bits: &mut [u64]) {
-        /// In bytes. The hardware's own prefetching stops at the end of each page.
-        const AHEAD: usize = 4096;
+        /// One core reads memory a quarter faster from this many places at once than from one.
+        const STREAMS: usize = 4;
+        /// In words. The hardware needs a few pages of a stream to follow it.
+        const SHORTEST_STREAM: usize = 256;
         let whole = self.elements[..len].as_chunks::<WORD>().0;
-        for (word, pixels) in bits.iter_mut().zip(whole) {
-            for line in 0..size_of::<T>() {
-                prefetch(pixels.as_ptr().wrapping_byte_add(AHEAD + 64 * line));
+        let share = Some(whole.len().min(bits.len()) / STREAMS).filter(|&share| share >= SHORTEST_STREAM).unwrap_or(0);
+        for nth in 0..share {
+            for stream in 0..STREAMS {
+                bits[stream * share + nth] = T::inside(simd, &whole[stream * share + nth], self.magnitude);
             }
+        }
+        for (word, pixels) in bits.iter_mut().zip(whole).skip(STREAMS * share) {
             *word = T::inside(simd, pixels, self.magnitude);
         }
         if let Some(rest) = bits.get_mut(whole.len()..).filter(|rest| !rest.is_empty()) {

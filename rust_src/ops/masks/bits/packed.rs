@@ -1,7 +1,10 @@
 //! Packed masks on the CPU: their bounds, their areas, and the pixels that two of them share.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Mutex;
 
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
@@ -12,7 +15,9 @@ use crate::memory::{self, Scratch};
 use crate::{OverlapMetric, Result, View};
 
 /// One vector of bits. Masks are trimmed to whole blocks, so that counting has no tail.
-type Block = [u64; 8];
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Block([u64; 8]);
 const BLOCK_PIXELS: usize = 8 * WORD;
 
 /// The smallest box around a mask, as x1, y1, x2 and y2, the last two one past the end. All 0 for an empty mask.
@@ -29,7 +34,6 @@ impl Bounds {
     }
 }
 
-#[derive(Clone, Copy, Default)]
 pub(super) struct Mask<'a> {
     pub bounds: Bounds,
     pub area: f64,
@@ -62,7 +66,7 @@ impl Mask<'_> {
 fn count_common<S: Simd>(simd: S, first: &[Block], second: &[Block]) -> f64 {
     let mut counts = u64x8::splat(simd, 0);
     for (first, second) in first.iter().zip(second) {
-        counts += (u64x8::from_slice(simd, first) & u64x8::from_slice(simd, second)).count_ones();
+        counts += (u64x8::from_slice(simd, &first.0) & u64x8::from_slice(simd, &second.0)).count_ones();
     }
     counts.reduce_sum() as i64 as f64
 }
@@ -79,79 +83,88 @@ pub(super) fn overlap(metric: OverlapMetric, shared: f64, [first, second]: [f64;
     shared / whole.max(1.0)
 }
 
-/// Neighbouring masks that one task has packed.
-pub(super) struct Group {
-    /// The trimmed blocks of each mask in turn.
-    blocks: Vec<Block>,
-    /// The bounds of each, and the blocks of the image that it reaches.
-    extents: Vec<(Bounds, Range<usize>)>,
+/// What packing finds out about a mask.
+#[derive(Clone, Default)]
+struct Extent {
+    bounds: Bounds,
+    /// The blocks of the image, from the first that has a pixel to the last.
+    reach: Range<usize>,
 }
 
-/// What is kept of each mask.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keep {
-    Bounds,
-    Bits,
-}
-
-/// Reads each mask once.
-pub(super) fn pack_all(masks: View, keep: Keep) -> Result<Vec<Group>> {
-    let (count, pixels) = (masks.shape()[0], masks.shape()[1] * masks.shape()[2]);
-    let least = if pack::are_interleaved(masks) { WORD } else { 1 };
-    let step = (TASK_PIXELS / 4 / pixels.max(BLOCK_PIXELS)).max(1).next_multiple_of(least);
+/// Packs `masks` a few at a time, and gives `keep` the extents and the blocks of each such group.
+fn pack_groups<T: Send>(masks: View, keep: impl Fn(Vec<Extent>, &[Block]) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let [count, height, width] = masks.layout().dims("masks", "[N, H, W]")?;
+    let (each, least) = (blocks_of(masks), if pack::are_interleaved(masks) { WORD } else { 1 });
+    let step = (TASK_PIXELS / 4 / BLOCK_PIXELS / each.max(1)).max(1).next_multiple_of(least);
     executor::map(count.div_ceil(step), pack::cycles(masks), |task| {
-        Group::new(masks.narrow(0, task * step..count.min((task + 1) * step)), keep)
+        let masks = masks.narrow(0, task * step..count.min((task + 1) * step));
+        let mut extents = memory::filled(Extent::default(), masks.shape()[0])?;
+        if each == 0 {
+            return keep(extents, &[]);
+        }
+        let mut blocks = Scratch::<Block>::new(&[extents.len(), each])?;
+        pack::pack(masks, cast_slice_mut(&mut blocks))?;
+        let mut folded = Scratch::<u64>::new(&[if height > WORD { width } else { 0 }])?;
+        dispatch!(simd => for (extent, blocks) in extents.iter_mut().zip(blocks.chunks_exact(each)) {
+            if let Some(reach) = reach(simd, blocks) {
+                *extent = Extent { bounds: find_bounds(cast_slice(blocks), &reach, width, &mut folded), reach };
+            }
+        });
+        keep(extents, &blocks)
     })
 }
 
-pub(super) fn bounds(groups: &[Group]) -> impl Iterator<Item = Bounds> {
-    groups.iter().flat_map(|group| group.extents.iter().map(|extent| extent.0))
+/// The blocks of one whole image.
+pub(super) fn blocks_of(masks: View) -> usize {
+    (masks.shape()[1] * masks.shape()[2]).div_ceil(BLOCK_PIXELS)
 }
 
-/// The masks of groups that have kept their bits.
-pub(super) fn list(groups: &[Group]) -> Result<Vec<Mask<'_>>> {
-    let mut masks = memory::with_capacity(groups.iter().map(|group| group.extents.len()).sum())?;
-    dispatch!(simd => for group in groups {
-        let mut rest = &group.blocks[..];
-        for (bounds, reach) in &group.extents {
-            let blocks = rest.split_off(..reach.len()).expect("the group has kept its bits");
-            masks.push(Mask { bounds: *bounds, area: count_common(simd, blocks, blocks), blocks, first: reach.start });
-        }
-    });
-    Ok(masks)
+pub(super) fn bounds(masks: View) -> Result<impl Iterator<Item = Bounds>> {
+    Ok(pack_groups(masks, |extents, _| Ok(extents))?.into_iter().flatten().map(|extent| extent.bounds))
 }
 
-impl Group {
-    fn new(masks: View, keep: Keep) -> Result<Self> {
-        let [count, height, width] = masks.layout().dims("masks", "[N, H, W]")?;
-        let mut group = Self { blocks: Vec::new(), extents: memory::filled(Default::default(), count)? };
-        let each = (height * width).div_ceil(BLOCK_PIXELS);
-        if each == 0 {
-            return Ok(group);
-        }
-        let mut blocks = Scratch::<Block>::new(&[count, each])?;
-        pack::pack(masks, blocks.as_flattened_mut())?;
-        let mut folded = Scratch::<u64>::new(&[if height > WORD { width } else { 0 }])?;
-        dispatch!(_simd => for (extent, blocks) in group.extents.iter_mut().zip(blocks.chunks_exact(each)) {
-            if let Some(reach) = reach(blocks) {
-                *extent = (find_bounds(blocks.as_flattened(), &reach, width, &mut folded), reach);
-            }
+/// Calls `body` with `masks` packed and trimmed.
+pub(super) fn with_packed<R>(masks: View, body: impl FnOnce(&[Mask]) -> Result<R>) -> Result<R> {
+    /// 12 MB, so that a thread keeps two for its next call. Fresh pages would add a quarter to the time.
+    const MOST_IN_ARENA: usize = 3 << 16;
+    let (count, each) = (masks.shape()[0], blocks_of(masks));
+    let mut arena = Scratch::<Block>::new(&[(count * each).min(MOST_IN_ARENA)])?;
+    let unused = Mutex::new(&mut arena[..]);
+    let groups = pack_groups(masks, |extents, blocks| {
+        let len = extents.iter().map(|extent| extent.reach.len()).sum();
+        let mut share = unused.lock().ok().and_then(|mut unused| unused.split_off_mut(..len));
+        let mut overflow = memory::filled(Block::zeroed(), if share.is_some() { 0 } else { len })?;
+        let mut areas = memory::with_capacity(extents.len())?;
+        let mut rest = share.as_deref_mut().unwrap_or(&mut overflow);
+        dispatch!(simd => for (nth, Extent { reach, .. }) in extents.iter().enumerate() {
+            let own = &blocks[nth * each..][reach.clone()];
+            rest.split_off_mut(..own.len()).expect("the lengths add up").copy_from_slice(own);
+            areas.push(count_common(simd, own, own));
         });
-        if keep == Keep::Bits {
-            memory::reserve(&mut group.blocks, group.extents.iter().map(|extent| extent.1.len()).sum())?;
-            for ((_, reach), blocks) in group.extents.iter().zip(blocks.chunks_exact(each)) {
-                group.blocks.extend_from_slice(&blocks[reach.clone()]);
-            }
+        Ok((extents, areas, share.map_or(Cow::Owned(overflow), |share| Cow::Borrowed(&*share))))
+    })?;
+    let mut packed = memory::with_capacity(count)?;
+    for (extents, areas, blocks) in &groups {
+        let mut rest = &blocks[..];
+        for (Extent { bounds, reach }, &area) in extents.iter().zip(areas) {
+            let blocks = rest.split_off(..reach.len()).expect("the lengths add up");
+            packed.push(Mask { bounds: *bounds, area, blocks, first: reach.start });
         }
-        Ok(group)
     }
+    body(&packed)
 }
 
 /// From the first block that has a pixel to the last.
 #[inline(always)]
-fn reach(blocks: &[Block]) -> Option<Range<usize>> {
-    let has_pixel = |block: &Block| block.iter().fold(0, |any, word| any | word) != 0;
-    Some(blocks.iter().position(has_pixel)?..blocks.iter().rposition(has_pixel)? + 1)
+fn reach<S: Simd>(simd: S, blocks: &[Block]) -> Option<Range<usize>> {
+    let mut reach = 0..blocks.len();
+    while u64x8::from_slice(simd, &blocks.get(reach.start)?.0).simd_eq(0).all_true() {
+        reach.start += 1;
+    }
+    while u64x8::from_slice(simd, &blocks[reach.end - 1].0).simd_eq(0).all_true() {
+        reach.end -= 1;
+    }
+    Some(reach)
 }
 
 /// The bounds of a mask that is not empty. `folded` has room for `width` words if there are more than [`WORD`] rows.

@@ -1,0 +1,45 @@
+use boxwood::*;
+
+use super::call::{Operator, Outcome, call};
+use super::draw::{Draw, Kind, Tensor};
+use super::nms::assert_distinct;
+
+pub const OPERATORS: &[Operator] = &[("masks_to_boxes", boxes), ("mask_iou", overlaps), ("mask_nms", suppression)];
+
+fn image(draw: &mut Draw) -> [usize; 2] {
+    draw.one_of([[12, 12], [90, 90], [400, 4], [2, 700]]).map(|most| draw.size(most))
+}
+
+fn masks(draw: &mut Draw, count: usize, [height, width]: [usize; 2]) -> Tensor {
+    let (kind, density) = (if draw.rng.bool() { Kind::U8 } else { draw.number() }, draw.one_of([0.001, 0.1, 0.9]));
+    draw.tensor(kind, &[count, height, width], |draw, _| if draw.rng.f64() < density { draw.value(9.0) } else { 0.0 })
+}
+
+fn metric(draw: &mut Draw) -> OverlapMetric {
+    draw.one_of([OverlapMetric::Iou, OverlapMetric::Ios, OverlapMetric::Iof])
+}
+
+fn boxes(draw: &mut Draw) -> Outcome {
+    let (count, image) = (draw.size(140), image(draw));
+    let masks = masks(draw, count, image);
+    call([draw.float_output(&[count, 4])], |[boxes]| masks_to_boxes(masks.view()?, boxes.target()?))
+}
+
+fn overlaps(draw: &mut Draw) -> Outcome {
+    let (counts, image) = ([draw.size(140), draw.size(140)], image(draw));
+    let [first, second] = counts.map(|count| masks(draw, count, image));
+    let options = MaskIouOptions::default().metric(metric(draw));
+    call([draw.float_output(&counts)], |[iou]| mask_iou(first.view()?, second.view()?, &options, iou.target()?))
+}
+
+fn suppression(draw: &mut Draw) -> Outcome {
+    let (count, image, kind) = (draw.size(200), image(draw), draw.number());
+    let (masks, scores) = (masks(draw, count, image), draw.floats(&[count], 1.0));
+    let labels = draw.tensor(kind, &[count], |draw, _| draw.rng.usize(..3) as f64);
+    let options = MaskNmsOptions::new(draw.setting()).metric(metric(draw));
+    call([], |_| {
+        let kept = mask_nms(masks.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options)?;
+        assert_distinct(kept, scores.view()?);
+        Ok(())
+    })
+}
