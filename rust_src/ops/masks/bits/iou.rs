@@ -95,8 +95,8 @@ fn are_the_same(a: View, b: View) -> bool {
 /// A task's tile of the result. Its rows are the lanes of one vector.
 const ROWS: usize = 16;
 const COLUMNS: usize = 64;
-/// A tile is counted this many blocks of the image at a time. Those of all its rows fit L1.
-const BAND: usize = 32;
+/// A tile is counted this many blocks of the image at a time. One column's fit L1, and those of all its rows L2.
+const BAND: usize = 128;
 
 /// An image has `blocks`.
 fn compare(rows: &[Mask], columns: &[Mask], blocks: usize, metric: OverlapMetric, mut output: ViewMut) -> Result<()> {

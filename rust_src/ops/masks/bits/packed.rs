@@ -64,9 +64,21 @@ impl Mask<'_> {
 /// As a float64, which holds any count that memory allows.
 #[inline(always)]
 fn count_common<S: Simd>(simd: S, first: &[Block], second: &[Block]) -> f64 {
-    let mut counts = u64x8::splat(simd, 0);
+    #[inline(always)]
+    fn count<S: Simd>(simd: S, first: &Block, second: &Block) -> u64x8<S> {
+        (u64x8::from_slice(simd, &first.0) & u64x8::from_slice(simd, &second.0)).count_ones()
+    }
+    // With one sum, each addition would wait for the one before.
+    let ((first, first_rest), (second, second_rest)) = (first.as_chunks::<4>(), second.as_chunks::<4>());
+    let mut sums = [u64x8::splat(simd, 0); 4];
     for (first, second) in first.iter().zip(second) {
-        counts += (u64x8::from_slice(simd, &first.0) & u64x8::from_slice(simd, &second.0)).count_ones();
+        for nth in 0..4 {
+            sums[nth] += count(simd, &first[nth], &second[nth]);
+        }
+    }
+    let mut counts = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (first, second) in first_rest.iter().zip(second_rest) {
+        counts += count(simd, first, second);
     }
     counts.reduce_sum() as i64 as f64
 }
