@@ -130,11 +130,11 @@ def random_masks() -> Pair:
 
 # The same number of pixels as the given masks in a harder form, and how many times as long that may take.
 HARD_FORMS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
-    "full masks": (torch.ones_like, 3),
+    "full masks": (torch.ones_like, 4),  # Every pair of masks meets everywhere.
     "masks by column": (lambda masks: stored_as(masks, 0, 2, 1), 1.5),
-    "interleaved masks": (lambda masks: stored_as(masks, 1, 2, 0), 5),
+    "interleaved masks": (lambda masks: stored_as(masks, 1, 2, 0), 4),
     "cropped masks": (lambda masks: torch.nn.functional.pad(masks, (1, 1))[..., 1:-1], 3),
-    "every other column": (lambda masks: masks.repeat_interleave(2, 2)[..., ::2], 10),
+    "every other column": (lambda masks: masks.repeat_interleave(2, 2)[..., ::2], 4),
     "narrow images": (lambda masks: masks.view(len(masks), -1, 4), 2),
 }
 CALLS: dict[str, Callable[[Tensor], Tensor]] = {
