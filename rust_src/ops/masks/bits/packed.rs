@@ -17,8 +17,9 @@ use crate::{OverlapMetric, Result, View};
 /// One vector of bits. Masks are trimmed to whole blocks, so that counting has no tail.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Block([u64; 8]);
-const BLOCK_PIXELS: usize = 8 * WORD;
+struct Block([u64; BLOCK_WORDS]);
+const BLOCK_WORDS: usize = 8;
+const BLOCK_PIXELS: usize = BLOCK_WORDS * WORD;
 
 /// The smallest box around a mask, as x1, y1, x2 and y2, the last two one past the end. All 0 for an empty mask.
 #[derive(Clone, Copy, Default)]
@@ -114,12 +115,14 @@ fn pack_groups<T: Send>(masks: View, keep: impl Fn(Vec<Extent>, &[Block]) -> Res
         if each == 0 {
             return keep(extents, &[]);
         }
-        let mut blocks = Scratch::<Block>::new(&[extents.len(), each])?;
-        pack::pack(masks, cast_slice_mut(&mut blocks))?;
-        let mut folded = Scratch::<u64>::new(&[if height > WORD { width } else { 0 }])?;
-        dispatch!(simd => for (extent, blocks) in extents.iter_mut().zip(blocks.chunks_exact(each)) {
-            if let Some(reach) = reach(simd, blocks) {
-                *extent = Extent { bounds: find_bounds(cast_slice(blocks), &reach, width, &mut folded), reach };
+        // Both have a spare block at the end, for `find_columns`.
+        let mut blocks = Scratch::<Block>::new(&[extents.len() * each + 1])?;
+        let mut folded = Scratch::<u64>::new(&[if height > WORD { width + BLOCK_WORDS } else { 0 }])?;
+        pack::pack(masks, cast_slice_mut(&mut blocks[..extents.len() * each]))?;
+        dispatch!(simd => for (nth, extent) in extents.iter_mut().enumerate() {
+            let blocks = &blocks[nth * each..];
+            if let Some(reach) = reach(simd, &blocks[..each]) {
+                *extent = Extent { bounds: find_bounds(simd, cast_slice(blocks), &reach, width, &mut folded), reach };
             }
         });
         keep(extents, &blocks)
@@ -169,51 +172,72 @@ pub(super) fn with_packed<R>(masks: View, body: impl FnOnce(&[Mask]) -> Result<R
 /// From the first block that has a pixel to the last.
 #[inline(always)]
 fn reach<S: Simd>(simd: S, blocks: &[Block]) -> Option<Range<usize>> {
+    #[inline(always)]
+    fn are_empty<S: Simd, const N: usize>(simd: S, blocks: Option<&[Block; N]>) -> bool {
+        let Some(blocks) = blocks else { return false };
+        let mut any = u64x8::splat(simd, 0);
+        for block in blocks {
+            any |= u64x8::from_slice(simd, &block.0);
+        }
+        any.simd_eq(0).all_true()
+    }
     let mut reach = 0..blocks.len();
-    while u64x8::from_slice(simd, &blocks.get(reach.start)?.0).simd_eq(0).all_true() {
+    while are_empty::<_, 8>(simd, blocks[reach.clone()].first_chunk()) {
+        reach.start += 8;
+    }
+    while are_empty::<_, 8>(simd, blocks[reach.clone()].last_chunk()) {
+        reach.end -= 8;
+    }
+    while are_empty::<_, 1>(simd, blocks[reach.clone()].first_chunk()) {
         reach.start += 1;
     }
-    while u64x8::from_slice(simd, &blocks[reach.end - 1].0).simd_eq(0).all_true() {
+    while are_empty::<_, 1>(simd, blocks[reach.clone()].last_chunk()) {
         reach.end -= 1;
     }
-    Some(reach)
+    Some(reach).filter(|reach| !reach.is_empty())
 }
 
-/// The bounds of a mask that is not empty. `folded` has room for `width` words if there are more than [`WORD`] rows.
+/// The bounds of a mask that is not empty. `folded` is needed only if there are more than [`WORD`] rows.
 #[inline(always)]
-fn find_bounds(words: &[u64], reach: &Range<usize>, width: usize, folded: &mut [u64]) -> Bounds {
+fn find_bounds<S: Simd>(simd: S, words: &[u64], reach: &Range<usize>, width: usize, folded: &mut [u64]) -> Bounds {
     let is_filled = |word: &u64| *word != 0;
-    let first = 8 * reach.start + words[8 * reach.start..].iter().position(is_filled).unwrap_or(0);
-    let last = words[..8 * reach.end].iter().rposition(is_filled).unwrap_or(0);
+    let first = BLOCK_WORDS * reach.start + words[BLOCK_WORDS * reach.start..].iter().position(is_filled).unwrap_or(0);
+    let last = words[..BLOCK_WORDS * reach.end].iter().rposition(is_filled).unwrap_or(0);
     let top = (first * WORD + words[first].trailing_zeros() as usize) / width;
     let bottom = (last * WORD + words[last].ilog2() as usize) / width + 1;
     let [left, right] = if bottom - top <= WORD {
-        find_columns(words, top..bottom, width)
+        find_columns(simd, words, top..bottom, width)
     } else {
         // 64 rows are `width` whole words, so they can be laid over each other without shifting.
         folded.fill(0);
         for rows in words[top / WORD * width..=last].chunks(width) {
             folded.iter_mut().zip(rows).for_each(|(any, word)| *any |= word);
         }
-        find_columns(folded, 0..WORD, width)
+        find_columns(simd, folded, 0..WORD, width)
     };
     Bounds([left, top, right, bottom].map(|edge| edge as u32))
 }
 
 /// The first column that has a pixel in any of `rows`, and one past the last. There must be one.
+///
+/// It reads up to a block beyond the last row, and ignores what it finds there.
 #[inline(always)]
-fn find_columns(words: &[u64], rows: Range<usize>, width: usize) -> [usize; 2] {
-    let strip = |nth: usize| {
-        let mut any = 0;
+fn find_columns<S: Simd>(simd: S, words: &[u64], rows: Range<usize>, width: usize) -> [usize; 2] {
+    let (mut left, mut right) = (usize::MAX, 0);
+    for start in (0..width).step_by(BLOCK_PIXELS) {
+        let mut any = u64x8::splat(simd, 0);
         for row in rows.clone() {
-            let position = row * width + nth * WORD;
-            let next = words.get(position / WORD + 1).copied().unwrap_or(0);
-            any |= ((u128::from(next) << WORD | u128::from(words[position / WORD])) >> (position % WORD)) as u64;
+            let position = row * width + start;
+            let (words, shift) = (&words[position / WORD..][..=BLOCK_WORDS], (position % WORD) as u32);
+            let (low, high) = (u64x8::from_slice(simd, &words[..BLOCK_WORDS]), u64x8::from_slice(simd, &words[1..]));
+            any |= low >> shift | high << 1 << (63 - shift);
         }
-        (nth, any & u64::MAX >> (WORD - WORD.min(width - nth * WORD)))
-    };
-    let mut filled = (0..width.div_ceil(WORD)).map(strip).filter(|strip| strip.1 != 0);
-    let left = filled.next().expect("the mask is not empty");
-    let right = filled.next_back().unwrap_or(left);
-    [left.0 * WORD + left.1.trailing_zeros() as usize, right.0 * WORD + right.1.ilog2() as usize + 1]
+        for (x, word) in (start..width).step_by(WORD).zip(<[u64; BLOCK_WORDS]>::from(any)) {
+            let word = word & u64::MAX >> (WORD - WORD.min(width - x));
+            if word != 0 {
+                (left, right) = (left.min(x + word.trailing_zeros() as usize), x + word.ilog2() as usize + 1);
+            }
+        }
+    }
+    [left, right]
 }
