@@ -11,6 +11,7 @@ from boxwood import _shapes
 from boxwood._errors import refusal
 
 _LARGEST = 2**62
+MASK_IOU_METRICS = ("iou", "ios", "iof")
 
 
 def _is_symbolic(value: object) -> bool:
@@ -81,6 +82,17 @@ def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
     if not (isinstance(padding, str) and padding in ("zeros", "border")):
         raise refusal("padding", '"zeros" or "border"', repr(padding))
     return None if threshold is None else real("threshold", threshold), padding
+
+
+def metric(value: Any, allowed: tuple[str, ...]) -> str:
+    """Checked here because a decomposition reaches no native operator."""
+    if not (isinstance(value, str) and value in allowed):
+        raise refusal("metric", f"one of {list(allowed)}", repr(value))
+    return value
+
+
+def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
+    return real("iou_threshold", iou_threshold), metric(name, ("iou", "ios"))
 
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:

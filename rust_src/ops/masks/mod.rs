@@ -1,3 +1,4 @@
-//! Operators on instance masks.
+//! The operators on instance masks.
 
+pub(crate) mod bits;
 pub(crate) mod paste;

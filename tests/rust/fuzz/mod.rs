@@ -6,6 +6,7 @@
 mod call;
 mod deform_conv2d;
 mod draw;
+mod mask_bits;
 mod ms_deform_attn;
 mod nms;
 mod overlap;
@@ -25,6 +26,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         nms::OPERATORS,
         overlap::OPERATORS,
         paste::OPERATORS,
+        mask_bits::OPERATORS,
         roi::OPERATORS,
         deform_conv2d::OPERATORS,
         ms_deform_attn::OPERATORS,
