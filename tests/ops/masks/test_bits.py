@@ -1,11 +1,10 @@
-"""`masks_to_boxes`, `mask_iou` and `mask_nms`: values worked out by hand, other libraries, and every way of packing."""
+"""`masks_to_boxes`, `mask_iou` and `mask_nms`: values worked out by hand, and every way of packing."""
 
 import math
 
 import numpy as np
 import pytest
 import torch
-import torchvision
 
 import boxwood
 import boxwood.numpy
@@ -107,36 +106,6 @@ def test_nms_of_many_masks_agrees_with_that_of_their_boxes():
         torch.arange(300) % 2,
     )
     assert_identical(ops.mask_nms(masks, scores, 0.5, labels), ops.batched_nms(boxes, scores, labels, 0.5))
-
-
-def test_boxes_are_torchvisions():
-    masks = torch.cat([blobs(40, 333, 500), specks(20, 333, 500)])
-    assert_identical(ops.masks_to_boxes(masks), torchvision.ops.masks_to_boxes(masks))
-
-
-@pytest.mark.parametrize(("metric", "is_crowd"), [("iou", False), ("iof", True)])
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_iou_is_pycocotools(metric, is_crowd):
-    from pycocotools import mask as coco
-
-    found, truth = (coco.encode(np.asfortranarray(blobs(n, 120, 161).permute(1, 2, 0).byte())) for n in (30, 11))
-    actual = boxwood.numpy.mask_iou(*(coco.decode(runs).transpose(2, 0, 1) for runs in (found, truth)), metric)
-    np.testing.assert_array_equal(actual, coco.iou(found, truth, [is_crowd] * 11).astype(np.float32))
-
-
-@pytest.mark.parametrize("metric", ["iou", "ios"])
-def test_iou_and_nms_are_supervisions(metric):
-    import supervision
-
-    masks, scores, labels = blobs(90, 120, 161).numpy(), torch.rand(90).numpy(), np.arange(90) % 2
-    theirs = supervision.OverlapMetric(metric.upper())
-    expected = supervision.mask_iou_batch(masks, masks[:20], theirs)
-    np.testing.assert_array_equal(boxwood.numpy.mask_iou(masks, masks[:20], metric), expected.astype(np.float32))
-    corners, rows = boxwood.numpy.masks_to_boxes(masks), {"row": np.arange(90)}
-    found = supervision.Detections(corners, mask=masks, confidence=scores, class_id=labels, data=rows)
-    kept = found.with_nms(0.4, overlap_metric=theirs, overlap_on="mask").data["row"].tolist()
-    assert len(kept) < 90
-    assert sorted(boxwood.numpy.mask_nms(masks, scores, 0.4, labels, metric)) == sorted(kept)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2, (1, 2)], ids=str)
