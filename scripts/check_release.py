@@ -19,8 +19,9 @@ TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "setuptools", "shapely"
 # These need onnxscript, transformers or the demo's packages, whose own demands on torch are not under test.
 LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrations/test_tiled_detection.py"]
 LEFT_OUT += ["runtime/test_docs.py"]
-# This needs pycocotools and supervision.
-LEFT_OUT += ["ops/masks/test_bits_oracles.py"]
+# These need other libraries as oracles, or as holders of input.
+LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", "ops/roi/test_crop_boxes.py"]
+LEFT_OUT += ["contract/test_containers.py"]
 # This tests the stand-in driver, not the wheel, and needs another NVRTC than the one that old versions of torch pin.
 LEFT_OUT += ["cuda/test_harness.py"]
 

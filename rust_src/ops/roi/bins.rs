@@ -84,7 +84,8 @@ impl BinRule {
             return sampling.weigh(extent, weights);
         }
         for pixels in self.whole_bins(extent) {
-            let share = 1.0 / pixels.len() as f64;
+            // A maximum has no use for weights, and the division is slow.
+            let share = if self == Self::Max { 1.0 } else { 1.0 / f64::from(pixels.end - pixels.start) };
             weights.taps.extend(pixels.map(|pixel| (pixel, share)));
             weights.end_bin();
         }
@@ -93,19 +94,36 @@ impl BinRule {
     /// The pixels of each bin. Neither their starts nor their ends ever decrease.
     #[inline(always)]
     pub fn whole_bins(self, extent: Extent) -> impl Iterator<Item = Range<u32>> {
-        // Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is.
-        let rounded = move |value: f64| {
-            if extent.double || value.abs() > f32::MAX.into() { value } else { (value as f32).into() }
-        };
-        let [start, end] = extent.corners.map(|corner| rounded(rounded(corner) * rounded(extent.scale)).round());
-        let [start, end] = [start, end].map(|corner| corner.clamp(-f64::MAX / 4.0, f64::MAX / 4.0));
-        let inclusive = f64::from(self == Self::Max);
-        let bin_size = rounded(rounded((end - start + inclusive).max(1.0)) / extent.bins as f64);
-        let clipped = move |edge: f64| (start + edge).clamp(0.0, extent.size as f64 - 1.0 + inclusive) as u32;
+        /// Within this, float32 holds the difference of any two whole numbers.
+        const MODEST: f32 = 4e6;
+        let inclusive = u8::from(self == Self::Max);
+        let [start, end] = extent.corners.map(|corner| (corner as f32 * extent.scale as f32).round());
+        let is_modest = !extent.double && start.abs() < MODEST && end.abs() < MODEST && extent.bins < MODEST as usize;
+        let bin_size = (end - start + f32::from(inclusive)).at_least(1.0) / extent.bins as i32 as f32;
+        let last = extent.size as i32 - 1 + i32::from(inclusive);
+        let clipped = move |edge: f32| ((start + edge) as i32).min(last).max(0) as u32;
+        let any_size = (!is_modest).then(|| whole_bins_of_any_size(extent, inclusive.into()));
         (0..extent.bins).map(move |bin| {
-            clipped(rounded(bin as f64 * bin_size).floor())..clipped(rounded((bin + 1) as f64 * bin_size).ceil())
+            if let Some(pixels_of) = &any_size {
+                return pixels_of(bin);
+            }
+            let bin = bin as i32 as f32;
+            clipped((bin * bin_size).floor())..clipped(((bin + 1.0) * bin_size).ceil())
         })
     }
+}
+
+/// Gives each of [`BinRule::whole_bins`]. `inclusive` is 1 if the far corner is part of the RoI, and otherwise 0.
+#[inline(never)]
+fn whole_bins_of_any_size(extent: Extent, inclusive: f64) -> impl Fn(usize) -> Range<u32> {
+    // Each float32 operation is its float64 twin, rounded. What float32 cannot hold stays as it is.
+    let rounded =
+        move |value: f64| if extent.double || value.abs() > f32::MAX.into() { value } else { (value as f32).into() };
+    let [start, end] = extent.corners.map(|corner| rounded(rounded(corner) * rounded(extent.scale)).round());
+    let [start, end] = [start, end].map(|corner| corner.clamp(-f64::MAX / 4.0, f64::MAX / 4.0));
+    let bin_size = rounded(rounded((end - start + inclusive).max(1.0)) / extent.bins as f64);
+    let clipped = move |edge: f64| (start + edge).clamp(0.0, extent.size as f64 - 1.0 + inclusive) as u32;
+    move |bin| clipped(rounded(bin as f64 * bin_size).floor())..clipped(rounded((bin + 1) as f64 * bin_size).ceil())
 }
 
 /// RoIAlign's sampling.

@@ -12,8 +12,9 @@ use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
 
-/// RoIs in a task.
-const BATCH: usize = 16;
+/// The least RoIs in a task. It has more if they are so small that setting it up would show.
+const LEAST_BATCH: usize = 16;
+const LEAST_TASK_BINS: usize = 512;
 /// Channels whose gradients are spread in one walk over a bin. Their cache lines may all fall in one set.
 const TOGETHER: usize = 6;
 
@@ -123,10 +124,12 @@ impl<'a> Direct<'a> {
         argmax: Option<ViewMut>,
         reduce: impl Fn(Plane<F>, Taps, Taps) -> (F, i32) + Sync,
     ) -> Result<()> {
-        let (output, [height, width]) = (Tiles::new(output, [BATCH])?, self.set.bins);
-        let (argmax, len) =
-            (argmax.map(|argmax| Tiles::new(argmax, [BATCH])).transpose()?, self.channels * height * width);
-        executor::for_each(self.set.rois.chunks(BATCH).enumerate(), self.cycles, |(nth, rois)| {
+        let [height, width] = self.set.bins;
+        let len = self.channels * height * width;
+        let batch = LEAST_BATCH.max((LEAST_TASK_BINS / len).min(self.set.rois.len() / 4));
+        let (output, argmax) =
+            (Tiles::new(output, [batch])?, argmax.map(|argmax| Tiles::new(argmax, [batch])).transpose()?);
+        executor::for_each(self.set.rois.chunks(batch).enumerate(), self.cycles, |(nth, rois)| {
             let (shape, mut weights) = ([rois.len(), self.channels, height, width], Default::default());
             let (mut values, mut places) = (Scratch::<F>::new(&shape)?, Scratch::<i32>::new(&shape)?);
             for ((roi, values), places) in
