@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import skimage.data
 import torch
 from torch import Tensor, nn
 from torchvision.models import detection
 
 import boxwood
 
+from . import yolo
+from .calibration import calibrate, photograph
 from .clock import CLOCKS
 from .measure import set_threads
 from .results import TARGET_THREADS, describe_setup
@@ -27,8 +28,8 @@ METHOD = """\
 Times are medians of {rounds} interleaved rounds on `skimage.data.coffee`, on {threads} threads, and results are first
 checked to be equal. torchvision's models have seeded random weights, not trained ones, scaled so that the RoI heads and
 NMS get realistic numbers of boxes. Deformable DETR has random weights too, with sampling offsets that vary from query
-to query, and sees the photograph at 800x1200. The time in boxwood is that of its registered operators, from torch's
-profiler."""
+to query, and sees the photograph at 800x1200. So does RT-DETR, at 640x640. The time in boxwood is that of its
+registered operators, from torch's profiler."""
 
 
 @dataclass(frozen=True)
@@ -45,32 +46,6 @@ class Model:
         else:
             target, met = f"{self.target_speed_up}x", speed_up >= self.target_speed_up
         return [target, "yes" if met else "**no**"]
-
-
-def photograph(name: str = "coffee") -> Tensor:
-    return torch.tensor(getattr(skimage.data, name)()).permute(2, 0, 1).contiguous() / 255
-
-
-def calibrate(model: nn.Module, spreads: dict[nn.Module, float]) -> None:
-    """Fits random weights to real photographs, on which their signal would otherwise explode or die out.
-
-    Batch norms take the photographs' statistics. Each layer in `spreads` gets outputs of mean 0 and that deviation.
-    """
-
-    def rescale(layer: Any, _inputs: Any, output: Tensor) -> Tensor:
-        mean = output.mean([axis for axis in range(output.ndim) if axis != 1], keepdim=True)
-        gain = spreads[layer] / (output - mean).std()
-        layer.weight.mul_(gain)
-        layer.bias.sub_(mean.flatten()).mul_(gain)
-        hooks[layer].remove()  # A head that all levels share is fitted to the first.
-        return (output - mean) * gain
-
-    hooks = {layer: layer.register_forward_hook(rescale) for layer in spreads}
-    for layer in model.eval().modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.train().momentum = 1.0
-    model([photograph(name) for name in ("coffee", "chelsea", "rocket")])
-    model.eval()
 
 
 def favour_background(
@@ -109,10 +84,10 @@ def ssdlite(candidates: int) -> partial[Any]:
     return partial(model, [photograph()])
 
 
-def deformable_detr(size: tuple[int, int]) -> partial[Any]:
+def with_deformable_attention(build: Callable[[Any], nn.Module], size: tuple[int, int]) -> partial[Any]:
     import transformers  # It takes seconds, which the other models need not wait for.
 
-    model = transformers.DeformableDetrForObjectDetection(transformers.DeformableDetrConfig()).eval()
+    model = build(transformers).eval()
     # In a new model, all queries sample the same pattern with equal weights, which is unfairly kind to caches.
     for name, layer in model.named_modules():
         if name.endswith(("sampling_offsets", "attention_weights")):
@@ -121,13 +96,28 @@ def deformable_detr(size: tuple[int, int]) -> partial[Any]:
     return partial(model, (image - image.mean()) / image.std())
 
 
+def deformable_detr(transformers: Any) -> Any:
+    return transformers.DeformableDetrForObjectDetection(transformers.DeformableDetrConfig())
+
+
+def rt_detr_r18(transformers: Any) -> Any:
+    backbone = transformers.RTDetrResNetConfig(
+        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], out_indices=[2, 3, 4]
+    )
+    sizes = {"encoder_in_channels": [128, 256, 512], "hidden_expansion": 0.5, "decoder_layers": 3}
+    return transformers.RTDetrForObjectDetection(transformers.RTDetrConfig(backbone_config=backbone, **sizes))
+
+
 MODELS = {
     "Faster R-CNN MobileNet 320": Model(
         partial(r_cnn, detection.fasterrcnn_mobilenet_v3_large_320_fpn, candidates=100)
     ),
     "Mask R-CNN": Model(partial(r_cnn, detection.maskrcnn_resnet50_fpn, candidates=300)),
     "SSDlite": Model(partial(ssdlite, candidates=10_000)),
-    "Deformable DETR R50": Model(partial(deformable_detr, (800, 1200)), boxwood.patch_transformers, 1.6),
+    "Deformable DETR R50": Model(
+        partial(with_deformable_attention, deformable_detr, (800, 1200)), boxwood.patch_transformers, 1.6
+    ),
+    "RT-DETR R18": Model(partial(with_deformable_attention, rt_detr_r18, (640, 640)), boxwood.patch_transformers),
 }
 
 
@@ -184,19 +174,28 @@ def main() -> None:
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    tasks = {f"YOLO11n {task}": task for task in yolo.CONFIGURATIONS}
+    names = [*MODELS, *tasks]
     for word in args.filters:
-        if not any(word.lower() in name.lower() for name in MODELS):
-            parser.error(f"no model matches {word!r}. They are: {', '.join(MODELS)}")
+        if not any(word.lower() in name.lower() for name in names):
+            parser.error(f"no model matches {word!r}. They are: {', '.join(names)}")
     set_threads(TARGET_THREADS)
-    lines = []
-    for name, model in MODELS.items():
+    lines, yolo_lines = [], []
+    for name in names:
         if not args.filters or any(word.lower() in name.lower() for word in args.filters):
             print(f"Timing {name}", file=sys.stderr)
+            if name in tasks:
+                yolo_lines += yolo.measure(tasks[name], args.rounds)
+                continue
             with torch.no_grad():
-                lines.append([name, *measure(model, args.rounds)])
-    header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
-    print(table([*header, "Target", "Met", "Boxes in each call"], lines))
-    print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n\nMeasured on {describe_setup('cpu')}.")
+                lines.append([name, *measure(MODELS[name], args.rounds)])
+    if lines:
+        header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
+        print(table([*header, "Target", "Met", "Boxes in each call"], lines))
+        print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n")
+    if yolo_lines:
+        print(f"{table(yolo.HEADER, yolo_lines)}\n\n{yolo.METHOD}\n")
+    print(f"Measured on {describe_setup('cpu')}.")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ __all__ = [
     "onnx_translations",
     "patch_torchvision",
     "patch_transformers",
+    "patch_ultralytics",
     "simd_level",
 ]
 
@@ -42,6 +43,17 @@ def patch_transformers(model: Any) -> Patch:
     from boxwood._integrations import transformers
 
     return transformers.patch(model)
+
+
+def patch_ultralytics(*, cuda: bool = False) -> Patch:
+    """Sends Ultralytics' NMS, masks and IoU matrices to boxwood, in the whole process, for models already built too.
+
+    CUDA tensors stay with Ultralytics unless `cuda` is true. Every call returns the same handle, which lists the
+    functions that were replaced and those that keep their own code.
+    """
+    from boxwood._integrations import ultralytics
+
+    return ultralytics.patch(cuda)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

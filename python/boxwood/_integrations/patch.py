@@ -23,7 +23,7 @@ def replace_attribute(owner: object, name: str, replacement: object) -> Undo:
 
 
 class Patch:
-    """What `patch_torchvision` or `patch_transformers` has changed. Printing it lists that.
+    """What one of the `patch_*` functions has changed. Printing it lists that.
 
     As a context manager, it undoes on exit what the call in the `with` statement added. What an earlier call asked for
     stays, and so does what another thread has asked for since.
