@@ -114,6 +114,14 @@ def tied_scores(above: int, by_class: bool, multiple: int) -> Cliff:
     return Cliff(hard, ordinary, [boxes, scores], most=1.5)
 
 
+def rising_scores(multiple: int) -> Cliff:
+    boxes = workloads.scattered_boxes(840 * multiple, 640, 640, 10, 200)[None]
+    scores = torch.rand(1, boxes.shape[1], 1203)
+    rising = torch.linspace(0, 1, scores.numel()).view_as(scores)
+    hard, ordinary = (partial(boxwood.ops.multiclass_nms, boxes, each, IOU, MOST) for each in (rising, scores))
+    return Cliff(hard, ordinary, [boxes, scores], most=2)
+
+
 ROWS = [
     multiclass_row(0.001, 20),
     multiclass_row(0.25, 3),
@@ -126,7 +134,7 @@ ROWS = [
 ]
 SWEEP = {"multiclass_nms": random_head}
 PEER_PACKAGES = ["mmcv"]
-CLIFFS = {
+CLIFFS = {"multiclass_nms, rising scores": rising_scores} | {
     f"multiclass_nms, {name}{', by class' * by_class}": partial(tied_scores, above, by_class)
     for name, above in {"all scores equal": 0, "all 0 but 50": 50}.items()
     for by_class in (False, True)

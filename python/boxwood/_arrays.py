@@ -53,15 +53,24 @@ def _converted(name: str, value: Any) -> Array:
     try:
         only_exports = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         values = np.from_dlpack(value) if only_exports else np.asarray(value)
-        # A missing value in a nullable column has become NaN, which would rank first. As an object, it shows.
+        # A missing value in a nullable column has become NaN, which would rank first.
         if not isinstance(value, list | tuple) and values.dtype.kind == "f" and np.isnan(values).any():
-            _from_objects(name, np.asarray(value, dtype=object))
+            _refuse_missing(name, value)
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         kind = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
         raise refusal(name, "an array of numbers", f"a {kind} that NumPy cannot convert ({error})") from None
     return values
+
+
+def _refuse_missing(name: str, column: Any) -> None:
+    """pandas shows missing values among objects. Libraries built on Arrow only count them."""
+    _from_objects(name, np.asarray(column, dtype=object))
+    for part in getattr(column, "itercolumns", lambda: [column])():
+        nulls = getattr(part, "null_count", 0)
+        if count := np.asarray(nulls() if callable(nulls) else nulls).sum():
+            raise refusal(name, "an array of numbers", f"a {type(column).__name__} with missing values ({count})")
 
 
 def _from_objects(name: str, objects: Array) -> Array:
@@ -94,9 +103,14 @@ def labels(value: Any) -> Array | None:
         return None
     values = value if type(value) is np.ndarray else _converted("idxs", value)
     kind = values.dtype.kind
-    if kind in "UST" or (kind == "O" and all(isinstance(item, str) for item in values.flat)):
-        return np.unique(values, return_inverse=True)[1].reshape(values.shape)
-    return array("idxs", values)
+    if not (kind in "UST" or (kind == "O" and any(isinstance(item, str) for item in values.flat))):
+        return array("idxs", values)
+    # In a list of names, NumPy would spell out whatever is not one.
+    if kind == "O" or isinstance(value, list | tuple):
+        for item in np.asarray(value, dtype=object).flat:
+            if not isinstance(item, str | bytes):
+                raise refusal("idxs", "numbers or class names", f"names, and among them {reprlib.repr(item)}")
+    return np.unique(values, return_inverse=True)[1].reshape(values.shape)
 
 
 def features(name: str, value: Any) -> Array:
@@ -117,21 +131,23 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
         if entry.dtype.kind == "b":
             raise refusal("boxes", "real numbers", entry.dtype)
     filled = [entry for entry in tables if len(entry)]
-    if any(entry.dtype == np.float64 for entry in filled):
+    if any(entry.dtype == np.float64 or (entry.dtype == np.uint64 and entry.max() >> 63) for entry in filled):
         dtype: type[np.generic] = np.float64
     else:
         # float32 would round large integers.
-        dtype = np.int64 if all(np.can_cast(entry.dtype, np.int64) for entry in filled) else np.float32
+        dtype = np.int64 if all(entry.dtype.kind in "iu" for entry in filled) else np.float32
     joined = np.empty((sum(map(len, tables)), 1 + numbers), dtype)
     if filled:
         joined[:, 0] = np.repeat(np.arange(len(tables)), [len(entry) for entry in tables])
-        np.concatenate(filled, out=joined[:, 1:])
+        np.concatenate(filled, out=joined[:, 1:], casting="unsafe")
     return joined
 
 
 def crop_inputs(images: Any, boxes: Any) -> tuple[Array, Array]:
     """One image and its table of boxes, or a batch and a table whose rows start with the index of their image."""
-    images = features("images", images)
+    # A list of frames of bytes must not become floats.
+    stacked = array("images", images)
+    images = stacked if stacked.dtype == np.uint8 else features("images", images)
     tables = [table("boxes", entry, 4) for entry in boxes] if isinstance(boxes, list | tuple) else None
     if tables is None or (tables and all(entry.ndim < 2 for entry in tables)):
         boxes = table("boxes", boxes, 4)

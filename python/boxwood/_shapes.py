@@ -66,10 +66,14 @@ def crops(
     if len(boxes) != 2:
         raise refusal("boxes", "shape [K, 4] or [K, 5]", list(boxes))
     expect_size("output_size", output_size)
-    for name, values in (("mean", mean), ("std", std)):
-        if len(values) != 1 and len(values) != images[-1]:
-            raise refusal(name, f"one number, or one for each channel of images {list(images)}", len(values))
+    check_normalisation(images[-1], len(mean), len(std))
     return boxes[0], images[-1], output_size[0], output_size[1]
+
+
+def check_normalisation(channels: int, means: int, stds: int) -> None:
+    for name, count in (("mean", means), ("std", stds)):
+        if count != 1 and count != channels:
+            raise refusal(name, f"one number, or one for each of the {channels} channels of [..., H, W, C]", count)
 
 
 def position_sensitive(

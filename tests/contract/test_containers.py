@@ -150,3 +150,19 @@ def test_bool_is_called_bool(case):
         for call in (case.through_numpy, lambda arguments: case.function(**arguments)):
             with pytest.raises(InputError, match=f"{name}.*bool"):
                 call(spoiled)
+
+
+@pytest.mark.parametrize(
+    "scores", [pa.array([0.8, None, 0.7]), pa.array([8, None, 7]), pa.chunked_array([[0.8], [None, 0.7]])]
+)
+def test_nulls_of_arrow_are_refused(scores):
+    with pytest.raises(InputError, match=r"scores: .* missing values"):
+        boxwood.numpy.nms(BOXES, scores, 0.5)
+
+
+@pytest.mark.parametrize(
+    "names", [["cat", float("nan"), "dog"], pd.Series(["cat", None, "dog"])], ids=["list", "series"]
+)
+def test_a_missing_class_name_is_the_one_blamed(names):
+    with pytest.raises(InputError, match=r"idxs: .* among them (nan|None)"):
+        boxwood.numpy.batched_nms(BOXES, [0.8, 0.9, 0.7], names, 0.5)

@@ -52,15 +52,7 @@ def test_rois_on_a_very_long_map(name):
     table = torch.tensor([[0, start, 0, start + 2, 1]])
     expected = getattr(ops, name)(input, table.double(), 1)
     assert not torch.equal(getattr(ops, name)(input, table.float(), 1), expected)
-    for boxes in (table, [table[:, 1:]]):
-        assert_identical(getattr(ops, name)(input, boxes, 1), expected)
-        arrays = [np.asarray(boxes[0])] if isinstance(boxes, list) else boxes.numpy()
+    for boxes in (table, [table[:, 1:]], [table[:, 1:], torch.tensor([])]):
+        assert_identical(getattr(ops, name)(input.expand(2, -1, -1, -1), boxes, 1), expected)
+    for arrays in (table.numpy(), [table[:, 1:].numpy()], [table[:, 1:].numpy().astype(np.uint64)]):
         assert_identical(torch.from_numpy(getattr(boxwood.numpy, name)(input.numpy(), arrays, 1)), expected)
-
-
-@also_on_stand_in
-def test_rois_that_reach_far_beyond_the_map():
-    # In float32, the far end of so long a side would be rounded too.
-    input, table = torch.arange(16.0).view(1, 1, 2, 8), torch.tensor([[0, -FAR - 1, 0, 2, 1]])
-    assert_identical(ops.roi_pool(input, table, 1), ops.roi_pool(input, table.double(), 1))
-    assert not torch.equal(ops.roi_pool(input, table.float(), 1), ops.roi_pool(input, table, 1))

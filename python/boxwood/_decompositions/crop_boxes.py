@@ -25,5 +25,6 @@ def crop_boxes(
         crops = roi_align(maps, boxes, output_size, 1.0, sampling_ratio, True)
     else:
         crops = roi_align_rotated(maps, boxes, output_size, 1.0, sampling_ratio)
-    crops = (crops - crops.new_tensor(mean)[:, None, None]) / crops.new_tensor(std)[:, None, None]
+    means, stds = (torch.cat([crops.new_full((1, 1, 1), value) for value in values]) for values in (mean, std))
+    crops = (crops - means) / stds
     return crops.to(images.dtype if images.is_floating_point() else torch.float32).contiguous()

@@ -105,11 +105,16 @@ _autocast = Router("torchvision", DispatchKey.AutocastCPU, {name: _in_float32(na
 
 def _replace(around: Callable[[_Function], _Function], name: str, module: ModuleType) -> Undo:
     """Replaces a function of `module` with what `around` makes of it."""
-    original = getattr(module, name)
+    return replace_attribute(module, name, _replacement(around, getattr(module, name)))
+
+
+@functools.cache
+def _replacement(around: Callable[[_Function], _Function], original: _Function) -> object:
+    """The same object under each of a function's names, or it could not be pickled."""
     replacement: Any = functools.wraps(original)(around(original))
     # TorchScript caches what it compiles, so ours would outlive the patch and end up in saved models.
     replacement.__prepare_scriptable__ = lambda: original
-    return replace_attribute(module, name, replacement)
+    return replacement
 
 
 def _is_covered(tensor: object) -> bool:

@@ -30,7 +30,7 @@ def table(boxes: Tensor | list[Tensor], features: Tensor, name: str = "input", n
     for entry in boxes:
         if entry.dtype == torch.float64:
             dtype = torch.float64
-        elif dtype == torch.int64 and entry.dtype != torch.int64 and entry.dtype != torch.int32:
+        elif dtype == torch.int64 and entry.ndim == 2 and entry.dtype != torch.int64 and entry.dtype != torch.int32:
             dtype = torch.float32
     rows = [
         torch.constant_pad_nd(

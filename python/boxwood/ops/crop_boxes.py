@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions.crop_boxes import crop_boxes as decomposition
+from boxwood._decompositions.precision import working_dtype
 from boxwood._errors import refusal
 from boxwood._torch import fx, pairs, rois, tensors
 from boxwood._torch.operator import FixedShape
@@ -86,6 +88,8 @@ def crop_boxes(
         tensors.expect_real("images", images)
         _shapes.check_images(images.shape, boxes.shape if isinstance(boxes, Tensor) else None)
         sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+        if torch.compiler.is_compiling() and (_is_array(mean) or _is_array(std)):
+            return _normalised(crop_boxes(images, boxes, output_size, sampling_ratio), mean, std)
     if images.ndim == 2:
         images = images.unsqueeze(2)
     if isinstance(boxes, Tensor):
@@ -96,6 +100,20 @@ def crop_boxes(
         table = _table(boxes, images)
     size = pairs.read("output_size", output_size)
     return _crop_boxes(images, table, size, sampling_ratio, _numbers("mean", mean), _numbers("std", std))
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, (Tensor, np.ndarray))
+
+
+def _normalised(crops: Tensor, mean: _Numbers, std: _Numbers) -> Tensor:
+    """For a compiler, which cannot read the numbers in an array to make settings of them."""
+    dtype = working_dtype(crops)
+    means, stds = (
+        torch.as_tensor(values, dtype=dtype, device=crops.device).reshape(-1, 1, 1) for values in (mean, std)
+    )
+    _shapes.check_normalisation(crops.shape[1], len(means), len(stds))
+    return ((crops - means.detach()) / stds.detach()).to(crops.dtype)
 
 
 def _table(boxes: list[Tensor], images: Tensor) -> Tensor:

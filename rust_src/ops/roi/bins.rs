@@ -84,8 +84,7 @@ impl BinRule {
             return sampling.weigh(extent, weights);
         }
         for pixels in self.whole_bins(extent) {
-            // A maximum has no use for weights, and the division is slow.
-            let share = if self == Self::Max { 1.0 } else { 1.0 / f64::from(pixels.end - pixels.start) };
+            let share = 1.0 / f64::from(pixels.end - pixels.start);
             weights.taps.extend(pixels.map(|pixel| (pixel, share)));
             weights.end_bin();
         }

@@ -2,6 +2,8 @@
 //!
 //! Bins are summed straight from the map, and gradients added straight to theirs. This needs maps of the working type.
 
+use std::ops::Range;
+
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
@@ -18,19 +20,14 @@ const LEAST_TASK_BINS: usize = 512;
 /// Channels whose gradients are spread in one walk over a bin. Their cache lines may all fall in one set.
 const TOGETHER: usize = 6;
 
-/// One channel of one image.
+/// The channels of one image.
 #[derive(Clone, Copy)]
-pub(crate) struct Plane<'a, F> {
-    data: &'a [F],
-    down: usize,
-    across: usize,
-}
-
-impl<F: Real> Plane<'_, F> {
-    #[inline(always)]
-    pub fn at(self, row: u32, column: u32) -> F {
-        self.data[row as usize * self.down + column as usize * self.across]
-    }
+pub(crate) struct Planes<'a, F> {
+    pub data: &'a [F],
+    /// The strides of a channel, a row and a column.
+    pub deeper: usize,
+    pub down: usize,
+    pub across: usize,
 }
 
 pub(crate) struct Direct<'a> {
@@ -67,30 +64,32 @@ impl<'a> Direct<'a> {
         };
         let [count, bins, depth] = [set.rois.len(), set.bins[0] * set.bins[1], channels].map(|size| size as f64);
         let taps: f64 = set.rois.iter().map(taps).sum();
-        let cycles = depth * (3.0 * taps + 16.0 * count * bins);
+        let is_backward = spared_elements > 0;
+        let has_weights = matches!(set.rule, BinRule::Sampled(_)) || is_backward;
+        let cycles =
+            depth * if has_weights { 3.0 * taps + 16.0 * count * bins } else { 2.0 * taps + 8.0 * count * bins };
         let by_bin = if parts > 1 { bins * (1_500.0 + 200.0 * count) } else { 0.0 };
-        let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + 8.0 * count * bins);
-        // Maxima need no weights to be worked out.
-        let per_roi = if set.rule == BinRule::Max { 1_000.0 } else { 2_000.0 };
-        let scheduled = 15_000.0 + per_roi * count + by_bin + pooling + spared_elements as f64;
+        let per_bin = if set.rule == BinRule::Max { 20.0 } else { 8.0 };
+        let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + per_bin * count * bins);
+        let scheduled = 15_000.0 + 2_000.0 * count + by_bin + pooling + spared_elements as f64;
         (cycles < scheduled).then_some(Self { set, channels, parts, cycles: cycles as usize + 500 * set.rois.len() })
     }
 
     /// Calls `visit` for each bin of every `step`th channel, with that channel, the bin's place among the RoI's results,
-    /// its offset in the map, and its rows and columns.
+    /// its offset in the image, and its rows and columns.
     #[inline(always)]
     fn for_each_bin(
         &self,
         roi: &Roi,
-        (step, strides): (usize, &[usize]),
+        (step, deeper): (usize, usize),
         weights: &mut [BinWeights; 2],
         mut visit: impl FnMut(usize, usize, usize, Taps, Taps),
     ) {
         dispatch!(_simd => self.set.weigh(roi, weights));
-        let bin_step = if self.parts > 1 { strides[1] } else { 0 };
+        let bin_step = if self.parts > 1 { deeper } else { 0 };
         for channel in (0..self.channels).step_by(step) {
             let mut place = channel * self.set.bins[0] * self.set.bins[1];
-            let mut start = roi.image * strides[0] + channel * self.parts * strides[1];
+            let mut start = channel * self.parts * deeper;
             for rows in weights[0].bins() {
                 for columns in weights[1].bins() {
                     visit(channel, place, start, rows, columns);
@@ -102,27 +101,61 @@ impl<'a> Direct<'a> {
 
     /// Gives each bin its weighted sum.
     pub fn forward<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
-        self.pool(maps, output, None, |plane: Plane<F>, rows, columns| {
-            let [(outer, step), (inner, inner_step)] = longer_inside([(rows, plane.down), (columns, plane.across)]);
-            let line = |data: &[F]| {
-                inner.iter().fold(0.0, |sum, &(at, weight)| sum + weight * data[at as usize * inner_step].to_f64())
-            };
-            (
-                F::from_f64(
-                    outer.iter().fold(0.0, |sum, &(at, weight)| sum + weight * line(&plane.data[at as usize * step..])),
-                ),
-                -1,
-            )
+        if self.set.rule == BinRule::Mean {
+            return self.means::<F>(maps, output);
+        }
+        self.pool(maps, output, None, |weights, roi, planes: Planes<F>, values, _| {
+            self.for_each_bin(roi, (1, planes.deeper), weights, |_, bin, start, rows, columns| {
+                let [(outer, step), (inner, inner_step)] =
+                    longer_inside([(rows, planes.down), (columns, planes.across)]);
+                let line = |data: &[F]| {
+                    inner.iter().fold(0.0, |sum, &(at, weight)| sum + weight * data[at as usize * inner_step].to_f64())
+                };
+                let lines = outer.iter().map(|&(at, weight)| weight * line(&planes.data[start + at as usize * step..]));
+                values[bin] = F::from_f64(lines.fold(0.0, |sum, line| sum + line));
+            });
         })
     }
 
-    /// `reduce` gives a bin's value from its rows and columns, and its entry in `argmax`.
-    pub fn pool<F: Real>(
+    /// Whole pixels need no weights.
+    fn means<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
+        self.pool(maps, output, None, |edges, roi, planes: Planes<F>, values, _| {
+            let [bin_rows, bin_columns] = self.whole_bins(roi, edges);
+            let (mut start, mut lines) = (0, values.chunks_exact_mut(bin_columns.len()));
+            for _ in 0..self.channels {
+                for (rows, values) in bin_rows.iter().zip(&mut lines) {
+                    for (columns, value) in bin_columns.iter().zip(values) {
+                        let mut sum = 0.0;
+                        for row in rows.clone().map(|row| start + row as usize * planes.down) {
+                            sum += columns
+                                .clone()
+                                .fold(0.0, |sum, at| sum + planes.data[row + at as usize * planes.across].to_f64());
+                        }
+                        *value = F::from_f64(sum / (rows.len() * columns.len()).max(1) as i64 as f64);
+                        start += planes.deeper;
+                    }
+                }
+            }
+        })
+    }
+
+    /// The pixels of each row and of each column of bins. They are kept in `edges`.
+    #[inline(always)]
+    pub fn whole_bins<'e>(&self, roi: &Roi, edges: &'e mut Vec<Range<u32>>) -> [&'e [Range<u32>]; 2] {
+        edges.clear();
+        dispatch!(_simd => for extent in self.set.extents(roi).into_iter().flatten() {
+            edges.extend(self.set.rule.whole_bins(extent));
+        });
+        edges.split_at(self.set.bins[0]).into()
+    }
+
+    /// `fill` gives the values of a finite RoI, and its entries in `argmax`. Its first argument is memory to reuse.
+    pub fn pool<F: Real, M: Default>(
         &self,
         maps: &[View],
         output: ViewMut,
         argmax: Option<ViewMut>,
-        reduce: impl Fn(Plane<F>, Taps, Taps) -> (F, i32) + Sync,
+        fill: impl Fn(&mut M, &Roi, Planes<F>, &mut [F], &mut [i32]) + Sync,
     ) -> Result<()> {
         let [height, width] = self.set.bins;
         let len = self.channels * height * width;
@@ -130,21 +163,26 @@ impl<'a> Direct<'a> {
         let (output, argmax) =
             (Tiles::new(output, [batch])?, argmax.map(|argmax| Tiles::new(argmax, [batch])).transpose()?);
         executor::for_each(self.set.rois.chunks(batch).enumerate(), self.cycles, |(nth, rois)| {
-            let (shape, mut weights) = ([rois.len(), self.channels, height, width], Default::default());
+            let (shape, mut reused) = ([rois.len(), self.channels, height, width], Default::default());
             let (mut values, mut places) = (Scratch::<F>::new(&shape)?, Scratch::<i32>::new(&shape)?);
             for ((roi, values), places) in
                 rois.iter().zip(values.chunks_exact_mut(len)).zip(places.chunks_exact_mut(len))
             {
                 let map = &maps[roi.level];
                 let (data, strides) = (map.span::<F>().expect("`for_forward` has checked"), map.layout().strides());
-                let (down, across) = (strides[2], strides[3]);
-                self.for_each_bin(roi, (1, strides), &mut weights, |_, bin, start, rows, columns| {
-                    (values[bin], places[bin]) = reduce(Plane { data: &data[start..], down, across }, rows, columns);
-                });
                 if roi.region.is_none() {
                     values.fill(roi.value_without_pixels());
                     places.fill(-1);
+                    continue;
                 }
+                let data = &data[roi.image * strides[0]..];
+                fill(
+                    &mut reused,
+                    roi,
+                    Planes { data, deeper: strides[1], down: strides[2], across: strides[3] },
+                    values,
+                    places,
+                );
             }
             copy(View::new(&values, &shape)?, output.claim([nth]));
             if let Some(argmax) = &argmax {
@@ -165,7 +203,8 @@ impl<'a> Direct<'a> {
             let (layout, sums) = &mut maps[roi.level];
             let (strides, mut own) = (layout.strides(), [F::ZERO; TOGETHER]);
             let (deeper, down, across) = (self.parts * strides[1], strides[2], strides[3]);
-            self.for_each_bin(roi, (TOGETHER, strides), &mut weights, |channel, bin, start, rows, columns| {
+            let sums = &mut sums[roi.image * strides[0]..];
+            self.for_each_bin(roi, (TOGETHER, strides[1]), &mut weights, |channel, bin, start, rows, columns| {
                 let own = &mut own[..TOGETHER.min(self.channels - channel)];
                 own.iter_mut().enumerate().for_each(|(nth, grad)| *grad = grads[bin + nth * bins]);
                 if across == 1 && columns.len() >= 6 && are_adjacent(columns) {

@@ -176,3 +176,30 @@ def test_has_no_gradient():
 def test_result_that_cannot_be_allocated_is_an_exception(crop):
     with pytest.raises((RuntimeError, MemoryError), match="allocate"):
         crop(torch.tensor(PHOTOGRAPH), torch.tensor(UPRIGHT), 2**22)
+
+
+def test_a_list_of_frames_stays_bytes():
+    crops = boxwood.numpy.crop_boxes([PHOTOGRAPH, Image.fromarray(PHOTOGRAPH)], [UPRIGHT, UPRIGHT], 9)
+    assert crops.dtype == np.float32
+    np.testing.assert_array_equal(crops[3:], boxwood.numpy.crop_boxes(PHOTOGRAPH, UPRIGHT, 9))
+
+
+class Cropper(torch.nn.Module):
+    def __init__(self, hold):
+        super().__init__()
+        self.mean, self.std = hold(MEAN), hold(STD)
+
+    def forward(self, image, boxes):
+        return ops.crop_boxes(image, boxes, 6, 2, self.mean, self.std)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "hold", [list, np.array, lambda values: torch.nn.Buffer(torch.tensor(values))], ids=["list", "array", "buffer"]
+)
+def test_compiles_exports_and_decomposes_with_any_mean(boxes, hold):
+    model, inputs = Cropper(hold), (torch.tensor(PHOTOGRAPH), torch.tensor(boxes))
+    program = torch.export.export(model, inputs).run_decompositions(boxwood.decompositions())
+    assert "torch.ops.boxwood" not in program.graph_module.code
+    for traced in (program.module(), torch.compile(model, backend="aot_eager", fullgraph=True)):
+        torch.testing.assert_close(traced(*inputs), model(*inputs), rtol=0, atol=1e-4)

@@ -1,6 +1,6 @@
 //! Multi-class NMS on the CPU. Each image is a task.
 //!
-//! One pass over the scores, in the order they lie, makes a shortlist. If that grows long, the bar to get on it is
+//! One pass over the scores, in pieces as they lie, makes a shortlist. If that grows long, the bar to get on it is
 //! raised. The shortlist is a prefix of the ranking, so the pass is repeated only if too few of it survive.
 
 use std::ops::Range;
@@ -42,6 +42,14 @@ pub(super) fn run(plan: &Plan, boxes: View, scores: View, class_agnostic: bool, 
         copy(View::new(&[kept.len() as i64], &[1])?, counts.claim([nth]));
         Ok(())
     })
+}
+
+/// The numbers below `count`, spread evenly from the start. In their own order, scores that rise would all be listed.
+fn scattered(count: usize) -> impl Iterator<Item = usize> {
+    // An odd step visits every number below a power of two, and the golden ratio spreads them best.
+    let all = count.next_power_of_two();
+    let step = (0.618 * all as f64) as usize | 1;
+    (0..all).map(move |nth| nth.wrapping_mul(step) & (all - 1)).filter(move |&nth| nth < count)
 }
 
 struct Image<'a> {
@@ -89,7 +97,7 @@ impl Image<'_> {
         let lines = if is_by_class { scores.swap_axes(0, 1) } else { scores };
         let [count, len] = lines.layout().dims("scores", "[N, C]")?;
         let step = (PIECE / len).max(1);
-        for line in (0..count).step_by(step) {
+        for line in scattered(count.div_ceil(step)).map(|nth| nth * step) {
             for start in (0..len).step_by(PIECE) {
                 let piece = lines.narrow(0, line..count.min(line + step)).narrow(1, start..len.min(start + PIECE));
                 let scores = RowMajor::<S>::of(piece)?;
