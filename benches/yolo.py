@@ -65,21 +65,23 @@ def build(configuration: str, side: int = 640, detections: int = 50) -> Any:
         [branch[-1] for name, part in head.named_children() if name.endswith(suffix) for branch in part]
         for suffix in ("cv2", "cv3", "cv4")
     )
-    images = np.stack([frame(name, (side * 3 // 160 * 32, side)) for name in PHOTOGRAPHS])[..., ::-1].copy()
-    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 1.0)
+    # Square, and with the grey padding that Ultralytics will add.
+    images = np.stack([frame(name, (side - 32, side))[..., ::-1] for name in PHOTOGRAPHS])
+    images = np.pad(images, [(0, 0), (16, 16), (0, 0), (0, 0)], constant_values=114)
+    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 0.5)
     calibrate(yolo.model, spreads, torch.tensor(images).permute(0, 3, 1, 2) / 255)
     for layer in boxes:
         # Each side is a few cells from the centre: as the mean of a distribution over distances, or directly.
         layer.bias += -0.4 * torch.arange(head.reg_max).repeat(4) if head.reg_max > 1 else 3
     for layer in classes:
-        layer.bias -= 10  # Or the best scores would round to 1.
+        layer.bias -= 12  # Or the best scores would round to 1.
     for layer in others:
         layer.bias += 0.5  # Masks then fill most of their boxes, as real ones do.
     yolo.overrides["imgsz"] = side
     # Predicting fuses a model's layers, so a copy does it.
     copy = ultralytics().YOLO(configuration)
     copy.model.load_state_dict(yolo.model.state_dict())
-    best = copy.predict(frame(), imgsz=side, conf=0.001, max_det=detections + 1)[0]
+    best = copy.predict(frame(), imgsz=side, conf=1e-7, max_det=detections + 1)[0]
     least = (best.obb if best.boxes is None else best.boxes).conf[-2:].double().logit().mean()
     for layer in classes:
         layer.bias += torch.tensor(0.25).logit() - least

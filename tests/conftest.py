@@ -25,6 +25,9 @@ if torch.__version__ < (2, 10):
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 
+# Ultralytics reads these when it is imported.
+os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+
 
 def pytest_collection_modifyitems(items):
     """Drops the stand-in variants of parameters that have none."""

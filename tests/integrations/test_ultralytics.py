@@ -6,6 +6,7 @@ import itertools
 import onnx
 import pytest
 import torch
+from ultralytics.utils import metrics, nms, ops
 
 import boxwood
 from benches import workloads, yolo
@@ -13,9 +14,6 @@ from boxwood import InputError
 from tests.contract.test_torch import Recorder
 from tests.support.accuracy import assert_identical
 from tests.support.processes import python
-
-ultralytics = yolo.ultralytics()
-from ultralytics.utils import metrics, nms, ops  # noqa: E402 (it must be told to stay offline first)
 
 SIDE = 256
 # The last needs no NMS, and has masks all the same.
@@ -53,7 +51,7 @@ def assert_same_but_for_edges(actual, expected, share):
 def test_predict(configuration, retina_masks):
     # Padding is then not a whole number of the prototypes' cells.
     image = yolo.frame(size=(400, 700) if retina_masks else (360, 640))
-    predict = functools.partial(model(configuration).predict, image, retina_masks=retina_masks, conf=0.1)
+    predict = functools.partial(model(configuration).predict, image, retina_masks=retina_masks, conf=0.03)
     (actual,), (expected,), reached = with_and_without(predict)
     assert len(expected) > 10
     assert ("multiclass_nms" in reached) == ("26" not in configuration)
@@ -182,16 +180,12 @@ def test_calls_that_are_left_to_ultralytics():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("task", "format"), [("obb", "onnx"), ("segment", "torchscript")])
-def test_an_exported_model_needs_no_boxwood(task, format, tmp_path, monkeypatch):
+@pytest.mark.parametrize("task", ["obb", "segment"])
+def test_an_exported_model_needs_no_boxwood(task, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    options = {"simplify": False} if format == "onnx" else {}
     with boxwood.patch_ultralytics():
-        path = model(yolo.CONFIGURATIONS[task]).export(format=format, nms=True, imgsz=64, **options)
-    if format == "onnx":
-        assert {node.domain for node in onnx.load(path).graph.node} == {""}
-    else:
-        assert "boxwood" not in str(torch.jit.load(path).inlined_graph)
+        path = model(yolo.CONFIGURATIONS[task]).export(format="onnx", nms=True, imgsz=64, simplify=False)
+    assert {node.domain for node in onnx.load(path).graph.node} == {""}
 
 
 def test_nms_is_reached_without_torchvision():

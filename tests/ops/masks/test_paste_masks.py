@@ -3,7 +3,6 @@
 import math
 import os
 from importlib import import_module
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -105,8 +104,7 @@ def test_border_padding_of_whole_boxes_is_torchvisions_pasting():
 
 @pytest.fixture(scope="module")
 def ultralytics():
-    with mock.patch.dict(os.environ, YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false"):
-        return import_module("ultralytics.utils.ops")
+    return import_module("ultralytics.utils.ops")
 
 
 @pytest.mark.parametrize(("size", "rows"), [((640, 640), slice(None)), ((1080, 1920), slice(35, 125))], ids=str)
