@@ -54,7 +54,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     from boxwood._torch.operator import OPERATORS
 
     return {
-        getattr(torch.ops.boxwood, name).default: operator.decomposition
+        getattr(torch.ops.boxwood, name).default: operator.with_defaults(operator.decomposition)
         for name, operator in OPERATORS.items()
         if operator.decomposition is not None
     }

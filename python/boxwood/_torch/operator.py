@@ -6,7 +6,7 @@ autocast an operator does just what it does outside: nothing is cast, and nothin
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -38,7 +38,9 @@ class Operator(ABC, Generic[Params, Result]):
     tensors: Mapping[str, str]
     """The type of each in the schema, by name."""
     settings: Mapping[str, str]
-    """Likewise. There are no defaults, which the dispatcher would drop from a call."""
+    """Likewise."""
+    defaults: Mapping[str, bool | int | str] = field(default_factory=dict)
+    """Those of the last settings, in their order. A setting needs one if it is added after the operator's release."""
     returns: str = "Tensor"
     check_shapes: Callable[..., object]
     """For the fake kernel: takes a shape in place of each tensor, and refuses what the native function would."""
@@ -64,25 +66,38 @@ class Operator(ABC, Generic[Params, Result]):
 
     @property
     def schema(self) -> str:
-        arguments = ", ".join(f"{kind} {name}" for name, kind in {**self.tensors, **self.settings}.items())
+        arguments = ", ".join(
+            f"{kind} {name}={self.defaults[name]!r}" if name in self.defaults else f"{kind} {name}"
+            for name, kind in {**self.tensors, **self.settings}.items()
+        )
         return f"{self.name}({arguments}) -> {self.returns}"
+
+    def with_defaults(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
+        """`function` for torch to call, which drops the last settings from a call if they have their default values.
+
+        `leading` is the number of arguments that come before the operator's own.
+        """
+        if not self.defaults:
+            return function
+        values = tuple(self.defaults.values())
+        required = leading + len(self.tensors) + len(self.settings) - len(values)
+        return lambda *args: function(*args, *values[len(args) - required :])
 
     def register(self) -> Callable[Params, Result]:
         """Defines `torch.ops.boxwood.<name>`, and returns the fastest way to call it. TorchScript can call that too."""
         # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
         _library.define(self.schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
         operator = getattr(torch.ops.boxwood, self.name)
-        _library.impl(self.name, self._on_any_device, "CompositeExplicitAutograd")
-        torch.library.register_fake(operator.default, self.fake_kernel, lib=_library)
+        _library.impl(self.name, self.with_defaults(self._on_any_device), "CompositeExplicitAutograd")
+        torch.library.register_fake(operator.default, self.with_defaults(self.fake_kernel), lib=_library)
         torch.library.register_vmap(operator.default, partial(type(self).vmap_rule, operator), lib=_library)
         if self.derivative is None:
             recorder = None
             _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
         else:
             recorder = Recorder(self.name, self.derivative, self.returns == "Tensor[]", self.decomposition)
-            _library.impl(
-                self.name, partial(recorder.dispatch, operator.default.redispatch), "Autograd", with_keyset=True
-            )
+            dispatch = self.with_defaults(partial(recorder.dispatch, operator.default.redispatch), leading=1)
+            _library.impl(self.name, dispatch, "Autograd", with_keyset=True)
         call = eager.entry(operator, len(self.tensors), self.kernel, recorder)
         private.register_builtin(call, operator.default.name())
         OPERATORS[self.name] = self
