@@ -3,6 +3,7 @@
 // `mask_pack` reads each mask once, and gives its bits, row after row with no padding, with its bounds and its area.
 // A team of threads then counts the bits that two masks share, if their bounds meet, over the rows that both reach.
 // A mask has fewer than 2^31 pixels, so positions within it are 32-bit.
+#include "metric.cuh"
 #include "nms.cuh"
 
 // Bits are counted, and bytes are packed, sixteen bytes at a time.
@@ -139,8 +140,6 @@ KERNEL(BLOCK) mask_boxes(const BoxesParams p) {
     store(p.boxes, p.boxes.at(nth, column), double(edge == 0 ? 0 : column < 2 ? ~edge : edge - 1));
 }
 
-EXPORT enum Metric : i64 { IOU, IOS, IOF };
-
 // Every mask of one set with every mask of another.
 EXPORT struct Pairs {
     Packed first, second;
@@ -158,7 +157,7 @@ EXPORT struct Pairs {
 
     // The CPU's formula.
     DEVICE double overlap(u32 shared, const Extent& a, const Extent& b) const {
-        const u32 whole = metric == IOU ? a.area + b.area - shared : metric == IOS ? min(a.area, b.area) : a.area;
+        const u32 whole = whole_area<u32>(metric, shared, a.area, b.area);
         return shared ? double(shared) / double(whole) : 0;
     }
 };

@@ -1,6 +1,6 @@
 // Rotated boxes: `rust_src/geometry/rotated.rs`, operation for operation. That file explains the method.
 #pragma once
-#include "common.cuh"
+#include "metric.cuh"
 
 constexpr double DEGREE = 3.14159265358979323846 / 180;
 
@@ -45,6 +45,11 @@ struct __align__(16) RotatedBox {
 
     DEVICE double area() const { return 4 * half_width * half_height; }
 
+    DEVICE double scale_with(const RotatedBox& other) const {
+        double largest = at_least(at_least(half_width, half_height), at_least(other.half_width, other.half_height));
+        return __longlong_as_double((0x7fell << 52) - (__double_as_longlong(at_most(largest, 1e300)) & 0x7ffll << 52));
+    }
+
     // A cheap test that fails only for boxes that are apart.
     DEVICE bool is_near(const RotatedBox& other) const {
         double reach = (half_width + half_height + other.half_width + other.half_height) * (1 + 1e-9);
@@ -58,8 +63,7 @@ struct Pair {
     RotatedBox moved;
 
     DEVICE Pair(const RotatedBox& frame, const RotatedBox& other) {
-        double largest = at_least(at_least(frame.half_width, frame.half_height), at_least(other.half_width, other.half_height));
-        scale = __longlong_as_double((0x7fell << 52) - (__double_as_longlong(at_most(largest, 1e300)) & 0x7ffll << 52));
+        scale = frame.scale_with(other);
         double x = (other.x - frame.x) * scale, y = (other.y - frame.y) * scale;
         double cos = other.cos * frame.cos + other.sin * frame.sin, sin = other.sin * frame.cos - other.cos * frame.sin;
         moved = {x * frame.cos + y * frame.sin, y * frame.cos - x * frame.sin, other.half_width * scale, other.half_height * scale,
@@ -109,7 +113,8 @@ struct Pair {
     }
 };
 
-DEVICE double iou(const RotatedBox& first, const RotatedBox& second) {
+// The intersection over `whole_area`.
+DEVICE double overlap(const RotatedBox& first, const RotatedBox& second, i64 metric) {
     if (!first.is_near(second)) return 0;
     bool is_swapped = false;
     auto compare = [&](double own, double other) { is_swapped = own < other || (own == other && is_swapped); };
@@ -118,9 +123,11 @@ DEVICE double iou(const RotatedBox& first, const RotatedBox& second) {
     RotatedBox frame = first, other = second;
     if (is_swapped) frame = second, other = first;
     const Pair pair(frame, other);
-    double shared = pair.intersection();
-    return shared > 0 ? shared / (pair.total_area() - shared) : 0;
+    const double shared = pair.intersection(), areas[2] = {4 * pair.a * pair.b, pair.moved.area()};
+    return shared > 0 ? shared / whole_area(metric, shared, is_swapped ? areas[1] : areas[0], is_swapped ? areas[0] : areas[1]) : 0;
 }
+
+DEVICE double iou(const RotatedBox& first, const RotatedBox& second) { return overlap(first, second, IOU); }
 
 // Adds `factor` times the derivatives of the IoU in the (cx, cy, w, h, degrees) of `own`.
 DEVICE void add_iou_gradient(const RotatedBox& own, const RotatedBox& other, double factor, double (&sums)[5]) {

@@ -39,6 +39,7 @@ mod vector;
 pub use cpu::simd::simd_level;
 pub use dtype::{Element, Readable};
 pub use error::{Error, Result};
+pub use geometry::format::BoxFormat;
 pub use geometry::metric::OverlapMetric;
 pub use half::{bf16, f16};
 pub use ops::deform_conv2d::{

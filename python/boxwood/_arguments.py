@@ -91,6 +91,12 @@ def metric(value: Any, allowed: tuple[str, ...]) -> str:
     return value
 
 
+def box_format(value: Any) -> str:
+    if not (isinstance(value, str) and value in ("xyxy", "xywh", "cxcywh")):
+        raise refusal("fmt", "one of ['xyxy', 'xywh', 'cxcywh']", repr(value))
+    return value
+
+
 def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
     return real("iou_threshold", iou_threshold), metric(name, ("iou", "ios"))
 

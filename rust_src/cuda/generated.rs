@@ -24,6 +24,20 @@ pub struct Tensor {
 }
 const _: () = assert!(size_of::<Tensor>() == 56);
 
+// format.cuh
+pub const XYXY: u64 = 0;
+pub const XYWH: u64 = 1;
+pub const CXCYWH: u64 = 2;
+
+// metric.cuh
+pub const IOU: u64 = 0;
+pub const IOS: u64 = 1;
+pub const IOF: u64 = 2;
+pub const GIOU: u64 = 3;
+pub const DIOU: u64 = 4;
+pub const CIOU: u64 = 5;
+pub const PROBIOU: u64 = 6;
+
 // nms.cuh
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -219,9 +233,6 @@ pub mod mask_bits {
     pub const VECTOR_PIXELS: usize = 128;
     pub const BLOCK_PIXELS: usize = 8192;
     pub const EXTENT_BYTES: usize = 32;
-    pub const IOU: u64 = 0;
-    pub const IOS: u64 = 1;
-    pub const IOF: u64 = 2;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct Packed {

@@ -6,7 +6,29 @@ pub(crate) use super::generated::{BLOCK, Tensor};
 use super::{Buffer, Matrices, generated};
 use crate::dtype::DType;
 use crate::tensor::Layout;
-use crate::{Error, Result, View, ViewMut};
+use crate::{BoxFormat, Error, OverlapMetric, Result, View, ViewMut};
+
+/// What the kernels call `metric`.
+pub(crate) fn metric_code(metric: OverlapMetric) -> u64 {
+    match metric {
+        OverlapMetric::Iou => generated::IOU,
+        OverlapMetric::Ios => generated::IOS,
+        OverlapMetric::Iof => generated::IOF,
+        OverlapMetric::Giou => generated::GIOU,
+        OverlapMetric::Diou => generated::DIOU,
+        OverlapMetric::Ciou => generated::CIOU,
+        OverlapMetric::ProbIou => generated::PROBIOU,
+    }
+}
+
+/// What the kernels call `format`.
+pub(crate) fn format_code(format: BoxFormat) -> u64 {
+    match format {
+        BoxFormat::Xyxy => generated::XYXY,
+        BoxFormat::Xywh => generated::XYWH,
+        BoxFormat::Cxcywh => generated::CXCYWH,
+    }
+}
 
 /// What the kernels call `dtype`.
 pub(crate) fn dtype_code(dtype: DType) -> u64 {

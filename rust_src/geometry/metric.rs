@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::real::Real;
 use crate::{Error, Result};
 
 /// A measure of overlap. Each operator says which ones it takes, and refuses the others.
@@ -21,16 +22,38 @@ pub enum OverlapMetric {
     Ios,
     /// `"iof"`: the intersection over the first area.
     Iof,
+    /// `"giou"`: the IoU, less the share of the upright box around both that neither covers.
+    Giou,
+    /// `"diou"`: the IoU, less the squared distance of the centres over the squared diagonal of the box around both.
+    Diou,
+    /// `"ciou"`: [`Self::Diou`], less a penalty for differing aspect ratios.
+    Ciou,
+    /// `"probiou"`: one less the Hellinger distance of the Gaussians that have the boxes' means and covariances.
+    ProbIou,
 }
 
 impl OverlapMetric {
-    const ALL: &[Self] = &[Self::Iou, Self::Ios, Self::Iof];
+    const ALL: &[Self] = &[Self::Iou, Self::Ios, Self::Iof, Self::Giou, Self::Diou, Self::Ciou, Self::ProbIou];
 
     fn name(self) -> &'static str {
         match self {
             Self::Iou => "iou",
             Self::Ios => "ios",
             Self::Iof => "iof",
+            Self::Giou => "giou",
+            Self::Diou => "diou",
+            Self::Ciou => "ciou",
+            Self::ProbIou => "probiou",
+        }
+    }
+
+    /// What the area that two regions share is divided by. It is their union for the metrics that build on the IoU.
+    #[inline(always)]
+    pub(crate) fn whole_area<F: Real>(self, shared: F, [first, second]: [F; 2]) -> F {
+        match self {
+            Self::Ios => first.at_most(second),
+            Self::Iof => first,
+            _ => first + second - shared,
         }
     }
 

@@ -1,5 +1,7 @@
 //! The maths of boxes, which several families of operators use.
 
 pub(crate) mod boxes;
+pub(crate) mod format;
+mod gaussian;
 pub(crate) mod metric;
 pub(crate) mod rotated;

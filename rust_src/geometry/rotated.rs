@@ -8,6 +8,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::boxes::Corners;
+use crate::OverlapMetric;
 use crate::real::Real;
 
 /// All zeros if it is not finite or has a side of 0 or less. Such a box overlaps nothing.
@@ -47,7 +48,7 @@ pub(crate) fn direction(degrees: f64) -> [f64; 2] {
 }
 
 #[inline(always)]
-fn pick(condition: bool, if_true: f64, if_false: f64) -> f64 {
+pub(super) fn pick(condition: bool, if_true: f64, if_false: f64) -> f64 {
     std::hint::select_unpredictable(condition, if_true, if_false)
 }
 
@@ -99,9 +100,22 @@ impl RotatedBox {
         [self.x - across, self.y - down, self.x + across, self.y + down]
     }
 
+    /// The power of two that brings the sides of both near 1, so that no area overflows or underflows.
+    #[inline(always)]
+    pub(super) fn scale_with(self, other: Self) -> f64 {
+        let largest = self.half_width.at_least(self.half_height).at_least(other.half_width.at_least(other.half_height));
+        f64::from_bits((0x7fe << 52) - (largest.at_most(1e300).to_bits() & 0x7ff << 52))
+    }
+
     /// Intersection over union. It has the same bits either way round.
     #[inline(always)]
     pub fn iou(self, other: Self) -> f64 {
+        self.overlap(other, OverlapMetric::Iou)
+    }
+
+    /// The intersection over [`OverlapMetric::whole_area`]. The intersection has the same bits either way round.
+    #[inline(always)]
+    pub fn overlap(self, other: Self, metric: OverlapMetric) -> f64 {
         let (first, second) = (self.fields(), other.fields());
         let mut is_swapped = false;
         for field in 0..6 {
@@ -113,8 +127,9 @@ impl RotatedBox {
             moved[field] = pick(is_swapped, first[field], second[field]);
         }
         let pair = Pair::new(Self::from_fields(frame), Self::from_fields(moved));
-        let shared = pair.intersection();
-        pick(shared > 0.0, shared / (pair.total_area() - shared), 0.0)
+        let (shared, [frame, moved]) = (pair.intersection(), pair.areas());
+        let areas = [pick(is_swapped, moved, frame), pick(is_swapped, frame, moved)];
+        pick(shared > 0.0, shared / metric.whole_area(shared, areas), 0.0)
     }
 
     /// The derivatives of [`Self::iou`] in this box's (cx, cy, w, h, degrees).
@@ -124,7 +139,7 @@ impl RotatedBox {
     #[inline(always)]
     pub fn iou_gradient(self, other: Self) -> [f64; 5] {
         let pair = Pair::new(other, self);
-        let (shared, total) = (pair.intersection(), pair.total_area());
+        let (shared, total) = (pair.intersection(), pair.areas()[0] + pair.areas()[1]);
         let Self { half_width, half_height, cos, sin, .. } = pair.moved;
         let [right, right_moment] = pair.inside([cos, sin], half_width, half_height);
         let [left, left_moment] = pair.inside([-cos, -sin], half_width, half_height);
@@ -152,16 +167,14 @@ struct Pair {
     /// Half the sides of the first.
     limits: [f64; 2],
     moved: RotatedBox,
-    /// The power of two that lengths have been multiplied by, so that no area overflows or underflows.
+    /// What lengths have been multiplied by.
     scale: f64,
 }
 
 impl Pair {
     #[inline(always)]
     fn new(frame: RotatedBox, other: RotatedBox) -> Self {
-        let largest =
-            frame.half_width.at_least(frame.half_height).at_least(other.half_width.at_least(other.half_height));
-        let scale = f64::from_bits((0x7fe << 52) - (largest.at_most(1e300).to_bits() & 0x7ff << 52));
+        let scale = frame.scale_with(other);
         let (x, y) = ((other.x - frame.x) * scale, (other.y - frame.y) * scale);
         let (cos, sin) = (other.cos * frame.cos + other.sin * frame.sin, other.sin * frame.cos - other.cos * frame.sin);
         let moved = RotatedBox {
@@ -177,8 +190,8 @@ impl Pair {
     }
 
     #[inline(always)]
-    fn total_area(&self) -> f64 {
-        4.0 * self.limits[0] * self.limits[1] + self.moved.area()
+    fn areas(&self) -> [f64; 2] {
+        [4.0 * self.limits[0] * self.limits[1], self.moved.area()]
     }
 
     #[inline(always)]

@@ -119,6 +119,7 @@ template <class T> void add_float(Table add) {
     add("mul.rn", [](T a, T b) { return a * b; });
     add("div.rn", [](T a, T b) { return a / b; });
     add("rcp.rn", [](T a) { return 1 / a; });
+    add("sqrt.rn", [](T a) { return std::sqrt(a); });
     add("fma.rn", [](T a, T b, T c) { return std::fma(a, b, c); });
     add("add.rz", [](T a, T b) {
         volatile T sum = a;

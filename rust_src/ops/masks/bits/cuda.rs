@@ -4,11 +4,10 @@
 use super::magnitude_bits;
 use super::nms::MaskNmsOptions;
 use crate::cuda::generated::mask_bits::{
-    BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, IOF, IOS, IOU, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs,
-    VECTOR_PIXELS,
+    BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
 };
 use crate::cuda::kept::Kept;
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, module, product};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, metric_code, module, product};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu};
 use crate::{OverlapMetric, Result, View, ViewMut};
@@ -59,12 +58,7 @@ fn pairs(first: Packed, second: Packed, metric: OverlapMetric) -> (Pairs, usize)
     let count = product([first.count as usize, second.count as usize]);
     // A thread is worth some eight vectors. Among many pairs most do not meet, and a warp is all that one gets.
     let team = (first.vectors as usize / 8).min((ENOUGH_THREADS / count).max(WARP)).clamp(1, BLOCK).next_power_of_two();
-    let metric = match metric {
-        OverlapMetric::Iou => IOU,
-        OverlapMetric::Ios => IOS,
-        OverlapMetric::Iof => IOF,
-    };
-    (Pairs { first, second, metric, team: team as u64 }, count.div_ceil(BLOCK / team))
+    (Pairs { first, second, metric: metric_code(metric), team: team as u64 }, count.div_ceil(BLOCK / team))
 }
 
 pub(super) fn boxes(gpu: &Gpu, masks: View, is_transposed: bool, output: ViewMut) -> Result<()> {

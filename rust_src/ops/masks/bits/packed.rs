@@ -86,14 +86,9 @@ fn count_common<S: Simd>(simd: S, first: &[Block], second: &[Block]) -> f64 {
 
 /// The `metric` of two masks of these `areas` that have `shared` pixels in common.
 #[inline(always)]
-pub(super) fn overlap(metric: OverlapMetric, shared: f64, [first, second]: [f64; 2]) -> f64 {
-    let whole = match metric {
-        OverlapMetric::Iou => first + second - shared,
-        OverlapMetric::Ios => first.min(second),
-        OverlapMetric::Iof => first,
-    };
+pub(super) fn overlap(metric: OverlapMetric, shared: f64, areas: [f64; 2]) -> f64 {
     // An empty mask shares nothing, and so gives 0.
-    shared / whole.max(1.0)
+    shared / metric.whole_area(shared, areas).max(1.0)
 }
 
 /// What packing finds out about a mask.
