@@ -7,7 +7,7 @@ EXPORT struct MulticlassParams {
     Tensor boxes;  // [image][box][class][4]
     Tensor indices, labels, counts;
     Ranked ranking;
-    i64 classes, class_agnostic, max_output;
+    i64 classes, class_agnostic, format, max_output;
     i64 room;  // the lesser of `max_output` and the number of candidates
     Criterion criterion;
     char* kept;  // [image][room]
@@ -34,7 +34,7 @@ template <class F> DEVICE void multiclass_walk(const MulticlassParams& p) {
         Box<F> box = {};
         if (is_alive) {
             index = p.ranking.order[image * p.ranking.capacity + first + threadIdx.x], label = peel(index, u32(p.classes));
-            box = Box<F>::read(p.boxes, p.boxes.at(image, index, label), p.boxes.strides[3]);
+            box = Box<F>::read(p.boxes, p.boxes.at(image, index, label), p.boxes.strides[3], p.format);
         }
         const u32 group = p.class_agnostic ? 0 : label;
         batch[threadIdx.x].box = box, batch[threadIdx.x].label = group;

@@ -1,10 +1,11 @@
-// Greedy NMS in linear memory.
+// NMS in linear memory.
 //
 // The ranking is taken a chunk at a time: `nms_compare` tests the chunk against the boxes kept so far and against
 // itself, and `nms_resolve` walks it in order, 64 boxes at a step.
 // Once `max_output` boxes are kept, the remaining launches return at once.
+// If the search is not greedy, every box has a say, so `nms_compare` settles all and `nms_resolve` only counts.
+#include "gaussian.cuh"
 #include "nms.cuh"
-#include "rotated.cuh"
 
 EXPORT constexpr int CHUNK = 4096;
 EXPORT constexpr int WORD = 64;
@@ -18,7 +19,8 @@ EXPORT struct NmsParams {
     Ranked ranking;
     i64 count, max_output;
     Criterion criterion;
-    // The boxes and labels in ranked order. The kept ones move to the front as their chunk is resolved.
+    i64 is_greedy;
+    // The boxes and labels in ranked order. In a greedy search, the kept ones move to the front as their chunk is resolved.
     char* ranked;
     i64* labels;
     i64 first;  // of the chunk
@@ -34,7 +36,14 @@ EXPORT struct NmsParams {
     KERNEL(threads) name##_f64(const NmsParams p) { name<Box<double>>(p); } \
     KERNEL(threads) name##_rotated(const NmsParams p) { name<RotatedBox>(p); }
 
-DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, const Criterion& criterion, bool) { return iou(a, b) > criterion.threshold; }
+DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, const Criterion& criterion, bool) {
+    return overlap(a, b, criterion.metric) > criterion.threshold;
+}
+
+// A rotated box that is compared by ProbIoU. It has a kernel of its own, so that the others need no more registers.
+struct GaussianBox : RotatedBox {};
+
+DEVICE bool suppresses(const GaussianBox& a, const GaussianBox& b, const Criterion& criterion, bool) { return probiou(a, b) > criterion.threshold; }
 
 template <class Shape> DEVICE void nms_gather(const NmsParams& p) {
     i64 at = thread_index();
@@ -76,14 +85,15 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
         for (int k = partner == word ? threadIdx.x + 1 : 0; k < count; k++) {
             if (other_labels[k] == label && suppresses(box, others[k], p.criterion, narrows)) bits |= 1ull << k;
         }
-        p.overlaps[partner * CHUNK + row] = bits;
+        p.overlaps[partner * CHUNK + row] = p.is_greedy ? bits : 0;
+        if (bits && !p.is_greedy) atomicOr(&p.removed[partner], bits);
         return;
     }
-    const i64 kept = p.totals[0];
+    const i64 rivals = p.is_greedy ? p.totals[0] : p.first;
     bool is_suppressed = false;
 #pragma unroll 1
-    for (i64 start = i64(partner - words) * WORD; start < kept; start += i64(gridDim.x / words - words) * WORD) {
-        int count = fetch(start, kept);
+    for (i64 start = i64(partner - words) * WORD; start < rivals; start += i64(gridDim.x / words - words) * WORD) {
+        int count = fetch(start, rivals);
 #pragma unroll 2
         for (int k = 0; k < count && !is_suppressed; k++) is_suppressed = other_labels[k] == label && suppresses(others[k], box, p.criterion, narrows);
         __syncthreads();
@@ -92,6 +102,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
     if (bits && threadIdx.x % 32 == 0) atomicOr(&p.removed[word], bits << threadIdx.x);
 }
 FOR_EACH_SHAPE(nms_compare, WORD)
+KERNEL(WORD) nms_compare_gaussian(const NmsParams p) { nms_compare<GaussianBox>(p); }
 
 EXPORT constexpr int RESOLVERS = 1024;
 
@@ -150,7 +161,8 @@ template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
         __syncthreads();
         if (!is_kept) continue;
         i64 place = kept_before[row / WORD] + __popcll(kept[row / WORD] & (1ull << row % WORD) - 1);
-        ranked[place] = box, p.labels[place] = label, p.keep[place] = p.ranking.order[p.first + row];
+        if (p.is_greedy) ranked[place] = box, p.labels[place] = label;
+        p.keep[place] = p.ranking.order[p.first + row];
     }
     if (threadIdx.x == 0) p.totals[0] = kept_before[words];
 }

@@ -1,6 +1,7 @@
 // What the NMS kernels share.
 #pragma once
-#include "common.cuh"
+#include "format.cuh"
+#include "metric.cuh"
 
 // Each image's candidates that passed the score threshold, best first, as `box * classes + class`.
 EXPORT struct Ranked {
@@ -26,6 +27,7 @@ EXPORT struct Criterion {
     double threshold;
     double float_threshold;         // for an IoU in float, which holds it exactly
     const double* largest_integer;  // null unless the boxes are integers: the largest magnitude among them
+    i64 metric;
 
     // Whether boxes that are held as doubles are compared as floats, as integers are that floats hold.
     DEVICE bool narrows() const { return largest_integer && *largest_integer <= 1 << 24; }
@@ -35,25 +37,31 @@ template <class F> struct __align__(16) Box {
     F x1, y1, x2, y2;
 
     // From four numbers that are `step` apart.
-    static DEVICE Box read(const Tensor& boxes, i64 at, i64 step) {
-        auto corner = [&](int k) { return F(load_number(boxes, at + k * step)); };
-        return {corner(0), corner(1), corner(2), corner(3)};
+    static DEVICE Box read(const Tensor& boxes, i64 at, i64 step, i64 format = XYXY) {
+        F numbers[4];
+        for (int k = 0; k < 4; k++) numbers[k] = F(load_number(boxes, at + k * step));
+        to_corners(format, numbers);
+        return {numbers[0], numbers[1], numbers[2], numbers[3]};
     }
+
+    DEVICE F area() const { return (x2 - x1) * (y2 - y1); }
+    DEVICE bool is_proper() const { return x2 > x1 && area() > 0 && is_finite(area()); }
 };
 
 // The CPU's formula, operation for operation.
-template <class F> DEVICE bool overlaps_more(const Box<F>& a, const Box<F>& b, F threshold) {
+template <class F> DEVICE bool overlaps_more(const Box<F>& a, const Box<F>& b, i64 metric, F threshold) {
     F shared = at_least(F(0), at_most(a.x2, b.x2) - at_least(a.x1, b.x1)) * at_least(F(0), at_most(a.y2, b.y2) - at_least(a.y1, b.y1));
     if (shared == 0 && threshold >= 0) return false;
-    return shared / ((a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1) - shared) > threshold;
+    if (metric == IOS && !(a.is_proper() && b.is_proper())) return 0 > threshold;
+    return shared / whole_area(metric, shared, a.area(), b.area()) > threshold;
 }
 
 // `narrows` is what the criterion says, asked once outside the loops.
 DEVICE bool suppresses(const Box<float>& a, const Box<float>& b, const Criterion& criterion, bool) {
-    return overlaps_more(a, b, float(criterion.float_threshold));
+    return overlaps_more(a, b, criterion.metric, float(criterion.float_threshold));
 }
 
 DEVICE bool suppresses(const Box<double>& a, const Box<double>& b, const Criterion& criterion, bool narrows) {
     auto narrow = [](const Box<double>& box) { return Box<float>{float(box.x1), float(box.y1), float(box.x2), float(box.y2)}; };
-    return narrows ? suppresses(narrow(a), narrow(b), criterion, true) : overlaps_more(a, b, criterion.threshold);
+    return narrows ? suppresses(narrow(a), narrow(b), criterion, true) : overlaps_more(a, b, criterion.metric, criterion.threshold);
 }

@@ -33,6 +33,7 @@ from ..runtimes import onnx_peers
 from ..shapes import in_both_libraries, random_boxes, random_size
 
 NUMPY = "boxwood.numpy"
+BY_IOU = "boxwood by IoU"
 
 
 def kept_difference(scores: Tensor, result: Any, expected: Any) -> str | None:
@@ -148,6 +149,20 @@ def batched(workload: str, times_torchvision: float, max_output: int | None = No
     return Row(name, build, [Target(TORCHVISION, times_torchvision)], gpu_factor)
 
 
+def by_smaller(workload: str) -> Row:
+    """torchvision has no such metric, so the yardstick is our own NMS by IoU."""
+
+    def build() -> Contest:
+        operands = workloads.recorded(workload)
+        contestants = [
+            Contestant(BOXWOOD, "ours", bound(boxwood.ops.batched_nms, *operands, 0.5, metric="ios")),
+            Contestant(BY_IOU, "yardstick", bound(boxwood.ops.batched_nms, *operands, 0.5)),
+        ]
+        return Contest(operands, contestants)
+
+    return Row(f"batched_nms by ios {workload}", build, [Target(BY_IOU, 1.5, at_most="time")])
+
+
 def side_by_side(draws: list[tuple[Tensor, ...]]) -> list[Tensor]:
     """Several draws of (boxes, scores, ...) as one, in two lines of tiles, so that the density stays the same."""
     step = max(float(boxes.max() - boxes.min()) for boxes, *_ in draws)
@@ -180,14 +195,16 @@ def random_scene(name: str) -> Pair:
     return in_both_libraries(name, "forward", *operands, random.uniform(0.1, 0.9))
 
 
-def scene_cliff(spoil: Callable[[Tensor, float], Tensor], threshold: float, most: float, multiple: int) -> Cliff:
+def scene_cliff(
+    spoil: Callable[[Tensor, float], Tensor], threshold: float, most: float, multiple: int, metric: str = "iou"
+) -> Cliff:
     """`spoil` makes hard boxes from small, scattered ones and the side of their scene."""
     count, side = 20_000 * multiple, 3_000 * multiple**0.5
     boxes, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
     hard = spoil(boxes.clone(), side)
     return Cliff(
-        partial(boxwood.ops.nms, hard, scores, threshold),
-        partial(boxwood.ops.nms, boxes, scores, threshold),
+        partial(boxwood.ops.nms, hard, scores, threshold, metric=metric),
+        partial(boxwood.ops.nms, boxes, scores, threshold, metric=metric),
         [boxes, scores],
         most,
     )
@@ -201,6 +218,17 @@ def one_vanishing(boxes: Tensor, _side: float) -> Tensor:
 def partly_huge(share: float, boxes: Tensor, side: float) -> Tensor:
     count = int(share * len(boxes))
     boxes[:count] = workloads.scattered_boxes(count, side, side, side / 3, side)
+    return boxes
+
+
+def partly_specks(share: float, boxes: Tensor, _side: float) -> Tensor:
+    specks = boxes[: int(share * len(boxes))]
+    specks[:, 2:] = specks[:, :2] + 0.01
+    return boxes
+
+
+def heap_of_specks(boxes: Tensor, _side: float) -> Tensor:
+    boxes[: len(boxes) // 4] /= 1_000
     return boxes
 
 
@@ -224,6 +252,7 @@ ROWS = [
     batched("detr_mosaic_multilabel", 15).with_headline("batched_nms of 8,869 boxes in 69 classes"),
     batched("detr_mosaic_multilabel", 50, max_output=300),
     batched("mtcnn_astronaut_dense", 80),
+    by_smaller("mtcnn_astronaut_dense"),
     batched_scaling("mtcnn_astronaut_dense"),
 ]
 SWEEP = {name: partial(random_scene, name) for name in ("nms", "batched_nms")}
@@ -236,4 +265,16 @@ CLIFFS = {
     "nms of 90% huge boxes": partial(scene_cliff, partial(partly_huge, 0.9), 0.5, 4),
     "nms of 35% huge boxes at threshold 0.1": partial(scene_cliff, partial(partly_huge, 0.35), 0.1, 4),
     "nms of lines both ways": partial(scene_cliff, lines_both_ways, 0.5, 4),
+    **{
+        f"nms by ios {name}": partial(scene_cliff, spoil, 0.5, 4, metric="ios")
+        for name, spoil in {
+            "with one vanishing box": one_vanishing,
+            "of 25% specks": partial(partly_specks, 0.25),
+            "of 90% specks": partial(partly_specks, 0.9),
+            "with a heap of specks": heap_of_specks,
+            "of 5% huge boxes": partial(partly_huge, 0.05),
+            "of 35% huge boxes": partial(partly_huge, 0.35),
+            "of lines both ways": lines_both_ways,
+        }.items()
+    },
 }

@@ -70,6 +70,29 @@ def multiclass_row(threshold: float, factor: float) -> Row:
     return Row(f"multiclass_nms score_threshold={threshold}", partial(multiclass, threshold), targets)
 
 
+def best_classes() -> Contest:
+    """YOLO's head as it lies, and its rule when predicting."""
+    head = workloads.detector_head()
+    head[..., :4] = torchvision.ops.box_convert(head[..., :4], "xyxy", "cxcywh")
+    boxes, scores = head.mT.contiguous().mT.split([4, head.shape[2] - 4], 2)
+
+    def by_torchvision() -> list[Tensor]:
+        results = []
+        for own_boxes, own_scores in zip(boxes, scores, strict=True):
+            rows = (own_scores.amax(1) > 0.25).nonzero()[:, 0]
+            corners = torchvision.ops.box_convert(own_boxes[rows], "cxcywh", "xyxy")
+            results.append(rows[torchvision.ops.batched_nms(corners, *own_scores[rows].max(1), IOU)[:MOST]])
+        return results
+
+    def difference(result: Any, expected: list[Tensor]) -> str | None:
+        kept = [rows[:n] for rows, _, n in zip(*result, strict=True)] if isinstance(result, tuple) else result
+        return None if all(map(torch.equal, kept, expected)) else "other detections"
+
+    ours = bound(boxwood.ops.multiclass_nms, boxes, scores, IOU, MOST, 0.25, fmt="cxcywh", best_class=True)
+    contestants = [Contestant(BOXWOOD, "ours", ours), Contestant(TORCHVISION, "peer", lambda: by_torchvision)]
+    return Contest([head], contestants, difference)
+
+
 def multiclass_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
     head = workloads.detector_head(count=8_400 * multiple)
     return [head], detect(head, 0.001)
@@ -117,6 +140,7 @@ def tied_scores(above: int, by_class: bool, multiple: int) -> Cliff:
 ROWS = [
     multiclass_row(0.001, 20),
     multiclass_row(0.25, 3),
+    Row("multiclass_nms best_class", best_classes, [Target(TORCHVISION, 1.5)]),
     scaling_row("multiclass_nms scaling boxes", multiclass_at_scale),
     *(
         Row(f"soft_nms {method} proposals", partial(soft, method), [Target(MMCV, 5)])

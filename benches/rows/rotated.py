@@ -28,9 +28,11 @@ from ..row import (
 )
 from ..shapes import large_output, random_size
 from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, leaf, one_pass
-from .nms import kept_difference
+from .nms import kept_difference, partly_huge
+from .paste_masks import ULTRALYTICS
 
 FACES = "mtcnn_astronaut_rotated"
+AS_YOLO: dict[str, Any] = {"metric": "probiou", "greedy": False}
 
 
 def for_mmcv(boxes: Tensor) -> Tensor:
@@ -64,12 +66,41 @@ def nms() -> Contest:
     return Contest([boxes, scores], [ours, mmcv_peer(prepare_mmcv)], partial(kept_difference, scores))
 
 
-def nms_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+def oriented_yolo() -> Contest:
+    boxes, scores, _ = workloads.recorded(FACES)
+
+    def prepare_ultralytics() -> Call:
+        from ultralytics.utils.metrics import batch_probiou
+        from ultralytics.utils.nms import TorchNMS
+
+        # Its angles are those of mmcv.
+        return partial(TorchNMS.fast_nms, for_mmcv(boxes), scores, 0.5, iou_func=batch_probiou)
+
+    contestants = [
+        Contestant(BOXWOOD, "ours", bound(boxwood.ops.nms_rotated, boxes, scores, 0.5, **AS_YOLO)),
+        Contestant(ULTRALYTICS, "peer", prepare_ultralytics, needs=["ultralytics"]),
+    ]
+    return Contest([boxes, scores], contestants, partial(kept_difference, scores))
+
+
+def scene_cliff(spoil: Callable[[Tensor, float], Tensor], multiple: int) -> Cliff:
+    """`spoil` makes hard upright boxes from small, scattered ones and the side of their scene."""
+    count, side = 20_000 * multiple, 3_000 * multiple**0.5
+    upright, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
+    hard, ordinary = (
+        torch.column_stack([torchvision.ops.box_convert(boxes, "xyxy", "cxcywh"), 180 * torch.rand(count)])
+        for boxes in (spoil(upright.clone(), side), upright)
+    )
+    suppress = partial(boxwood.ops.nms_rotated, scores=scores, iou_threshold=0.5, **AS_YOLO)
+    return Cliff(partial(suppress, hard), partial(suppress, ordinary), [ordinary, scores], most=4)
+
+
+def nms_at_scale(multiple: int, **options: Any) -> tuple[list[Tensor], Callable[[], Call]]:
     boxes, scores, _ = workloads.recorded(FACES)
     step = 2 * float(boxes[:, :4].max())
     tiles = [boxes + step * torch.tensor([*divmod(nth, 2), 0, 0, 0]) for nth in range(multiple)]
     operands = [torch.cat(tiles), scores.repeat(multiple)]
-    return operands, bound(boxwood.ops.nms_rotated, *operands, 0.5)
+    return operands, bound(boxwood.ops.nms_rotated, *operands, 0.5, **options)
 
 
 def roi_align(direction: str) -> Contest:
@@ -112,6 +143,8 @@ ROWS = [
     ),
     Row(f"nms_rotated {FACES}", nms, [Target(MMCV, 50)]),
     scaling_row("nms_rotated scaling boxes", nms_at_scale),
+    Row(f"nms_rotated probiou not greedy {FACES}", oriented_yolo, [Target(ULTRALYTICS, 100)]),
+    scaling_row("nms_rotated probiou not greedy scaling boxes", partial(nms_at_scale, **AS_YOLO)),
     *(
         Row(
             f"roi_align_rotated {direction} box_head",
@@ -125,6 +158,8 @@ ROWS = [
 SWEEP = {"box_iou_rotated": random_overlaps}
 PEER_PACKAGES = ["mmcv"]
 CLIFFS = {
+    "nms_rotated, not greedy, of identical boxes": partial(scene_cliff, lambda boxes, _: boxes[[0] * len(boxes)]),
+    "nms_rotated, not greedy, of 35% huge boxes": partial(scene_cliff, partial(partly_huge, 0.35)),
     "roi_align_rotated backward of a large output": large_output("roi_align_rotated", 30),
     **{
         f"box_iou_rotated {direction}, images of {count}{', aligned' * aligned}": partial(

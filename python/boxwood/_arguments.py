@@ -12,6 +12,8 @@ from boxwood._errors import refusal
 
 _LARGEST = 2**62
 MASK_IOU_METRICS = ("iou", "ios", "iof")
+NMS_METRICS = ("iou", "ios")
+ROTATED_NMS_METRICS = ("iou", "ios", "probiou")
 
 
 def _is_symbolic(value: object) -> bool:
@@ -64,12 +66,24 @@ def pair(name: str, value: Any) -> tuple[int, int]:
     return whole(name, value[0]), whole(name, value[-1])
 
 
-def nms(iou_threshold: Any, score_threshold: Any, max_output: Any) -> tuple[float, float | None, int | None]:
+def nms(
+    iou_threshold: Any, score_threshold: Any, max_output: Any, name: Any, greedy: Any = True, rotated: bool = False
+) -> tuple[float, float | None, int | None, str, bool]:
     return (
         real("iou_threshold", iou_threshold),
         None if score_threshold is None else real("score_threshold", score_threshold),
         None if max_output is None else whole("max_output", max_output),
+        # The smallest calls take two microseconds, so the defaults go by without another function call.
+        name if type(name) is str and name == "iou" else metric(name, ROTATED_NMS_METRICS if rotated else NMS_METRICS),
+        greedy is True or flag("greedy", greedy),
     )
+
+
+def multiclass_nms(
+    iou_threshold: Any, score_threshold: Any, class_agnostic: Any, fmt: Any, best_class: Any
+) -> tuple[float, float | None, bool, str, bool]:
+    iou, score, *_ = nms(iou_threshold, score_threshold, None, "iou")
+    return iou, score, flag("class_agnostic", class_agnostic), box_format(fmt), flag("best_class", best_class)
 
 
 def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) -> tuple[float, float, float, str]:
@@ -98,7 +112,7 @@ def box_format(value: Any) -> str:
 
 
 def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
-    return real("iou_threshold", iou_threshold), metric(name, ("iou", "ios"))
+    return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS)
 
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:

@@ -46,9 +46,10 @@ def nms(
     iou_threshold: float,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> NDArray[np.int64]:
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
     return np.frombuffer(_native.nms_to_bytes(boxes, scores, None, False, settings), _INT64)
 
@@ -60,9 +61,10 @@ def batched_nms(
     iou_threshold: float,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> NDArray[np.int64]:
     """`nms` in which only boxes with the same label in the `[N]` idxs suppress each other."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
     if idxs is None:
         raise refusal("idxs", "an array of labels", None)
@@ -76,9 +78,11 @@ def nms_rotated(
     idxs: ArrayLike | None = None,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
+    greedy: bool = True,
 ) -> NDArray[np.int64]:
     """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output)
+    settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric, greedy, rotated=True)
     boxes, scores = _arrays.table("boxes", boxes, 5), _arrays.array("scores", scores)
     return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), True, settings), _INT64)
 
@@ -109,10 +113,11 @@ def multiclass_nms(
     max_output: int,
     score_threshold: float | None = None,
     class_agnostic: bool = False,
+    fmt: str = "xyxy",
+    best_class: bool = False,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels, counts."""
-    iou, score, _ = _arguments.nms(iou_threshold, score_threshold, None)
-    settings = iou, score, _arguments.flag("class_agnostic", class_agnostic)
+    settings = _arguments.multiclass_nms(iou_threshold, score_threshold, class_agnostic, fmt, best_class)
     boxes, scores = _arrays.array("boxes", boxes), _arrays.array("scores", scores)
     shapes = _shapes.detections(scores.shape, _arguments.whole("max_output", max_output))
     indices, labels, counts = (np.empty(shape, np.int64) for shape in shapes)

@@ -53,8 +53,9 @@ pub struct Criterion {
     pub threshold: f64,
     pub float_threshold: f64,
     pub largest_integer: u64,
+    pub metric: u64,
 }
-const _: () = assert!(size_of::<Criterion>() == 24);
+const _: () = assert!(size_of::<Criterion>() == 32);
 
 // roi.cuh
 pub const MOST_LEVELS: usize = 16;
@@ -344,12 +345,13 @@ pub mod multiclass_nms {
         pub ranking: Ranked,
         pub classes: u64,
         pub class_agnostic: u64,
+        pub format: u64,
         pub max_output: u64,
         pub room: u64,
         pub criterion: Criterion,
         pub kept: u64,
     }
-    const _: () = assert!(size_of::<MulticlassParams>() == 312);
+    const _: () = assert!(size_of::<MulticlassParams>() == 328);
 }
 
 pub mod nms {
@@ -369,6 +371,7 @@ pub mod nms {
         pub count: u64,
         pub max_output: u64,
         pub criterion: Criterion,
+        pub is_greedy: u64,
         pub ranked: u64,
         pub labels: u64,
         pub first: u64,
@@ -377,7 +380,7 @@ pub mod nms {
         pub totals: u64,
         pub keep: u64,
     }
-    const _: () = assert!(size_of::<NmsParams>() == 232);
+    const _: () = assert!(size_of::<NmsParams>() == 248);
 }
 
 pub mod paste_masks {

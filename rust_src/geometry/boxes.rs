@@ -16,10 +16,16 @@ pub(crate) fn is_proper<F: Real>(corners: Corners<F>) -> bool {
     (corners[2] > corners[0]) & (area > F::ZERO) & (area < F::INFINITY)
 }
 
+/// The area that two boxes share.
+#[inline(always)]
+pub(crate) fn intersection<F: Real>(a: Corners<F>, b: Corners<F>) -> F {
+    let overlap = |axis: usize| F::ZERO.at_least(a[axis + 2].at_most(b[axis + 2]) - a[axis].at_least(b[axis]));
+    overlap(0) * overlap(1)
+}
+
 /// Intersection over union, by the plain formula whatever the boxes.
 #[inline(always)]
 pub(crate) fn iou<F: Real>(a: Corners<F>, b: Corners<F>) -> F {
-    let overlap = |axis: usize| F::ZERO.at_least(a[axis + 2].at_most(b[axis + 2]) - a[axis].at_least(b[axis]));
-    let intersection = overlap(0) * overlap(1);
+    let intersection = intersection(a, b);
     intersection / (area(a) + area(b) - intersection)
 }

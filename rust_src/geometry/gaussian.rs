@@ -9,7 +9,7 @@ use std::f64::consts::{LN_2, LOG2_E, PI};
 use super::rotated::{RotatedBox, pick};
 
 /// From this separation on, ProbIoU would be below 1e-35, and is 0. That keeps slow subnormal numbers out of float32.
-const FARTHEST: f64 = 80.0;
+pub(crate) const FARTHEST: f64 = 80.0;
 
 /// `exp(-value)` and `1 - exp(-value)`, each nearly as exact as float64, for a value from 0 to [`FARTHEST`].
 #[inline(always)]

@@ -2,6 +2,6 @@
 
 pub(crate) mod boxes;
 pub(crate) mod format;
-mod gaussian;
+pub(crate) mod gaussian;
 pub(crate) mod metric;
 pub(crate) mod rotated;

@@ -1,6 +1,7 @@
 //! Bindings of the NMS operators.
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyByteArray;
 
 use super::caller::Caller;
@@ -9,21 +10,23 @@ use super::tensor::Tensor;
 use crate::cpu::copy::copy;
 use crate::ops::nms::{self as operator, Kind};
 use crate::tensor::Layout;
-use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, SoftNmsOptions, View, memory};
+use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, OverlapMetric, SoftNmsOptions, View, memory};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
-/// `iou_threshold`, `score_threshold` and `max_output`.
-type Settings = (f64, Option<f64>, Option<i64>);
+/// `iou_threshold`, `score_threshold`, `max_output`, `metric` and `greedy`.
+type Settings = (f64, Option<f64>, Option<i64>, PyBackedStr, bool);
 
 fn kind(rotated: bool) -> Kind {
     if rotated { Kind::Rotated } else { Kind::Upright }
 }
 
-fn parse(rotated: bool, (iou_threshold, score_threshold, max_output): Settings) -> crate::Result<(Kind, NmsOptions)> {
+fn parse(rotated: bool, settings: Settings) -> crate::Result<(Kind, NmsOptions)> {
+    let (iou_threshold, score_threshold, max_output, metric, greedy) = settings;
+    let metric = OverlapMetric::parse_among(&metric, kind(rotated).metrics())?;
     let max_output = max_output
         .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
         .transpose()?;
-    Ok((kind(rotated), NmsOptions { iou_threshold, score_threshold, max_output }))
+    Ok((kind(rotated), NmsOptions { iou_threshold, score_threshold, max_output, metric, greedy }))
 }
 
 /// Boxes, scores and labels.
@@ -91,16 +94,16 @@ pub(super) fn nms<'py>(
 pub(super) fn multiclass_nms(
     boxes: Object,
     scores: Object,
-    settings: (f64, Option<f64>, bool),
+    settings: (f64, Option<f64>, bool, PyBackedStr, bool),
     outputs: [Bound<PyAny>; 3],
 ) -> PyResult<()> {
-    let (iou_threshold, score_threshold, class_agnostic) = settings;
+    let (iou_threshold, score_threshold, class_agnostic, format, best_class) = settings;
     let (py, boxes, scores) = (boxes.py(), Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let [indices, labels, counts] = outputs.each_ref().map(|output| Tensor::borrow("output", output));
     let (mut indices, mut labels, mut counts) = (indices?, labels?, counts?);
     let output = Detections { indices: indices.view_mut()?, labels: labels.view_mut()?, counts: counts.view_mut()? };
-    let options =
-        MulticlassNmsOptions { nms: NmsOptions { iou_threshold, score_threshold, max_output: None }, class_agnostic };
+    let nms = NmsOptions { score_threshold, ..NmsOptions::new(iou_threshold) };
+    let options = MulticlassNmsOptions { nms, class_agnostic, format: format.parse()?, best_class };
     let (caller, boxes, scores) = (boxes.caller(), boxes.view(), scores.view());
     caller.run(py, || crate::multiclass_nms(boxes, scores, &options, output))
 }

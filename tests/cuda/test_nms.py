@@ -31,6 +31,15 @@ def test_same_indices_as_the_cpu_across_runs_and_chunks(count, dtype, options):
     assert_identical(ops.batched_nms(*arguments, 0.4, **options), torch.from_numpy(expected))
 
 
+def test_dropped_boxes_of_earlier_chunks_have_a_say_unless_the_search_is_greedy():
+    near, far = clustered(4400, side=900).chunk(2, 1)
+    boxes, scores = torch.column_stack([(near + far) / 2, far - near, 20 * torch.rand(4400)]), torch.rand(4400)
+    # With many labels the stand-in has few pairs to work out. Neighbours share theirs.
+    arguments = boxes, scores, 0.4, (boxes[:, 0] / 30).long(), None, None, "probiou", False
+    expected = boxwood.numpy.nms_rotated(*(each.numpy() if torch.is_tensor(each) else each for each in arguments))
+    assert_identical(ops.nms_rotated(*arguments), torch.from_numpy(expected))
+
+
 def test_native_soft_nms_refuses_the_device(host):
     boxes, scores = host.upload([torch.ones(1, 4), torch.ones(1)])
     with pytest.raises(InputError, match="on the CPU"):

@@ -1,16 +1,26 @@
 import torch
+from torchvision.ops import box_convert
 
 from tests.references import nms
 
 
 def multiclass_nms(
-    boxes, scores, iou_threshold, max_output, score_threshold=None, class_agnostic=False, batched_nms=nms.batched_nms
+    boxes,
+    scores,
+    iou_threshold,
+    max_output,
+    score_threshold=None,
+    class_agnostic=False,
+    fmt="xyxy",
+    best_class=False,
+    batched_nms=nms.batched_nms,
 ):
     images, count, classes = scores.shape
+    boxes = box_convert(boxes if boxes.dtype == torch.float64 else boxes.float(), fmt, "xyxy")
     boxes = boxes if boxes.ndim == 4 else boxes[:, :, None].expand(-1, -1, classes, -1)
     indices, labels = torch.full((2, images, max_output), -1)
     for image in range(images):
-        if class_agnostic:
+        if class_agnostic or best_class:
             rows, columns = torch.arange(count), scores[image].argmax(1)
         else:
             rows, columns = torch.cartesian_prod(torch.arange(count), torch.arange(classes)).T

@@ -14,7 +14,7 @@ _Detections: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
 def _allocate(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, score_threshold: float | None, agnostic: bool
+    boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, *settings: float | str | None
 ) -> _Detections:
     shapes = _shapes.detections(scores.shape, max_output)
     indices, labels, counts = [torch.empty(shape, dtype=torch.int64, device=scores.device) for shape in shapes]
@@ -27,10 +27,9 @@ def _fill(
     scores: Tensor,
     iou_threshold: float,
     max_output: int,
-    score_threshold: float | None,
-    agnostic: bool,
+    *settings: float | str | None,
 ) -> None:
-    _native.multiclass_nms(boxes, scores, (iou_threshold, score_threshold, agnostic), detections)
+    _native.multiclass_nms(boxes, scores, (iou_threshold, *settings), detections)
 
 
 def _output_shape(boxes: Sequence[int], scores: Sequence[int], _iou: float, max_output: int, *_: object) -> list[int]:
@@ -40,7 +39,15 @@ def _output_shape(boxes: Sequence[int], scores: Sequence[int], _iou: float, max_
 _multiclass_nms = FixedShape(
     name="multiclass_nms",
     tensors={"boxes": "Tensor", "scores": "Tensor"},
-    settings={"iou_threshold": "float", "max_output": "SymInt", "score_threshold": "float?", "class_agnostic": "bool"},
+    settings={
+        "iou_threshold": "float",
+        "max_output": "SymInt",
+        "score_threshold": "float?",
+        "class_agnostic": "bool",
+        "fmt": "str",
+        "best_class": "bool",
+    },
+    defaults={"fmt": "xyxy", "best_class": False},
     returns="(Tensor, Tensor, Tensor)",
     allocate=_allocate,
     fill=_fill,
@@ -55,16 +62,20 @@ def multiclass_nms(
     max_output: int,
     score_threshold: float | None = None,
     class_agnostic: bool = False,
+    fmt: str = "xyxy",
+    best_class: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Filters a batch of boxes by score, and suppresses within each class of each image. Its shapes are fixed.
 
     Args:
-        boxes: `[B, N, 4]`, or `[B, N, C, 4]` with a box for each class, as (x1, y1, x2, y2).
+        boxes: `[B, N, 4]`, or `[B, N, C, 4]` with a box for each class.
         scores: `[B, N, C]`. Each pair of a box and a class is a candidate. Ties go to the lower box, then class.
         iou_threshold: As for `nms`.
         max_output: The most detections in each image.
         score_threshold: As for `nms`.
         class_agnostic: Whether each box takes part with its best class only, and classes suppress each other.
+        fmt: The boxes are `"xyxy"` corners, `"xywh"` or `"cxcywh"`.
+        best_class: Whether each box takes part with its best class only. Classes do not suppress each other for that.
 
     Returns:
         The int64 `indices` of the boxes and their `labels`, both `[B, max_output]`, best first and padded with -1, and
@@ -75,7 +86,8 @@ def multiclass_nms(
             return fx.record(multiclass_nms, locals())
         tensors.expect("boxes", boxes)
         tensors.expect("scores", scores)
-        iou_threshold, score_threshold, _ = _arguments.nms(iou_threshold, score_threshold, None)
+        iou_threshold, score_threshold, class_agnostic, fmt, best_class = _arguments.multiclass_nms(
+            iou_threshold, score_threshold, class_agnostic, fmt, best_class
+        )
         max_output = _arguments.whole("max_output", max_output)
-        class_agnostic = _arguments.flag("class_agnostic", class_agnostic)
-    return _multiclass_nms(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic)
+    return _multiclass_nms(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic, fmt, best_class)

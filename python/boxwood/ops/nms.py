@@ -13,7 +13,7 @@ from boxwood._torch.nesting import Arguments
 from boxwood._torch.operator import Selection
 
 _Allocate: TypeAlias = Callable[[int], Tensor]
-_SETTINGS = {"iou_threshold": "float", "score_threshold": "float?", "max_output": "SymInt?"}
+_SETTINGS = {"iou_threshold": "float", "score_threshold": "float?", "max_output": "SymInt?", "metric": "str"}
 
 
 def _allocate(args: Arguments, count: int) -> Tensor:
@@ -21,18 +21,18 @@ def _allocate(args: Arguments, count: int) -> Tensor:
     return boxes.new_empty(count, dtype=torch.int64)
 
 
-def _select(allocate: _Allocate, boxes: Tensor, scores: Tensor, *settings: float | None) -> Tensor:
-    return _native.nms(boxes, scores, None, False, settings, allocate)
+def _select(allocate: _Allocate, boxes: Tensor, scores: Tensor, *settings: float | str | None) -> Tensor:
+    return _native.nms(boxes, scores, None, False, (*settings, True), allocate)
 
 
 def _select_by_label(
-    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor, *settings: float | None
+    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor, *settings: float | str | None
 ) -> Tensor:
-    return _native.nms(boxes, scores, idxs, False, settings, allocate)
+    return _native.nms(boxes, scores, idxs, False, (*settings, True), allocate)
 
 
 def _select_rotated(
-    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | None
+    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str | None
 ) -> Tensor:
     return _native.nms(boxes, scores, idxs, True, settings, allocate)
 
@@ -41,6 +41,7 @@ _nms = Selection(
     name="nms",
     tensors={"boxes": "Tensor", "scores": "Tensor"},
     settings=_SETTINGS,
+    defaults={"metric": "iou"},
     allocate=_allocate,
     select=_select,
     check_shapes=lambda boxes, scores, *_: _native.check_nms_shapes(boxes, scores, None, rotated=False),
@@ -49,6 +50,7 @@ _batched_nms = Selection(
     name="batched_nms",
     tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor"},
     settings=_SETTINGS,
+    defaults={"metric": "iou"},
     allocate=_allocate,
     select=_select_by_label,
     check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
@@ -56,7 +58,8 @@ _batched_nms = Selection(
 _nms_rotated = Selection(
     name="nms_rotated",
     tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings=_SETTINGS,
+    settings=_SETTINGS | {"greedy": "bool"},
+    defaults={"metric": "iou", "greedy": True},
     allocate=_allocate,
     select=_select_rotated,
     check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=True),
@@ -69,15 +72,17 @@ def nms(
     iou_threshold: float,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> Tensor:
     """Drops every box that overlaps a better one too much.
 
     Args:
         boxes: `[N, 4]`, as (x1, y1, x2, y2).
         scores: `[N]`. NaN ranks first, and ties go to the lower index.
-        iou_threshold: A box is dropped if its IoU with a kept box is strictly above this.
+        iou_threshold: A box is dropped if its overlap with a kept box is strictly above this.
         score_threshold: If given, only boxes for which `scores > score_threshold` take part.
         max_output: If given, work stops at this many kept boxes.
+        metric: `"iou"`, or `"ios"` for the intersection over the smaller area.
 
     Returns:
         The int64 indices of the kept boxes, best first.
@@ -86,8 +91,10 @@ def nms(
         if fx.is_traced(boxes, scores):
             return fx.record(nms, locals())
         tensors.expect_detections(boxes, scores, None)
-        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
-    return _nms(boxes, scores, iou_threshold, score_threshold, max_output)
+        iou_threshold, score_threshold, max_output, metric, _ = _arguments.nms(
+            iou_threshold, score_threshold, max_output, metric
+        )
+    return _nms(boxes, scores, iou_threshold, score_threshold, max_output, metric)
 
 
 def batched_nms(
@@ -97,6 +104,7 @@ def batched_nms(
     iou_threshold: float,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
 ) -> Tensor:
     """`nms` in which only boxes with the same label suppress each other.
 
@@ -108,8 +116,10 @@ def batched_nms(
         tensors.expect_detections(boxes, scores, idxs)
         if idxs is None:
             raise refusal("idxs", "a tensor", "NoneType")
-        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
-    return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
+        iou_threshold, score_threshold, max_output, metric, _ = _arguments.nms(
+            iou_threshold, score_threshold, max_output, metric
+        )
+    return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output, metric)
 
 
 def nms_rotated(
@@ -119,14 +129,19 @@ def nms_rotated(
     idxs: Tensor | None = None,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
+    greedy: bool = True,
 ) -> Tensor:
-    """`nms`, or with `idxs` `batched_nms`, by the IoU of `box_iou_rotated`.
+    """`nms`, or with `idxs` `batched_nms`, by the overlap of `box_iou_rotated`.
 
-    `boxes` is `[N, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen).
+    `boxes` is `[N, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen). `metric` may also be `"probiou"`.
+    Unless `greedy`, a box is dropped if any better box overlaps it too much, even one that is dropped itself.
     """
     if not torch.jit.is_scripting():
         if fx.is_traced(boxes, scores, idxs):
             return fx.record(nms_rotated, locals())
         tensors.expect_detections(boxes, scores, idxs)
-        iou_threshold, score_threshold, max_output = _arguments.nms(iou_threshold, score_threshold, max_output)
-    return _nms_rotated(boxes, scores, idxs, iou_threshold, score_threshold, max_output)
+        iou_threshold, score_threshold, max_output, metric, greedy = _arguments.nms(
+            iou_threshold, score_threshold, max_output, metric, greedy, rotated=True
+        )
+    return _nms_rotated(boxes, scores, idxs, iou_threshold, score_threshold, max_output, metric, greedy)

@@ -1,30 +1,45 @@
-//! Greedy NMS on the CPU.
+//! NMS on the CPU.
 //!
 //! Boxes are ranked, then grouped by label, and each group is a task. Many boxes without labels go to [`strips`].
 //!
 //! The result for the best boxes is a prefix of the result for all. So `max_output` is met by trying a raised score
 //! threshold first, and lowering it only if too few boxes come out.
 
+use bytemuck::TransparentWrapper;
+
+use super::gaussian::BoundedGaussian;
 use super::search::{self, KEPT};
-use super::shape::Shape;
+use super::shape::{BySmaller, Shape};
 use super::strips::{self, Strips};
-use super::{Kind, Plan};
+use super::{Kind, Plan, Rule};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels, rotated};
 use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
-use crate::{Result, View};
+use crate::{OverlapMetric, Result, View};
 
 const CYCLES_PER_BOX: usize = 80;
 
 pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Option<View>) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
+    let labels = labels.as_deref();
     if kind == Kind::Rotated {
-        return run_on(plan, &rotated::read(boxes)?, scores, labels.as_deref());
+        let boxes = rotated::read(boxes)?;
+        return match plan.metric {
+            OverlapMetric::Ios => run_on(plan, BySmaller::wrap_slice(&boxes), scores, labels),
+            OverlapMetric::ProbIou => run_on(plan, &BoundedGaussian::all(&boxes, plan.iou_threshold)?, scores, labels),
+            _ => run_on(plan, &boxes, scores, labels),
+        };
     }
-    with_real!([corner_dtype(boxes)?], F => run_on(plan, RowMajor::<F>::of(boxes)?.as_chunks::<4>().0, scores, labels.as_deref()))
+    with_real!([corner_dtype(boxes)?], F => {
+        let numbers = RowMajor::<F>::of(boxes)?;
+        match (plan.metric, numbers.as_chunks::<4>().0) {
+            (OverlapMetric::Ios, boxes) => run_on(plan, BySmaller::wrap_slice(boxes), scores, labels),
+            (_, boxes) => run_on(plan, boxes, scores, labels),
+        }
+    })
 }
 
 /// What upright `boxes` are compared in: float64 if they are that, or are integers too large for float32 to tell apart.
@@ -38,15 +53,15 @@ pub(super) fn corner_dtype(boxes: View) -> Result<DType> {
 }
 
 fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {
-    let threshold = B::Real::round_down(plan.iou_threshold);
+    let rule = plan.rule::<B::Real>();
     // Strips cannot stop early.
-    let may_share = labels.is_none() && threshold >= Real::ZERO && plan.max_output >= boxes.len() / 2;
+    let may_share = labels.is_none() && rule.threshold >= Real::ZERO && plan.max_output >= boxes.len() / 2;
     with_real!([sort::score_dtype(scores.dtype())], S => {
         let scores = RowMajor::<S>::of(scores)?;
         if may_share && strips::most_for(boxes.len()) > 1
             && let Some(strips) = Strips::choose(boxes, &plan.cutoff().passing(&scores)?)
         {
-            let keep = strips.run(threshold, &|members| sort::rank_among(&scores, members))?;
+            let keep = strips.run(rule, &|members| sort::rank_among(&scores, members))?;
             return memory::collect(keep.iter().take(plan.max_output).map(|&index| index as usize));
         }
         select_from_best(plan, &scores, &|order| select(plan, boxes, labels, order))
@@ -105,23 +120,24 @@ pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>,
 
 /// Marks as [`KEPT`] the first `max_output` survivors of `candidates`, which compete and come best first.
 fn suppress<B: Shape>(plan: &Plan, candidates: &[B], verdicts: &mut [u8]) -> Result<()> {
-    let threshold = B::Real::round_down(plan.iou_threshold);
-    if threshold < Real::ZERO {
-        return suppress_at_negative_threshold(candidates, threshold, plan.max_output, verdicts);
+    let rule = plan.rule::<B::Real>();
+    if rule.threshold < Real::ZERO {
+        return suppress_at_negative_threshold(candidates, rule, plan.max_output, verdicts);
     }
-    search::run(candidates, threshold, plan.max_output, None, verdicts)
+    search::run(candidates, rule, plan.max_output, None, verdicts)
 }
 
 /// Here even boxes far apart suppress each other, so hardly any are kept and there is nothing to vectorise.
 fn suppress_at_negative_threshold<B: Shape>(
     candidates: &[B],
-    threshold: B::Real,
+    rule: Rule<B::Real>,
     room: usize,
     verdicts: &mut [u8],
 ) -> Result<()> {
     let mut kept: Vec<B> = memory::with_capacity(candidates.len().min(room))?;
-    for (&shape, flag) in candidates.iter().zip(verdicts) {
-        if kept.len() < room && !kept.iter().any(|&better| better.iou(shape) > threshold) {
+    for (nth, (&shape, flag)) in candidates.iter().zip(verdicts).enumerate() {
+        let rivals = if rule.is_greedy { &kept } else { &candidates[..nth] };
+        if kept.len() < room && !rivals.iter().any(|&better| better.overlap(shape) > rule.threshold) {
             *flag = KEPT;
             kept.push(shape);
         }

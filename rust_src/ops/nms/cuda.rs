@@ -5,11 +5,11 @@ use super::{Kind, Plan};
 use crate::cuda::generated::nms::{CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, WORD};
 use crate::cuda::generated::{Criterion, ROTATED_BOX_BYTES};
 use crate::cuda::kept::Kept;
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, metric_code, module};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu, elementwise};
 use crate::dtype::DType;
-use crate::{Result, View};
+use crate::{OverlapMetric, Result, View};
 
 static MODULE: Module = module!("nms");
 
@@ -26,8 +26,12 @@ pub(super) struct Comparison {
 
 impl Comparison {
     pub fn new(context: &Context, plan: &Plan, kind: Kind, boxes: View) -> Result<Self> {
-        let mut criterion =
-            Criterion { threshold: plan.iou_threshold, float_threshold: plan.float_threshold(), largest_integer: 0 };
+        let mut criterion = Criterion {
+            threshold: plan.iou_threshold,
+            float_threshold: plan.float_threshold(),
+            largest_integer: 0,
+            metric: metric_code(plan.metric),
+        };
         if kind == Kind::Rotated || !boxes.dtype().is_wide_integer() {
             return Ok(Self { criterion, dtype: boxes.dtype(), _largest: None });
         }
@@ -56,6 +60,8 @@ pub(crate) fn run<'a>(
     };
     let kernel =
         |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, comparison.dtype) };
+    let compare =
+        if plan.metric == OverlapMetric::ProbIou { "nms_compare_gaussian".into() } else { kernel("nms_compare") };
     // The first array holds `totals` and `removed`.
     let (zeroed, overlaps) = (16 + CHUNK / 8, count.min(CHUNK).div_ceil(WORD) * CHUNK * 8);
     let (memory, [totals, ranked, labels, overlaps, keep]) =
@@ -71,6 +77,7 @@ pub(crate) fn run<'a>(
         count: count as u64,
         max_output: plan.max_output as u64,
         criterion: comparison.criterion,
+        is_greedy: plan.is_greedy.into(),
         ranked,
         labels,
         first: 0,
@@ -87,11 +94,11 @@ pub(crate) fn run<'a>(
     }
     for first in (0..count).step_by(CHUNK) {
         params.first = first as u64;
-        let (words, shares) =
-            ((count - first).min(CHUNK).div_ceil(WORD), first.min(plan.max_output).div_ceil(WORD).min(KEPT_SHARES));
+        let rivals = if plan.is_greedy { first.min(plan.max_output) } else { first };
+        let (words, shares) = ((count - first).min(CHUNK).div_ceil(WORD), rivals.div_ceil(WORD).min(KEPT_SHARES));
         // SAFETY: as above. No more than `max_output` indices are kept.
         unsafe {
-            context.launch(&MODULE, &kernel("nms_compare"), words * (words + shares), WORD, &params)?;
+            context.launch(&MODULE, &compare, words * (words + shares), WORD, &params)?;
             context.launch(&MODULE, &kernel("nms_resolve"), 1, RESOLVERS, &params)?;
         }
     }

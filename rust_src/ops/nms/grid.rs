@@ -6,21 +6,26 @@
 //! candidate looks in every cell that it reaches.
 //!
 //! Of rotated boxes only the upright bounds are known here. At an IoU above 0.5 a box holds the other's centre, and below
-//! that their bounds at least meet: the two cases above, at `t` = 0.5 and 0.
+//! that their bounds at least meet: the two cases above, at `t` = 0.5 and 0. The other metrics also need only that bounds meet.
 //!
 //! Cells suit the typical box of a sample. One that is far larger or smaller along an axis goes into a tier whose cells
 //! suit it, and a candidate looks only in the tiers that hold boxes of about its own size. Cells wrap around a table of
 //! buckets, so an outlier costs nothing. Two cells that share a bucket only cost time: any kept box is a fair one to test.
+//!
+//! By the intersection over the smaller area, boxes of any two sizes can clash, and a large candidate would have to look
+//! in many fine cells. So there a small box goes into a finer tier only if its typical cells are full, and a candidate
+//! looks in such tiers only if it has met a full cell.
 
 use fearless_simd::Simd;
 
-use super::kept::{self, Block, Candidate, KeptList};
+use super::kept::{self, Block, Candidate, KeptList, Threshold};
 use super::shape::Shape;
-use crate::Result;
+use super::tier::{Cells, Size, Tier};
 use crate::geometry::boxes::Corners;
 use crate::memory::{Scratch, prefetch};
 use crate::real::Real;
 use crate::vector::LANES;
+use crate::{OverlapMetric, Result};
 
 /// Below this threshold, candidates look in more than one cell.
 const ONE_CELL_THRESHOLD: f64 = 0.28;
@@ -31,6 +36,8 @@ const LEAST_SHARE_OF_SIDE: f64 = 1.0 / 16.0;
 const WHOLE_BOX: f64 = 0.5 + 1e-5;
 /// The table grows once the other tiers have put this many boxes into the average bucket.
 const MOST_LOAD: usize = 8;
+/// A bucket with this many boxes is full: see the last paragraph above.
+const FULL_BUCKET: u32 = 2 * LANES as u32;
 /// How many boxes, kept or not, a cell should have on average.
 const BOXES_PER_CELL: usize = 36;
 
@@ -44,66 +51,6 @@ struct Link {
     len: u32,
 }
 
-/// Area, width and height. An IoU is at most the ratio of two boxes' values of each.
-type Size = [f64; 3];
-
-/// Cells of one size, and the sizes that a box must be between to clash with one that is listed in them.
-#[derive(Clone, Copy)]
-struct Tier {
-    /// Along each axis, the cells are 2 to this power times as long as the typical ones.
-    shifts: [i32; 2],
-    cells_per_unit: [f64; 2],
-    /// The buckets from one row of cells to the next, and the bucket of cell (0, 0).
-    row_step: u32,
-    first_bucket: u32,
-    least: Size,
-    most: Size,
-}
-
-impl Tier {
-    #[inline(always)]
-    fn admit(&mut self, size: Size, threshold: f64) {
-        for (measure, value) in size.into_iter().enumerate() {
-            self.least[measure] = self.least[measure].at_most(value * threshold);
-            self.most[measure] = self.most[measure].at_least(value / threshold);
-        }
-    }
-
-    #[inline(always)]
-    fn suits(&self, size: Size) -> bool {
-        !(0..3).fold(false, |is_off, measure| {
-            is_off | (size[measure] < self.least[measure]) | (size[measure] > self.most[measure])
-        })
-    }
-}
-
-/// A rectangle of cells, as first and last column and row.
-#[derive(Clone, Copy)]
-struct Cells {
-    columns: [i32; 2],
-    rows: [i32; 2],
-}
-
-impl Cells {
-    #[inline(always)]
-    fn count(self) -> u64 {
-        let Self { columns: [left, right], rows: [top, bottom] } = self;
-        (u64::from(right.abs_diff(left)) + 1).saturating_mul(u64::from(bottom.abs_diff(top)) + 1)
-    }
-
-    /// Column and row of each, in one loop: two short ones would mispredict twice as often.
-    #[inline(always)]
-    fn iter(self) -> impl Iterator<Item = (i32, i32)> {
-        let (mut column, mut row) = (self.columns[0], self.rows[0]);
-        (0..self.count()).map(move |_| {
-            let (cell, ends_row) = ((column, row), column == self.columns[1]);
-            column = std::hint::select_unpredictable(ends_row, self.columns[0], column.wrapping_add(1));
-            row = row.wrapping_add(i32::from(ends_row));
-            cell
-        })
-    }
-}
-
 pub(super) struct Grid<B: Shape> {
     origin: [f64; 2],
     typical_sides: [f64; 2],
@@ -113,7 +60,7 @@ pub(super) struct Grid<B: Shape> {
     other_entries: usize,
     bucket_mask: u32,
     most_buckets: usize,
-    /// The threshold, lowered by more than rounding can raise an IoU.
+    /// The least ratio of the sizes of two boxes that clash, lowered by more than rounding can raise it.
     threshold: f64,
     /// How far from its centre a kept box is listed, and a candidate looks, as a share of its side.
     listed_reach: f64,
@@ -127,12 +74,17 @@ pub(super) struct Grid<B: Shape> {
 }
 
 impl<F: Real, B: Shape<Real = F>> Grid<B> {
+    const NESTS: bool = matches!(B::METRIC, OverlapMetric::Ios);
+
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.
-    pub fn new(candidates: &[B], kept: &KeptList<B>, threshold: F) -> Result<Self> {
-        let threshold = threshold.to_f64().min(1.0);
-        let of_bounds = if B::IS_UPRIGHT { threshold } else { 0.5 * f64::from(threshold >= 0.5) };
+    pub fn new(candidates: &[B], kept: &KeptList<B>, threshold: Threshold<B>) -> Result<Self> {
+        let of_bounds = match B::METRIC {
+            OverlapMetric::Iou if B::IS_UPRIGHT => threshold.overlap.to_f64(),
+            OverlapMetric::Iou => 0.5 * f64::from(threshold.overlap >= F::HALF),
+            _ => 0.0,
+        };
         let [threshold, of_bounds] =
-            [threshold, of_bounds].map(|threshold| (threshold * (1.0 - 1e-5) - 1e-12).max(0.0));
+            [threshold.limit.to_f64(), of_bounds].map(|threshold| (threshold * (1.0 - 1e-5) - 1e-12).max(0.0));
         let (listed_reach, searched_reach) = if of_bounds < ONE_CELL_THRESHOLD {
             let reach = (1.0 - of_bounds) / (2.0 * (1.0 + of_bounds)) + 1e-5;
             (reach, reach)
@@ -182,6 +134,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
                 first_bucket: 0,
                 least,
                 most,
+                is_overflow: false,
             },
             other_tiers: Vec::new(),
             other_entries: 0,
@@ -301,13 +254,14 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let mut cells = self.cells_within(&self.typical, corners, reach);
         let is_small = (width < LEAST_SHARE_OF_SIDE * self.typical_sides[0])
             | (height < LEAST_SHARE_OF_SIDE * self.typical_sides[1]);
-        let tier = if is_small || cells.count() > MOST_CELLS_PER_BOX {
-            let tier = self.other_tier_for(shape, reach);
+        let is_large = cells.count() > MOST_CELLS_PER_BOX;
+        let tier = if is_large || (is_small && (!Self::NESTS || self.are_full(cells))) {
+            let tier = self.other_tier_for(shape, reach, Self::NESTS && !is_large);
             cells = self.cells_within(&tier, corners, reach);
             self.other_entries += cells.count() as usize;
             tier
         } else {
-            self.typical.admit(Self::size(shape), self.threshold);
+            Self::admit(&mut self.typical, shape, self.threshold);
             self.typical
         };
         for (column, row) in cells.iter() {
@@ -327,13 +281,32 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
+    fn admit(tier: &mut Tier, shape: B, threshold: f64) {
+        tier.admit(Self::size(shape), threshold);
+        if Self::NESTS && Self::is_tiny(shape) {
+            // Rounding can make any part of it count as the whole.
+            tier.least = [0.0; 3];
+        }
+    }
+
+    #[inline(always)]
+    fn is_full(&self, bucket: usize) -> bool {
+        self.links[bucket].len >= FULL_BUCKET
+    }
+
+    #[inline(always)]
+    fn are_full(&self, typical_cells: Cells) -> bool {
+        typical_cells.iter().all(|(column, row)| self.is_full(self.bucket(&self.typical, [column, row])))
+    }
+
+    #[inline(always)]
     fn last_block(&self, bucket: usize) -> usize {
         bucket.max(self.links[bucket].last as usize)
     }
 
     /// Finds or makes the tier whose cells suit `shape`, and notes that it holds such a box.
     #[inline(never)]
-    fn other_tier_for(&mut self, shape: B, reach: f64) -> Tier {
+    fn other_tier_for(&mut self, shape: B, reach: f64, is_overflow: bool) -> Tier {
         /// Scaling by more would overflow. Even that leaves every box in one cell.
         const MOST_SHIFT: f64 = 1000.0;
         let (corners, sides) = (shape.bounds(), Self::sides(shape.bounds()));
@@ -347,7 +320,8 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             self.other_tiers.push(tier);
             self.other_tiers.len() - 1
         });
-        self.other_tiers[at].admit(Self::size(shape), self.threshold);
+        Self::admit(&mut self.other_tiers[at], shape, self.threshold);
+        self.other_tiers[at].is_overflow &= is_overflow;
         self.other_tiers[at]
     }
 
@@ -362,6 +336,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             first_bucket: ((shifts[0] * 4099 + shifts[1] + 1) as u32).wrapping_mul(SPREAD) >> 8,
             least: [f64::INFINITY; 3],
             most: [0.0; 3],
+            is_overflow: true,
         }
     }
 
@@ -412,8 +387,13 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         // NaN passes for any size.
         let (reach, size) =
             if is_tiny { (WHOLE_BOX, [size[0], f64::NAN, f64::NAN]) } else { (self.searched_reach, size) };
+        let mut has_met_full = false;
         for (nth, tier) in [&self.typical].into_iter().chain(&self.other_tiers).enumerate() {
-            if !tier.suits(size) {
+            let is_worth_a_look = match Self::NESTS {
+                true => nth == 0 || (tier.may_nest(size) && (has_met_full || !tier.is_overflow)),
+                false => tier.suits(size),
+            };
+            if !is_worth_a_look {
                 continue;
             }
             let cells = self.cells_within(tier, shape.bounds(), reach);
@@ -421,8 +401,9 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
                 return all.suppresses(candidate);
             }
             for (column, row) in cells.iter() {
-                let is_home = nth == 0 && [column, row] == home;
-                if !is_home && self.bucket_suppresses(self.bucket(tier, [column, row]), candidate, all) {
+                let (is_home, bucket) = (nth == 0 && [column, row] == home, self.bucket(tier, [column, row]));
+                has_met_full |= Self::NESTS && nth == 0 && self.is_full(bucket);
+                if !is_home && self.bucket_suppresses(bucket, candidate, all) {
                     return true;
                 }
             }

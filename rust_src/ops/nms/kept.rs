@@ -3,11 +3,10 @@
 use fearless_simd::Simd;
 
 use super::shape::Shape;
-use crate::Result;
-use crate::dtype::Scalar;
 use crate::memory::Scratch;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Mask, Vector};
+use crate::{OverlapMetric, Result};
 
 /// The bounds and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
 pub(super) type Block<F> = [Lanes<F>; 5];
@@ -20,7 +19,22 @@ pub(super) fn put<B: Shape>(block: &mut Block<B::Real>, lane: usize, shape: B) {
     block[4][lane % LANES] = shape.area();
 }
 
-/// A proper box and a threshold of 0 or more, spread over all lanes.
+/// A threshold of 0 or more.
+#[derive(Clone, Copy)]
+pub(super) struct Threshold<B: Shape> {
+    pub overlap: B::Real,
+    /// What [`Candidate::overlaps`] must be above for one box to suppress another.
+    pub limit: B::Real,
+}
+
+impl<B: Shape> Threshold<B> {
+    #[inline(always)]
+    pub fn new(overlap: B::Real) -> Self {
+        Self { overlap, limit: B::limit_for(overlap) }
+    }
+}
+
+/// A proper box and a threshold, spread over all lanes.
 #[derive(Clone, Copy)]
 pub(super) struct Candidate<S: Simd, B: Shape> {
     simd: S,
@@ -28,19 +42,17 @@ pub(super) struct Candidate<S: Simd, B: Shape> {
     threshold: B::Real,
     corners: [V<B::Real, S>; 4],
     area: V<B::Real, S>,
-    /// What [`Self::overlaps`] must be above for a box to suppress this one.
     least_overlap: V<B::Real, S>,
 }
 
 impl<S: Simd, B: Shape> Candidate<S, B> {
     #[inline(always)]
-    pub fn new(simd: S, shape: B, threshold: B::Real) -> Self {
+    pub fn new(simd: S, shape: B, threshold: Threshold<B>) -> Self {
         let [x1, y1, x2, y2] = shape.bounds();
-        let margin = if B::IS_UPRIGHT { Real::ONE } else { B::Real::from_f64(1.0 - 1e-6) };
         Self {
             simd,
             shape,
-            threshold,
+            threshold: threshold.overlap,
             corners: [
                 Vector::splat(simd, x1),
                 Vector::splat(simd, y1),
@@ -48,13 +60,17 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
                 Vector::splat(simd, y2),
             ],
             area: Vector::splat(simd, shape.area()),
-            least_overlap: Vector::splat(simd, threshold * margin),
+            least_overlap: Vector::splat(simd, threshold.limit),
         }
     }
 
-    /// For upright boxes the IoU, rounded exactly as [`Shape::iou`] wherever that is positive. For others, a limit on it.
+    /// For upright boxes the overlap, rounded exactly as [`Shape::overlap`] wherever that is positive. For others, a
+    /// limit on it: see [`Shape::limit_for`].
     #[inline(always)]
     pub fn overlaps(&self, block: &Block<B::Real>) -> V<B::Real, S> {
+        if B::METRIC == OverlapMetric::ProbIou {
+            return self.area_ratios_within_reach(block);
+        }
         let (simd, [x1, y1, x2, y2]) = (self.simd, self.corners);
         let width = x2.min(Vector::load(simd, &block[2])) - x1.max(Vector::load(simd, &block[0]));
         let height = y2.min(Vector::load(simd, &block[3])) - y1.max(Vector::load(simd, &block[1]));
@@ -64,7 +80,27 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
         if !B::IS_UPRIGHT {
             shared = shared.min(areas.min(self.area));
         }
-        shared / (areas + self.area - shared)
+        match B::METRIC {
+            OverlapMetric::Ios => shared / areas.min(self.area),
+            _ => shared / (areas + self.area - shared),
+        }
+    }
+
+    /// The two limits of [`gaussian`](super::gaussian): the smaller area over the larger, or 0 if they are too far apart.
+    #[inline(always)]
+    fn area_ratios_within_reach(&self, block: &Block<B::Real>) -> V<B::Real, S> {
+        let areas = V::<B::Real, S>::load(self.simd, &block[4]);
+        let mut ratios = areas.min(self.area) / areas.max(self.area);
+        for axis in 0..2 {
+            let (start, end) = (self.corners[axis], self.corners[axis + 2]);
+            let other_start = V::<B::Real, S>::load(self.simd, &block[axis]);
+            let other_end = V::<B::Real, S>::load(self.simd, &block[axis + 2]);
+            let (side, other_side) = (end - start, other_end - other_start);
+            let twice_distance = (start - other_start) + (end - other_end);
+            let is_near = (twice_distance * twice_distance).le(side * side + other_side * other_side);
+            ratios = Vector::select(is_near, ratios, Vector::splat(self.simd, Real::ZERO));
+        }
+        ratios
     }
 
     /// `in_lane` gives the boxes that `block` was made from.
@@ -74,11 +110,11 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
         if B::IS_UPRIGHT {
             return suspects.any();
         }
-        suspects.lanes().any(|lane| in_lane(lane).iou(self.shape) > self.threshold)
+        suspects.lanes().any(|lane| in_lane(lane).overlap(self.shape) > self.threshold)
     }
 }
 
-/// All kept boxes, in order.
+/// All boxes that can suppress later ones, in order. Unless the search is greedy, that includes the suppressed.
 pub(super) struct KeptList<B: Shape> {
     blocks: Scratch<Block<B::Real>>,
     shapes: Scratch<B>,

@@ -4,6 +4,7 @@ mod border;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod gaussian;
 mod grid;
 mod kept;
 pub(crate) mod multiclass;
@@ -11,26 +12,29 @@ mod search;
 mod shape;
 pub(crate) mod soft;
 mod strips;
+mod tier;
 
 use crate::cpu::sort::Cutoff;
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::dtype::{DType, Scalar, with_element};
 use crate::real::Real;
 use crate::tensor::Layout;
-use crate::{Error, Result, View};
+use crate::{Error, OverlapMetric, Result, View};
 
-/// The settings of [`nms`] and [`batched_nms`].
+/// The settings of [`nms`], [`batched_nms`] and [`nms_rotated`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct NmsOptions {
     pub(crate) iou_threshold: f64,
     pub(crate) score_threshold: Option<f64>,
     pub(crate) max_output: Option<usize>,
+    pub(crate) metric: OverlapMetric,
+    pub(crate) greedy: bool,
 }
 
 impl NmsOptions {
     /// Drops a box when its IoU with a better, kept box is strictly above `iou_threshold`.
     pub fn new(iou_threshold: f64) -> Self {
-        Self { iou_threshold, score_threshold: None, max_output: None }
+        Self { iou_threshold, score_threshold: None, max_output: None, metric: OverlapMetric::Iou, greedy: true }
     }
 
     /// Considers only boxes whose score is strictly above `threshold`, rounded to the type of the scores.
@@ -44,6 +48,29 @@ impl NmsOptions {
     pub fn max_output(self, count: usize) -> Self {
         Self { max_output: Some(count), ..self }
     }
+
+    /// What is compared with the threshold: [`Iou`](OverlapMetric::Iou), [`Ios`](OverlapMetric::Ios), or for rotated
+    /// boxes [`ProbIou`](OverlapMetric::ProbIou).
+    ///
+    /// ```
+    /// use boxwood::{NmsOptions, OverlapMetric, View, nms};
+    ///
+    /// let whole_and_part = [0.0f32, 0.0, 100.0, 100.0, 10.0, 10.0, 30.0, 30.0];
+    /// let (boxes, scores) = (View::new(&whole_and_part, &[2, 4])?, View::new(&[0.9f32, 0.8], &[2])?);
+    /// assert_eq!(nms(boxes, scores, &NmsOptions::new(0.5))?, [0, 1]);
+    /// assert_eq!(nms(boxes, scores, &NmsOptions::new(0.5).metric(OverlapMetric::Ios))?, [0]);
+    /// # Ok::<(), boxwood::Error>(())
+    /// ```
+    #[must_use]
+    pub fn metric(self, metric: OverlapMetric) -> Self {
+        Self { metric, ..self }
+    }
+
+    /// Whether only kept boxes suppress others, as by default. Only [`nms_rotated`] takes `false`.
+    #[must_use]
+    pub fn greedy(self, greedy: bool) -> Self {
+        Self { greedy, ..self }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,12 +79,31 @@ pub(crate) enum Kind {
     Rotated,
 }
 
+impl Kind {
+    pub fn metrics(self) -> &'static [OverlapMetric] {
+        match self {
+            Self::Upright => &[OverlapMetric::Iou, OverlapMetric::Ios],
+            Self::Rotated => &[OverlapMetric::Iou, OverlapMetric::Ios, OverlapMetric::ProbIou],
+        }
+    }
+}
+
+/// When one box suppresses a worse one.
+#[derive(Clone, Copy)]
+struct Rule<F> {
+    threshold: F,
+    /// Whether the better box must itself be kept.
+    is_greedy: bool,
+}
+
 /// Checked settings.
 pub(crate) struct Plan {
     iou_threshold: f64,
     score_threshold: Option<f64>,
     /// At most the number of boxes.
     max_output: usize,
+    metric: OverlapMetric,
+    is_greedy: bool,
 }
 
 impl Plan {
@@ -79,7 +125,13 @@ impl Plan {
             iou_threshold: options.iou_threshold + 0.0,
             score_threshold: options.score_threshold.map(as_a_score),
             max_output: options.max_output.map_or(count, |most| most.min(count)),
+            metric: options.metric,
+            is_greedy: options.greedy,
         })
+    }
+
+    fn rule<F: Real>(&self) -> Rule<F> {
+        Rule { threshold: F::round_down(self.iou_threshold), is_greedy: self.is_greedy }
     }
 
     fn cutoff<S: Real>(&self) -> Cutoff<S> {
@@ -120,9 +172,13 @@ pub(crate) fn prepare<'a>(
     options: &NmsOptions,
 ) -> Result<(Plan, Option<&'a Gpu>)> {
     let gpu = check_tensors(kind, boxes, scores, idxs)?;
+    options.metric.expect_among(kind.metrics())?;
+    if kind == Kind::Upright && !options.greedy {
+        return Err(Error::input("greedy", "true for upright boxes", false));
+    }
     let mut plan = Plan::with_settings(options, scores.dtype(), boxes.shape()[0])?;
     if kind == Kind::Rotated && boxes.dtype() != DType::F64 {
-        // Their IoU is a float64. It is above this just when, rounded to float32, it is above the threshold.
+        // Their overlap is a float64. It is above this just when, rounded to float32, it is above the threshold.
         let below = plan.float_threshold();
         plan.iou_threshold = below.midpoint((below as f32).next_up().into());
     }
@@ -176,7 +232,7 @@ pub fn batched_nms(boxes: View, scores: View, idxs: View, options: &NmsOptions) 
     run(Kind::Upright, boxes, scores, Some(idxs), options)
 }
 
-/// [`nms`] of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen), by the IoU of
+/// [`nms`] of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen), by the overlaps of
 /// [`box_iou_rotated`](crate::box_iou_rotated). With `idxs`, it is [`batched_nms`].
 ///
 /// ```

@@ -1,13 +1,14 @@
-//! The greedy search, on one thread.
+//! The search, on one thread.
 //!
 //! A candidate is tested only against the boxes kept so far, a vector at a time, up to the first hit: in a list while
-//! they are few, and in a grid after that.
+//! they are few, and in a grid after that. A search that is not greedy lists the suppressed boxes with the kept ones.
 
 use fearless_simd::Simd;
 
+use super::Rule;
 use super::border::Border;
 use super::grid::Grid;
-use super::kept::{Candidate, KeptList};
+use super::kept::{Candidate, KeptList, Threshold};
 use super::shape::Shape;
 use crate::Result;
 use crate::cpu::simd::dispatch;
@@ -23,22 +24,22 @@ pub(super) const DOUBTFUL: u8 = 2;
 const LIST_MAX_KEPT: usize = 96;
 const GRID_MIN_CANDIDATES: usize = 400;
 
-/// Judges `candidates`, which come best first, until `room` are kept. `threshold` is 0 or more, and `verdicts` start as
-/// [`SUPPRESSED`]. Only a `border` makes any [`DOUBTFUL`].
+/// Judges `candidates`, which come best first, until `room` are kept. The threshold is 0 or more, and `verdicts` start
+/// as [`SUPPRESSED`]. Only a `border` makes any [`DOUBTFUL`].
 #[inline(never)]
 pub(super) fn run<B: Shape>(
     candidates: &[B],
-    threshold: B::Real,
+    rule: Rule<B::Real>,
     room: usize,
     border: Option<Border<B>>,
     verdicts: &mut [u8],
 ) -> Result<()> {
-    if threshold >= Real::ONE {
-        // No IoU is above that, however many boxes lie on each other.
+    if rule.threshold >= Real::ONE {
+        // No overlap is above that, however many boxes lie on each other.
         verdicts.iter_mut().take(room).for_each(|verdict| *verdict = KEPT);
         return Ok(());
     }
-    dispatch!(simd => search(simd, candidates, threshold, room, border, verdicts))
+    dispatch!(simd => search(simd, candidates, rule, room, border, verdicts))
 }
 
 /// Those of `items` whose verdict is `wanted`.
@@ -62,15 +63,17 @@ pub(super) fn with_verdict<T: Copy + Default>(
 fn search<S: Simd, B: Shape>(
     simd: S,
     candidates: &[B],
-    threshold: B::Real,
+    rule: Rule<B::Real>,
     mut room: usize,
     mut border: Option<Border<B>>,
     verdicts: &mut [u8],
 ) -> Result<()> {
-    let mut kept = KeptList::new(candidates.len().min(room))?;
+    let (threshold, is_greedy) = (Threshold::new(rule.threshold), B::IS_UPRIGHT || rule.is_greedy);
+    let mut kept = KeptList::new(if is_greedy { candidates.len().min(room) } else { candidates.len() })?;
     let mut next = 0;
     while next < candidates.len() && room > 0 {
-        if kept.len() == LIST_MAX_KEPT && (candidates.len() - next).min(4 * room) >= GRID_MIN_CANDIDATES {
+        let to_come = if is_greedy { (candidates.len() - next).min(4 * room) } else { candidates.len() - next };
+        if kept.len() == LIST_MAX_KEPT && to_come >= GRID_MIN_CANDIDATES {
             break;
         }
         let shape = candidates[next];
@@ -85,6 +88,9 @@ fn search<S: Simd, B: Shape>(
             kept.push(shape);
             KEPT
         };
+        if !is_greedy && verdicts[next] != KEPT {
+            kept.push(shape);
+        }
         room -= usize::from(verdicts[next] == KEPT);
         next += 1;
     }
@@ -106,15 +112,18 @@ fn search<S: Simd, B: Shape>(
         }
         if shape.is_proper() {
             let candidate = Candidate::new(simd, shape, threshold);
-            if grid.suppresses(&candidate, homes[index], &kept) {
-                continue;
+            let is_suppressed = grid.suppresses(&candidate, homes[index], &kept);
+            let is_doubtful = !is_suppressed && Border::doubts(&mut border, &candidate);
+            if !(is_greedy && (is_suppressed || is_doubtful)) {
+                kept.push(shape);
+                grid.push(&kept)?;
             }
-            if Border::doubts(&mut border, &candidate) {
+            if is_doubtful {
                 *verdict = DOUBTFUL;
+            }
+            if is_suppressed || is_doubtful {
                 continue;
             }
-            kept.push(shape);
-            grid.push(&kept)?;
         }
         (*verdict, room) = (KEPT, room - 1);
         if room == 0 {

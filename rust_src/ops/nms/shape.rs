@@ -1,18 +1,27 @@
-//! The kinds of box that greedy NMS works on.
+//! The kinds of box that the search works on. Each type stands for one metric too, so no loop has to ask which.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, TransparentWrapper, Zeroable};
 
+use crate::OverlapMetric;
+use crate::dtype::Scalar;
 use crate::geometry::boxes::{self, Corners};
 use crate::geometry::rotated::RotatedBox;
 use crate::real::Real;
 
 pub(super) trait Shape: Pod + Send + Sync {
     type Real: Real;
-    /// Whether it is its own bounds. If not, bounds only rule pairs out, and [`Self::iou`] decides the rest.
+    /// Whether it is its own bounds. If not, bounds only rule pairs out, and [`Self::overlap`] decides the rest.
     const IS_UPRIGHT: bool;
+    const METRIC: OverlapMetric = OverlapMetric::Iou;
+    /// Two boxes whose bounds do not meet have no overlap above the threshold.
     fn bounds(self) -> Corners<Self::Real>;
     fn area(self) -> Self::Real;
-    fn iou(self, other: Self) -> Self::Real;
+    fn overlap(self, other: Self) -> Self::Real;
+
+    /// What the limit that bounds and areas set on an overlap is above, if the overlap is above `threshold`.
+    fn limit_for(threshold: Self::Real) -> Self::Real {
+        if Self::IS_UPRIGHT { threshold } else { threshold * Self::Real::from_f64(1.0 - 1e-6) }
+    }
 
     /// Where its bounds start and end along x (0) or y (1).
     #[inline(always)]
@@ -21,7 +30,7 @@ pub(super) trait Shape: Pod + Send + Sync {
         if axis == 0 { [x1, x2] } else { [y1, y2] }
     }
 
-    /// Whether it can have an IoU above 0 with any other.
+    /// Whether it can have an overlap above 0 with any other.
     #[inline(always)]
     fn is_proper(self) -> bool {
         boxes::is_proper(self.bounds()) & (Self::IS_UPRIGHT || self.area() > Real::ZERO)
@@ -41,7 +50,7 @@ impl<F: Real> Shape for Corners<F> {
         boxes::area(self)
     }
     #[inline(always)]
-    fn iou(self, other: Self) -> F {
+    fn overlap(self, other: Self) -> F {
         boxes::iou(self, other)
     }
 }
@@ -60,7 +69,53 @@ impl Shape for RotatedBox {
     }
     /// Not inlined: few pairs come this far, from many places.
     #[inline(never)]
-    fn iou(self, other: Self) -> f64 {
+    fn overlap(self, other: Self) -> f64 {
         RotatedBox::iou(self, other)
+    }
+}
+
+/// A box that is compared by the intersection over the smaller area.
+#[derive(Clone, Copy, Pod, Zeroable, TransparentWrapper)]
+#[repr(transparent)]
+pub(super) struct BySmaller<B>(B);
+
+impl<F: Real> Shape for BySmaller<Corners<F>> {
+    type Real = F;
+    const IS_UPRIGHT: bool = true;
+    const METRIC: OverlapMetric = OverlapMetric::Ios;
+
+    #[inline(always)]
+    fn bounds(self) -> Corners<F> {
+        self.0
+    }
+    #[inline(always)]
+    fn area(self) -> F {
+        boxes::area(self.0)
+    }
+    #[inline(always)]
+    fn overlap(self, other: Self) -> F {
+        match self.is_proper() & other.is_proper() {
+            true => boxes::intersection(self.0, other.0) / self.area().at_most(other.area()),
+            false => F::ZERO,
+        }
+    }
+}
+
+impl Shape for BySmaller<RotatedBox> {
+    type Real = f64;
+    const IS_UPRIGHT: bool = false;
+    const METRIC: OverlapMetric = OverlapMetric::Ios;
+
+    #[inline(always)]
+    fn bounds(self) -> Corners<f64> {
+        self.0.bounds()
+    }
+    #[inline(always)]
+    fn area(self) -> f64 {
+        self.0.area()
+    }
+    #[inline(never)]
+    fn overlap(self, other: Self) -> f64 {
+        self.0.overlap(other.0, Self::METRIC)
     }
 }

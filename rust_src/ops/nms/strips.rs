@@ -1,9 +1,11 @@
-//! Shares one greedy search between threads, when boxes are many and small beside the scene.
+//! Shares one search between threads, when boxes are many and small beside the scene.
 //!
 //! The scene is cut into strips, and each is searched with every box that reaches into it. A box that a kept one
 //! suppresses is settled. Of the others, one that crosses a cut is doubtful, and so is one that a doubtful box would
 //! suppress; the rest are kept. No kept box has a say over a doubtful one, so a last search of those alone settles them.
+//! If the search is not greedy, the doubtful boxes have met all their rivals in the strips, and the last search keeps them.
 
+use super::Rule;
 use super::border::{Border, MOST_LISTED};
 use super::search::{self, DOUBTFUL, KEPT};
 use super::shape::Shape;
@@ -73,12 +75,12 @@ impl<'a, F: Real, B: Shape<Real = F>> Strips<'a, B> {
         !((start.at_least(end) < low) | (start.at_most(end) > high))
     }
 
-    /// The kept boxes, best first. `threshold` is 0 or more.
-    pub fn run(&self, threshold: F, rank: &Ranker) -> Result<Scratch<u32>> {
+    /// The kept boxes, best first. The threshold is 0 or more.
+    pub fn run(&self, rule: Rule<F>, rank: &Ranker) -> Result<Scratch<u32>> {
         // The kept and the doubtful among ascending `members`.
         let judge = |members: &[u32], border| {
             let (order, mut verdicts) = (rank(members)?, Scratch::<u8>::zeroed(&[members.len()])?);
-            search::run(&gather(self.boxes, &order)?, threshold, order.len(), border, &mut verdicts)?;
+            search::run(&gather(self.boxes, &order)?, rule, order.len(), border, &mut verdicts)?;
             let with = |verdict| search::with_verdict(verdict, &verdicts, order.iter().copied());
             Ok([with(KEPT)?, with(DOUBTFUL)?])
         };

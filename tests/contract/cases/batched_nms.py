@@ -9,10 +9,12 @@ from tests.contract.cases import nms
 from tests.references.nms import batched_nms
 
 
-def peer(boxes, scores, idxs, iou_threshold, score_threshold=None, max_output=None):
+def peer(boxes, scores, idxs, iou_threshold, score_threshold=None, max_output=None, metric="iou"):
     """torchvision's NMS on each class: its own batched_nms shifts coordinates and scrambles ties."""
     classes = [(idxs == label).nonzero()[:, 0] for label in idxs.unique()]
-    kept = torch.cat([rows[nms.peer(boxes[rows], scores[rows], iou_threshold, score_threshold)] for rows in classes])
+    kept = torch.cat(
+        [rows[nms.peer(boxes[rows], scores[rows], iou_threshold, score_threshold, None, metric)] for rows in classes]
+    )
     kept = kept.sort().values
     return kept[scores[kept].argsort(descending=True, stable=True)][:max_output]
 

@@ -3,6 +3,7 @@ from functools import partial
 from random import choice, randint
 
 import torch
+from torchvision.ops import box_convert
 
 from tests.contract.case import Case
 from tests.contract.cases import batched_nms, nms
@@ -28,6 +29,11 @@ def awkward(count, classes, side=200, **options):
         "class_agnostic": choice([False, False, True]),
     }
     return arguments | drawn | options
+
+
+def yolo_head():
+    arguments = awkward(choice([17, 129, 300]), choice([3, 20]), fmt=choice(["xywh", "cxcywh"]), best_class=True)
+    return arguments | {"boxes": box_convert(arguments["boxes"], "xyxy", arguments["fmt"])}
 
 
 def long_shortlist(**options):
@@ -61,6 +67,7 @@ CASE = Case(
         "long shortlist": lambda: long_shortlist(max_output=choice([20, 300])),
         "tied shortlist": tied_shortlist,
         "more room than candidates": lambda: awkward(30, 4, max_output=1000),
+        "sizes in place of corners, and best classes": yolo_head,
     },
     empty={
         "zero batch": ({"boxes": torch.zeros(0, 41, 4), "scores": torch.zeros(0, 41, 3)}, [(0, 70), (0, 70), (0,)]),
@@ -74,6 +81,8 @@ CASE = Case(
         "iou_threshold": [math.nan],
         "score_threshold": [math.nan],
         "max_output": [-1, None, 2**40],
+        "fmt": ["cxcywhr", "XYXY", None],
+        "best_class": ["yes", None],
     },
     may_be_integer=("boxes",),
 )

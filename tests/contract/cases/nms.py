@@ -2,6 +2,7 @@ import math
 import random
 from functools import partial
 
+import numpy as np
 import torch
 import torchvision
 
@@ -13,9 +14,22 @@ from tests.references.nms import nms
 THRESHOLDS = [0.0, -0.0, 0.01, 0.2, 0.29, 0.3, 1 / 3, 0.35, 0.5, 0.7, 0.95]
 
 
-def peer(boxes, scores, iou_threshold, score_threshold=None, max_output=None):
+def peer(boxes, scores, iou_threshold, score_threshold=None, max_output=None, metric="iou"):
     rows = torch.arange(len(scores)) if score_threshold is None else (scores > score_threshold).nonzero()[:, 0]
-    return rows[torchvision.ops.nms(boxes[rows], scores[rows], iou_threshold)][:max_output]
+    suppress = torchvision.ops.nms if metric == "iou" else nms_by_smaller
+    return rows[suppress(boxes[rows], scores[rows], iou_threshold)][:max_output]
+
+
+def nms_by_smaller(boxes, scores, threshold):
+    """From torchvision's matrix of intersections."""
+    order = scores.argsort(descending=True, stable=True)
+    boxes = boxes[order]
+    areas, shared = torchvision.ops.box_area(boxes), torchvision.ops.boxes._box_inter_union(boxes, boxes)[0]
+    clashes = ((shared / areas.minimum(areas[:, None])).double() > threshold) & areas.isfinite()
+    clashes, is_kept = clashes.triu(1).numpy(), np.ones(len(order), bool)
+    for place in areas.isfinite().nonzero()[:, 0].tolist():
+        is_kept &= ~(clashes[place] & is_kept[place])
+    return order[is_kept]
 
 
 def clustered(count, side=2000, smallest=10, largest=80):
@@ -72,7 +86,7 @@ SCENES = {
 }
 
 
-def awkward(scene):
+def awkward(scene, **options):
     boxes = scene()
     scores = torch.randn(len(boxes))
     return {
@@ -81,7 +95,7 @@ def awkward(scene):
         "iou_threshold": random.choice(THRESHOLDS),
         "score_threshold": random.choice([None, None, -0.75]),
         "max_output": random.choice([None, None, None, 5, 150, 10_000]),
-    }
+    } | options
 
 
 def typical(step):
@@ -101,7 +115,8 @@ CASE = Case(
     peer=peer,
     typical=typical,
     large=lambda: dict(zip(["boxes", "scores", "iou_threshold"], workloads.nms("slide"), strict=True)),
-    awkward={name: partial(awkward, scene) for name, scene in SCENES.items()},
+    awkward={name: partial(awkward, scene) for name, scene in SCENES.items()}
+    | {f"{name}, by ios": partial(awkward, SCENES[name], metric="ios") for name in ["all sizes", "degenerate"]},
     empty={
         "no boxes": ({"boxes": torch.zeros(0, 4), "scores": torch.zeros(0)}, [(0,)]),
         "no score passes": ({"score_threshold": 2.0}, [(0,)]),
@@ -112,6 +127,7 @@ CASE = Case(
         "scores": [torch.zeros(40), torch.zeros(42), torch.zeros(0), torch.zeros(41, 2), torch.tensor(1.0)],
         "iou_threshold": [math.nan],
         "max_output": [-1],
+        "metric": ["iof", "probiou", "IoU", None, 1],
     },
     may_be_integer=("boxes",),
     length_depends_on_data=True,

@@ -5,7 +5,7 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases import multiclass_nms, nms
-from tests.integrations.onnx.exported import Exported, assert_all_agree
+from tests.integrations.onnx.exported import Exported, assert_all_agree, export_error
 from tests.support.accuracy import assert_identical
 
 # The float32 nearest to k / 10 is above it, equal to it or below it, so an IoU of k / 10 drops a box or does not.
@@ -86,12 +86,21 @@ def test_float64_boxes_have_a_float32_iou(nms_model):
     assert (actual["float64 boxes"].tolist(), expected["float64 boxes"].tolist()) == ([0], [0, 1])
 
 
+def test_another_metric_is_refused():
+    arguments = {"boxes": nms.clustered(5), "scores": torch.rand(5)}
+    error = export_error(lambda boxes, scores: ops.nms(boxes, scores, 0.5, metric="ios"), arguments)
+    assert "NMS by 'ios' has no standard ONNX form" in error
+
+
 def detections(boxes, scores):
     return {
         (shared, agnostic, threshold): ops.multiclass_nms(
             boxes[:, :, 0] if shared else boxes, scores, 0.3, 12, threshold, agnostic
         )
         for shared, agnostic, threshold in [(1, False, None), (1, True, 0.25), (0, False, 0.25), (0, True, None)]
+    } | {
+        "xywh": ops.multiclass_nms(boxes, scores, 0.3, 12, fmt="xywh"),
+        "yolo": ops.multiclass_nms(boxes[:, :, 0], scores, 0.3, 12, 0.25, fmt="cxcywh", best_class=True),
     }
 
 

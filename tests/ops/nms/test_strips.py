@@ -10,7 +10,7 @@ import torch
 
 from boxwood import ops
 from tests.contract.cases.nms import clustered
-from tests.references import box_iou_rotated, nms
+from tests.references import box_iou_rotated, nms, nms_rotated
 from tests.support.accuracy import assert_identical
 from tests.support.settings import SIMD_LEVELS, simd_level, torch_threads
 
@@ -25,7 +25,7 @@ def _several_threads():
         yield
 
 
-def greedy(bounds, scores, is_too_close):
+def suppress(bounds, scores, is_too_close, greedy=True):
     """Suppression among the pairs whose `bounds` meet, which shapely finds. `is_too_close` takes two lists of rows."""
     outlines = shapely.box(*bounds.double().numpy().T)
     outlines[~bounds.isfinite().all(1).numpy()] = None
@@ -35,10 +35,11 @@ def greedy(bounds, scores, is_too_close):
     for a, b in np.column_stack([first, second])[is_too_close(first, second)].tolist():
         rivals[a].append(b)
         rivals[b].append(a)
-    kept = {}
+    kept, seen = {}, set()
     for index in scores.argsort(descending=True, stable=True).tolist():
-        if not any(rival in kept for rival in rivals[index]):
+        if not any(rival in (kept if greedy else seen) for rival in rivals[index]):
             kept[index] = None
+        seen.add(index)
     return torch.tensor(list(kept))
 
 
@@ -79,7 +80,7 @@ def test_upright(scene, threshold, dtype):
     boxes, scores = SCENES[scene]()
     boxes = boxes.to(dtype)
     table = boxes.numpy()
-    expected = greedy(boxes, scores, lambda a, b: nms.iou(table[a].T, table[b]).astype(np.float64) > threshold)
+    expected = suppress(boxes, scores, lambda a, b: nms.iou(table[a].T, table[b]).astype(np.float64) > threshold)
     for level, threads in zip(SIMD_LEVELS, itertools.cycle([2, 3])):
         with simd_level(level), torch_threads(threads):
             assert_identical(ops.nms(boxes, scores, threshold), expected, f"{level}, {threads} threads")
@@ -93,5 +94,22 @@ def test_rotated():
     near, far = clustered(COUNT, SIDE).double().chunk(2, 1)
     boxes, scores = torch.column_stack([(near + far) / 2, far - near, 60 * torch.rand(COUNT)]), torch.rand(COUNT)
     bounds = torch.cat(box_iou_rotated.corners(boxes).aminmax(dim=1), 1)
-    expected = greedy(bounds, scores, lambda a, b: box_iou_rotated.clipped(boxes[a], boxes[b], True).numpy() > 0.3)
+    expected = suppress(bounds, scores, lambda a, b: box_iou_rotated.clipped(boxes[a], boxes[b], True).numpy() > 0.3)
     assert_identical(ops.nms_rotated(boxes, scores, 0.3), expected)
+
+
+def test_by_the_smaller_area():
+    boxes, scores = with_others(clustered(30, SIDE, SIDE / 40, SIDE / 4))
+    table = boxes.numpy()
+    expected = suppress(boxes, scores, lambda a, b: nms.ios(table[a].T, table[b]) > 0.5)
+    assert_identical(ops.nms(boxes, scores, 0.5, metric="ios"), expected)
+
+
+@pytest.mark.parametrize("greedy", [True, False])
+def test_by_probiou(greedy):
+    near, far = clustered(COUNT, SIDE).double().chunk(2, 1)
+    boxes, scores = torch.column_stack([(near + far) / 2, far - near, 60 * torch.rand(COUNT)]), torch.rand(COUNT)
+    reach = boxes[:, 2:4].amax(1, keepdim=True)
+    bounds = torch.cat([boxes[:, :2] - reach, boxes[:, :2] + reach], 1)
+    expected = suppress(bounds, scores, lambda a, b: nms_rotated.probiou(boxes[a], boxes[b]).numpy() > 0.1, greedy)
+    assert_identical(ops.nms_rotated(boxes, scores, 0.1, metric="probiou", greedy=greedy), expected)

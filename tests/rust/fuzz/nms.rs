@@ -24,9 +24,18 @@ pub fn assert_distinct(mut kept: Vec<usize>, scores: View) {
     assert!(kept.is_sorted_by(|a, b| a < b) && kept.last().is_none_or(|&last| last < scores.shape()[0]));
 }
 
+fn rule(draw: &mut Draw, columns: usize) -> NmsOptions {
+    use OverlapMetric::{Ios, Iou, ProbIou};
+    let options = NmsOptions::new(draw.setting());
+    match columns {
+        4 => options.metric(draw.one_of([Iou, Iou, Ios])),
+        _ => options.metric(draw.one_of([Iou, Ios, ProbIou])).greedy(draw.rng.bool()),
+    }
+}
+
 fn suppression(draw: &mut Draw, columns: usize, has_labels: bool) -> Outcome {
     let [boxes, scores, labels] = candidates(draw, columns);
-    let mut options = NmsOptions::new(draw.setting());
+    let mut options = rule(draw, columns);
     options = if draw.rng.bool() { options.score_threshold(draw.setting()) } else { options };
     options = if draw.rng.bool() { options.max_output(draw.count(0..300)) } else { options };
     call([], |_| {
@@ -44,7 +53,7 @@ fn suppression(draw: &mut Draw, columns: usize, has_labels: bool) -> Outcome {
 fn crowd(draw: &mut Draw) -> Outcome {
     let (count, columns) = (draw.rng.usize(8_192..14_000), draw.one_of([4, 4, 5]));
     let (boxes, scores) = (draw.boxes(&[count, columns], 1e4, None), draw.floats(&[count], 1.0));
-    let options = NmsOptions::new(draw.setting());
+    let options = rule(draw, columns);
     let on_threads = |threads| {
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| match columns {
             4 => nms(boxes.view()?, scores.view()?, &options),
@@ -73,6 +82,8 @@ fn multiclass(draw: &mut Draw) -> Outcome {
     let shape = draw.one_of([vec![images, count, 4], vec![images, count, classes, 4]]);
     let (boxes, scores) = (draw.boxes(&shape, 100.0, None), draw.floats(&[images, count, classes], 1.0));
     let options = MulticlassNmsOptions::new(draw.setting()).class_agnostic(draw.rng.bool());
+    let format = draw.one_of([BoxFormat::Xyxy, BoxFormat::Xywh, BoxFormat::Cxcywh]);
+    let options = options.format(format).best_class(draw.rng.bool());
     let options = if draw.rng.bool() { options.score_threshold(draw.setting()) } else { options };
     let outputs = [&[images, most][..], &[images, most], &[images]].map(|shape| draw.output(Kind::I64, shape));
     call(outputs, |[indices, labels, counts]| {

@@ -17,7 +17,9 @@ def cases(draw: Draw) -> list[Case]:
     return [
         plain_case("nms", nms, [], crowd, iou_threshold=0.5),
         plain_case("batched_nms", batched_nms, [], [*crowd, torch.arange(1300) % 3], iou_threshold=0.5),
+        plain_case("nms by ios", nms, [], crowd, iou_threshold=0.7, metric="ios"),
         plain_case("nms_rotated", nms, [], turned, iou_threshold=0.5),
+        plain_case("nms_rotated not greedy", nms, [], turned, iou_threshold=0.7, greedy=False),
         Case(
             "multiclass_nms",
             partial(_our_multiclass_ids, iou_threshold=0.5, max_output=100),
@@ -36,26 +38,30 @@ def _our_multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max
     return indices * scores.shape[2] + labels
 
 
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold)
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, metric: str = "iou", greedy: bool = True) -> Tensor:
+    return batched_nms(boxes, scores, torch.zeros_like(scores), iou_threshold, metric, greedy)
 
 
-def _iou(box: Tensor, others: Tensor) -> Tensor:
+def _overlap(box: Tensor, others: Tensor, metric: str = "iou") -> Tensor:
     if len(box) == 5:
         return box_iou_rotated(box[None], others, False)[0]
     shared = (others[:, 2:].minimum(box[2:]) - others[:, :2].maximum(box[:2])).clamp(min=0).prod(1)
-    return shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared)
+    area, areas = (box[2:] - box[:2]).prod(), (others[:, 2:] - others[:, :2]).prod(1)
+    return shared / (areas.minimum(area) if metric == "ios" else area + areas - shared)
 
 
-def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+def batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, metric: str = "iou", greedy: bool = True
+) -> Tensor:
     boxes = boxes.to(working_dtype(boxes))
-    waiting, kept = scores.argsort(descending=True, stable=True), []
+    order = waiting = scores.argsort(descending=True, stable=True)
+    is_kept = torch.ones_like(scores, dtype=torch.bool)
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        overlaps = _iou(boxes[best], boxes[waiting]).double() > iou_threshold
-        waiting = waiting[~(overlaps & (idxs[waiting] == idxs[best]))]
-    return torch.stack(kept)
+        overlaps = _overlap(boxes[best], boxes[waiting], metric).double() > iou_threshold
+        is_kept[waiting[overlaps & (idxs[waiting] == idxs[best])]] = False
+        waiting = waiting[is_kept[waiting]] if greedy else waiting
+    return order[is_kept[order]]
 
 
 def multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int) -> Tensor:
@@ -72,6 +78,6 @@ def soft_picks(boxes: Tensor, scores: Tensor) -> Tensor:
     boxes, scores, picked = boxes.to(dtype), scores.to(dtype), []
     while scores.max() >= 1e-3:
         picked.append(scores.argmax())
-        iou = _iou(boxes[picked[-1]], boxes)
+        iou = _overlap(boxes[picked[-1]], boxes)
         scores = (scores * torch.where(iou >= 0.3, 1 - iou, 1)).index_fill(0, picked[-1], 0)
     return torch.stack(picked)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import boxwood.numpy
-from boxwood._integrations.onnx.graph import FLOAT, INT64, Value, cast, constant, op, reshape, side
+from boxwood._integrations.onnx.graph import FLOAT, INT64, Value, cast, columns, constant, op, reshape, side
 from boxwood._integrations.onnx.nms import best_first, comparable_corners, node_threshold
 
 
@@ -14,25 +14,31 @@ def multiclass_nms(
     max_output: Value,
     score_threshold: float | None,
     class_agnostic: bool,
+    fmt: str = "xyxy",
+    best_class: bool = False,
 ) -> tuple[Value, Value, Value]:
     is_dynamic = not isinstance(max_output, int)
     # Tracing ran no kernel, so nothing has checked the settings yet.
     nothing = np.zeros((0, 0, 4))
-    boxwood.numpy.multiclass_nms(nothing, nothing, iou_threshold, 0 if is_dynamic else max_output, score_threshold)
+    boxwood.numpy.multiclass_nms(
+        nothing, nothing, iou_threshold, 0 if is_dynamic else max_output, score_threshold, fmt=fmt
+    )
+    best_class = best_class or class_agnostic
 
     images, count, classes = (side(scores, axis) for axis in range(3))
     limit = op.Reshape(max_output if is_dynamic else constant(max_output, INT64), [1])
     one, absent = constant([1], INT64), constant(-np.inf, FLOAT)
     merits = _merits(scores, score_threshold)
-    if class_agnostic:
+    if best_class:
         merits = op.Where(op.Equal(merits, op.ReduceMax(merits, [2])), merits, absent)
-    if class_agnostic and score_threshold is not None:
+    if best_class and score_threshold is not None:
         # NaN is a box's best score, and passes no threshold.
         has_nan = op.ReduceMax(cast(op.IsNaN(cast(scores, FLOAT)), FLOAT), [2]) > constant(0, FLOAT)
         merits = op.Where(has_nan, absent, merits)
 
     per_box = classes if len(boxes.shape) == 4 else one
-    corners = comparable_corners(reshape(cast(boxes, FLOAT), images * count * per_box, [4]), iou_threshold)
+    table = reshape(cast(boxes, FLOAT), images * count * per_box, [4])
+    corners = comparable_corners(_corners(table, fmt), iou_threshold)
     corners = op.Expand(
         reshape(corners, images, count, per_box, [4]), op.Concat(op.Shape(merits), constant([4], INT64), axis=0)
     )
@@ -50,6 +56,16 @@ def multiclass_nms(
     is_kept, divisor, none = best > absent, op.Max(classes, one), constant(-1, INT64)
     counts = op.ReduceSum(cast(is_kept, INT64), [1], keepdims=0)
     return op.Where(is_kept, places / divisor, none), op.Where(is_kept, op.Mod(places, divisor), none), counts
+
+
+def _corners(boxes: Value, fmt: str) -> Value:
+    if fmt == "xyxy":
+        return boxes
+    place, sides = columns(boxes, [0, 1]), columns(boxes, [2, 3])
+    if fmt == "xywh":
+        return op.Concat(place, place + sides, axis=1)
+    half = sides * constant(0.5, FLOAT)
+    return op.Concat(place - half, place + half, axis=1)
 
 
 def _merits(scores: Value, threshold: float | None) -> Value:

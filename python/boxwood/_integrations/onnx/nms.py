@@ -23,13 +23,28 @@ from boxwood._integrations.onnx.graph import (
 )
 
 
-def nms(boxes: Value, scores: Value, iou_threshold: float, score_threshold: float | None, max_output: Value) -> Value:
-    return batched_nms(boxes, scores, None, iou_threshold, score_threshold, max_output)
+def nms(
+    boxes: Value,
+    scores: Value,
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_output: Value,
+    metric: str = "iou",
+) -> Value:
+    return batched_nms(boxes, scores, None, iou_threshold, score_threshold, max_output, metric)
 
 
 def batched_nms(
-    boxes: Value, scores: Value, idxs: Value, iou_threshold: float, score_threshold: float | None, max_output: Value
+    boxes: Value,
+    scores: Value,
+    idxs: Value,
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_output: Value,
+    metric: str = "iou",
 ) -> Value:
+    if metric != "iou":
+        raise NotImplementedError(f"NMS by {metric!r} has no standard ONNX form: keep it out of the exported model")
     is_dynamic = not isinstance(max_output, int | None)
     # Tracing ran no kernel, so nothing has checked the settings yet.
     boxwood.numpy.nms(np.zeros((0, 4)), np.zeros(0), iou_threshold, score_threshold, None if is_dynamic else max_output)

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::super::cpu::{corner_dtype, select, select_from_best};
 use super::shortlist::Shortlist;
-use super::{Detections, Plan};
+use super::{Detections, MulticlassNmsOptions, Plan};
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
@@ -25,14 +25,19 @@ const PIECE: usize = 4096;
 /// The least length at which a shortlist is cut down, to a quarter.
 const LONG_SHORTLIST: usize = 16_384;
 
-pub(super) fn run(plan: &Plan, boxes: View, scores: View, class_agnostic: bool, output: Detections) -> Result<()> {
+pub(super) fn run(
+    plan: &Plan,
+    boxes: View,
+    scores: View,
+    options: &MulticlassNmsOptions,
+    output: Detections,
+) -> Result<()> {
     let Detections { indices, labels, counts } = output;
     let [images, max_output] = indices.layout().dims("indices", "[B, max_output]")?;
     let (classes, corner_dtype) = (scores.shape()[2], corner_dtype(boxes)?);
     let [indices, labels, counts] = [Tiles::new(indices, [1])?, Tiles::new(labels, [1])?, Tiles::new(counts, [1])?];
     executor::for_each(0..images, scores.layout().len(), |nth| {
-        let image =
-            Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), class_agnostic, corner_dtype };
+        let image = Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), options, corner_dtype };
         let kept = with_real!([sort::score_dtype(scores.dtype())], S => image.detect::<S>())?;
         let mut line = memory::filled(-1, max_output)?;
         for (target, part) in [(&indices, 0), (&labels, 1)] {
@@ -50,7 +55,7 @@ struct Image<'a> {
     boxes: View<'a>,
     /// `[N, C]`.
     scores: View<'a>,
-    class_agnostic: bool,
+    options: &'a MulticlassNmsOptions,
     corner_dtype: DType,
 }
 
@@ -63,7 +68,7 @@ impl Image<'_> {
         let mut limit = self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST);
         loop {
             let mut list = Shortlist::new(self.plan.cutoff::<S>(), limit);
-            if self.class_agnostic { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
+            if self.options.takes_best_class() { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
             let kept = select_from_best(self.plan, &list.scores, &|order| self.suppress(&list, order))?;
             if list.is_complete() || kept.len() == self.plan.max_output {
                 return Ok(kept);
@@ -134,7 +139,7 @@ impl Image<'_> {
         }
         let classes = self.scores.shape()[1] as u32;
         let labels = memory::collect(order.iter().map(|entry| i64::from(entry.1 % classes)))?;
-        let labels = Some(&labels[..]).filter(|_| !self.class_agnostic);
+        let labels = Some(&labels[..]).filter(|_| !self.options.class_agnostic);
         let places = memory::collect(0..order.len() as u32)?;
         let mut kept = with_real!([self.corner_dtype], F => {
             let boxes = self.gather::<F>(order.iter().map(|entry| [entry.1 / classes, entry.1 % classes]))?;
@@ -156,7 +161,8 @@ impl Image<'_> {
             let (by_class, by_corner) = if has_classes { (strides[1], strides[2]) } else { (0, strides[1]) };
             memory::collect(candidates.map(|[index, class]| {
                 let first = index as usize * strides[0] + class as usize * by_class;
-                std::array::from_fn(|corner| F::from_f64(Scalar::to_f64(numbers[first + corner * by_corner])))
+                let number = |nth: usize| F::from_f64(Scalar::to_f64(numbers[first + nth * by_corner]));
+                self.options.format.corners(std::array::from_fn(number))
             }))
         })
     }

@@ -1,10 +1,10 @@
 //! Launches multi-class NMS, which never waits for the GPU. `cuda/multiclass_nms.cu` has the algorithm.
 #![allow(unsafe_code)]
 
-use super::{Detections, Plan};
+use super::{Detections, MulticlassNmsOptions, Plan};
 use crate::cuda::Gpu;
 use crate::cuda::generated::multiclass_nms::{KEPT_BYTES, MulticlassParams};
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, module, product};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, format_code, module, product};
 use crate::cuda::ranking::Ranking;
 use crate::ops::nms::Kind;
 use crate::ops::nms::cuda::Comparison;
@@ -17,11 +17,11 @@ pub(super) fn run(
     plan: &Plan,
     boxes: View,
     scores: View,
-    class_agnostic: bool,
+    options: &MulticlassNmsOptions,
     output: Detections,
 ) -> Result<()> {
     let (context, images) = (Context::enter(gpu)?, scores.shape()[0]);
-    let ranking = Ranking::new(&context, scores, plan.score_threshold, class_agnostic)?;
+    let ranking = Ranking::new(&context, scores, plan.score_threshold, options.takes_best_class())?;
     let comparison = Comparison::new(&context, plan, Kind::Upright, boxes)?;
     let kept = context.allocate(product([images, plan.max_output, KEPT_BYTES]))?;
     // Boxes that all classes share get a class axis that does not move.
@@ -37,7 +37,8 @@ pub(super) fn run(
         counts: output.counts.into(),
         ranking: ranking.ranked,
         classes: scores.shape()[2] as u64,
-        class_agnostic: class_agnostic.into(),
+        class_agnostic: options.class_agnostic.into(),
+        format: format_code(options.format),
         room: plan.max_output as u64,
         criterion: comparison.criterion,
         kept: kept.address(),

@@ -9,19 +9,21 @@ use super::{NmsOptions, Plan};
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::tensor::Layout;
-use crate::{Error, Result, View, ViewMut};
+use crate::{BoxFormat, Error, Result, View, ViewMut};
 
 /// The settings of [`multiclass_nms`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct MulticlassNmsOptions {
     pub(crate) nms: NmsOptions,
     pub(crate) class_agnostic: bool,
+    pub(crate) format: BoxFormat,
+    pub(crate) best_class: bool,
 }
 
 impl MulticlassNmsOptions {
     /// See [`NmsOptions::new`].
     pub fn new(iou_threshold: f64) -> Self {
-        Self { nms: NmsOptions::new(iou_threshold), class_agnostic: false }
+        Self { nms: NmsOptions::new(iou_threshold), class_agnostic: false, format: BoxFormat::Xyxy, best_class: false }
     }
 
     /// See [`NmsOptions::score_threshold`].
@@ -34,6 +36,22 @@ impl MulticlassNmsOptions {
     #[must_use]
     pub fn class_agnostic(self, class_agnostic: bool) -> Self {
         Self { class_agnostic, ..self }
+    }
+
+    /// How the four numbers of a box are read.
+    #[must_use]
+    pub fn format(self, format: BoxFormat) -> Self {
+        Self { format, ..self }
+    }
+
+    /// Whether each box takes part with its best class only. That alone does not make classes suppress each other.
+    #[must_use]
+    pub fn best_class(self, best_class: bool) -> Self {
+        Self { best_class, ..self }
+    }
+
+    fn takes_best_class(&self) -> bool {
+        self.best_class || self.class_agnostic
     }
 }
 
@@ -50,8 +68,8 @@ pub struct Detections<'a> {
 
 /// Filters a batch of boxes by score, and suppresses within each class of each image.
 ///
-/// `boxes` is `[B, N, 4]`, or `[B, N, C, 4]` with a box for each class, as (x1, y1, x2, y2). `scores` is `[B, N, C]`.
-/// Each pair of a box and a class is a candidate. Ties go to the lower box, and then to the lower class.
+/// `boxes` is `[B, N, 4]`, or `[B, N, C, 4]` with a box for each class, by default as (x1, y1, x2, y2). `scores` is
+/// `[B, N, C]`. Each pair of a box and a class is a candidate. Ties go to the lower box, and then to the lower class.
 ///
 /// ```
 /// use boxwood::{Detections, MulticlassNmsOptions, View, ViewMut, multiclass_nms};
@@ -83,8 +101,8 @@ pub fn multiclass_nms(boxes: View, scores: View, options: &MulticlassNmsOptions,
     let plan = Plan::with_settings(&options.nms.max_output(max_output), scores.dtype(), count * classes)?;
     let inputs = [("boxes", boxes.gpu()), ("scores", scores.gpu())];
     let gpu = device::common(inputs.into_iter().chain(outputs.map(|(name, view, _)| (name, view.gpu()))))?;
-    return_on_gpu!(gpu => cuda::run(gpu, &plan, boxes, scores, options.class_agnostic, output));
-    cpu::run(&plan, boxes, scores, options.class_agnostic, output)
+    return_on_gpu!(gpu => cuda::run(gpu, &plan, boxes, scores, options, output));
+    cpu::run(&plan, boxes, scores, options, output)
 }
 
 /// The shape of the indices and the labels in [`multiclass_nms`]'s [`Detections`], for arguments of these shapes. The

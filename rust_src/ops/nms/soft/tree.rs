@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 use fearless_simd::Simd;
 
-use super::super::kept::{self, Block, Candidate};
+use super::super::kept::{self, Block, Candidate, Threshold};
 use super::Decay;
 use crate::geometry::boxes::{self, Corners};
 use crate::real::{Real, V};
@@ -154,7 +154,7 @@ impl<F: Real> Tree<F> {
             }
         }
 
-        let (picked, mut changed) = (Candidate::new(simd, corners, F::ZERO), 0);
+        let (picked, mut changed) = (Candidate::new(simd, corners, Threshold::new(F::ZERO)), 0);
         for nth in 0..visits[0].len() {
             let leaf = &mut self.levels[0][visits[0][nth]];
             let (iou, scores) = (picked.overlaps(&leaf.block), V::<F, S>::load(simd, &leaf.scores));

@@ -1,0 +1,73 @@
+//! The cells of a [`grid`](super::grid).
+
+use crate::real::Real;
+
+/// Area, width and height. An IoU is at most the ratio of two boxes' values of each.
+pub(super) type Size = [f64; 3];
+
+/// Cells of one size, and the sizes that a box must be between to clash with one that is listed in them.
+#[derive(Clone, Copy)]
+pub(super) struct Tier {
+    /// Along each axis, the cells are 2 to this power times as long as the typical ones.
+    pub shifts: [i32; 2],
+    pub cells_per_unit: [f64; 2],
+    /// The buckets from one row of cells to the next, and the bucket of cell (0, 0).
+    pub row_step: u32,
+    pub first_bucket: u32,
+    pub least: Size,
+    pub most: Size,
+    /// Whether all its boxes are here because their typical cells were full.
+    pub is_overflow: bool,
+}
+
+impl Tier {
+    #[inline(always)]
+    pub fn admit(&mut self, size: Size, threshold: f64) {
+        for (measure, value) in size.into_iter().enumerate() {
+            self.least[measure] = self.least[measure].at_most(value * threshold);
+            self.most[measure] = self.most[measure].at_least(value / threshold);
+        }
+    }
+
+    #[inline(always)]
+    pub fn suits(&self, size: Size) -> bool {
+        !(0..3).fold(false, |is_off, measure| {
+            is_off | (size[measure] < self.least[measure]) | (size[measure] > self.most[measure])
+        })
+    }
+
+    /// Likewise for the intersection over the smaller area, where only the larger box must measure up to the other.
+    #[inline(always)]
+    pub fn may_nest(&self, size: Size) -> bool {
+        let is_too_small = (0..3).fold(false, |is_off, measure| is_off | (size[measure] < self.least[measure]));
+        let is_too_large = (0..3).fold(false, |is_off, measure| is_off | (size[measure] > self.most[measure]));
+        !(is_too_small & is_too_large)
+    }
+}
+
+/// A rectangle of cells, as first and last column and row.
+#[derive(Clone, Copy)]
+pub(super) struct Cells {
+    pub columns: [i32; 2],
+    pub rows: [i32; 2],
+}
+
+impl Cells {
+    #[inline(always)]
+    pub fn count(self) -> u64 {
+        let Self { columns: [left, right], rows: [top, bottom] } = self;
+        (u64::from(right.abs_diff(left)) + 1).saturating_mul(u64::from(bottom.abs_diff(top)) + 1)
+    }
+
+    /// Column and row of each, in one loop: two short ones would mispredict twice as often.
+    #[inline(always)]
+    pub fn iter(self) -> impl Iterator<Item = (i32, i32)> {
+        let (mut column, mut row) = (self.columns[0], self.rows[0]);
+        (0..self.count()).map(move |_| {
+            let (cell, ends_row) = ((column, row), column == self.columns[1]);
+            column = std::hint::select_unpredictable(ends_row, self.columns[0], column.wrapping_add(1));
+            row = row.wrapping_add(i32::from(ends_row));
+            cell
+        })
+    }
+}

@@ -1,0 +1,135 @@
+"""The other metrics, the search that is not greedy, and the forms of `multiclass_nms` that YOLO needs."""
+
+import io
+
+import pytest
+import torch
+
+from benches.workloads import scattered_boxes
+from boxwood import ops
+from tests.contract.cases import multiclass_nms, nms, nms_rotated
+from tests.ops.nms import test_sizes
+from tests.references import nms as reference
+from tests.references.nms_rotated import ios_from_iou, probiou
+from tests.references.nms_rotated import nms_rotated as rotated_reference
+from tests.support.accuracy import assert_identical
+
+
+def specks():
+    """Heaps of tiny boxes fill some cells of the grid, and larger boxes lie on them and beside them."""
+    heaps = scattered_boxes(40, 3000, 3000, 1, 2)[:, :2].repeat(50, 2)
+    return torch.cat([scattered_boxes(2000, 25, 25, 0.05, 0.3) + heaps, scattered_boxes(3000, 3000, 3000, 20, 60)])
+
+
+SCENES = nms.SCENES | {name: lambda make=make: torch.cat(make())[::3] for name, make in test_sizes.SCENES.items()}
+
+
+@pytest.mark.parametrize("scene", [*SCENES.values(), specks], ids=[*SCENES, "specks"])
+def test_the_grid_is_exact_by_the_smaller_area(scene):
+    boxes = scene()
+    # With the small boxes first, many are kept before a large one comes that holds them.
+    small_first = -(boxes[:, 2:] - boxes[:, :2]).prod(1)
+    for threshold, scores in [(0.0, small_first), (0.9, small_first), (0.6, torch.rand(len(boxes)))]:
+        expected = reference.nms(boxes, scores, threshold, metric="ios")
+        assert_identical(ops.nms(boxes, scores, threshold, metric="ios"), expected, f"at {threshold}")
+
+
+def all_pairs(boxes, metric):
+    if metric == "probiou":
+        return probiou(boxes[:, None], boxes)
+    iou = ops.box_iou_rotated(boxes, boxes)
+    return iou if metric == "iou" else ios_from_iou(iou, boxes[:, None], boxes)
+
+
+@pytest.mark.parametrize("scene", ["many kept", "all sizes", "huge", "strips", "a pile", "degenerate"])
+@pytest.mark.parametrize(("metric", "greedy"), [("iou", False), ("ios", True), ("probiou", True), ("probiou", False)])
+def test_rotated_boxes_meet_all_their_rivals(scene, metric, greedy):
+    """The search must find whatever a table of all pairs does."""
+    boxes, scores, *_ = nms_rotated.turned(nms.awkward, SCENES[scene]).values()
+    table = all_pairs(boxes.double(), metric).float().numpy()
+    rows, labels = torch.arange(len(boxes))[:, None], torch.zeros(len(boxes))
+
+    def overlap(box, others):
+        return table[int(box[0]), others[:, 0].astype(int)]
+
+    for threshold in [0.0, 0.02, 0.5, 0.8]:
+        expected = reference.suppress(rows, scores, labels, threshold, None, None, overlap, greedy)
+        assert_identical(ops.nms_rotated(boxes, scores, threshold, metric=metric, greedy=greedy), expected)
+        first = ops.nms_rotated(boxes, scores, threshold, max_output=120, metric=metric, greedy=greedy)
+        assert_identical(first, expected[:120])
+
+
+def test_a_dropped_box_has_a_say_unless_the_search_is_greedy(device):
+    boxes = torch.tensor([[x, 0.0, 10, 10, 0] for x in (0, 3, 6)], device=device)
+    scores = torch.tensor([3.0, 2, 1], device=device)
+    assert ops.nms_rotated(boxes, scores, 0.5).tolist() == [0, 2]
+    assert ops.nms_rotated(boxes, scores, 0.5, greedy=False).tolist() == [0]
+
+
+@pytest.mark.parametrize("threshold", [-0.5, 1.0])
+def test_thresholds_at_which_all_or_no_pairs_clash(threshold, device):
+    boxes = torch.tensor([[0.0, 0, 9, 9], [2, 2, 3, 3], [50, 50, 60, 60], [5, 5, 5, 5], [9, 9, 0, 0]], device=device)
+    scores, expected = -torch.arange(5.0, device=device), [0] if threshold < 0 else list(range(5))
+    assert ops.nms(boxes, scores, threshold, metric="ios").tolist() == expected
+    turned = torch.column_stack([boxes, scores])
+    assert ops.nms_rotated(turned, scores, threshold, metric="probiou", greedy=False).tolist() == expected
+
+
+def test_best_class_leaves_other_classes_alone(device):
+    boxes = torch.tensor([[[5.0, 5, 10, 10], [5, 6, 10, 10]]], device=device)
+    scores = torch.tensor([[[0.9, 0.8, 0.5], [0.1, 0.7, 0.2]]], device=device)
+
+    def detect(**options):
+        indices, labels, counts = ops.multiclass_nms(boxes, scores, 0.5, 6, fmt="cxcywh", **options)
+        return torch.stack([indices[0], labels[0]], 1)[: counts[0]].tolist()
+
+    assert detect() == [[0, 0], [0, 1], [0, 2]]
+    assert detect(best_class=True) == [[0, 0], [1, 1]]
+    assert detect(best_class=True, class_agnostic=True) == detect(class_agnostic=True) == [[0, 0]]
+
+
+class Variants(torch.nn.Module):
+    """Some calls end in a default, which torch drops from them."""
+
+    def forward(self, boxes, turned, scores, classes):
+        return (
+            ops.nms(boxes, scores, 0.5, metric="ios"),
+            ops.batched_nms(boxes, scores, classes.argmax(1), 0.5, metric="ios"),
+            ops.nms_rotated(turned, scores, 0.5, metric="probiou"),
+            ops.nms_rotated(turned, scores, 0.5, greedy=False),
+            ops.multiclass_nms(turned[None, :, :4], classes[None], 0.5, 30, fmt="cxcywh")[0],
+            ops.multiclass_nms(boxes[None], classes[None], 0.5, 30, best_class=True)[0],
+        )
+
+
+def exported(model, inputs):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(model, inputs), file)
+    file.seek(0)
+    return torch.export.load(file).module()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda model, _: torch.compile(model, fullgraph=True, backend="aot_eager"),
+        exported,
+        lambda model, _: torch.jit.script(model),
+        lambda model, _: torch.fx.symbolic_trace(model),
+    ],
+    ids=["compiled", "exported", "scripted", "traced"],
+)
+def test_graphs_keep_the_settings(convert):
+    arguments = nms.typical(1)
+    turned = nms_rotated.turned(lambda: arguments)["boxes"]
+    inputs = arguments["boxes"], turned, arguments["scores"], torch.rand(len(turned), 3)
+    assert_identical(convert(Variants(), inputs)(*inputs), Variants()(*inputs))
+
+
+def test_operators_can_be_called_without_the_later_settings():
+    boxes, scores, *_ = nms_rotated.turned(nms.typical, 0).values()
+    operators, expected = torch.ops.boxwood, rotated_reference(boxes, scores, 0.3, greedy=False)
+    assert_identical(operators.nms_rotated(boxes, scores, None, 0.3, None, None, greedy=False), expected)
+    head = multiclass_nms.head(1, 20, 3).values()
+    assert_identical(operators.multiclass_nms(*head, 0.5, 9, None, False), ops.multiclass_nms(*head, 0.5, 9))
