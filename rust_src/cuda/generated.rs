@@ -24,6 +24,20 @@ pub struct Tensor {
 }
 const _: () = assert!(size_of::<Tensor>() == 56);
 
+// format.cuh
+pub const XYXY: u64 = 0;
+pub const XYWH: u64 = 1;
+pub const CXCYWH: u64 = 2;
+
+// metric.cuh
+pub const IOU: u64 = 0;
+pub const IOS: u64 = 1;
+pub const IOF: u64 = 2;
+pub const GIOU: u64 = 3;
+pub const DIOU: u64 = 4;
+pub const CIOU: u64 = 5;
+pub const PROBIOU: u64 = 6;
+
 // nms.cuh
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -39,8 +53,9 @@ pub struct Criterion {
     pub threshold: f64,
     pub float_threshold: f64,
     pub largest_integer: u64,
+    pub metric: u64,
 }
-const _: () = assert!(size_of::<Criterion>() == 24);
+const _: () = assert!(size_of::<Criterion>() == 32);
 
 // roi.cuh
 pub const MOST_LEVELS: usize = 16;
@@ -219,9 +234,6 @@ pub mod mask_bits {
     pub const VECTOR_PIXELS: usize = 128;
     pub const BLOCK_PIXELS: usize = 8192;
     pub const EXTENT_BYTES: usize = 32;
-    pub const IOU: u64 = 0;
-    pub const IOS: u64 = 1;
-    pub const IOF: u64 = 2;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct Packed {
@@ -333,12 +345,13 @@ pub mod multiclass_nms {
         pub ranking: Ranked,
         pub classes: u64,
         pub class_agnostic: u64,
+        pub format: u64,
         pub max_output: u64,
         pub room: u64,
         pub criterion: Criterion,
         pub kept: u64,
     }
-    const _: () = assert!(size_of::<MulticlassParams>() == 312);
+    const _: () = assert!(size_of::<MulticlassParams>() == 328);
 }
 
 pub mod nms {
@@ -358,6 +371,7 @@ pub mod nms {
         pub count: u64,
         pub max_output: u64,
         pub criterion: Criterion,
+        pub is_greedy: u64,
         pub ranked: u64,
         pub labels: u64,
         pub first: u64,
@@ -366,7 +380,7 @@ pub mod nms {
         pub totals: u64,
         pub keep: u64,
     }
-    const _: () = assert!(size_of::<NmsParams>() == 232);
+    const _: () = assert!(size_of::<NmsParams>() == 248);
 }
 
 pub mod paste_masks {
