@@ -95,7 +95,7 @@ def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (480, 640), images
     for nth in range(images):
         image = frame(PHOTOGRAPHS[nth % len(PHOTOGRAPHS)], size)[:, :: -1 if nth % 2 else 1].copy()
         cv2.imwrite(str(folder / f"images/{nth}.png"), image)
-        rows = _labels(yolo.predict(image, conf=0.01, max_det=30)[0])[::2]
+        rows = _labels(yolo.predict(image, conf=0.001, max_det=30)[0])[::2]
         (folder / f"labels/{nth}.txt").write_text(
             "".join(" ".join(f"{number:g}" for number in row) + "\n" for row in rows)
         )

@@ -16,7 +16,6 @@ from tests.support.accuracy import assert_identical
 from tests.support.processes import python
 
 SIDE = 256
-# The last needs no NMS, and has masks all the same.
 CONFIGURATIONS = [*yolo.CONFIGURATIONS.values(), "yolo26n-seg.yaml"]
 
 
@@ -54,7 +53,7 @@ def test_predict(configuration, retina_masks):
     predict = functools.partial(model(configuration).predict, image, retina_masks=retina_masks, conf=0.03)
     (actual,), (expected,), reached = with_and_without(predict)
     assert len(expected) > 10
-    assert ("multiclass_nms" in reached) == ("26" not in configuration)
+    assert "multiclass_nms" in reached
     for part in ("boxes", "obb", "keypoints"):
         if getattr(expected, part) is not None:
             assert_identical(getattr(actual, part).data, getattr(expected, part).data)
@@ -66,11 +65,11 @@ def test_predict(configuration, retina_masks):
 @pytest.mark.parametrize("task", yolo.CONFIGURATIONS)
 def test_val(task, tmp_path):
     subject = model(yolo.CONFIGURATIONS[task])
-    data = yolo.data_set(subject, tmp_path / "data", (192, 256), images=3)
+    data = yolo.data_set(subject, tmp_path / "data", (SIDE, SIDE), images=3)
     val = functools.partial(subject.val, data=str(data), plots=False, project=str(tmp_path), rect=False)
     actual, expected, reached = with_and_without(lambda: val().results_dict)
     assert actual == expected
-    assert all(value > 0 for name, value in expected.items() if "mAP50(" in name)
+    assert all(value > 0 for name, value in expected.items() if "mAP50(" in name), expected
     assert {"multiclass_nms", *(["mask_iou"] if task == "segment" else [])} <= reached
     assert any(name.startswith("box_iou") for name in reached)
 
@@ -168,6 +167,7 @@ def test_calls_that_are_left_to_ultralytics():
         lambda: metrics.batch_probiou(turned, turned),
         lambda: metrics.batch_probiou(9 + turned.numpy(), 9 + turned.numpy()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10).double()),
+        lambda: nms.non_max_suppression(torch.linspace(0, 1, 60).reshape(1, 10, 6), end2end=True),
     ]
     for call in calls:
         actual, expected, reached = with_and_without(call)
