@@ -26,6 +26,7 @@ CONFIGURATIONS = {
     "pose": "yolo11n-pose.yaml",
     "obb": "yolo11n-obb.yaml",
 }
+FULL_HD = (1080, 1920)
 FULL_MASKS = "predict with full-resolution masks"
 TARGET_SPEED_UP, TARGET_SHARE = 3, 0.05
 HEADER = [
@@ -40,7 +41,7 @@ HEADER = [
 ]
 METHOD = """\
 Ultralytics' times are its own, for one image, and it chooses the number of threads. `predict` finds 50 detections in a
-1080p frame, and `val` keeps up to 300 in each of three 480 x 640 photographs."""
+1080p frame, and `val` keeps up to 300 in each of three 360 x 640 photographs."""
 
 
 def ultralytics() -> Any:
@@ -49,14 +50,14 @@ def ultralytics() -> Any:
     return import_module("ultralytics")
 
 
-def frame(name: str = "coffee", size: tuple[int, int] = (1080, 1920)) -> NDArray[np.uint8]:
+def frame(name: str = "coffee", size: tuple[int, int] = FULL_HD) -> NDArray[np.uint8]:
     """A photograph as OpenCV would read it."""
     return cv2.resize(getattr(skimage.data, name)()[..., ::-1], size[::-1])
 
 
 @torch.no_grad()
-def build(configuration: str, side: int = 640, detections: int = 50) -> Any:
-    """A `YOLO` that finds about so many `detections` in `frame()`, when it looks at `side` pixels."""
+def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, detections: int = 50) -> Any:
+    """A `YOLO` that finds about so many `detections` in a wide `frame` of this `size`, which it shrinks to `side`."""
     torch.manual_seed(0)
     yolo = ultralytics().YOLO(configuration)
     head = yolo.model.model[-1]
@@ -65,10 +66,11 @@ def build(configuration: str, side: int = 640, detections: int = 50) -> Any:
         [branch[-1] for name, part in head.named_children() if name.endswith(suffix) for branch in part]
         for suffix in ("cv2", "cv3", "cv4")
     )
-    # Square, and with the grey padding that Ultralytics will add.
-    images = np.stack([frame(name, (side - 32, side))[..., ::-1] for name in PHOTOGRAPHS])
-    images = np.pad(images, [(0, 0), (16, 16), (0, 0), (0, 0)], constant_values=114)
-    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 0.5)
+    # Random layers blow up on any other shape than they were fitted to, so these are padded as Ultralytics will pad.
+    rows = round(side * size[0] / size[1])
+    images = np.stack([frame(name, (rows, side))[..., ::-1] for name in PHOTOGRAPHS])
+    images = np.pad(images, [(0, 0), (-rows % 32 // 2,) * 2, (0, 0), (0, 0)], constant_values=114)
+    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 1.2)
     calibrate(yolo.model, spreads, torch.tensor(images).permute(0, 3, 1, 2) / 255)
     for layer in boxes:
         # Each side is a few cells from the centre: as the mean of a distribution over distances, or directly.
@@ -81,19 +83,19 @@ def build(configuration: str, side: int = 640, detections: int = 50) -> Any:
     # Predicting fuses a model's layers, so a copy does it.
     copy = ultralytics().YOLO(configuration)
     copy.model.load_state_dict(yolo.model.state_dict())
-    best = copy.predict(frame(), imgsz=side, conf=1e-7, max_det=detections + 1)[0]
+    best = copy.predict(frame(size=size), imgsz=side, conf=1e-7, max_det=detections + 1)[0]
     least = (best.obb if best.boxes is None else best.boxes).conf[-2:].double().logit().mean()
     for layer in classes:
         layer.bias += torch.tensor(0.25).logit() - least
     return yolo
 
 
-def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (480, 640), images: int = 6) -> Path:
-    """Writes photographs with every other one of the model's own detections as their truth. Returns its description."""
+def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (360, 640)) -> Path:
+    """Writes shifts of a photograph, with every other one of the model's own detections as their truth. Returns its description."""
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
-    for nth in range(images):
-        image = frame(PHOTOGRAPHS[nth % len(PHOTOGRAPHS)], size)[:, :: -1 if nth % 2 else 1].copy()
+    for nth in range(3):
+        image = np.roll(frame(size=size), 9 * nth, 1)
         cv2.imwrite(str(folder / f"images/{nth}.png"), image)
         rows = _labels(yolo.predict(image, conf=0.001, max_det=30)[0])[::2]
         (folder / f"labels/{nth}.txt").write_text(
@@ -143,7 +145,7 @@ def measure(task: str, rounds: int) -> Iterator[list[str]]:
         return times
 
     with TemporaryDirectory() as folder:
-        data = data_set(yolo, Path(folder) / "data", images=3)
+        data = data_set(yolo, Path(folder) / "data")
         runs = {
             "predict": partial(predict, False),
             "val": lambda: yolo.val(data=str(data), plots=False, project=folder).speed,

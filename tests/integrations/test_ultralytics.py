@@ -15,7 +15,8 @@ from tests.contract.test_torch import Recorder
 from tests.support.accuracy import assert_identical
 from tests.support.processes import python
 
-SIDE = 256
+# Its padding is not a whole number of the prototypes' cells.
+SIZE = (250, 256)
 CONFIGURATIONS = [*yolo.CONFIGURATIONS.values(), "yolo26n-seg.yaml"]
 
 
@@ -29,7 +30,7 @@ def _restored():
 
 @functools.cache
 def model(configuration):
-    return yolo.build(configuration, SIDE, detections=20)
+    return yolo.build(configuration, SIZE, SIZE[1], detections=20)
 
 
 def with_and_without(function):
@@ -48,8 +49,7 @@ def assert_same_but_for_edges(actual, expected, share):
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
 @pytest.mark.parametrize("retina_masks", [False, True])
 def test_predict(configuration, retina_masks):
-    # Padding is then not a whole number of the prototypes' cells.
-    image = yolo.frame(size=(400, 700) if retina_masks else (360, 640))
+    image = yolo.frame(size=(2 * SIZE[0], 2 * SIZE[1]))
     predict = functools.partial(model(configuration).predict, image, retina_masks=retina_masks, conf=0.03)
     (actual,), (expected,), reached = with_and_without(predict)
     assert len(expected) > 10
@@ -65,7 +65,7 @@ def test_predict(configuration, retina_masks):
 @pytest.mark.parametrize("task", yolo.CONFIGURATIONS)
 def test_val(task, tmp_path):
     subject = model(yolo.CONFIGURATIONS[task])
-    data = yolo.data_set(subject, tmp_path / "data", (SIDE, SIDE), images=3)
+    data = yolo.data_set(subject, tmp_path / "data", SIZE)
     val = functools.partial(subject.val, data=str(data), plots=False, project=str(tmp_path), rect=False)
     actual, expected, reached = with_and_without(lambda: val().results_dict)
     assert actual == expected
