@@ -77,6 +77,10 @@ def test_every_shipped_kernel_is_executed(host):
     with standin.recorded() as calls:
         ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
         ops.paste_masks(torch.ones(1, 2, 2, dtype=torch.uint8), torch.ones(1, 4), 3, threshold=0.5)
+        ops.masks_to_boxes(torch.ones(1, 2, 2, dtype=torch.bool))
+        for dtype in [torch.uint8, *FLOATS]:
+            for numbers in [4, 5]:
+                ops.crop_boxes(torch.ones(2, 2, 3, dtype=dtype), torch.ones(1, numbers), 2)
         for case in (case for case in CASES if case.has_cuda_kernel):
             for dtype in FLOATS:
                 run(case, dtype)

@@ -34,7 +34,11 @@ def errors(case: Case, device: str, dtype: torch.dtype, layout: torch.memory_for
             incoming = [torch.randn(expected[0].shape, generator=torch.Generator().manual_seed(1)).to(dtype)]
             expected += torch.autograd.grad(expected, leaves, incoming[0].to(expected[0].dtype))
     actual = launch(partial(_both_passes, case), [placed(tensor) for tensor in (*features, *others, *incoming)])
-    return [_error(got.cpu(), truth.detach(), dtype) for got, truth in zip(actual, expected, strict=True)]
+    # With features the reference runs in a wider dtype. Without, it gives the right one, such as float32 for bytes.
+    return [
+        _error(got.cpu(), truth.detach(), dtype if features else truth.dtype)
+        for got, truth in zip(actual, expected, strict=True)
+    ]
 
 
 @contextmanager

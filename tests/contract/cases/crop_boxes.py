@@ -20,7 +20,7 @@ def peer(images, boxes, output_size, sampling_ratio=-1, mean=0.0, std=1.0):
 
 def scene(height, width, channels, count, largest):
     drawn = roi_align.scene(1, channels, height, width, count, largest, scale=1.0)
-    return {"images": drawn["input"][0].permute(1, 2, 0).contiguous(), "boxes": drawn["boxes"][:, 1:]}
+    return {"images": drawn["input"][0].permute(1, 2, 0).contiguous(), "boxes": drawn["boxes"][:, 1:].clone()}
 
 
 def awkward(height, width, count, largest, channels=None, is_rotated=None, **options):

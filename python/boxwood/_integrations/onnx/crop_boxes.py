@@ -33,8 +33,8 @@ def crop_boxes(
         images, table = op.Unsqueeze(images, [0]), op.Pad(table, [0, 1, 0, 0])
         table.dtype = working_dtype(boxes)
     maps = op.Transpose(op.Cast(images, to=dtype), perm=[0, 3, 1, 2])
-    maps.dtype = result_dtype
+    maps.dtype = dtype
     rows = rois.read(table, maps, 1.0)
     crops = rois.align(maps, rows.images, rows.scaled(1.0, dtype), size, sampling_ratio, aligned=True)
     means, stds = (constant(np.reshape(values, (-1, 1, 1)), dtype) for values in (mean, std))
-    return rows.finish((crops - means) / stds, dtype, maps)
+    return cast(rows.finish((crops - means) / stds, dtype, maps), result_dtype)
