@@ -1,4 +1,4 @@
-"""Finds objects in an image too large for a detector: runs it on overlapping tiles, and merges them with NMS."""
+"""Finds objects in an image too large for a detector: runs it on overlapping tiles, and merges what it finds."""
 
 import argparse
 import itertools
@@ -14,7 +14,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 from tqdm import tqdm
 
-from boxwood.ops import batched_nms
+from boxwood.ops import batched_nms, merge_boxes
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
@@ -113,10 +113,10 @@ def merge(tiles: dict[Window, Detections], size: tuple[int, int], iou: float) ->
 
     # A small piece of an object has too low an IoU with the whole for NMS to drop it.
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    keep = torch.ones_like(is_cut)
-    for i in is_cut.nonzero().flatten():
-        shared = (boxes[:, 2:].minimum(boxes[i, 2:]) - boxes[:, :2].maximum(boxes[i, :2])).clamp(min=0).prod(1)
-        keep[i] = not ((labels == labels[i]) & (areas > areas[i]) & (shared > FRAGMENT * areas[i])).any()
+    unions, _, largest, _ = merge_boxes(boxes, areas, FRAGMENT, labels, metric="ios")
+    # A box that was seen whole stays as it is, even inside another. A cut one stays if it is the largest of its group.
+    keep = (~is_cut).index_fill(0, largest, True)
+    boxes = torch.where(is_cut[:, None], boxes.index_copy(0, largest, unions), boxes)
     return boxes[keep], scores[keep], labels[keep]
 
 

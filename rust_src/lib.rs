@@ -54,6 +54,7 @@ pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
     ms_deform_attn_output_shape,
 };
+pub use ops::nms::merge::{MergeBoxesOptions, MergeMethod, MergedBoxes, merge_boxes};
 pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms, multiclass_nms_output_shape};
 pub use ops::nms::soft::{SoftNmsOptions, soft_nms};
 pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};

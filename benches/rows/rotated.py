@@ -85,7 +85,7 @@ def oriented_yolo() -> Contest:
 
 def scene_cliff(spoil: Callable[[Tensor, float], Tensor], multiple: int) -> Cliff:
     """`spoil` makes hard upright boxes from small, scattered ones and the side of their scene."""
-    count, side = 20_000 * multiple, 3_000 * multiple**0.5
+    count, side = 5_000 * multiple, 1_500 * multiple**0.5
     upright, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
     hard, ordinary = (
         torch.column_stack([torchvision.ops.box_convert(boxes, "xyxy", "cxcywh"), 180 * torch.rand(count)])

@@ -92,6 +92,12 @@ def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) 
     return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
 
 
+def merging(iou_threshold: Any, name: Any, method: Any) -> tuple[float, str, str]:
+    if not (isinstance(method, str) and method in ("union", "weighted")):
+        raise refusal("method", '"union" or "weighted"', repr(method))
+    return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS), method
+
+
 def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
     if not (isinstance(padding, str) and padding in ("zeros", "border")):
         raise refusal("padding", '"zeros" or "border"', repr(padding))

@@ -23,6 +23,7 @@ __all__ = [
     "mask_iou",
     "mask_nms",
     "masks_to_boxes",
+    "merge_boxes",
     "ms_deform_attn",
     "multi_scale_roi_align",
     "multiclass_nms",
@@ -104,6 +105,26 @@ def soft_nms(
         return np.empty(count, _INT64), np.empty(count, values.dtype)
 
     return _native.soft_nms(boxes, values, _arrays.labels(idxs), settings, allocate)
+
+
+def merge_boxes(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    idxs: ArrayLike | None = None,
+    metric: str = "iou",
+    method: str = "union",
+) -> tuple[Array, Array, NDArray[np.int64], NDArray[np.int64]]:
+    """Groups `[N, 4]` boxes. Gives each group's box, score and best member, and the `[N]` groups of the boxes."""
+    settings = _arguments.merging(iou_threshold, metric, method)
+    table, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
+    box_dtype, score_dtype = (each.dtype if _arrays.is_float(each.dtype) else np.float32 for each in (table, values))
+
+    def allocate(count: int) -> tuple[Array, Array, NDArray[np.int64], NDArray[np.int64]]:
+        merged = np.empty((count, 4), box_dtype), np.empty(count, score_dtype)
+        return *merged, np.empty(count, _INT64), np.empty(len(values), _INT64)
+
+    return _native.merge_boxes(table, values, _arrays.labels(idxs), settings, allocate)
 
 
 def multiclass_nms(

@@ -10,7 +10,9 @@ use super::tensor::Tensor;
 use crate::cpu::copy::copy;
 use crate::ops::nms::{self as operator, Kind};
 use crate::tensor::Layout;
-use crate::{Detections, Error, MulticlassNmsOptions, NmsOptions, OverlapMetric, SoftNmsOptions, View, memory};
+use crate::{
+    Detections, Error, MergeBoxesOptions, MulticlassNmsOptions, NmsOptions, OverlapMetric, SoftNmsOptions, View, memory,
+};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 /// `iou_threshold`, `score_threshold`, `max_output`, `metric` and `greedy`.
@@ -138,12 +140,43 @@ pub(super) fn soft_nms<'py>(
     // Indices are below 2³², and so exact in float64.
     let table = memory::collect(picked.into_iter().map(|(index, score)| [index as f64, score]))?;
     for column in 0..2 {
-        let mut target = Tensor::borrow("result", &results.get_item(column)?)?;
-        target.view().layout().expect_shape("result", &[table.len()])?;
-        crate::device::common([("boxes", None), ("result", target.view().gpu())])?;
-        copy(View::new(table.as_flattened(), &[table.len(), 2])?.select(1, column), target.view_mut()?);
+        fill(&results.get_item(column)?, View::new(table.as_flattened(), &[table.len(), 2])?.select(1, column))?;
     }
     Ok(results)
+}
+
+/// Returns `allocate(count)`, filled with the groups' boxes, scores and best members, and with each box's group.
+#[pyfunction]
+pub(super) fn merge_boxes<'py>(
+    boxes: Object,
+    scores: Object,
+    idxs: Option<Object>,
+    settings: (f64, PyBackedStr, PyBackedStr),
+    allocate: Object<'_, 'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (iou_threshold, metric, method) = settings;
+    let metric = OverlapMetric::parse_among(&metric, Kind::Upright.metrics())?;
+    let options = MergeBoxesOptions::new(iou_threshold).metric(metric).method(method.parse()?);
+    let candidates = Candidates::borrow(boxes, scores, idxs)?;
+    let (caller, boxes, scores, idxs) = candidates.views();
+    let merged = caller.run(allocate.py(), || crate::merge_boxes(boxes, scores, idxs, &options))?;
+    let (count, results) = (merged.keep.len(), allocate.call1((merged.keep.len(),))?);
+    fill(&results.get_item(0)?, View::new(merged.boxes.as_flattened(), &[count, 4])?)?;
+    fill(&results.get_item(1)?, View::new(&merged.scores, &[count])?)?;
+    for (nth, indices) in [(2, merged.keep), (3, merged.groups)] {
+        let indices = memory::collect(indices.into_iter().map(|index| index as i64))?;
+        fill(&results.get_item(nth)?, View::new(&indices, &[indices.len()])?)?;
+    }
+    Ok(results)
+}
+
+/// Copies `values` into a result that Python has made on the CPU.
+fn fill(result: Object, values: View) -> PyResult<()> {
+    let mut target = Tensor::borrow("result", result)?;
+    target.view().layout().expect_shape("result", values.shape())?;
+    crate::device::common([("boxes", None), ("result", target.view().gpu())])?;
+    copy(values, target.view_mut()?);
+    Ok(())
 }
 
 #[pyfunction]

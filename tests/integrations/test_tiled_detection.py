@@ -95,6 +95,13 @@ def test_merging_prefers_whole_boxes_and_drops_pieces():
     assert boxes.tolist() == [[70, 10, 105, 30], [95, 50, 140, 70], [70, 10, 105, 30], [0, 80, 100, 90]]
     assert labels.tolist() == [0, 0, 1, 0]
 
+    # Two pieces of an object that no tile sees whole, and a small whole object in front of it.
+    tiles = {
+        (0, 0, 100, 100): found([55, 10, 100, 40, 0.9, 0], [70, 20, 80, 30, 0.8, 0]),
+        (60, 0, 160, 100): found([0, 10, 100, 40, 0.7, 0]),
+    }
+    assert tiled_detection.merge(tiles, (300, 100), 0.5)[0].tolist() == [[70, 20, 80, 30], [55, 10, 160, 40]]
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -9,6 +9,7 @@ from boxwood import ops
 from tests.contract.cases import CASES, every_case
 from tests.contract.cases.roi_align import roi_inputs
 from tests.contract.oracle import evaluate
+from tests.ops.nms.test_variants import Variants, variant_inputs
 from tests.ops.test_modules import both_passes
 from tests.support.accuracy import assert_identical
 from tests.support.modules import every_module
@@ -29,6 +30,11 @@ def test_function(case):
 def test_empty_input(case, key):
     arguments = case.typical(0) | case.empty[key][0]
     assert_identical(torch.jit.script(case.function)(**arguments), case.function(**arguments))
+
+
+def test_variants_of_nms():
+    inputs = variant_inputs()
+    assert_identical(torch.jit.script(Variants())(*inputs), Variants()(*inputs))
 
 
 def test_empty_list_of_boxes():

@@ -16,6 +16,7 @@ from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.mask_iou import mask_iou
 from boxwood.ops.mask_nms import mask_nms
 from boxwood.ops.masks_to_boxes import masks_to_boxes
+from boxwood.ops.merge_boxes import merge_boxes
 from boxwood.ops.ms_deform_attn import ms_deform_attn
 from boxwood.ops.multi_scale_roi_align import MultiScaleRoIAlign, multi_scale_roi_align
 from boxwood.ops.multiclass_nms import multiclass_nms
@@ -43,6 +44,7 @@ __all__ = [
     "mask_iou",
     "mask_nms",
     "masks_to_boxes",
+    "merge_boxes",
     "ms_deform_attn",
     "multi_scale_roi_align",
     "multiclass_nms",

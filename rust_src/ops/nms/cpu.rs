@@ -5,7 +5,7 @@
 //! The result for the best boxes is a prefix of the result for all. So `max_output` is met by trying a raised score
 //! threshold first, and lowering it only if too few boxes come out.
 
-use bytemuck::TransparentWrapper;
+use bytemuck::{Pod, TransparentWrapper};
 
 use super::gaussian::BoundedGaussian;
 use super::search::{self, KEPT};
@@ -89,33 +89,49 @@ pub(super) fn select_from_best<S: Real>(
 
 /// NMS of the boxes listed, best first, in `order`.
 pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
-    let mut verdicts = Scratch::<u8>::zeroed(&[order.len()])?;
-    if let Some(labels) = labels {
-        let groups = labels::group(order, labels)?;
-        let mut grouped_verdicts = Scratch::<u8>::zeroed(&[order.len()])?;
-        let (mut flags, mut tasks) = (&mut grouped_verdicts[..], memory::with_capacity(groups.sizes.len())?);
-        tasks.extend(
-            groups.members()?.into_iter().map_while(|members| Some((members, flags.split_off_mut(..members.len())?))),
-        );
-        // Longest first, so that no thread is left with a long one at the end.
-        tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
-        executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, verdicts)| {
-            let mut members = Scratch::<B>::new(&[positions.len()])?;
-            members.iter_mut().zip(positions).for_each(|(member, &at)| *member = boxes[order[at as usize] as usize]);
-            suppress(plan, &members, verdicts)
-        })?;
-        let verdicts = &mut verdicts[..];
-        groups
-            .positions
-            .iter()
-            .zip(&*grouped_verdicts)
-            .for_each(|(&position, &flag)| verdicts[position as usize] = flag);
-    } else {
-        suppress(plan, &memory::gather(boxes, order)?, &mut verdicts)?;
-    }
+    let verdicts = by_label(boxes, labels, order, &|members, _, verdicts| suppress(plan, members, verdicts))?;
     let mut keep = search::with_verdict(KEPT, &verdicts, order.iter().map(|&index| index as usize))?;
     keep.truncate(plan.max_output);
     Ok(keep)
+}
+
+/// Takes one label's boxes, best first, and their positions in the ranking, unless they are all of it. It writes a
+/// verdict for each, where zeros are at first.
+pub(super) type Judge<'a, B, T> = dyn Fn(&[B], Option<&[u32]>, &mut [T]) -> Result<()> + Sync + 'a;
+
+/// The verdicts on the boxes listed in `order`. Each label is a task.
+#[inline]
+pub(super) fn by_label<B: Pod + Send + Sync, T: Pod + Send>(
+    boxes: &[B],
+    labels: Option<&[i64]>,
+    order: &[u32],
+    judge: &Judge<B, T>,
+) -> Result<Scratch<T>> {
+    let mut verdicts = Scratch::<T>::zeroed(&[order.len()])?;
+    let Some(labels) = labels else {
+        judge(&memory::gather(boxes, order)?, None, &mut verdicts)?;
+        return Ok(verdicts);
+    };
+    let groups = labels::group(order, labels)?;
+    let mut grouped_verdicts = Scratch::<T>::zeroed(&[order.len()])?;
+    let (mut rest, mut tasks) = (&mut grouped_verdicts[..], memory::with_capacity(groups.sizes.len())?);
+    tasks.extend(
+        groups.members()?.into_iter().map_while(|members| Some((members, rest.split_off_mut(..members.len())?))),
+    );
+    // Longest first, so that no thread is left with a long one at the end.
+    tasks.sort_unstable_by_key(|task| std::cmp::Reverse(task.0.len()));
+    executor::for_each(tasks, order.len() * CYCLES_PER_BOX, |(positions, verdicts)| {
+        let mut members = Scratch::<B>::new(&[positions.len()])?;
+        members.iter_mut().zip(positions).for_each(|(member, &at)| *member = boxes[order[at as usize] as usize]);
+        judge(&members, Some(positions), verdicts)
+    })?;
+    let places = &mut verdicts[..];
+    groups
+        .positions
+        .iter()
+        .zip(&*grouped_verdicts)
+        .for_each(|(&position, &verdict)| places[position as usize] = verdict);
+    Ok(verdicts)
 }
 
 /// Marks as [`KEPT`] the first `max_output` survivors of `candidates`, which compete and come best first.

@@ -12,9 +12,8 @@
 //! suit it, and a candidate looks only in the tiers that hold boxes of about its own size. Cells wrap around a table of
 //! buckets, so an outlier costs nothing. Two cells that share a bucket only cost time: any kept box is a fair one to test.
 //!
-//! By the intersection over the smaller area, boxes of any two sizes can clash, and a large candidate would have to look
-//! in many fine cells. So there a small box goes into a finer tier only if its typical cells are full, and a candidate
-//! looks in such tiers only if it has met a full cell.
+//! By the intersection over the smaller area, boxes of any two sizes can clash, so a large candidate has to look in many
+//! cells of a fine tier. Once that has cost as much as filling the grid, the tier's boxes are listed in coarser cells too.
 
 use fearless_simd::Simd;
 
@@ -36,8 +35,10 @@ const LEAST_SHARE_OF_SIDE: f64 = 1.0 / 16.0;
 const WHOLE_BOX: f64 = 0.5 + 1e-5;
 /// The table grows once the other tiers have put this many boxes into the average bucket.
 const MOST_LOAD: usize = 8;
-/// A bucket with this many boxes is full: see the last paragraph above.
-const FULL_BUCKET: u32 = 2 * LANES as u32;
+/// A candidate that would look in more cells of a tier than this prefers a coarser copy of it.
+const MOST_CELLS_SEARCHED: u64 = 12;
+/// No more copies are made once the other tiers have this many boxes in each bucket of the largest table.
+const MOST_COPIED_LOAD: usize = 64;
 /// How many boxes, kept or not, a cell should have on average.
 const BOXES_PER_CELL: usize = 36;
 
@@ -56,7 +57,12 @@ pub(super) struct Grid<B: Shape> {
     typical_sides: [f64; 2],
     typical: Tier,
     other_tiers: Vec<Tier>,
-    /// How many times a box has been listed in one of those.
+    /// The shifts of a tier, which name it, and coarser cells that list the same boxes.
+    copies: Vec<([i32; 2], Tier)>,
+    /// How many cells candidates have looked in for want of a copy, and which copy was wanted last.
+    wasted_looks: u64,
+    wanted_copy: ([i32; 2], [i32; 2]),
+    /// How many times a box has been listed in any but the typical cells.
     other_entries: usize,
     bucket_mask: u32,
     most_buckets: usize,
@@ -134,9 +140,11 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
                 first_bucket: 0,
                 least,
                 most,
-                is_overflow: false,
             },
             other_tiers: Vec::new(),
+            copies: Vec::new(),
+            wasted_looks: 0,
+            wanted_copy: ([0; 2], [0; 2]),
             other_entries: 0,
             bucket_mask: 0,
             most_buckets,
@@ -246,6 +254,21 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         self.list(kept.len() - 1, kept.get(kept.len() - 1))
     }
 
+    /// Makes the copy of a tier that was wanted last, if that would have paid for itself by now.
+    #[inline(always)]
+    pub fn adapt(&mut self, kept: &KeptList<B>) -> Result<()> {
+        if !Self::NESTS || self.wasted_looks < 4 * kept.len() as u64 {
+            return Ok(());
+        }
+        self.wasted_looks = 0;
+        if self.other_entries > MOST_COPIED_LOAD * self.most_buckets {
+            return Ok(());
+        }
+        let (source, shifts) = self.wanted_copy;
+        self.copies.push((source, self.empty_tier(shifts)));
+        self.refill(self.most_buckets.next_power_of_two(), kept)
+    }
+
     /// `place` is its index in the list of kept boxes.
     #[inline(always)]
     fn list(&mut self, place: usize, shape: B) -> Result<()> {
@@ -254,9 +277,8 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let mut cells = self.cells_within(&self.typical, corners, reach);
         let is_small = (width < LEAST_SHARE_OF_SIDE * self.typical_sides[0])
             | (height < LEAST_SHARE_OF_SIDE * self.typical_sides[1]);
-        let is_large = cells.count() > MOST_CELLS_PER_BOX;
-        let tier = if is_large || (is_small && (!Self::NESTS || self.are_full(cells))) {
-            let tier = self.other_tier_for(shape, reach, Self::NESTS && !is_large);
+        let tier = if is_small || cells.count() > MOST_CELLS_PER_BOX {
+            let tier = self.other_tier_for(shape, reach);
             cells = self.cells_within(&tier, corners, reach);
             self.other_entries += cells.count() as usize;
             tier
@@ -264,8 +286,29 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             Self::admit(&mut self.typical, shape, self.threshold);
             self.typical
         };
+        if Self::NESTS && !self.copies.is_empty() {
+            self.list_in_copies(&tier, place, shape, reach)?;
+        }
+        self.list_in(&tier, cells, place, shape)
+    }
+
+    #[inline(never)]
+    fn list_in_copies(&mut self, tier: &Tier, place: usize, shape: B, reach: f64) -> Result<()> {
+        for nth in 0..self.copies.len() {
+            if self.copies[nth].0 == tier.shifts {
+                let copy = self.copies[nth].1;
+                let cells = self.cells_within(&copy, shape.bounds(), reach);
+                self.other_entries += cells.count() as usize;
+                self.list_in(&copy, cells, place, shape)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn list_in(&mut self, tier: &Tier, cells: Cells, place: usize, shape: B) -> Result<()> {
         for (column, row) in cells.iter() {
-            let bucket = self.bucket(&tier, [column, row]);
+            let bucket = self.bucket(tier, [column, row]);
             let len = self.links[bucket].len as usize;
             if len > 0 && len.is_multiple_of(LANES) {
                 self.extend(bucket)?;
@@ -290,23 +333,13 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
-    fn is_full(&self, bucket: usize) -> bool {
-        self.links[bucket].len >= FULL_BUCKET
-    }
-
-    #[inline(always)]
-    fn are_full(&self, typical_cells: Cells) -> bool {
-        typical_cells.iter().all(|(column, row)| self.is_full(self.bucket(&self.typical, [column, row])))
-    }
-
-    #[inline(always)]
     fn last_block(&self, bucket: usize) -> usize {
         bucket.max(self.links[bucket].last as usize)
     }
 
     /// Finds or makes the tier whose cells suit `shape`, and notes that it holds such a box.
     #[inline(never)]
-    fn other_tier_for(&mut self, shape: B, reach: f64, is_overflow: bool) -> Tier {
+    fn other_tier_for(&mut self, shape: B, reach: f64) -> Tier {
         /// Scaling by more would overflow. Even that leaves every box in one cell.
         const MOST_SHIFT: f64 = 1000.0;
         let (corners, sides) = (shape.bounds(), Self::sides(shape.bounds()));
@@ -321,7 +354,6 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             self.other_tiers.len() - 1
         });
         Self::admit(&mut self.other_tiers[at], shape, self.threshold);
-        self.other_tiers[at].is_overflow &= is_overflow;
         self.other_tiers[at]
     }
 
@@ -336,7 +368,6 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             first_bucket: ((shifts[0] * 4099 + shifts[1] + 1) as u32).wrapping_mul(SPREAD) >> 8,
             least: [f64::INFINITY; 3],
             most: [0.0; 3],
-            is_overflow: true,
         }
     }
 
@@ -356,8 +387,13 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
-    fn bucket_suppresses<S: Simd>(&self, mut block: usize, candidate: &Candidate<S, B>, all: &KeptList<B>) -> bool {
-        while !candidate.is_suppressed_by(&self.blocks[block], |lane| all.get(self.places[block][lane] as usize)) {
+    fn any_in_bucket<S: Simd>(
+        &self,
+        mut block: usize,
+        candidate: &Candidate<S, B>,
+        clashes: &mut impl FnMut(usize) -> bool,
+    ) -> bool {
+        while !candidate.any_in(&self.blocks[block], |lane| clashes(self.places[block][lane] as usize)) {
             block = self.links[block].next as usize;
             if block == 0 {
                 return false;
@@ -366,18 +402,27 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         true
     }
 
-    /// `home` is the candidate's [`Self::home`], and `all` lists the same boxes as this grid.
+    /// Like [`KeptList::any`], but in no order, and `clashes` may be asked about a box more than once. `home` is the
+    /// candidate's [`Self::home`], and `all` lists the same boxes as this grid.
     #[inline(always)]
-    pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>, home: [i32; 2], all: &KeptList<B>) -> bool {
-        if self.bucket_suppresses(self.bucket(&self.typical, home), candidate, all) {
+    pub fn any<S: Simd>(
+        &mut self,
+        candidate: &Candidate<S, B>,
+        home: [i32; 2],
+        all: &KeptList<B>,
+        mut clashes: impl FnMut(usize) -> bool,
+    ) -> bool {
+        let shape = candidate.shape;
+        // Greedy NMS of upright boxes leaves too few in a cell for this test to pay.
+        let looks_at_home = B::IS_UPRIGHT || Self::NESTS || self.typical.suits(Self::size(shape));
+        if looks_at_home && self.any_in_bucket(self.bucket(&self.typical, home), candidate, &mut clashes) {
             return true;
         }
-        let (shape, is_tiny) = (candidate.shape, Self::is_tiny(candidate.shape));
-        let size = Self::size(shape);
+        let (size, is_tiny) = (Self::size(shape), Self::is_tiny(shape));
         if self.searched_reach == 0.0 && !is_tiny {
             for tier in &self.other_tiers {
                 if tier.suits(size)
-                    && self.bucket_suppresses(self.bucket(tier, self.cell_of_centre(tier, shape)), candidate, all)
+                    && self.any_in_bucket(self.bucket(tier, self.cell_of_centre(tier, shape)), candidate, &mut clashes)
                 {
                     return true;
                 }
@@ -387,23 +432,26 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         // NaN passes for any size.
         let (reach, size) =
             if is_tiny { (WHOLE_BOX, [size[0], f64::NAN, f64::NAN]) } else { (self.searched_reach, size) };
-        let mut has_met_full = false;
-        for (nth, tier) in [&self.typical].into_iter().chain(&self.other_tiers).enumerate() {
-            let is_worth_a_look = match Self::NESTS {
-                true => nth == 0 || (tier.may_nest(size) && (has_met_full || !tier.is_overflow)),
-                false => tier.suits(size),
-            };
-            if !is_worth_a_look {
+        for (nth, mut tier) in [&self.typical].into_iter().chain(&self.other_tiers).enumerate() {
+            if !(if Self::NESTS { tier.may_nest(size) } else { tier.suits(size) }) {
                 continue;
             }
-            let cells = self.cells_within(tier, shape.bounds(), reach);
+            let (mut cells, mut is_typical) = (self.cells_within(tier, shape.bounds(), reach), nth == 0);
+            if Self::NESTS && cells.count() > MOST_CELLS_SEARCHED {
+                let wanted = (tier.shifts, tier.shifts_to_cover(Self::sides(shape.bounds())));
+                if let Some((_, copy)) = self.copies.iter().find(|(source, copy)| (*source, copy.shifts) == wanted) {
+                    (tier, cells, is_typical) = (copy, self.cells_within(copy, shape.bounds(), reach), false);
+                } else {
+                    self.wasted_looks += cells.count().min((all.len() / LANES) as u64);
+                    self.wanted_copy = wanted;
+                }
+            }
             if cells.count() > (all.len() / LANES) as u64 {
-                return all.suppresses(candidate);
+                return all.any(candidate, clashes);
             }
             for (column, row) in cells.iter() {
-                let (is_home, bucket) = (nth == 0 && [column, row] == home, self.bucket(tier, [column, row]));
-                has_met_full |= Self::NESTS && nth == 0 && self.is_full(bucket);
-                if !is_home && self.bucket_suppresses(bucket, candidate, all) {
+                let is_home = is_typical && looks_at_home && [column, row] == home;
+                if !is_home && self.any_in_bucket(self.bucket(tier, [column, row]), candidate, &mut clashes) {
                     return true;
                 }
             }

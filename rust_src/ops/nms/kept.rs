@@ -103,14 +103,17 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
         ratios
     }
 
-    /// `in_lane` gives the boxes that `block` was made from.
+    /// Whether a box of `block` suppresses this one. Unless boxes are upright, `clashes` decides that for each lane
+    /// that passes [`Self::overlaps`].
     #[inline(always)]
-    pub fn is_suppressed_by(&self, block: &Block<B::Real>, in_lane: impl Fn(usize) -> B) -> bool {
+    pub fn any_in(&self, block: &Block<B::Real>, clashes: impl FnMut(usize) -> bool) -> bool {
         let suspects = self.overlaps(block).gt(self.least_overlap);
-        if B::IS_UPRIGHT {
-            return suspects.any();
-        }
-        suspects.lanes().any(|lane| in_lane(lane).overlap(self.shape) > self.threshold)
+        if B::IS_UPRIGHT { suspects.any() } else { suspects.lanes().any(clashes) }
+    }
+
+    #[inline(always)]
+    pub fn clashes_with(&self, other: B) -> bool {
+        other.overlap(self.shape) > self.threshold
     }
 }
 
@@ -149,8 +152,14 @@ impl<B: Shape> KeptList<B> {
 
     #[inline(always)]
     pub fn suppresses<S: Simd>(&self, candidate: &Candidate<S, B>) -> bool {
+        self.any(candidate, |place| candidate.clashes_with(self.get(place)))
+    }
+
+    /// [`Candidate::any_in`] for all the boxes, in order. `clashes` is given their places in this list.
+    #[inline(always)]
+    pub fn any<S: Simd>(&self, candidate: &Candidate<S, B>, mut clashes: impl FnMut(usize) -> bool) -> bool {
         for (nth, block) in self.blocks[..self.len.div_ceil(LANES)].iter().enumerate() {
-            if candidate.is_suppressed_by(block, |lane| self.shapes[nth * LANES + lane]) {
+            if candidate.any_in(block, |lane| clashes(nth * LANES + lane)) {
                 return true;
             }
         }

@@ -7,6 +7,7 @@ pub(crate) mod cuda;
 mod gaussian;
 mod grid;
 mod kept;
+pub(crate) mod merge;
 pub(crate) mod multiclass;
 mod search;
 mod shape;

@@ -112,7 +112,9 @@ fn search<S: Simd, B: Shape>(
         }
         if shape.is_proper() {
             let candidate = Candidate::new(simd, shape, threshold);
-            let is_suppressed = grid.suppresses(&candidate, homes[index], &kept);
+            let is_suppressed =
+                grid.any(&candidate, homes[index], &kept, |place| candidate.clashes_with(kept.get(place)));
+            grid.adapt(&kept)?;
             let is_doubtful = !is_suppressed && Border::doubts(&mut border, &candidate);
             if !(is_greedy && (is_suppressed || is_doubtful)) {
                 kept.push(shape);

@@ -16,8 +16,6 @@ pub(super) struct Tier {
     pub first_bucket: u32,
     pub least: Size,
     pub most: Size,
-    /// Whether all its boxes are here because their typical cells were full.
-    pub is_overflow: bool,
 }
 
 impl Tier {
@@ -42,6 +40,16 @@ impl Tier {
         let is_too_small = (0..3).fold(false, |is_off, measure| is_off | (size[measure] < self.least[measure]));
         let is_too_large = (0..3).fold(false, |is_off, measure| is_off | (size[measure] > self.most[measure]));
         !(is_too_small & is_too_large)
+    }
+
+    /// The shifts, in steps of a factor of four from its own, of cells that are at least half as long as `sides`.
+    #[inline(always)]
+    pub fn shifts_to_cover(&self, sides: [f64; 2]) -> [i32; 2] {
+        [0, 1].map(|axis| {
+            let cells = 1f64.at_least(sides[axis] * self.cells_per_unit[axis]);
+            let doublings = (cells.to_bits() >> 52) as i32 - 1023;
+            self.shifts[axis] + ((doublings + 1) & !1)
+        })
     }
 }
 

@@ -102,6 +102,12 @@ class Variants(torch.nn.Module):
         )
 
 
+def variant_inputs():
+    arguments = nms.typical(1)
+    turned = nms_rotated.turned(lambda: arguments)["boxes"]
+    return arguments["boxes"], turned, arguments["scores"], torch.rand(len(turned), 3)
+
+
 def exported(model, inputs):
     file = io.BytesIO()
     torch.export.save(torch.export.export(model, inputs), file)
@@ -109,21 +115,17 @@ def exported(model, inputs):
     return torch.export.load(file).module()
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     "convert",
     [
         lambda model, _: torch.compile(model, fullgraph=True, backend="aot_eager"),
         exported,
-        lambda model, _: torch.jit.script(model),
         lambda model, _: torch.fx.symbolic_trace(model),
     ],
-    ids=["compiled", "exported", "scripted", "traced"],
+    ids=["compiled", "exported", "traced"],
 )
 def test_graphs_keep_the_settings(convert):
-    arguments = nms.typical(1)
-    turned = nms_rotated.turned(lambda: arguments)["boxes"]
-    inputs = arguments["boxes"], turned, arguments["scores"], torch.rand(len(turned), 3)
+    inputs = variant_inputs()
     assert_identical(convert(Variants(), inputs)(*inputs), Variants()(*inputs))
 
 

@@ -8,6 +8,7 @@ pub const OPERATORS: &[Operator] = &[
     ("batched_nms", |draw| suppression(draw, 4, true)),
     ("nms_rotated", |draw| suppression(draw, 5, true)),
     ("soft_nms", soft),
+    ("merge_boxes", merge),
     ("multiclass_nms", multiclass),
 ];
 
@@ -73,6 +74,23 @@ fn soft(draw: &mut Draw) -> Outcome {
     call([], |_| {
         let picked = soft_nms(boxes.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options)?;
         assert_distinct(picked.into_iter().map(|pick| pick.0).collect(), scores.view()?);
+        Ok(())
+    })
+}
+
+fn merge(draw: &mut Draw) -> Outcome {
+    let [boxes, scores, labels] = candidates(draw, 4);
+    let (threshold, metric) = (draw.setting(), draw.one_of([OverlapMetric::Iou, OverlapMetric::Ios]));
+    let method = draw.one_of([MergeMethod::Union, MergeMethod::Weighted]);
+    call([], |_| {
+        let (boxes, labels) = (boxes.view()?, labels.view()?);
+        // Labels are never negative, so they make valid weights.
+        let scores = draw.one_of([scores.view()?, labels]);
+        let merged = merge_boxes(boxes, scores, Some(labels), &MergeBoxesOptions::new(threshold).metric(metric).method(method))?;
+        assert!(merged.keep.iter().enumerate().all(|(group, &leader)| merged.groups[leader] == group));
+        if method == MergeMethod::Union {
+            assert_eq!(merged.keep, batched_nms(boxes, scores, labels, &NmsOptions::new(threshold).metric(metric))?);
+        }
         Ok(())
     })
 }

@@ -27,6 +27,7 @@ def cases(draw: Draw) -> list[Case]:
             [],
             [draw.boxes(45).repeat(2, 3, 1) + draw.normal(2, 135, 4) / 8, draw.uniform(2, 135, 3)],
         ),
+        Case("merge_boxes", lambda *args: ops.merge_boxes(*args, 0.5)[3], union_groups, [], crowd),
         Case(
             "soft_nms", lambda boxes, scores: ops.soft_nms(boxes, scores)[0], soft_picks, [], [t[:300] for t in crowd]
         ),
@@ -70,6 +71,13 @@ def multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_outp
     labels = torch.arange(classes).repeat(count)
     images = zip(boxes.repeat_interleave(classes, 1), scores.flatten(1), strict=True)
     return torch.stack([batched_nms(*image, labels, iou_threshold)[:max_output] for image in images])
+
+
+def union_groups(boxes: Tensor, scores: Tensor) -> Tensor:
+    """For each box, the first of those kept at a threshold of 0.5 that it overlaps."""
+    boxes = boxes.to(working_dtype(boxes))
+    clashes = [_overlap(box, boxes) > 0.5 for box in boxes[nms(boxes, scores, 0.5)]]
+    return torch.stack(clashes).int().argmax(0)
 
 
 def soft_picks(boxes: Tensor, scores: Tensor) -> Tensor:
