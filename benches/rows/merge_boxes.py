@@ -29,7 +29,9 @@ def union(workload: str) -> Contest:
     def prepare() -> Call:
         from sahi.postprocess.combine import batched_greedy_nmm
 
-        return partial(batched_greedy_nmm, torch.column_stack([boxes, scores, labels]).numpy(), "IOS", 0.5)
+        call = partial(batched_greedy_nmm, torch.column_stack([boxes, scores, labels]).numpy(), "IOS", 0.5)
+        call()  # The first call may compile its loops, and would be the only one that there is time for.
+        return call
 
     def leaders(result: Any) -> np.ndarray:
         if isinstance(result, tuple):

@@ -13,7 +13,7 @@
 //! buckets, so an outlier costs nothing. Two cells that share a bucket only cost time: any kept box is a fair one to test.
 //!
 //! By the intersection over the smaller area, boxes of any two sizes can clash, so a large candidate has to look in many
-//! cells of a fine tier. Once that has cost as much as filling the grid, the tier's boxes are listed in coarser cells too.
+//! cells of a fine tier. Once that has cost as much as listing them again, the tier's boxes are listed in coarser cells too.
 
 use fearless_simd::Simd;
 
@@ -21,7 +21,7 @@ use super::kept::{self, Block, Candidate, KeptList, Threshold};
 use super::shape::Shape;
 use super::tier::{Cells, Size, Tier};
 use crate::geometry::boxes::Corners;
-use crate::memory::{Scratch, prefetch};
+use crate::memory::{self, Scratch, prefetch};
 use crate::real::Real;
 use crate::vector::LANES;
 use crate::{OverlapMetric, Result};
@@ -59,6 +59,8 @@ pub(super) struct Grid<B: Shape> {
     other_tiers: Vec<Tier>,
     /// The shifts of a tier, which name it, and coarser cells that list the same boxes.
     copies: Vec<([i32; 2], Tier)>,
+    /// Where copies can be made: the shifts of each kept box's tier.
+    tiers_of_boxes: Vec<[i32; 2]>,
     /// How many cells candidates have looked in for want of a copy, and which copy was wanted last.
     wasted_looks: u64,
     wanted_copy: ([i32; 2], [i32; 2]),
@@ -143,6 +145,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             },
             other_tiers: Vec::new(),
             copies: Vec::new(),
+            tiers_of_boxes: memory::with_capacity(if Self::NESTS { candidates.len() } else { 0 })?,
             wasted_looks: 0,
             wanted_copy: ([0; 2], [0; 2]),
             other_entries: 0,
@@ -167,6 +170,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         self.places = Scratch::new(&[2 * buckets + 64, usize::from(!B::IS_UPRIGHT)])?;
         self.links = Scratch::zeroed(&[2 * buckets + 64])?;
         (self.bucket_mask, self.used_blocks, self.other_entries) = (buckets as u32 - 1, buckets, 0);
+        self.tiers_of_boxes.clear();
         bytemuck::fill_zeroes(&mut self.blocks[..buckets]);
         (0..kept.len()).try_for_each(|place| self.list(place, kept.get(place)))
     }
@@ -265,8 +269,14 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             return Ok(());
         }
         let (source, shifts) = self.wanted_copy;
-        self.copies.push((source, self.empty_tier(shifts)));
-        self.refill(self.most_buckets.next_power_of_two(), kept)
+        let copy = self.empty_tier(shifts);
+        self.copies.push((source, copy));
+        for place in 0..kept.len() {
+            if self.tiers_of_boxes[place] == source {
+                self.list_in_copy(copy, place, kept.get(place))?;
+            }
+        }
+        Ok(())
     }
 
     /// `place` is its index in the list of kept boxes.
@@ -286,23 +296,22 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             Self::admit(&mut self.typical, shape, self.threshold);
             self.typical
         };
-        if Self::NESTS && !self.copies.is_empty() {
-            self.list_in_copies(&tier, place, shape, reach)?;
+        if Self::NESTS {
+            self.tiers_of_boxes.push(tier.shifts);
+            for nth in 0..self.copies.len() {
+                if self.copies[nth].0 == tier.shifts {
+                    self.list_in_copy(self.copies[nth].1, place, shape)?;
+                }
+            }
         }
         self.list_in(&tier, cells, place, shape)
     }
 
     #[inline(never)]
-    fn list_in_copies(&mut self, tier: &Tier, place: usize, shape: B, reach: f64) -> Result<()> {
-        for nth in 0..self.copies.len() {
-            if self.copies[nth].0 == tier.shifts {
-                let copy = self.copies[nth].1;
-                let cells = self.cells_within(&copy, shape.bounds(), reach);
-                self.other_entries += cells.count() as usize;
-                self.list_in(&copy, cells, place, shape)?;
-            }
-        }
-        Ok(())
+    fn list_in_copy(&mut self, copy: Tier, place: usize, shape: B) -> Result<()> {
+        let cells = self.cells_within(&copy, shape.bounds(), WHOLE_BOX);
+        self.other_entries += cells.count() as usize;
+        self.list_in(&copy, cells, place, shape)
     }
 
     #[inline(always)]
@@ -439,7 +448,9 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             let (mut cells, mut is_typical) = (self.cells_within(tier, shape.bounds(), reach), nth == 0);
             if Self::NESTS && cells.count() > MOST_CELLS_SEARCHED {
                 let wanted = (tier.shifts, tier.shifts_to_cover(Self::sides(shape.bounds())));
-                if let Some((_, copy)) = self.copies.iter().find(|(source, copy)| (*source, copy.shifts) == wanted) {
+                if let Some((_, copy)) =
+                    self.copies.iter().find(|(source, copy)| *source == tier.shifts && copy.is_about(wanted.1))
+                {
                     (tier, cells, is_typical) = (copy, self.cells_within(copy, shape.bounds(), reach), false);
                 } else {
                     self.wasted_looks += cells.count().min((all.len() / LANES) as u64);

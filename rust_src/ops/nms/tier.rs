@@ -42,14 +42,20 @@ impl Tier {
         !(is_too_small & is_too_large)
     }
 
-    /// The shifts, in steps of a factor of four from its own, of cells that are at least half as long as `sides`.
+    /// The shifts of cells that are one to two times as long as `sides`, or as its own where those are longer.
     #[inline(always)]
     pub fn shifts_to_cover(&self, sides: [f64; 2]) -> [i32; 2] {
         [0, 1].map(|axis| {
             let cells = 1f64.at_least(sides[axis] * self.cells_per_unit[axis]);
             let doublings = (cells.to_bits() >> 52) as i32 - 1023;
-            self.shifts[axis] + ((doublings + 1) & !1)
+            self.shifts[axis] + doublings + 1
         })
+    }
+
+    /// Whether its cells are from half as long as those with `shifts` to four times as long.
+    #[inline(always)]
+    pub fn is_about(&self, shifts: [i32; 2]) -> bool {
+        (0..2).all(|axis| (-1..=2).contains(&(self.shifts[axis] - shifts[axis])))
     }
 }
 

@@ -86,7 +86,8 @@ fn merge(draw: &mut Draw) -> Outcome {
         let (boxes, labels) = (boxes.view()?, labels.view()?);
         // Labels are never negative, so they make valid weights.
         let scores = draw.one_of([scores.view()?, labels]);
-        let merged = merge_boxes(boxes, scores, Some(labels), &MergeBoxesOptions::new(threshold).metric(metric).method(method))?;
+        let merged =
+            merge_boxes(boxes, scores, Some(labels), &MergeBoxesOptions::new(threshold).metric(metric).method(method))?;
         assert!(merged.keep.iter().enumerate().all(|(group, &leader)| merged.groups[leader] == group));
         if method == MergeMethod::Union {
             assert_eq!(merged.keep, batched_nms(boxes, scores, labels, &NmsOptions::new(threshold).metric(metric))?);

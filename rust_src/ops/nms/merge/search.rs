@@ -23,10 +23,12 @@ const LIST_MAX_GROUPS: usize = 192;
 const GRID_MIN_CANDIDATES: usize = 400;
 /// After this many suppressors, the best is found sooner from the top of the list.
 const MOST_VISITS: usize = 64;
-/// An envelope reaches beyond its box by this share of each side. It lasts while the box stays inside, with from 1/2 to
-/// 1.6 times the area that was listed. The limit that it sets on an overlap is then over a quarter of that overlap.
-const MARGIN: f64 = 1.0 / 8.0;
-const LIMIT_SHARE: f64 = 1.0 / 4.0;
+/// An envelope reaches beyond its box by this share of each side.
+const MARGIN: f64 = 0.1;
+/// It lasts while the box stays inside, with an area within this factor of the one that was listed.
+const AREA_SLACK: f64 = 1.25;
+/// For a slack of `s`, the limit that it sets on an overlap is then at least `1 / (s² + s - 1)` of that overlap.
+const LIMIT_SHARE: f64 = 0.55;
 
 /// Bounds around a box, and the area of that box.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -72,7 +74,8 @@ impl<F: Real, const BY_SMALLER: bool> Envelope<F, BY_SMALLER> {
     #[inline(always)]
     fn holds(self, other: Self) -> bool {
         let ([x1, y1, x2, y2, listed], [left, top, right, bottom, area]) = (self.0, other.0);
-        let has_like_area = (area >= F::HALF * listed) & (area <= F::from_f64(1.6) * listed);
+        let slack = F::from_f64(AREA_SLACK);
+        let has_like_area = (listed <= slack * area) & (area <= slack * listed);
         (x1 <= left) & (y1 <= top) & (right <= x2) & (bottom <= y2) & has_like_area
     }
 
@@ -115,7 +118,6 @@ struct Index<'a, B: Shape> {
 struct Fusion<B> {
     leader: u32,
     sums: Group,
-    shape: B,
     envelope: B,
 }
 
@@ -176,13 +178,15 @@ impl<F: Real, const BY_SMALLER: bool> Index<'_, Envelope<F, BY_SMALLER>> {
     #[inline(always)]
     fn fuse<S: Simd>(&mut self, simd: S, weights: &[f64], leaders: &mut [u32]) -> Result<()> {
         let mut fusions = memory::with_capacity::<Fusion<Envelope<F, BY_SMALLER>>>(leaders.len())?;
+        // Their boxes so far. These are read far more often than the rest, so they lie together.
+        let mut fused = memory::with_capacity::<Envelope<F, BY_SMALLER>>(leaders.len())?;
         for (nth, ((&shape, &weight), leader)) in self.members.iter().zip(weights).zip(leaders).enumerate() {
             if !shape.is_proper() {
                 continue;
             }
             let (mut most, mut best) = (self.threshold.overlap, None);
             self.any(&Candidate::new(simd, shape, self.threshold), |group| {
-                let overlap = fusions[group as usize].shape.overlap(shape);
+                let overlap = fused[group as usize].overlap(shape);
                 if overlap > most || (overlap == most && Some(group) < best) {
                     (most, best) = (overlap, Some(group));
                 }
@@ -191,14 +195,16 @@ impl<F: Real, const BY_SMALLER: bool> Index<'_, Envelope<F, BY_SMALLER>> {
             let Some(group) = best else {
                 let (sums, envelope) = (Group::new(shape.bounds(), weight), shape.widened());
                 self.push(envelope, fusions.len(), nth)?;
-                fusions.push(Fusion { leader: *leader, sums, shape, envelope });
+                fusions.push(Fusion { leader: *leader, sums, envelope });
+                fused.push(shape);
                 continue;
             };
             let fusion = &mut fusions[group as usize];
             fusion.sums.add(MergeMethod::Weighted, shape.bounds(), weight);
-            (*leader, fusion.shape) = (fusion.leader, Envelope::tight(fusion.sums.corners.map(F::from_f64)));
-            if !fusion.envelope.holds(fusion.shape) && fusion.shape.is_proper() {
-                fusion.envelope = fusion.shape.widened();
+            let moved = Envelope::tight(fusion.sums.corners.map(F::from_f64));
+            (*leader, fused[group as usize]) = (fusion.leader, moved);
+            if !fusion.envelope.holds(moved) && moved.is_proper() {
+                fusion.envelope = moved.widened();
                 self.push(fusion.envelope, group as usize, nth)?;
             }
         }
