@@ -31,7 +31,7 @@ class TestRotated:
         def iou(box, others):
             return table[int(box[0]), others[:, 0].astype(int)]
 
-        expected = reference.batched_nms(rows, scores, 0 * scores, threshold, iou=iou)
+        expected = reference.suppress(rows, scores, 0 * scores, threshold, None, None, iou)
         assert_identical(ops.nms_rotated(boxes, scores, threshold), expected)
 
     def test_twins_with_sides_swapped_or_another_label(self):
