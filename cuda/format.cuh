@@ -12,3 +12,12 @@ template <class F> DEVICE void to_corners(i64 format, F (&box)[4]) {
         if (format == CXCYWH) box[axis] = place - F(0.5) * side, box[axis + 2] = place + F(0.5) * side;
     }
 }
+
+// Turns the gradient of a box's corners into that of its four numbers.
+template <class F> DEVICE void gradient_from_corners(i64 format, F (&gradient)[4]) {
+    for (int axis = 0; axis < 2; axis++) {
+        const F low = gradient[axis], high = gradient[axis + 2];
+        if (format != XYXY) gradient[axis] = low + high;
+        if (format == CXCYWH) gradient[axis + 2] = F(0.5) * (high - low);
+    }
+}

@@ -71,8 +71,6 @@ struct Pair {
         a = frame.half_width * scale, b = frame.half_height * scale;
     }
 
-    DEVICE double total_area() const { return 4 * a * b + moved.area(); }
-
     DEVICE double swept(const double (&from)[2], const double (&to)[2]) const {
         double start = clamped(from[1], b), end = clamped(to[1], b);
         if (start == end) return 0;
@@ -129,16 +127,18 @@ DEVICE double overlap(const RotatedBox& first, const RotatedBox& second, i64 met
 
 DEVICE double iou(const RotatedBox& first, const RotatedBox& second) { return overlap(first, second, IOU); }
 
-// Adds `factor` times the derivatives of the IoU in the (cx, cy, w, h, degrees) of `own`.
-DEVICE void add_iou_gradient(const RotatedBox& own, const RotatedBox& other, double factor, double (&sums)[5]) {
+// Adds `factor` times the derivatives of `overlap` in the (cx, cy, w, h, degrees) of `own`.
+DEVICE void add_overlap_gradient(const RotatedBox& own, const RotatedBox& other, i64 metric, bool is_swapped, double factor, double (&sums)[5]) {
     const Pair pair(other, own);
-    const double shared = pair.intersection(), total = pair.total_area();
+    const double shared = pair.intersection(), own_area = pair.moved.area(), other_area = 4 * pair.a * pair.b;
     if (!(shared > 0)) return;
     const double w = pair.moved.half_width, h = pair.moved.half_height, cos = pair.moved.cos, sin = pair.moved.sin;
     double moment = 0;
     double right = pair.inside(cos, sin, w, h, moment), left = pair.inside(-cos, -sin, w, h, moment);
     double below = pair.inside(-sin, cos, h, w, moment), above = pair.inside(sin, -cos, h, w, moment);
-    double per_union = 1 / ((total - shared) * (total - shared)), by_shared = total * per_union, by_area = shared * per_union;
+    const double whole = whole_area(metric, shared, is_swapped ? other_area : own_area, is_swapped ? own_area : other_area), per_square = 1 / (whole * whole);
+    const double by_shared = (metric == IOU ? own_area + other_area : whole) * per_square;
+    const double by_area = shared * per_square * share_of_whole(metric, own_area, other_area, is_swapped);
     double along = (right - left) * by_shared * pair.scale, across = (below - above) * by_shared * pair.scale;
     sums[0] += factor * (along * own.cos - across * own.sin);
     sums[1] += factor * (along * own.sin + across * own.cos);

@@ -57,7 +57,10 @@ pub use ops::ms_deform_attn::{
 pub use ops::nms::multiclass::{Detections, MulticlassNmsOptions, multiclass_nms, multiclass_nms_output_shape};
 pub use ops::nms::soft::{SoftNmsOptions, soft_nms};
 pub use ops::nms::{NmsOptions, batched_nms, nms, nms_rotated};
-pub use ops::overlap::{BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape};
+pub use ops::overlap::rotated::{
+    BoxIouRotatedOptions, box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape,
+};
+pub use ops::overlap::upright::{BoxIouOptions, box_iou, box_iou_backward, box_iou_output_shape};
 pub use ops::roi::align::multi_scale::{
     MultiScaleRoiAlignOptions, multi_scale_roi_align, multi_scale_roi_align_backward,
     multi_scale_roi_align_output_shape,

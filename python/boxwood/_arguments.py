@@ -97,6 +97,14 @@ def box_format(value: Any) -> str:
     return value
 
 
+def box_iou(fmt: Any, aligned: Any, name: Any) -> tuple[str, bool, str]:
+    return box_format(fmt), flag("aligned", aligned), metric(name, ("iou", "ios", "iof", "giou", "diou", "ciou"))
+
+
+def box_iou_rotated(aligned: Any, name: Any) -> tuple[bool, str]:
+    return flag("aligned", aligned), metric(name, ("iou", "ios", "iof", "probiou"))
+
+
 def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
     return real("iou_threshold", iou_threshold), metric(name, ("iou", "ios"))
 

@@ -136,13 +136,13 @@ def attention(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int,
     return value[0], locations[1], value[2] * value[3]
 
 
-def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], aligned: bool) -> list[int]:
-    """The result of rotated IoU, whose batch axes broadcast."""
-    if len(boxes1) == len(boxes2) == 2 and boxes1[1] == boxes2[1] == 5 and not aligned:
+def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], numbers: int, aligned: bool) -> list[int]:
+    """The result of comparing boxes of so many `numbers`, whose batch axes broadcast."""
+    if len(boxes1) == len(boxes2) == 2 and boxes1[1] == boxes2[1] == numbers and not aligned:
         return [boxes1[0], boxes2[0]]
     for name, shape in (("boxes1", boxes1), ("boxes2", boxes2)):
-        if len(shape) < 2 or shape[-1] != 5:
-            raise refusal(name, "shape [..., N, 5]", list(shape))
+        if len(shape) < 2 or shape[-1] != numbers:
+            raise refusal(name, f"shape [..., N, {numbers}]", list(shape))
     axes = max(len(boxes1), len(boxes2))
     batches = list(zip(*([1] * (axes - len(shape)) + list(shape[:-2]) for shape in (boxes1, boxes2)), strict=True))
     if any(first != second and first != 1 and second != 1 for first, second in batches):

@@ -17,6 +17,7 @@ from boxwood._errors import refusal
 
 __all__ = [
     "batched_nms",
+    "box_iou",
     "box_iou_rotated",
     "crop_boxes",
     "deform_conv2d",
@@ -120,18 +121,32 @@ def multiclass_nms(
     return indices, labels, counts
 
 
-def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False) -> Array:
-    """The `[..., N, M]` IoUs of `[..., N, 5]` and `[..., M, 5]` rotated boxes, or if aligned `[..., N]`."""
-    tables = _arrays.table("boxes1", boxes1, 5), _arrays.table("boxes2", boxes2, 5)
-    aligned = _arguments.flag("aligned", aligned)
-    shape = _shapes.overlaps(tables[0].shape, tables[1].shape, aligned)
+def box_iou(
+    boxes1: ArrayLike, boxes2: ArrayLike, fmt: str = "xyxy", aligned: bool = False, metric: str = "iou"
+) -> Array:
+    """The `[..., N, M]` overlaps of `[..., N, 4]` and `[..., M, 4]` upright boxes, or if aligned `[..., N]`."""
+    settings = _arguments.box_iou(fmt, aligned, metric)
+    return _overlaps(_native.box_iou, boxes1, boxes2, 4, settings[1], settings)
+
+
+def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False, metric: str = "iou") -> Array:
+    """The `[..., N, M]` overlaps of `[..., N, 5]` and `[..., M, 5]` rotated boxes, or if aligned `[..., N]`."""
+    settings = _arguments.box_iou_rotated(aligned, metric)
+    return _overlaps(_native.box_overlap_rotated, boxes1, boxes2, 5, settings[0], settings)
+
+
+def _overlaps(
+    fill: Callable[..., None], boxes1: ArrayLike, boxes2: ArrayLike, numbers: int, aligned: bool, settings: object
+) -> Array:
+    tables = _arrays.table("boxes1", boxes1, numbers), _arrays.table("boxes2", boxes2, numbers)
+    shape = _shapes.overlaps(tables[0].shape, tables[1].shape, numbers, aligned)
     batch = shape[: -1 if aligned else -2]
     first, second = (table.dtype if _arrays.is_float(table.dtype) else np.dtype(np.float32) for table in tables)
     output = np.empty(shape, first if first == second else np.float64 if np.float64 in (first, second) else np.float32)
     # The kernel takes one batch axis.
     stacks = [np.broadcast_to(t, (*batch, *t.shape[-2:])).reshape(math.prod(batch), *t.shape[-2:]) for t in tables]
     flat = output.reshape(math.prod(batch), *shape[len(batch) :])
-    _native.box_iou_rotated([_arrays.array("boxes", stack) for stack in stacks], (aligned,), flat)
+    fill([_arrays.array("boxes", stack) for stack in stacks], settings, flat)
     return output
 
 

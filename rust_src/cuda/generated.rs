@@ -56,6 +56,26 @@ pub struct Criterion {
 }
 const _: () = assert!(size_of::<Criterion>() == 24);
 
+// overlap.cuh
+pub const TEAM: usize = 32;
+pub const ROWS_PER_THREAD: usize = 8;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct IouParams {
+    pub boxes: [Tensor; 2],
+    pub iou: Tensor,
+    pub gradient: Tensor,
+    pub images: u64,
+    pub counts: [u64; 2],
+    pub aligned: u64,
+    pub metric: u64,
+    pub is_swapped: u64,
+    pub format: u64,
+    pub prepared: u64,
+    pub needs_double: u64,
+}
+const _: () = assert!(size_of::<IouParams>() == 296);
+
 // roi.cuh
 pub const MOST_LEVELS: usize = 16;
 pub const SAMPLED: u64 = 0;
@@ -134,22 +154,11 @@ pub struct Sums {
 }
 const _: () = assert!(size_of::<Sums>() == 56);
 
-pub mod box_iou_rotated {
+pub mod box_iou {
     #[allow(unused_imports)]
     use super::*;
-    pub const TEAM: usize = 32;
-    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C)]
-    pub struct IouParams {
-        pub boxes: [Tensor; 2],
-        pub iou: Tensor,
-        pub gradient: Tensor,
-        pub images: u64,
-        pub counts: [u64; 2],
-        pub aligned: u64,
-        pub prepared: u64,
-    }
-    const _: () = assert!(size_of::<IouParams>() == 264);
+    pub const FLOAT_UPRIGHT_BYTES: usize = 32;
+    pub const DOUBLE_UPRIGHT_BYTES: usize = 48;
 }
 
 pub mod crop_boxes {

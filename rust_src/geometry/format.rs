@@ -36,6 +36,16 @@ impl BoxFormat {
             Self::Cxcywh => [x - F::HALF * width, y - F::HALF * height, x + F::HALF * width, y + F::HALF * height],
         }
     }
+
+    /// The gradient of a box's four numbers, from that of its corners.
+    #[inline(always)]
+    pub(crate) fn gradient(self, [x1, y1, x2, y2]: Corners<f64>) -> [f64; 4] {
+        match self {
+            Self::Xyxy => [x1, y1, x2, y2],
+            Self::Xywh => [x1 + x2, y1 + y2, x2, y2],
+            Self::Cxcywh => [x1 + x2, y1 + y2, 0.5 * (x2 - x1), 0.5 * (y2 - y1)],
+        }
+    }
 }
 
 impl FromStr for BoxFormat {

@@ -84,6 +84,14 @@ fn square(value: f64) -> f64 {
 }
 
 impl RotatedBox {
+    /// A larger box. Two boxes have a ProbIoU of 0 if the upright bounds of these do not meet.
+    #[inline(always)]
+    pub fn halo(self) -> Self {
+        // Along an axis, the separation is at least 0.75 times the squared distance over the summed squares of reach.
+        let growth = (FARTHEST / 0.75).sqrt();
+        Self { half_width: self.half_width * growth, half_height: self.half_height * growth, ..self }
+    }
+
     /// `1 - sqrt(1 - exp(-B))`. It has the same bits either way round, and is 1 for equal boxes.
     #[inline(always)]
     pub fn probiou(self, other: Self) -> f64 {

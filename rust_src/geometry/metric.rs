@@ -1,5 +1,6 @@
 //! The ways to say in one number how much two regions overlap.
 
+use std::hint::select_unpredictable as pick;
 use std::str::FromStr;
 
 use crate::real::Real;
@@ -50,11 +51,8 @@ impl OverlapMetric {
     /// What the area that two regions share is divided by. It is their union for the metrics that build on the IoU.
     #[inline(always)]
     pub(crate) fn whole_area<F: Real>(self, shared: F, [first, second]: [F; 2]) -> F {
-        match self {
-            Self::Ios => first.at_most(second),
-            Self::Iof => first,
-            _ => first + second - shared,
-        }
+        // Without a branch, a loop over pairs vectorises.
+        pick(self == Self::Ios, first.at_most(second), pick(self == Self::Iof, first, first + second - shared))
     }
 
     /// The one of `allowed` that has this name.

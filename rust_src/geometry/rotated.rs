@@ -132,21 +132,27 @@ impl RotatedBox {
         pick(shared > 0.0, shared / metric.whole_area(shared, areas), 0.0)
     }
 
-    /// The derivatives of [`Self::iou`] in this box's (cx, cy, w, h, degrees).
+    /// The derivatives of [`Self::overlap`] in this box's (cx, cy, w, h, degrees). It is the second if `is_swapped`.
     ///
     /// The intersection grows by how far each edge moves outwards, over the part of it that is inside the other box.
     /// An edge that lies on one of the other's counts half, so equal boxes have no gradient.
     #[inline(always)]
-    pub fn iou_gradient(self, other: Self) -> [f64; 5] {
+    pub fn overlap_gradient(self, other: Self, metric: OverlapMetric, is_swapped: bool) -> [f64; 5] {
         let pair = Pair::new(other, self);
-        let (shared, total) = (pair.intersection(), pair.areas()[0] + pair.areas()[1]);
+        let (shared, [other_area, area]) = (pair.intersection(), pair.areas());
         let Self { half_width, half_height, cos, sin, .. } = pair.moved;
         let [right, right_moment] = pair.inside([cos, sin], half_width, half_height);
         let [left, left_moment] = pair.inside([-cos, -sin], half_width, half_height);
         let [below, below_moment] = pair.inside([-sin, cos], half_height, half_width);
         let [above, above_moment] = pair.inside([sin, -cos], half_height, half_width);
-        let per_union = 1.0 / ((total - shared) * (total - shared));
-        let (by_shared, by_area) = (total * per_union, shared * per_union);
+        let whole = metric.whole_area(shared, [pick(is_swapped, other_area, area), pick(is_swapped, area, other_area)]);
+        // How much of this box's area counts towards the whole.
+        let if_smaller = pick(area < other_area, 1.0, pick(area == other_area, 0.5, 0.0));
+        let share =
+            pick(metric == OverlapMetric::Ios, if_smaller, pick((metric == OverlapMetric::Iof) & is_swapped, 0.0, 1.0));
+        let per_square = 1.0 / (whole * whole);
+        let by_shared = pick(metric == OverlapMetric::Iou, area + other_area, whole) * per_square;
+        let by_area = shared * per_square * share;
         let (along, across) = ((right - left) * by_shared * pair.scale, (below - above) * by_shared * pair.scale);
         let mut gradient = [
             along * self.cos - across * self.sin,

@@ -65,7 +65,9 @@ mod _native {
         masks::{check_mask_nms_shapes, mask_iou, mask_iou_shape, mask_nms, masks_to_boxes, masks_to_boxes_shape},
         ms_deform_attn::{ms_deform_attn, ms_deform_attn_backward, ms_deform_attn_shape},
         nms::{check_nms_shapes, multiclass_nms, multiclass_nms_shape, nms, nms_to_bytes, soft_nms},
+        overlap::{box_iou, box_iou_backward, box_iou_shape},
         overlap::{box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape},
+        overlap::{box_overlap_rotated, box_overlap_rotated_backward, box_overlap_rotated_shape},
         paste::{paste_masks, paste_masks_shape},
         rayon_threads,
         roi::{

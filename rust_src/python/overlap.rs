@@ -1,39 +1,94 @@
-//! Bindings of rotated IoU. Each fills its last argument.
+//! Bindings of the overlap of boxes. Each fills its last argument.
 
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::BoxIouRotatedOptions;
+use crate::ops::overlap::{rotated, upright};
+use crate::{BoxIouOptions, BoxIouRotatedOptions, OverlapMetric, Result, View, ViewMut};
 
-fn borrow([first, second]: &[Bound<PyAny>; 2]) -> PyResult<[Tensor; 2]> {
+type Boxes<'py> = [Bound<'py, PyAny>; 2];
+type Gradients<'py> = [Option<Bound<'py, PyAny>>; 2];
+
+fn borrow([first, second]: &Boxes) -> PyResult<[Tensor; 2]> {
     Ok([Tensor::borrow("boxes1", first)?, Tensor::borrow("boxes2", second)?])
 }
 
-#[pyfunction]
-pub(super) fn box_iou_rotated(boxes: [Bound<PyAny>; 2], settings: (bool,), output: &Bound<PyAny>) -> PyResult<()> {
-    let (boxes, mut result) = (borrow(&boxes)?, Tensor::borrow("output", output)?);
+fn forward<Options: Sync>(
+    operator: fn(View, View, &Options, ViewMut) -> Result<()>,
+    boxes: &Boxes,
+    options: &Options,
+    output: &Bound<PyAny>,
+) -> PyResult<()> {
+    let (boxes, mut result) = (borrow(boxes)?, Tensor::borrow("output", output)?);
     let ([first, second], caller, result) = (boxes.each_ref().map(Tensor::view), result.caller(), result.view_mut()?);
-    let options = BoxIouRotatedOptions::default().aligned(settings.0);
-    caller.run(output.py(), || crate::box_iou_rotated(first, second, &options, result))
+    caller.run(output.py(), || operator(first, second, options, result))
 }
 
-#[pyfunction]
-pub(super) fn box_iou_rotated_backward(
+type Backward<Options> = fn(View, View, View, &Options, [Option<ViewMut>; 2]) -> Result<()>;
+
+fn backward<Options: Sync>(
+    operator: Backward<Options>,
     grad_output: &Bound<PyAny>,
-    boxes: [Bound<PyAny>; 2],
-    settings: (bool,),
-    gradients: [Option<Bound<PyAny>>; 2],
+    boxes: &Boxes,
+    options: &Options,
+    gradients: &Gradients,
 ) -> PyResult<()> {
     let (py, grad_output) = (grad_output.py(), Tensor::borrow("grad_output", grad_output)?);
-    let (boxes, mut gradients) = (borrow(&boxes)?, Tensor::borrow_each(["gradients"; 2], &gradients)?);
+    let (boxes, mut gradients) = (borrow(boxes)?, Tensor::borrow_each(["gradients"; 2], gradients)?);
     let ([first, second], gradients) = (boxes.each_ref().map(Tensor::view), Tensor::view_each_mut(&mut gradients)?);
-    let (caller, grad_output, options) =
-        (grad_output.caller(), grad_output.view(), BoxIouRotatedOptions::default().aligned(settings.0));
-    caller.run(py, || crate::box_iou_rotated_backward(grad_output, first, second, &options, gradients))
+    let (caller, grad_output) = (grad_output.caller(), grad_output.view());
+    caller.run(py, || operator(grad_output, first, second, options, gradients))
 }
 
-#[pyfunction]
-pub(super) fn box_iou_rotated_shape(boxes: [Vec<usize>; 2], settings: (bool,)) -> PyResult<Vec<usize>> {
-    let options = BoxIouRotatedOptions::default().aligned(settings.0);
-    Ok(crate::box_iou_rotated_output_shape(&boxes[0], &boxes[1], &options)?)
+fn upright_options((fmt, aligned, metric): (String, bool, String)) -> Result<BoxIouOptions> {
+    let metric = OverlapMetric::parse_among(&metric, upright::METRICS)?;
+    Ok(BoxIouOptions::default().fmt(fmt.parse()?).aligned(aligned).metric(metric))
 }
+
+fn iou_options((aligned,): (bool,)) -> Result<BoxIouRotatedOptions> {
+    Ok(BoxIouRotatedOptions::default().aligned(aligned))
+}
+
+fn rotated_options((aligned, metric): (bool, String)) -> Result<BoxIouRotatedOptions> {
+    Ok(iou_options((aligned,))?.metric(OverlapMetric::parse_among(&metric, rotated::METRICS)?))
+}
+
+/// Defines the three bindings of an operator from the crate's functions, and the function that reads its settings.
+macro_rules! bindings {
+    ([$name:ident, $backward_name:ident, $shape_name:ident] = [$forward:ident, $backward:ident, $shape:ident], $options:ident($settings:ty)) => {
+        #[pyfunction]
+        pub(super) fn $name(boxes: Boxes, settings: $settings, output: &Bound<PyAny>) -> PyResult<()> {
+            forward(crate::$forward, &boxes, &$options(settings)?, output)
+        }
+
+        #[pyfunction]
+        pub(super) fn $backward_name(
+            grad_output: &Bound<PyAny>,
+            boxes: Boxes,
+            settings: $settings,
+            gradients: Gradients,
+        ) -> PyResult<()> {
+            backward(crate::$backward, grad_output, &boxes, &$options(settings)?, &gradients)
+        }
+
+        #[pyfunction]
+        pub(super) fn $shape_name(boxes: [Vec<usize>; 2], settings: $settings) -> PyResult<Vec<usize>> {
+            Ok(crate::$shape(&boxes[0], &boxes[1], &$options(settings)?)?)
+        }
+    };
+}
+
+bindings!(
+    [box_iou, box_iou_backward, box_iou_shape] = [box_iou, box_iou_backward, box_iou_output_shape],
+    upright_options((String, bool, String))
+);
+bindings!(
+    [box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape] =
+        [box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape],
+    iou_options((bool,))
+);
+bindings!(
+    [box_overlap_rotated, box_overlap_rotated_backward, box_overlap_rotated_shape] =
+        [box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape],
+    rotated_options((bool, String))
+);

@@ -36,10 +36,34 @@ def outline_inside(own, other):
     return (torch.where(is_inside, end - start, 0) * cross(own, edges)).sum(-1) / 2
 
 
-def box_iou_rotated(boxes1, boxes2, aligned=False):
+def covariance(boxes):
+    """Of a point that is uniform in the box: the sum over its two edges e of e e^T / 12."""
+    points = corners(boxes)
+    edges = points[..., 1:3, :] - points[..., :2, :]
+    return edges.mT @ edges / 12
+
+
+def determinant(matrix):
+    return cross(matrix[..., 0, :], matrix[..., 1, :])
+
+
+def probiou(first, second):
+    own, other = (covariance(boxes * torch.tensor([0, 0, 1, 1, 1])) for boxes in (first, second))
+    mean, (x, y) = (own + other) / 2, (second - first)[..., :2].unbind(-1)
+    separation = (
+        (mean[..., 1, 1] * x * x - 2 * mean[..., 0, 1] * x * y + mean[..., 0, 0] * y * y) / determinant(mean) / 8
+    )
+    distance = separation + (determinant(mean) / (determinant(own) * determinant(other)).sqrt()).log() / 2
+    return 1 - (1 - (-distance).exp()).sqrt()
+
+
+def box_iou_rotated(boxes1, boxes2, aligned=False, metric="iou"):
     first, second = paired(boxes1, boxes2, aligned)
+    if metric == "probiou":
+        return probiou(first, second)
     shared = outline_inside(corners(first), corners(second)) + outline_inside(corners(second), corners(first))
-    return shared / (first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3] - shared)
+    area1, area2 = first[..., 2] * first[..., 3], second[..., 2] * second[..., 3]
+    return shared / {"iou": area1 + area2 - shared, "ios": area1.minimum(area2), "iof": area1}[metric]
 
 
 def clipped(boxes1, boxes2, aligned=False):

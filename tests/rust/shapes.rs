@@ -50,6 +50,7 @@ fn no_shape_panics_and_every_result_can_be_multiplied_out() {
             ms_deform_attn_output_shape(value, &[1, 2], &points, &points[..5], &Default::default()).map(Vec::from),
             masks_to_boxes_output_shape(&[a, b, c]).map(Vec::from),
             mask_iou_output_shape(&[a, b, c], &[d, b, c]).map(Vec::from),
+            box_iou_output_shape(&[a, b, 4], &[a, c, 4], &Default::default()),
             box_iou_rotated_output_shape(&[a, b, 5], &[a, c, 5], &Default::default()),
             multiclass_nms_output_shape(&[a, b, 4], &[a, b, c], d).map(Vec::from),
         ];

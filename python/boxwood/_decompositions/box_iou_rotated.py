@@ -1,4 +1,4 @@
-"""Rotated IoU, by the method of `rust_src/geometry/rotated.rs`.
+"""The overlap of rotated boxes, by the methods of `rotated.rs` and `gaussian.rs` in `rust_src/geometry/`.
 
 Every case that a formula does not cover is kept out of it beforehand, or autograd would multiply its NaN by zero.
 """
@@ -6,12 +6,8 @@ Every case that a formula does not cover is kept out of it beforehand, or autogr
 import torch
 from torch import Tensor
 
-from boxwood._decompositions.precision import wide
-
-
-def result_dtype(boxes1: Tensor, boxes2: Tensor) -> torch.dtype:
-    first, second = (boxes.dtype if boxes.is_floating_point() else torch.float32 for boxes in (boxes1, boxes2))
-    return torch.promote_types(first, second)
+from boxwood._decompositions.box_iou import whole_area
+from boxwood._decompositions.precision import overlap_dtype, wide
 
 
 def direction(degrees: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,17 +41,23 @@ def _swept(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor, a: Tensor, b: Tensor)
     return (end - start) * mean
 
 
-def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool, metric: str = "iou") -> Tensor:
     pairs = (boxes1, boxes2) if aligned else (boxes1.unsqueeze(-2), boxes2.unsqueeze(-3))
     (valid1, (x1, y1, w1, h1, degrees1)), (valid2, (x2, y2, w2, h2, degrees2)) = map(_read, pairs)
     unit = w1.maximum(h1).maximum(w2.maximum(h2)).detach()
-    a, b, w, h = (side / unit / 2 for side in (w1, h1, w2, h2))
+    halves = [side / unit / 2 for side in (w1, h1, w2, h2)]
     # Far apart is far enough, and keeps the sums finite.
-    across, down = ((x2 - x1) / unit).clamp(-4, 4), ((y2 - y1) / unit).clamp(-4, 4)
+    across, down = ((x2 - x1) / unit).clamp(-8, 8), ((y2 - y1) / unit).clamp(-8, 8)
     (cos1, sin1), (cos2, sin2) = direction(degrees1), direction(degrees2)
-    x, y = across * cos1 + down * sin1, down * cos1 - across * sin1
-    cos, sin = cos2 * cos1 + sin2 * sin1, sin2 * cos1 - cos2 * sin1
+    # The second box as the first sees it.
+    centre = across * cos1 + down * sin1, down * cos1 - across * sin1
+    turn = cos2 * cos1 + sin2 * sin1, sin2 * cos1 - cos2 * sin1
+    result = _probiou(halves, centre, turn) if metric == "probiou" else _share(halves, centre, turn, metric)
+    return torch.where(valid1 & valid2, result, 0).to(overlap_dtype(boxes1, boxes2)).contiguous()
 
+
+def _share(halves: list[Tensor], centre: tuple[Tensor, Tensor], turn: tuple[Tensor, Tensor], metric: str) -> Tensor:
+    (a, b, w, h), (x, y), (cos, sin) = halves, centre, turn
     along, aside = torch.stack([w, w, -w, -w]), torch.stack([-h, h, h, -h])
     xs, ys = x + (along * cos - aside * sin), y + (along * sin + aside * cos)
     shared = _swept(xs, ys, xs.roll(-1, 0), ys.roll(-1, 0), a, b).sum(0)
@@ -64,7 +66,19 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool) -> Tensor:
         & (y.abs() < b + sin.abs() * w + cos.abs() * h)
         & ((x * cos + y * sin).abs() < w + cos.abs() * a + sin.abs() * b)
         & ((y * cos - x * sin).abs() < h + sin.abs() * a + cos.abs() * b)
-        & (valid1 & valid2 & (shared > 0))
+        & (shared > 0)
     )
-    iou = shared / torch.where(overlaps, 4 * (a * b + w * h) - shared, 1)
-    return torch.where(overlaps, iou, 0).to(result_dtype(boxes1, boxes2)).contiguous()
+    return torch.where(overlaps, shared / torch.where(overlaps, whole_area(metric, shared, 4 * a * b, 4 * w * h), 1), 0)
+
+
+def _probiou(halves: list[Tensor], centre: tuple[Tensor, Tensor], turn: tuple[Tensor, Tensor]) -> Tensor:
+    (a, b, w, h), (x, y), (cos, sin) = halves, centre, turn
+    has_area = (a * b) * (w * h) > 0
+    product = torch.where(has_area, 4 * (a * b) * (w * h), 1)
+    excess = (a * b - w * h) ** 2 + ((a * h - b * w) * cos) ** 2 + ((a * w - b * h) * sin) ** 2
+    spread = (b * x) ** 2 + (a * y) ** 2 + (h * (x * cos + y * sin)) ** 2 + (w * (y * cos - x * sin)) ** 2
+    separation = 0.75 * spread / (product + excess)
+    distance = separation + torch.log1p(excess / product) / 2
+    hellinger = (-torch.expm1(-torch.where(distance > 0, distance, 1))).sqrt()
+    probiou = torch.where(distance > 0, torch.exp(-distance) / (1 + hellinger), 1)
+    return torch.where(has_area & (separation < 80), probiou, 0)

@@ -9,6 +9,11 @@ def working_dtype(*tensors: Tensor | None) -> torch.dtype:
     return torch.float64 if any(t is not None and t.dtype == torch.float64 for t in tensors) else torch.float32
 
 
+def overlap_dtype(boxes1: Tensor, boxes2: Tensor) -> torch.dtype:
+    first, second = (boxes.dtype if boxes.is_floating_point() else torch.float32 for boxes in (boxes1, boxes2))
+    return torch.promote_types(first, second)
+
+
 def has_float64(device: torch.device) -> bool:
     return bool(torch.xpu.get_device_properties(device).has_fp64) if device.type == "xpu" else device.type != "mps"
 

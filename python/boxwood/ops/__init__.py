@@ -10,6 +10,7 @@ with _requiring(
     import torch  # noqa: F401
 
 from boxwood._torch import attach as _attach  # noqa: F401
+from boxwood.ops.box_iou import box_iou
 from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.crop_boxes import crop_boxes
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
@@ -37,6 +38,7 @@ __all__ = [
     "RoIAlignRotated",
     "RoIPool",
     "batched_nms",
+    "box_iou",
     "box_iou_rotated",
     "crop_boxes",
     "deform_conv2d",

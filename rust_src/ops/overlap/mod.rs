@@ -1,51 +1,36 @@
-//! Intersection over union of rotated boxes.
+//! The overlap of each box of one set with each of another, or with its partner. This file has what upright and rotated
+//! boxes share: shapes, batches and checks.
 
-mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod few;
+pub(crate) mod rotated;
+pub(crate) mod upright;
 
-use crate::device::{self, return_on_gpu};
-use crate::real::with_real;
+use std::ops::Range;
+
+use crate::device::{self, Gpu};
 use crate::tensor::Layout;
-use crate::{Result, View, ViewMut};
+use crate::{OverlapMetric, Result, View, ViewMut};
 
-/// The settings of [`box_iou_rotated`]. The default compares every pair.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct BoxIouRotatedOptions {
+/// Which pairs a call compares, and how.
+#[derive(Clone, Copy)]
+struct Pairing {
+    /// How many numbers a box has.
+    numbers: usize,
     aligned: bool,
+    metric: OverlapMetric,
 }
 
-impl BoxIouRotatedOptions {
-    /// Whether to compare only the boxes of the same row.
-    #[must_use]
-    pub fn aligned(self, aligned: bool) -> Self {
-        Self { aligned }
-    }
-}
-
-fn output_shape(first: &Layout, second: &Layout, aligned: bool) -> Result<Vec<usize>> {
-    let (batch, rows) = match first.shape() {
-        [batch @ .., rows, 5] if batch.len() < 2 => (batch, *rows),
-        _ => return Err(first.wrong_shape("boxes1", "[N, 5] or [B, N, 5]")),
-    };
-    let columns = match second.shape() {
-        [same @ .., columns, 5] if same == batch && (*columns == rows || !aligned) => *columns,
-        _ if aligned => return Err(second.wrong_shape("boxes2", &format!("{:?}, like boxes1", first.shape()))),
-        _ => return Err(second.wrong_shape("boxes2", &format!("[M, 5] after the batch of boxes1, {batch:?}"))),
-    };
-    Ok([batch, &[rows, columns][..if aligned { 1 } else { 2 }]].concat())
-}
-
-/// Checks the boxes, and `result`, which is the output or its gradient. Returns whether there is a batch axis.
-fn check(first: &Layout, second: &Layout, aligned: bool, (name, result): (&'static str, &Layout)) -> Result<bool> {
-    result.expect_shape(name, &output_shape(first, second, aligned)?)?;
-    result.expect_float(name)?;
-    Ok(first.shape().len() == 3)
-}
-
-fn has_few_partners([first, second]: [View; 2], aligned: bool) -> bool {
-    aligned || (1..=few::MOST_PAIRS).contains(&(first.shape()[1] * second.shape()[1]))
+/// A checked call, as its kernels see it.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    /// Each has a batch axis. A gradient is that of the first.
+    boxes: [View<'a>; 2],
+    aligned: bool,
+    metric: OverlapMetric,
+    /// Whether the sets are the caller's the other way round, which matters to [`OverlapMetric::Iof`].
+    is_swapped: bool,
+    gpu: Option<&'a Gpu>,
 }
 
 /// Gives a view a batch axis, unless it `$has_one`.
@@ -57,80 +42,83 @@ macro_rules! batched {
     }};
 }
 
-/// The IoU of each of `boxes1` with each of `boxes2`.
-///
-/// They are `[N, 5]` and `[M, 5]`, as (cx, cy, w, h, degrees counter-clockwise on screen). `output` is `[N, M]`, or
-/// `[N]` if aligned. All three may have a batch axis in front. A box that is not finite, or has a side of 0 or less,
-/// gives 0.
-///
-/// ```
-/// use boxwood::{BoxIouRotatedOptions, View, ViewMut, box_iou_rotated};
-///
-/// let (bar, others) = ([0.0f32, 0.0, 6.0, 2.0, 0.0], [0.0f32, 0.0, 2.0, 6.0, 90.0, 0.0, 0.0, 6.0, 2.0, 90.0]);
-/// let mut iou = [0.0f32; 2];
-/// let options = BoxIouRotatedOptions::default();
-/// box_iou_rotated(View::new(&bar, &[1, 5])?, View::new(&others, &[2, 5])?, &options, ViewMut::new(&mut iou, &[1, 2])?)?;
-/// assert_eq!(iou, [1.0, 0.2]);
-/// # Ok::<(), boxwood::Error>(())
-/// ```
-pub fn box_iou_rotated(boxes1: View, boxes2: View, options: &BoxIouRotatedOptions, output: ViewMut) -> Result<()> {
-    let has_batch = check(boxes1.layout(), boxes2.layout(), options.aligned, ("output", output.layout()))?;
-    let gpu = device::common([("boxes1", boxes1.gpu()), ("boxes2", boxes2.gpu()), ("output", output.gpu())])?;
-    if output.layout().len() == 0 {
-        return Ok(());
+impl Pairing {
+    fn shape_of(self, first: &Layout, second: &Layout) -> Result<Vec<usize>> {
+        let Self { numbers, aligned, .. } = self;
+        let (batch, rows) = match first.shape() {
+            [batch @ .., rows, last] if batch.len() < 2 && *last == numbers => (batch, *rows),
+            _ => return Err(first.wrong_shape("boxes1", &format!("[N, {numbers}] or [B, N, {numbers}]"))),
+        };
+        let columns = match second.shape() {
+            [same @ .., columns, last] if same == batch && *last == numbers && (*columns == rows || !aligned) => {
+                *columns
+            }
+            _ if aligned => return Err(second.wrong_shape("boxes2", &format!("{:?}, like boxes1", first.shape()))),
+            _ => {
+                return Err(
+                    second.wrong_shape("boxes2", &format!("[M, {numbers}] after the batch of boxes1, {batch:?}"))
+                );
+            }
+        };
+        Ok([batch, &[rows, columns][..if aligned { 1 } else { 2 }]].concat())
     }
-    let (boxes, output) = ([boxes1, boxes2].map(|boxes| batched!(boxes, has_batch)), batched!(output, has_batch));
-    return_on_gpu!(gpu => cuda::forward(gpu, boxes, options.aligned, output));
-    if has_few_partners(boxes, options.aligned) {
-        return few::forward(boxes, options.aligned, output);
-    }
-    with_real!([output.dtype()], F => cpu::pairwise::<F>(boxes, output))
-}
 
-/// Overwrites the wanted `gradients` of [`box_iou_rotated`]'s `boxes1` and `boxes2`, given that of its output.
-///
-/// Where two edges coincide, the derivative is the mean of those from either side.
-pub fn box_iou_rotated_backward(
-    grad_output: View,
-    boxes1: View,
-    boxes2: View,
-    options: &BoxIouRotatedOptions,
-    gradients: [Option<ViewMut>; 2],
-) -> Result<()> {
-    let aligned = options.aligned;
-    let has_batch = check(boxes1.layout(), boxes2.layout(), aligned, ("grad_output", grad_output.layout()))?;
-    for (gradient, boxes) in gradients.iter().zip([boxes1, boxes2]) {
-        gradient.as_ref().map_or(Ok(()), |gradient| gradient.layout().expect_gradient_of(boxes.layout()))?;
+    fn output_shape(self, boxes1: &[usize], boxes2: &[usize]) -> Result<Vec<usize>> {
+        let (first, second) = (Layout::of_shape("boxes1", boxes1)?, Layout::of_shape("boxes2", boxes2)?);
+        Layout::addressable("boxes2", self.shape_of(&first, &second)?)
     }
-    let inputs = [("grad_output", grad_output.gpu()), ("boxes1", boxes1.gpu()), ("boxes2", boxes2.gpu())];
-    let gpu =
-        device::common(inputs.into_iter().chain(gradients.iter().flatten().map(|view| ("gradients", view.gpu()))))?;
-    let [first, second, grad] = [boxes1, boxes2, grad_output].map(|view| batched!(view, has_batch));
-    // The IoU is symmetric, so the second gradient is the first with the roles swapped.
-    let sides = [([first, second], grad), ([second, first], if aligned { grad } else { grad.swap_axes(1, 2) })];
-    sides.into_iter().zip(gradients).try_for_each(|((boxes, grad), target)| {
-        let Some(target) = target.filter(|target| target.layout().len() > 0) else { return Ok(()) };
-        let target = batched!(target, has_batch);
-        return_on_gpu!(gpu => cuda::backward(gpu, boxes, aligned, grad, target));
-        if has_few_partners(boxes, aligned) {
-            return few::backward(boxes, aligned, grad, target);
+
+    /// Checks the boxes, and `result`, which is the output or its gradient. Returns whether there is a batch axis.
+    fn check(self, [first, second]: [View; 2], name: &'static str, result: &Layout) -> Result<bool> {
+        result.expect_shape(name, &self.shape_of(first.layout(), second.layout())?)?;
+        result.expect_float(name)?;
+        Ok(first.shape().len() == 3)
+    }
+
+    /// Runs `kernel` unless the output is empty. It gets `[B, N]` if aligned, and `[B, N, M]` if not.
+    fn forward(
+        self,
+        boxes: [View; 2],
+        output: ViewMut,
+        kernel: impl FnOnce(Plan, ViewMut) -> Result<()>,
+    ) -> Result<()> {
+        let has_batch = self.check(boxes, "output", output.layout())?;
+        let gpu = device::common([("boxes1", boxes[0].gpu()), ("boxes2", boxes[1].gpu()), ("output", output.gpu())])?;
+        if output.layout().len() == 0 {
+            return Ok(());
         }
-        cpu::pairwise_gradient(boxes, grad, target)
-    })
+        let boxes = boxes.map(|boxes| batched!(boxes, has_batch));
+        let plan = Plan { boxes, aligned: self.aligned, metric: self.metric, is_swapped: false, gpu };
+        kernel(plan, batched!(output, has_batch))
+    }
+
+    /// Runs `kernel` on the output's gradient and each of the `gradients` that is wanted and not empty.
+    fn backward(
+        self,
+        grad_output: View,
+        boxes: [View; 2],
+        gradients: [Option<ViewMut>; 2],
+        kernel: impl Fn(Plan, View, ViewMut) -> Result<()>,
+    ) -> Result<()> {
+        let Self { aligned, metric, .. } = self;
+        let has_batch = self.check(boxes, "grad_output", grad_output.layout())?;
+        for (gradient, boxes) in gradients.iter().zip(boxes) {
+            gradient.as_ref().map_or(Ok(()), |gradient| gradient.layout().expect_gradient_of(boxes.layout()))?;
+        }
+        let inputs = [("grad_output", grad_output.gpu()), ("boxes1", boxes[0].gpu()), ("boxes2", boxes[1].gpu())];
+        let gpu =
+            device::common(inputs.into_iter().chain(gradients.iter().flatten().map(|view| ("gradients", view.gpu()))))?;
+        let [first, second, grad] = [boxes[0], boxes[1], grad_output].map(|view| batched!(view, has_batch));
+        // The second gradient is the first with the roles swapped.
+        let swapped_grad = if aligned { grad } else { grad.swap_axes(1, 2) };
+        let sides = [([first, second], false, grad), ([second, first], true, swapped_grad)];
+        sides.into_iter().zip(gradients).try_for_each(|((boxes, is_swapped, grad), target)| {
+            let Some(target) = target.filter(|target| target.layout().len() > 0) else { return Ok(()) };
+            kernel(Plan { boxes, aligned, metric, is_swapped, gpu }, grad, batched!(target, has_batch))
+        })
+    }
 }
 
-/// The shape of [`box_iou_rotated`]'s output for boxes of these shapes.
-///
-/// ```
-/// let options = boxwood::BoxIouRotatedOptions::default();
-/// assert_eq!(boxwood::box_iou_rotated_output_shape(&[30, 5], &[20, 5], &options)?, [30, 20]);
-/// # Ok::<(), boxwood::Error>(())
-/// ```
-pub fn box_iou_rotated_output_shape(
-    boxes1: &[usize],
-    boxes2: &[usize],
-    options: &BoxIouRotatedOptions,
-) -> Result<Vec<usize>> {
-    let (first, second) = (Layout::of_shape("boxes1", boxes1)?, Layout::of_shape("boxes2", boxes2)?);
-    Layout::addressable("boxes2", output_shape(&first, &second, options.aligned)?)
+fn span(nth: usize, step: usize, len: usize) -> Range<usize> {
+    nth * step..len.min((nth + 1) * step)
 }

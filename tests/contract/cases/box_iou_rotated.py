@@ -1,9 +1,12 @@
+from functools import partial
 from random import choice, randint
 
 import torch
 
 from tests.contract.case import Case
 from tests.references.box_iou_rotated import box_iou_rotated
+
+OTHER_METRICS = ["ios", "iof", "probiou"]
 
 
 def scattered(*shape, side=100, largest=60):
@@ -16,6 +19,10 @@ def pairs(first, second=None, **options):
     """Aligned unless `second` is given."""
     boxes1, boxes2 = scattered(*first, **options), scattered(*second or first, **options)
     return {"boxes1": boxes1, "boxes2": boxes2, "aligned": second is None}
+
+
+def measured(metric, first, second=None):
+    return pairs(first, second, side=150 if second else 40) | {"metric": metric}
 
 
 def upright():
@@ -44,6 +51,8 @@ CASE = Case(
         "aligned": lambda: pairs([choice([1, 7, 8, 9, 513, 1100])], side=20),
         "aligned batches": lambda: pairs(choice([[3, 20], [2, 3, 1]]), side=20),
         "upright": upright,
+        **{metric: partial(measured, metric, [19], [33]) for metric in OTHER_METRICS},
+        **{f"{metric}, aligned": partial(measured, metric, [2, 45]) for metric in OTHER_METRICS},
     },
     empty={
         "no rows": ({"boxes1": torch.zeros(0, 5)}, [(0, 9)]),
@@ -55,7 +64,9 @@ CASE = Case(
         "boxes1": [torch.zeros(7, 4), torch.zeros(7, 6), torch.zeros(5)],
         "boxes2": [torch.zeros(9, 4), torch.zeros(5), torch.zeros(())],
         "aligned": [True, 2, "yes"],
+        "metric": ["giou", "IoU", None],
     },
+    other_routes=({"metric": "probiou"},),
     features="boxes1",
     result_dtype=lambda arguments: torch.promote_types(arguments["boxes1"].dtype, arguments["boxes2"].dtype),
     differentiable=("boxes1", "boxes2"),

@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::cpu::{chained, gradients, span};
+use super::cpu::{chained, gradients, overlaps};
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::rotated::{self, BATCH, Batch};
 use crate::cpu::simd::dispatch;
 use crate::memory::Scratch;
+use crate::ops::overlap::{Plan, span};
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
 
@@ -71,8 +72,7 @@ impl Pairs {
 
 /// Runs `task` on each share of the pairs, with its part of `target`, which is `[B, N, ...]`.
 fn for_each_task(
-    boxes: [View; 2],
-    aligned: bool,
+    Plan { boxes, aligned, .. }: Plan,
     target: ViewMut,
     task: impl Fn(Pairs, ViewMut) -> Result<()> + Sync,
 ) -> Result<()> {
@@ -88,13 +88,11 @@ fn for_each_task(
 }
 
 /// `output` is `[B, N]` if `aligned`, and `[B, N, M]` if not. It is not empty.
-pub(super) fn forward(boxes: [View; 2], aligned: bool, output: ViewMut) -> Result<()> {
-    for_each_task(boxes, aligned, output, |Pairs { batches, .. }, target| {
+pub(super) fn forward(plan: Plan, output: ViewMut) -> Result<()> {
+    for_each_task(plan, output, |Pairs { batches, .. }, target| {
         let mut ious = Scratch::<[f64; BATCH]>::new(&[batches.len()])?;
         dispatch!(_simd => for (ious, [first, second]) in ious.iter_mut().zip(&*batches) {
-            for (lane, iou) in ious.iter_mut().enumerate() {
-                *iou = first.get(lane).iou(second.get(lane));
-            }
+            *ious = overlaps(plan.metric, #[inline(always)] |lane| first.get(lane), second);
         });
         copy(View::new(&ious.as_flattened()[..target.layout().len()], target.shape())?, target);
         Ok(())
@@ -102,13 +100,13 @@ pub(super) fn forward(boxes: [View; 2], aligned: bool, output: ViewMut) -> Resul
 }
 
 /// `grad` has the shape of the output, and is not empty.
-pub(super) fn backward(boxes: [View; 2], aligned: bool, grad: View, target: ViewMut) -> Result<()> {
-    for_each_task(boxes, aligned, target, |Pairs { images, rows, batches }, target| {
+pub(super) fn backward(plan: Plan, grad: View, target: ViewMut) -> Result<()> {
+    for_each_task(plan, target, |Pairs { images, rows, batches }, target| {
         let mut sums = Scratch::<[f64; 5]>::zeroed(&[images.len(), rows.len()])?;
         let grad = RowMajor::<f64>::of(grad.narrow(0, images).narrow(1, rows))?;
         let (partners, mut row, mut partner) = (grad.len() / sums.len(), 0, 0);
         dispatch!(_simd => for ([own, others], grads) in batches.iter().zip(grad.chunks(BATCH)) {
-            let derivatives = gradients(#[inline(always)] |lane| own.get(lane), others);
+            let derivatives = gradients(&plan, #[inline(always)] |lane| own.get(lane), others);
             for (lane, &grad) in grads.iter().enumerate() {
                 for (sum, derivatives) in sums[row].iter_mut().zip(&derivatives) {
                     *sum += chained(derivatives[lane], grad);

@@ -1,4 +1,4 @@
-//! Rotated IoU of every pair, on the CPU. Boxes are `[B, N, 5]`, and a gradient is that of the first of the two sets.
+//! The overlap of rotated boxes, for every pair, on the CPU.
 //!
 //! For each box, the other set's upright bounds are tested a vector at a time. Those that pass are gathered into
 //! batches, so that the exact test has no idle lanes.
@@ -12,12 +12,14 @@ use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::rotated::{self, BATCH, Batch};
 use crate::cpu::simd::dispatch;
+use crate::geometry::boxes::Corners;
 use crate::geometry::rotated::RotatedBox;
 use crate::memory::Scratch;
+use crate::ops::overlap::{Plan, span};
 use crate::real::{Real, V};
 use crate::tensor::Tiles;
 use crate::vector::{LANES, Lanes, Mask, Vector};
-use crate::{Result, View, ViewMut};
+use crate::{OverlapMetric, Result, View, ViewMut};
 
 /// Pairs in a task. Their results fit L2.
 const TASK_PAIRS: usize = 16_384;
@@ -30,10 +32,11 @@ struct Columns {
     /// Each image's start a vector of their own. Unused lanes are NaN, which is near nothing.
     bounds: Scratch<[Lanes<f64>; 4]>,
     per_image: usize,
+    metric: OverlapMetric,
 }
 
 impl Columns {
-    fn new(view: View) -> Result<Self> {
+    fn new(view: View, metric: OverlapMetric) -> Result<Self> {
         let (boxes, per_image) = (rotated::read(view)?, view.shape()[1]);
         let mut bounds = Scratch::<[Lanes<f64>; 4]>::new(&[view.shape()[0], per_image.div_ceil(LANES)])?;
         for (bounds, boxes) in
@@ -41,10 +44,10 @@ impl Columns {
         {
             *bounds = [[f64::NAN; LANES]; 4];
             for (lane, rotated) in boxes.iter().enumerate() {
-                bounds.iter_mut().zip(rotated.bounds()).for_each(|(sides, side)| sides[lane] = side);
+                bounds.iter_mut().zip(bounds_for(metric, *rotated)).for_each(|(sides, side)| sides[lane] = side);
             }
         }
-        Ok(Self { boxes, bounds, per_image })
+        Ok(Self { boxes, bounds, per_image, metric })
     }
 
     /// Calls `visit` with batches of the boxes that may overlap `own`, and their places in `range`, which starts a
@@ -58,7 +61,7 @@ impl Columns {
         near: &mut [u16; TASK_COLUMNS],
         mut visit: impl FnMut(&Batch, &[u16]),
     ) {
-        let [x1, y1, x2, y2] = own.bounds();
+        let [x1, y1, x2, y2] = bounds_for(self.metric, own);
         let bounds = &self.bounds[image * self.per_image.div_ceil(LANES) + range.start / LANES..];
         let mut count = 0;
         for (nth, sides) in bounds[..range.len().div_ceil(LANES)].iter().enumerate() {
@@ -79,14 +82,16 @@ impl Columns {
     }
 }
 
-pub(super) fn span(nth: usize, step: usize, len: usize) -> Range<usize> {
-    nth * step..len.min((nth + 1) * step)
+/// The upright box that another's must meet, for the two to overlap by `metric`.
+#[inline(always)]
+fn bounds_for(metric: OverlapMetric, rotated: RotatedBox) -> Corners<f64> {
+    if metric == OverlapMetric::ProbIou { rotated.halo() } else { rotated }.bounds()
 }
 
 /// `output` is `[B, N, M]`, and not empty.
-pub(super) fn pairwise<F: Real>([first, second]: [View; 2], output: ViewMut) -> Result<()> {
+pub(super) fn pairwise<F: Real>(plan: Plan, output: ViewMut) -> Result<()> {
     let [images, rows, columns] = output.layout().dims("output", "[B, N, M]")?;
-    let (own, others) = (rotated::read(first)?, Columns::new(second)?);
+    let (own, others) = (rotated::read(plan.boxes[0])?, Columns::new(plan.boxes[1], plan.metric)?);
     let task_rows = TASK_PAIRS / columns.min(TASK_COLUMNS);
     let (down, across) = (rows.div_ceil(task_rows), columns.div_ceil(TASK_COLUMNS));
     let cycles = output.layout().len().saturating_mul(CYCLES_PER_PAIR);
@@ -97,10 +102,7 @@ pub(super) fn pairwise<F: Real>([first, second]: [View; 2], output: ViewMut) -> 
         let (mut tile, mut near) = (Scratch::<F>::zeroed(&[own.len(), range.len()])?, [0; TASK_COLUMNS]);
         dispatch!(simd => for (&own, line) in own.iter().zip(tile.chunks_exact_mut(range.len())) {
             others.for_each_near(simd, own, (image, range.clone()), &mut near, #[inline(always)] |batch, places| {
-                let mut ious = [0.0; BATCH];
-                for (lane, iou) in ious.iter_mut().enumerate() {
-                    *iou = own.iou(batch.get(lane));
-                }
+                let ious = overlaps(plan.metric, #[inline(always)] |_| own, batch);
                 places.iter().zip(ious).for_each(|(&place, iou)| line[usize::from(place)] = F::from_f64(iou));
             });
         });
@@ -110,9 +112,9 @@ pub(super) fn pairwise<F: Real>([first, second]: [View; 2], output: ViewMut) -> 
 }
 
 /// `grad` is `[B, N, M]`.
-pub(super) fn pairwise_gradient([first, second]: [View; 2], grad: View, target: ViewMut) -> Result<()> {
+pub(super) fn pairwise_gradient(plan: Plan, grad: View, target: ViewMut) -> Result<()> {
     let [images, rows, columns] = grad.layout().dims("grad_output", "[B, N, M]")?;
-    let (own, others) = (rotated::read(first)?, Columns::new(second)?);
+    let (own, others) = (rotated::read(plan.boxes[0])?, Columns::new(plan.boxes[1], plan.metric)?);
     let task_rows = TASK_PAIRS / columns.clamp(1, TASK_COLUMNS);
     let (down, tiles) = (rows.div_ceil(task_rows), Tiles::new(target, [1, task_rows])?);
     executor::for_each(0..images * down, grad.layout().len().saturating_mul(2 * CYCLES_PER_PAIR), |task| {
@@ -123,7 +125,7 @@ pub(super) fn pairwise_gradient([first, second]: [View; 2], grad: View, target: 
             let grad = RowMajor::<f64>::of(grad.narrow(1, range.clone()))?;
             dispatch!(simd => for ((&own, sums), grad) in own.iter().zip(&mut *sums).zip(grad.chunks_exact(range.len())) {
                 others.for_each_near(simd, own, (image, range.clone()), &mut near, #[inline(always)] |batch, places| {
-                    let derivatives = gradients(#[inline(always)] |_| own, batch);
+                    let derivatives = gradients(&plan, #[inline(always)] |_| own, batch);
                     for (lane, &place) in places.iter().enumerate() {
                         for (sum, derivatives) in sums.iter_mut().zip(&derivatives) {
                             *sum += chained(derivatives[lane], grad[usize::from(place)]);
@@ -138,10 +140,42 @@ pub(super) fn pairwise_gradient([first, second]: [View; 2], grad: View, target: 
 }
 
 #[inline(always)]
-pub(super) fn gradients(own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [[f64; BATCH]; 5] {
+pub(super) fn overlaps(metric: OverlapMetric, own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [f64; BATCH] {
+    let mut values = [0.0; BATCH];
+    // Each formula has its own loop, so that both vectorise.
+    if metric == OverlapMetric::ProbIou {
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = own(lane).probiou(others.get(lane));
+        }
+    } else {
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = own(lane).overlap(others.get(lane), metric);
+        }
+    }
+    values
+}
+
+#[inline(always)]
+pub(super) fn gradients(plan: &Plan, own: impl Fn(usize) -> RotatedBox, others: &Batch) -> [[f64; BATCH]; 5] {
+    let Plan { metric, is_swapped, .. } = *plan;
+    if metric == OverlapMetric::ProbIou {
+        by_lane(
+            #[inline(always)]
+            |lane| own(lane).probiou_gradient(others.get(lane)),
+        )
+    } else {
+        by_lane(
+            #[inline(always)]
+            |lane| own(lane).overlap_gradient(others.get(lane), metric, is_swapped),
+        )
+    }
+}
+
+#[inline(always)]
+fn by_lane(gradient: impl Fn(usize) -> [f64; 5]) -> [[f64; BATCH]; 5] {
     let mut derivatives = [[0.0; BATCH]; 5];
     for lane in 0..BATCH {
-        for (all, derivative) in derivatives.iter_mut().zip(own(lane).iou_gradient(others.get(lane))) {
+        for (all, derivative) in derivatives.iter_mut().zip(gradient(lane)) {
             all[lane] = derivative;
         }
     }
