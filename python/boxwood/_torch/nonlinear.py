@@ -7,6 +7,7 @@ decomposition, which is slower and takes more memory.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import compress
+from types import MappingProxyType
 from typing import Any, Generic, TypeAlias
 
 import torch
@@ -27,7 +28,8 @@ class Nonlinear(Generic[Params]):
     """Registers `<name>`, which is differentiable in all its float tensors, and `<name>_backward`.
 
     The second takes `(grad_output, *tensors, *settings, wanted)`, and lists the gradients whose entry in `wanted` is
-    true. These native functions do the work:
+    true. Settings that have `defaults` come after `wanted`, so that older calls still bind. These native functions do
+    the work:
 
     - `<name>(tensors, settings, output)`
     - `<name>_backward(grad_output, tensors, settings, gradients)`, with None for each gradient that is not wanted
@@ -40,6 +42,7 @@ class Nonlinear(Generic[Params]):
         name: str,
         tensors: Mapping[str, str],
         settings: Mapping[str, str],
+        defaults: Mapping[str, bool | int | str] = MappingProxyType({}),
         allocate: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
         may_be_on_cpu: Collection[str] = (),
@@ -47,11 +50,14 @@ class Nonlinear(Generic[Params]):
         self._name, self._backward_name = name, f"{name}_backward"
         # Where each lies among the arguments of a forward call.
         self._tensors, self._settings = slice(len(tensors)), slice(len(tensors), None)
+        required = {setting: kind for setting, kind in settings.items() if setting not in defaults}
+        self._wanted = 1 + len(tensors) + len(required)  # Its place among the arguments of a backward call.
         self._decomposition: Callable[..., Tensor] = decomposition
         forward: FixedShape[..., Tensor] = FixedShape(
             name=name,
             tensors=tensors,
             settings=settings,
+            defaults=defaults,
             allocate=allocate,
             fill=self._fill,
             check_shapes=self._output_shape,
@@ -62,7 +68,8 @@ class Nonlinear(Generic[Params]):
         backward: FixedShape[..., list[Tensor]] = FixedShape(
             name=self._backward_name,
             tensors={"grad_output": "Tensor", **tensors},
-            settings={**settings, "wanted": f"bool[{len(tensors)}]"},
+            settings={**required, "wanted": f"bool[{len(tensors)}]", **settings},
+            defaults=defaults,
             returns="Tensor[]",
             allocate=self._allocate_gradients,
             fill=self._fill_gradients,
@@ -74,7 +81,8 @@ class Nonlinear(Generic[Params]):
         self._backward = backward.register()
 
     def _split_backward(self, args: Arguments) -> tuple[Tensor, Arguments, Arguments, Sequence[bool]]:
-        grad_output, *forward_args, wanted = args
+        grad_output, *forward_args = args
+        wanted = forward_args.pop(self._wanted - 1)
         return grad_output, tuple(forward_args[self._tensors]), tuple(forward_args[self._settings]), wanted
 
     def _fill(self, output: Tensor, *args: object) -> None:
@@ -94,9 +102,10 @@ class Nonlinear(Generic[Params]):
         grad_output, tensors, settings, wanted = self._split_backward(args)
         getattr(_native, self._backward_name)(grad_output, tensors, settings, _spread(gradients, wanted))
 
-    def _check_backward(self, grad_output: Sequence[int], *rest: object) -> None:
-        *forward_args, _wanted = rest
-        _shapes.expect_shape("grad_output", grad_output, self._output_shape(*forward_args))
+    def _check_backward(self, *args: Any) -> None:
+        grad_output: Any
+        grad_output, shapes, settings, _ = self._split_backward(args)
+        _shapes.expect_shape("grad_output", grad_output, self._output_shape(*shapes, *settings))
 
     def _decomposed_backward(
         self, settings: Arguments, wanted: Sequence[bool], grad: Tensor, *tensors: Tensor | None
@@ -112,7 +121,9 @@ class Nonlinear(Generic[Params]):
     ) -> Tensors:
         if private.in_forward_mode():
             return _spread(self._decomposed_backward(settings, wanted, grads[0], *tensors), wanted)
-        return _spread(self._backward(grads[0], *tensors, *settings, wanted), wanted)
+        args = [grads[0], *tensors, *settings]
+        args.insert(self._wanted, wanted)
+        return _spread(self._backward(*args), wanted)
 
     def _backward_rule(self, _gradients: Tensors, *args: object) -> Derivatives:
         grad_output, tensors, settings, wanted = self._split_backward(args)
