@@ -91,7 +91,7 @@ def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, 
 
 
 def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (360, 640)) -> Path:
-    """Writes shifts of a photograph, with every other one of the model's own detections as their truth. Returns its description."""
+    """Writes shifts of a photograph, labelled with half of the model's own detections. Returns the description."""
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
     for nth in range(3):

@@ -67,3 +67,26 @@ mod _native {
         nms::{check_nms_shapes, merge_boxes, multiclass_nms, multiclass_nms_shape, nms, nms_to_bytes, soft_nms},
         overlap::{box_iou, box_iou_backward, box_iou_shape},
         overlap::{box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape},
+        paste::{paste_masks, paste_masks_shape},
+        rayon_threads,
+        roi::{
+            crop_boxes, crop_boxes_shape, multi_scale_roi_align, multi_scale_roi_align_backward,
+            multi_scale_roi_align_shape, ps_roi_align, ps_roi_align_backward, ps_roi_align_shape, ps_roi_pool,
+            ps_roi_pool_backward, ps_roi_pool_shape, roi_align, roi_align_backward, roi_align_rotated,
+            roi_align_rotated_backward, roi_align_rotated_shape, roi_align_shape, roi_pool, roi_pool_backward,
+            roi_pool_shape,
+        },
+        set_simd_level, simd_level, simd_levels,
+        torch::attach_torch,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        // Asking now records this process as the one that owns the thread pools.
+        crate::cpu::executor::is_forked();
+        Ok(crate::cpu::simd::choose()?)
+    }
+}

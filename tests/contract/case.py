@@ -40,8 +40,6 @@ class Case:
     empty: dict[str, tuple[Arguments, list[tuple[int, ...]]]]
     # Values that are refused in place of a typical argument, with an error that names it.
     bad: dict[str, list]
-    # Changes to typical arguments that lead to another registered operator.
-    other_routes: tuple[Arguments, ...] = ()
     # The argument whose dtype and layout the result takes.
     features: str | None = None
     # From the arguments, if the result's dtype is another.

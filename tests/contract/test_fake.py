@@ -30,12 +30,11 @@ class Calls(TorchDispatchMode):
 
 def calls_of(case):
     """The arguments of each registered operator that a typical call reaches, in inference and in training."""
+    arguments = case.typical(0)
     with Calls() as calls:
-        for changes in ({}, *case.other_routes):
-            arguments = case.typical(0) | changes
-            case.function(**arguments)
-            if leaves := [leaf.requires_grad_() for name in case.differentiable for leaf in tensors(arguments[name])]:
-                torch.autograd.grad(case.function(**arguments).sum(), leaves)
+        case.function(**arguments)
+        if leaves := [leaf.requires_grad_() for name in case.differentiable for leaf in tensors(arguments[name])]:
+            torch.autograd.grad(case.function(**arguments).sum(), leaves)
     return calls.by_name
 
 

@@ -26,7 +26,11 @@ def test_function(case):
 
 
 # Called from Python, TorchScript cannot tell which member of a union an empty list is. The next test has that case.
-@pytest.mark.parametrize(("case", "key"), [(c, key) for c in CASES for key in c.empty if key != "empty list"], ids=str)
+@pytest.mark.parametrize(
+    ("case", "key"),
+    [(case, key) for case in CASES for key, (changes, _) in case.empty.items() if changes.get("boxes") != []],
+    ids=str,
+)
 def test_empty_input(case, key):
     arguments = case.typical(0) | case.empty[key][0]
     assert_identical(torch.jit.script(case.function)(**arguments), case.function(**arguments))

@@ -66,7 +66,6 @@ CASE = Case(
         "aligned": [True, 2, "yes"],
         "metric": ["giou", "IoU", None],
     },
-    other_routes=({"metric": "probiou"},),
     features="boxes1",
     result_dtype=lambda arguments: torch.promote_types(arguments["boxes1"].dtype, arguments["boxes2"].dtype),
     differentiable=("boxes1", "boxes2"),

@@ -95,5 +95,5 @@ def test_pasting_is_scripted_and_traced_as_torchvisions():
     with boxwood.patch_torchvision():
         scripted = reloaded(torch.jit.script(roi_heads.paste_masks_in_image))
         traced = reloaded(torch.jit.trace(paste, (masks, boxes), check_trace=False))
-    assert_close(scripted(masks, boxes, (110, 120)), paste(masks, boxes))
+    assert_close(scripted(masks, boxes, (110, 120), 1), paste(masks, boxes))
     assert_close(traced(masks, boxes), paste(masks, boxes))

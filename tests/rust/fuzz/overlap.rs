@@ -4,7 +4,8 @@ use boxwood::*;
 use super::call::{Operator, Outcome, call, call_backward};
 use super::draw::Draw;
 
-pub const OPERATORS: &[Operator] = &[("box_iou", |draw| overlaps(draw, 4)), ("box_iou_rotated", |draw| overlaps(draw, 5))];
+pub const OPERATORS: &[Operator] =
+    &[("box_iou", |draw| overlaps(draw, 4)), ("box_iou_rotated", |draw| overlaps(draw, 5))];
 
 fn overlaps(draw: &mut Draw, numbers: usize) -> Outcome {
     let (aligned, rows, images) = (draw.rng.bool(), draw.size(200), draw.size(if numbers == 4 { 20 } else { 3 }));

@@ -1,0 +1,73 @@
+"""torchvision's upright `box_iou` and its relatives under the patch."""
+
+import pickle
+from unittest import mock
+
+import pytest
+import torch
+import torchvision
+from torchvision.models.detection.rpn import RegionProposalNetwork
+
+import boxwood
+from boxwood import _native
+from tests.contract.cases.box_iou import scattered
+from tests.support.accuracy import assert_identical
+
+NAMES = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
+every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, name) for name in NAMES], ids=NAMES)
+
+
+@pytest.fixture
+def native():
+    with mock.patch.object(_native, "box_iou", wraps=_native.box_iou) as spy:
+        yield spy
+
+
+@every_function
+def test_it_is_ours_until_the_patch_is_undone(function, native):
+    def with_gradient():
+        result = function(first, boxes2=second)
+        return result, *torch.autograd.grad(result.sum(), first)
+
+    first, second = scattered(7).requires_grad_(), scattered(20)
+    expected = with_gradient()
+    with boxwood.patch_torchvision():
+        torch.testing.assert_close(with_gradient(), expected)
+    assert_identical(with_gradient(), expected)
+    assert native.call_count == 1
+
+
+@every_function
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float16, torch.float64], ids=str)
+def test_results_have_torchvisions_dtype(function, dtype):
+    first, second = scattered(7).round().to(dtype), scattered(20).round().to(dtype)
+    with boxwood.patch_torchvision():
+        result = function(first, second)
+    assert result.dtype == function(first, second).dtype
+    torch.testing.assert_close(result.float(), function(first.float(), second.float()))
+
+
+def test_another_eps_stays_with_torchvision(native):
+    first, second = scattered(7), scattered(20)
+    with boxwood.patch_torchvision():
+        result = torchvision.ops.distance_box_iou(first, second, eps=100.0)
+    assert_identical(result, torchvision.ops.distance_box_iou(first, second, eps=100.0))
+    assert not native.called
+
+
+def test_a_model_that_was_built_before_gains_and_can_be_pickled(native):
+    network = RegionProposalNetwork(None, None, 0.7, 0.3, 256, 0.5, {}, {}, 0.7)
+    arguments = [scattered(200)], [{"boxes": scattered(4)}]
+    expected = network.assign_targets_to_anchors(*arguments)
+    with boxwood.patch_torchvision():
+        assert_identical(network.assign_targets_to_anchors(*arguments), expected)
+        assert b"boxwood" not in pickle.dumps(network)
+    assert native.call_count == 1
+
+
+@every_function
+def test_compiled(function):
+    first, second = scattered(7), scattered(20)
+    with boxwood.patch_torchvision():
+        compiled = torch.compile(lambda *boxes: function(*boxes), fullgraph=True, backend="eager")
+        assert_identical(compiled(first, second), function(first, second))
