@@ -93,7 +93,7 @@ template <class F> struct Upright {
             by_side[0] = by_turn * pair.side(1), by_side[1] = -by_turn * pair.side(0);
         }
         for (int axis = 0; axis < 2; axis++) {
-            const F inner = pair.overlap(axis) >= 0 ? by_shared * pair.inner(1 - axis) : 0, outer = pair.hull(axis) >= 0 ? by_hull[axis] : 0;
+            const F inner = pair.overlap(axis) > 0 ? by_shared * pair.inner(1 - axis) : 0, outer = pair.hull(axis) > 0 ? by_hull[axis] : 0;
             const F low = step(own.corners[axis], other.corners[axis]), high = step(other.corners[axis + 2], own.corners[axis + 2]);
             const F growth = by_area * pair.side(1 - axis) + by_side[axis];
             derivatives[axis] = by_centre[axis] - (inner * low + outer * (1 - low) + growth);
@@ -109,7 +109,7 @@ KERNEL(BLOCK) upright_survey(const IouParams p) {
     Tensor set;
     i64 at;
     if (!p.find_box(set, at) || set.dtype <= F64) return;
-    for (int k = 0; k < 4; k++) if (fabs(load_number(set, at + k * set.strides[2])) > 1 << 24) atomicOr(p.needs_double, 1u);
+    for (int k = 0; k < 4; k++) if (fabs(load_number(set, at + k * set.strides[2])) > 1 << 24) atomicMax(p.needs_double, 1u);
 }
 
 template <class F> DEVICE void upright_prepare(const IouParams& p) { if (Upright<F>::is_chosen(p)) prepare_boxes<Upright<F>>(p); }

@@ -87,7 +87,8 @@ def test_rust_shape_function_gives_the_shape_of_the_fake_result(case):
         for args in (typical, *with_one_shape_changed(typical)):
             fake = fake_outcome(name, args)
             if args is typical or not isinstance(fake, InputError):
-                in_rust = OPERATORS[name].check_shapes(*map_tensors(lambda tensor: tuple(tensor.shape), args))
+                shape_function = OPERATORS[name].with_defaults(OPERATORS[name].check_shapes)
+                in_rust = shape_function(*map_tensors(lambda tensor: tuple(tensor.shape), args))
                 assert in_rust == list(tensors(fake)[0].shape)
 
 

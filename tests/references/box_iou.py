@@ -15,7 +15,7 @@ def corners(boxes, fmt):
 def box_iou(boxes1, boxes2, fmt="xyxy", aligned=False, metric="iou"):
     first, second = (boxes1, boxes2) if aligned else (boxes1[..., None, :], boxes2[..., None, :, :])
     (l1, t1, r1, b1), (l2, t2, r2, b2) = corners(first, fmt), corners(second, fmt)
-    shared = (r1.minimum(r2) - l1.maximum(l2)).clamp(min=0) * (b1.minimum(b2) - t1.maximum(t2)).clamp(min=0)
+    shared = (r1.minimum(r2) - l1.maximum(l2)).relu() * (b1.minimum(b2) - t1.maximum(t2)).relu()
     area1, area2 = (r1 - l1) * (b1 - t1), (r2 - l2) * (b2 - t2)
     union = area1 + area2 - shared
     if metric in ("iou", "ios", "iof"):

@@ -12,4 +12,4 @@ def mask_nms(masks, scores, iou_threshold, idxs=None, metric="iou"):
         return table[row[0].astype(int), others[:, 0].astype(int)]
 
     labels = torch.zeros(len(masks)) if idxs is None else idxs
-    return nms.batched_nms(torch.arange(len(masks))[:, None], scores, labels, iou_threshold, iou=iou)
+    return nms.suppress(torch.arange(len(masks))[:, None], scores, labels, iou_threshold, None, None, iou)

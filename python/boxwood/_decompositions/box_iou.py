@@ -34,7 +34,7 @@ def _area(sides: Tensor) -> Tensor:
 
 
 def _clamped(sides: Tensor) -> Tensor:
-    return torch.where(sides < 0, 0, sides)
+    return torch.where(sides <= 0, 0, sides)
 
 
 def _diagonal_angle(sides: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def _widened(boxes: Tensor) -> Tensor:
 
 def steps(is_covered: Callable[[object], bool]) -> dict[str, Callable[[], Undo]]:
     """One for each function that is as we know it, and not, for example, someone else's wrapper."""
-    bodies = [_box_iou, _generalized_box_iou, _distance_box_iou, _complete_box_iou]
+    bodies: list[Callable[..., Any]] = [_box_iou, _generalized_box_iou, _distance_box_iou, _complete_box_iou]
     return {
         f"torchvision.ops.{name}": functools.partial(_replace_body, name, body, is_covered)
         for name, body in zip(_METRICS, bodies, strict=True)

@@ -27,7 +27,7 @@ def cases(draw: Draw) -> list[Case]:
             [],
             [draw.boxes(45).repeat(2, 3, 1) + draw.normal(2, 135, 4) / 8, draw.uniform(2, 135, 3)],
         ),
-        Case("merge_boxes", lambda *args: ops.merge_boxes(*args, 0.5)[3], union_groups, [], crowd),
+        Case("merge_boxes", lambda boxes, scores: ops.merge_boxes(boxes, scores, 0.5)[3], union_groups, [], crowd),
         Case(
             "soft_nms", lambda boxes, scores: ops.soft_nms(boxes, scores)[0], soft_picks, [], [t[:300] for t in crowd]
         ),

@@ -50,7 +50,7 @@ def _masks(
     """The prototypes are stretched over `extent`, in an image of this `size`."""
     if coefficients.dtype != torch.float32 or boxes.dtype != torch.float32:
         return None
-    logits = (coefficients @ protos.float().flatten(1)).unflatten(1, protos.shape[1:])  # type: ignore[no-untyped-call]
+    logits = (coefficients @ protos.float().flatten(1)).unflatten(1, protos.shape[1:])
     extents = torch.tensor(extent, dtype=torch.float64, device=boxes.device).expand(len(logits), 4)
     # Ultralytics tests a pixel's corner against the box, and `clip` its centre.
     return ops.paste_masks(logits, extents, size, 0.0, "border", boxes.double() + 0.5).view(torch.uint8)

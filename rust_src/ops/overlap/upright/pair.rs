@@ -117,8 +117,8 @@ impl<F: Real, S: Simd> Pairs<F, S> {
             by_side = [by_turn * sides[1], zero - by_turn * sides[0]];
         }
         let [[x1, x2], [y1, y2]] = each_axis!(axis => {
-            let inner = V::<F, S>::select(zero.le(overlap[axis]), by_shared * zero.max(overlap[1 - axis]), zero);
-            let outer = V::<F, S>::select(zero.le(hull[axis]), by_hull[axis], zero);
+            let inner = V::<F, S>::select(overlap[axis].gt(zero), by_shared * zero.max(overlap[1 - axis]), zero);
+            let outer = V::<F, S>::select(hull[axis].gt(zero), by_hull[axis], zero);
             let (low, high) = (self.step(own.low[axis], other.low[axis]), self.step(other.high[axis], own.high[axis]));
             let growth = by_area * sides[1 - axis] + by_side[axis];
             [
