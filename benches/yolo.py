@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 import boxwood
 
-from .calibration import PHOTOGRAPHS, calibrate
+from .calibration import calibrate
 
 CONFIGURATIONS = {
     "detect": "yolo11n.yaml",
@@ -50,9 +50,14 @@ def ultralytics() -> Any:
     return import_module("ultralytics")
 
 
-def frame(name: str = "coffee", size: tuple[int, int] = FULL_HD) -> NDArray[np.uint8]:
+def frame(size: tuple[int, int] = FULL_HD) -> NDArray[np.uint8]:
     """A photograph as OpenCV would read it."""
-    return cv2.resize(getattr(skimage.data, name)()[..., ::-1], size[::-1])
+    return cv2.resize(skimage.data.coffee()[..., ::-1], size[::-1])
+
+
+def shifts(size: tuple[int, int]) -> list[NDArray[np.uint8]]:
+    """The `frame`, and two copies that are rolled sideways."""
+    return [np.roll(frame(size), size[1] // 8 * nth, 1) for nth in range(3)]
 
 
 @torch.no_grad()
@@ -66,11 +71,16 @@ def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, 
         [branch[-1] for name, part in head.named_children() if name.endswith(suffix) for branch in part]
         for suffix in ("cv2", "cv3", "cv4")
     )
-    # Random layers blow up on any other shape than they were fitted to, so these are padded as Ultralytics will pad.
+    # Padded as Ultralytics will pad them.
     rows = round(side * size[0] / size[1])
-    images = np.stack([frame(name, (rows, side))[..., ::-1] for name in PHOTOGRAPHS])
+    images = np.stack([cv2.resize(image, (side, rows))[..., ::-1] for image in shifts(size)])
     images = np.pad(images, [(0, 0), (-rows % 32 // 2,) * 2, (0, 0), (0, 0)], constant_values=114)
-    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 1.2)
+    spreads = dict.fromkeys([*boxes, *others], 1.0) | dict.fromkeys(classes, 3.0)
+    for layer in yolo.model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            # Activations stay nearly linear. Otherwise a deep random network is chaotic, and scores saturate.
+            layer.weight.fill_(0.5)
+            layer.bias.fill_(1)
     calibrate(yolo.model, spreads, torch.tensor(images).permute(0, 3, 1, 2) / 255)
     for layer in boxes:
         # Each side is a few cells from the centre: as the mean of a distribution over distances, or directly.
@@ -94,8 +104,7 @@ def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (360, 640)) -> Pat
     """Writes shifts of a photograph, labelled with half of the model's own detections. Returns the description."""
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
-    for nth in range(3):
-        image = np.roll(frame(size=size), 9 * nth, 1)
+    for nth, image in enumerate(shifts(size)):
         cv2.imwrite(str(folder / f"images/{nth}.png"), image)
         rows = _labels(yolo.predict(image, conf=0.001, max_det=30)[0])[::2]
         (folder / f"labels/{nth}.txt").write_text(

@@ -78,6 +78,9 @@ def test_every_shipped_kernel_is_executed(host):
         ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
         ops.paste_masks(torch.ones(1, 2, 2, dtype=torch.uint8), torch.ones(1, 4), 3, threshold=0.5)
         ops.masks_to_boxes(torch.ones(1, 2, 2, dtype=torch.bool))
+        ops.box_iou(*torch.ones(2, 1, 4, dtype=torch.int64))
+        ops.nms_rotated(torch.ones(2, 5), torch.ones(2), 0.5, metric="probiou")
+        ops.box_iou_rotated(*torch.ones(2, 1, 5, requires_grad=True), metric="probiou").backward()
         for dtype in [torch.uint8, *FLOATS]:
             for numbers in [4, 5]:
                 ops.crop_boxes(torch.ones(2, 2, 3, dtype=dtype), torch.ones(1, numbers), 2)
@@ -103,7 +106,7 @@ def test_no_driver():
 
 # The shapes of each binding's tensors, and a call of it.
 BINDINGS = {
-    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, False, (0.5, None, None), None)),
+    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, False, (0.5, None, None, "iou", True), None)),
     "roi_align": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_align(a, b, (1.0, 2, False), c)),
     "roi_align_backward": (
         [(1, 2, 1, 1), (1, 5), (1, 2, 3, 3)],

@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 
 import onnx
 import pytest
 import torch
-from ultralytics.utils import metrics, nms, ops
+from PIL import Image
+from ultralytics.utils import metrics, nms, ops, patches
 
 import boxwood
 from benches import workloads, yolo
@@ -15,13 +17,17 @@ from tests.contract.test_torch import Recorder
 from tests.support.accuracy import assert_identical
 from tests.support.processes import python
 
+Image.open = patches._image_open  # Importing Ultralytics replaced it, which other tests would notice.
+
 # Its padding is not a whole number of the prototypes' cells.
 SIZE = (250, 256)
 CONFIGURATIONS = [*yolo.CONFIGURATIONS.values(), "yolo26n-seg.yaml"]
 
 
 @pytest.fixture(autouse=True)
-def _restored():
+def _restored(monkeypatch):
+    # On a busy machine, Ultralytics would run out of time and drop images.
+    monkeypatch.setattr(nms, "time", SimpleNamespace(time=lambda: 0))
     threads = torch.get_num_threads()
     yield
     boxwood.patch_ultralytics().undo()
@@ -40,10 +46,11 @@ def with_and_without(function):
     return actual, function(), {operator.name().removeprefix("boxwood::") for operator, *_ in recorder.calls}
 
 
-def assert_same_but_for_edges(actual, expected, share):
+def assert_same_but_for_edges(actual, expected):
+    """A logit within rounding of 0 can fall on either side."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    assert (actual != expected).sum() <= share * expected.sum()
-    assert expected.sum() > 1000
+    assert (actual != expected).sum() <= 1e-5 * expected.sum()
+    assert expected.sum() > 200
 
 
 @pytest.mark.parametrize("configuration", CONFIGURATIONS)
@@ -59,7 +66,7 @@ def test_predict(configuration, retina_masks):
             assert_identical(getattr(actual, part).data, getattr(expected, part).data)
     if expected.masks is not None:
         assert "paste_masks" in reached
-        assert_same_but_for_edges(actual.masks.data, expected.masks.data, 0.02 if retina_masks else 1e-5)
+        assert_same_but_for_edges(actual.masks.data, expected.masks.data)
 
 
 @pytest.mark.parametrize("task", yolo.CONFIGURATIONS)
@@ -108,14 +115,13 @@ def test_each_option_of_nms(rotated, multi_label, options):
 
 
 @pytest.mark.parametrize(
-    ("size", "share"),
-    [((1080, 1920), 1e-5), ((640, 480), 1e-5), ((427, 640), 3e-3), ((1000, 750), 3e-3), ((375, 1242), 3e-3)],
+    "size", [(1080, 1920), (640, 480), (427, 640), (428, 640), (1000, 753), (375, 1242), (67, 101)], ids=str
 )
-def test_masks_of_any_frame(size, share):
+def test_masks_of_any_frame(size):
     prototypes, coefficients, boxes, _ = workloads.prototypes(6)
     boxes = boxes * torch.tensor([size[1], size[0]] * 2) / 640
     actual, expected, _ = with_and_without(lambda: ops.process_mask_native(prototypes, coefficients, boxes, size))
-    assert_same_but_for_edges(actual, expected, share)
+    assert_same_but_for_edges(actual, expected)
 
 
 def test_every_function_is_replaced_wherever_it_was_imported_and_then_restored():

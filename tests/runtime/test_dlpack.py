@@ -43,7 +43,7 @@ def indices(count):
 
 
 def native_nms(boxes, scores, allocate=indices):
-    return _native.nms(boxes, scores, None, False, (0.5, None, None), allocate).tolist()
+    return _native.nms(boxes, scores, None, False, (0.5, None, None, "iou", True), allocate).tolist()
 
 
 def assert_right_or_refused(boxes, scores, expected):

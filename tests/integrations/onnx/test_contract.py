@@ -35,7 +35,9 @@ def test_empty_input(case):
     typical = case.typical(0)
 
     def fits(changes):
-        inputs = zip(typical_model(case.name).session.get_inputs(), tensors(typical | changes), strict=True)
+        inputs = list(zip(typical_model(case.name).session.get_inputs(), tensors(typical | changes), strict=True))
+        if any(len(entry.shape) != tensor.ndim for entry, tensor in inputs):
+            return False
         sides = [pair for entry, tensor in inputs for pair in zip(entry.shape, tensor.shape, strict=True)]
         return all(isinstance(exported, str) or exported == side for exported, side in sides)
 

@@ -47,12 +47,12 @@ def test_results_have_torchvisions_dtype(function, dtype):
     torch.testing.assert_close(result.float(), function(first.float(), second.float()))
 
 
-def test_another_eps_stays_with_torchvision(native):
+def test_another_eps_stays_with_torchvision():
     first, second = scattered(7), scattered(20)
     with boxwood.patch_torchvision():
         result = torchvision.ops.distance_box_iou(first, second, eps=100.0)
     assert_identical(result, torchvision.ops.distance_box_iou(first, second, eps=100.0))
-    assert not native.called
+    assert not torch.allclose(result, torchvision.ops.distance_box_iou(first, second))
 
 
 def test_a_model_that_was_built_before_gains_and_can_be_pickled(native):

@@ -76,7 +76,8 @@ def multiclass_ids(boxes: Tensor, scores: Tensor, iou_threshold: float, max_outp
 def union_groups(boxes: Tensor, scores: Tensor) -> Tensor:
     """For each box, the first of those kept at a threshold of 0.5 that it overlaps."""
     boxes = boxes.to(working_dtype(boxes))
-    clashes = [_overlap(box, boxes) > 0.5 for box in boxes[nms(boxes, scores, 0.5)]]
+    # An inverted box overlaps nothing, not even itself.
+    clashes = [(_overlap(boxes[kept], boxes) > 0.5).index_fill(0, kept, True) for kept in nms(boxes, scores, 0.5)]
     return torch.stack(clashes).int().argmax(0)
 
 

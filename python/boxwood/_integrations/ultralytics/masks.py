@@ -1,5 +1,6 @@
 """From a segmenter's prototypes to each detection's mask, computed only inside its box."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,50 +11,56 @@ from boxwood import ops
 
 _STRIDE = 4
 """Pixels of the model's input in one cell of the prototypes."""
+_REACH = 2
+"""A bilinear sample reads no cell whose centre is so far away."""
 
 
 def process_mask(
     protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int], upsample: bool
 ) -> Tensor | None:
     """`bboxes` are in the pixels of the model's input, which has this `shape`."""
+    if masks_in.dtype != torch.float32 or bboxes.dtype != torch.float32:
+        return None
     height, width = shape if upsample else protos.shape[1:]
     if not upsample:
-        bboxes = bboxes * torch.tensor([width / shape[1], height / shape[0]] * 2, device=bboxes.device)
-    return _masks(protos, masks_in, bboxes, (height, width), [0, 0, width, height])
+        bboxes = bboxes * bboxes.new_tensor([width / shape[1], height / shape[0]] * 2)
+    return _masks(_logits(protos, masks_in), (height, width), bboxes)
 
 
 def process_mask_native(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int]) -> Tensor | None:
     """`bboxes` are in the pixels of a frame of this `shape`, which was shrunk and padded to make the model's input."""
+    if masks_in.dtype != torch.float32 or bboxes.dtype != torch.float32:
+        return None
     padded = [_STRIDE * cells for cells in protos.shape[1:]]
     scale = min(side / frame_side for side, frame_side in zip(padded, shape, strict=True))
-    (cells_down, (top, bottom)), (cells_across, (left, right)) = (
-        _without_padding(side, frame_side, scale) for side, frame_side in zip(padded, shape, strict=True)
-    )
-    return _masks(protos[:, cells_down, cells_across], masks_in, bboxes, shape, [left, top, right, bottom])
+    rows, columns = (max(round(frame_side * scale), 1) for frame_side in shape)
+    top, left = (padded[0] - rows) // 2, (padded[1] - columns) // 2
+    # If the frame's edge falls within a cell, Ultralytics first enlarges the cells until it does not. Resampling once
+    # would move a few pixels, and with them the detections that it drops for having an empty mask.
+    cell = math.gcd(_STRIDE, top, left, rows, columns)
+    top, left, rows, columns = (length // cell for length in (top, left, rows, columns))
+    logits = _logits(protos, masks_in)
+    if cell < _STRIDE:
+        in_cells = bboxes * bboxes.new_tensor([columns / shape[1], rows / shape[0]] * 2)
+        needed = in_cells + bboxes.new_tensor([left - _REACH, top - _REACH, left + _REACH, top + _REACH])
+        needed[:, 2:] += max(rows / shape[0], columns / shape[1])  # A box ends up to a pixel after its corner.
+        logits = _stretched(logits, [side // cell for side in padded], needed, None)
+    return _masks(logits[:, top : top + rows, left : left + columns], shape, bboxes)
 
 
-def _without_padding(side: int, frame_side: int, scale: float) -> tuple[slice, tuple[float, float]]:
-    """Along one axis: the cells that show the frame, and their two outer edges in the frame's pixels."""
-    shown = max(round(frame_side * scale), 1)
-    before = (side - shown) // 2
-    first, end = before // _STRIDE, -(-(before + shown) // _STRIDE)
-    if before % _STRIDE or shown % _STRIDE:
-        # The frame's edge is then within a cell, and its samples reach the next one.
-        first, end = max(first - 1, 0), min(end + 1, side // _STRIDE)
-    start, stop = ((_STRIDE * cell - before) * frame_side / shown for cell in (first, end))
-    return slice(first, end), (start, stop)
+def _logits(protos: Tensor, coefficients: Tensor) -> Tensor:
+    return (coefficients @ protos.float().flatten(1)).unflatten(1, protos.shape[1:])
 
 
-def _masks(
-    protos: Tensor, coefficients: Tensor, boxes: Tensor, size: Sequence[int], extent: list[float]
-) -> Tensor | None:
-    """The prototypes are stretched over `extent`, in an image of this `size`."""
-    if coefficients.dtype != torch.float32 or boxes.dtype != torch.float32:
-        return None
-    logits = (coefficients @ protos.float().flatten(1)).unflatten(1, protos.shape[1:])
-    extents = torch.tensor(extent, dtype=torch.float64, device=boxes.device).expand(len(logits), 4)
+def _stretched(logits: Tensor, size: Sequence[int], clip: Tensor, threshold: float | None) -> Tensor:
+    height, width = size
+    frames = torch.tensor([0, 0, width, height], device=clip.device).expand(len(logits), 4)
+    return ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
+
+
+def _masks(logits: Tensor, size: Sequence[int], boxes: Tensor) -> Tensor:
     # Ultralytics tests a pixel's corner against the box, and `clip` its centre.
-    return ops.paste_masks(logits, extents, size, 0.0, "border", boxes.double() + 0.5).view(torch.uint8)
+    return _stretched(logits, size, boxes.double() + 0.5, 0.0).view(torch.uint8)
 
 
 def _trial(generator: torch.Generator) -> dict[str, Any]:
@@ -68,5 +75,5 @@ def trials(generator: torch.Generator) -> Iterator[dict[str, Any]]:
 
 
 def native_trials(generator: torch.Generator) -> Iterator[dict[str, Any]]:
-    for shape in [(24, 48), (36, 24)]:
+    for shape in [(24, 48), (36, 24), (21, 32), (40, 64)]:
         yield _trial(generator) | {"shape": shape}
