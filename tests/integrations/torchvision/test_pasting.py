@@ -106,7 +106,7 @@ def test_cuda_is_left_alone_unless_asked_for(cuda):
     original = mock.Mock(__name__="original")
     with (
         mock.patch.object(roi_heads, "paste_masks_in_image", original),
-        mock.patch("boxwood._integrations.torchvision_masks._are_usual", return_value=False) as considered,
+        mock.patch("boxwood._integrations.torchvision.masks._are_usual", return_value=False) as considered,
         boxwood.patch_torchvision(cuda=cuda),
     ):
         roi_heads.paste_masks_in_image(masks, boxes, SIZE)

@@ -19,7 +19,7 @@ import boxwood
 import boxwood.ops
 from boxwood import _native
 from boxwood._integrations import torchvision as integration
-from boxwood._integrations.torchvision_kernels import KERNELS
+from boxwood._integrations.torchvision.kernels import KERNELS
 from tests.support import processes
 from tests.support.accuracy import assert_accurate, assert_identical
 

@@ -55,7 +55,8 @@ def _logits(protos: Tensor, coefficients: Tensor) -> Tensor:
 def _stretched(logits: Tensor, size: Sequence[int], clip: Tensor, threshold: float | None) -> Tensor:
     height, width = size
     frames = torch.tensor([0, 0, width, height], device=clip.device).expand(len(logits), 4)
-    return ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
+    pasted: Tensor = ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
+    return pasted
 
 
 def _masks(logits: Tensor, size: Sequence[int], boxes: Tensor) -> Tensor:

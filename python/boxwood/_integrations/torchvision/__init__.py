@@ -25,11 +25,11 @@ from torchvision.models.detection import roi_heads, transform
 from torchvision.ops import poolers
 
 from boxwood import _arguments, ops
-from boxwood._integrations import torchvision_overlap
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
-from boxwood._integrations.routing import Router
-from boxwood._integrations.torchvision_kernels import KERNELS
-from boxwood._integrations.torchvision_masks import pasting
+from boxwood._integrations.torchvision import overlap
+from boxwood._integrations.torchvision.kernels import KERNELS
+from boxwood._integrations.torchvision.masks import pasting
+from boxwood._integrations.torchvision.routing import Router
 from boxwood._torch import private
 
 private.expect_patching()
@@ -70,7 +70,7 @@ def patch(cuda: bool) -> Patch:
         steps[f"{module.__name__}.paste_masks_in_image"] = functools.partial(
             _replace, functools.partial(pasting, _is_covered), "paste_masks_in_image", module
         )
-    steps |= torchvision_overlap.steps(_is_covered)
+    steps |= overlap.steps(_is_covered)
     if cuda:
         steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(

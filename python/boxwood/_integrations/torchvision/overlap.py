@@ -27,25 +27,25 @@ _fallbacks: dict[str, tuple[Callable[..., Any], Callable[[object], bool]]] = {}
 
 # The bodies run with torchvision's globals and defaults, so each imports what it needs.
 def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Any:
-    from boxwood._integrations.torchvision_overlap import overlap
+    from boxwood._integrations.torchvision.overlap import overlap
 
     return overlap("box_iou", boxes1, boxes2, {"fmt": fmt})
 
 
 def _generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Any:
-    from boxwood._integrations.torchvision_overlap import overlap
+    from boxwood._integrations.torchvision.overlap import overlap
 
     return overlap("generalized_box_iou", boxes1, boxes2, {})
 
 
 def _distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Any:
-    from boxwood._integrations.torchvision_overlap import overlap
+    from boxwood._integrations.torchvision.overlap import overlap
 
     return overlap("distance_box_iou", boxes1, boxes2, {"eps": eps})
 
 
 def _complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Any:
-    from boxwood._integrations.torchvision_overlap import overlap
+    from boxwood._integrations.torchvision.overlap import overlap
 
     return overlap("complete_box_iou", boxes1, boxes2, {"eps": eps})
 
