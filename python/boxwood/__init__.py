@@ -27,7 +27,8 @@ __all__ = [
 def patch_torchvision(*, cuda: bool = False) -> Patch:
     """Sends torchvision's operators to boxwood's kernels, in the whole process, for models already built too.
 
-    CUDA tensors stay with torchvision unless `cuda` is true. Every call returns the same handle.
+    CUDA tensors stay with torchvision unless `cuda` is true. Every call returns the same handle. If torchvision cannot
+    be imported because its extension does not load, it can be after this call.
     """
     from boxwood._integrations import torchvision
 

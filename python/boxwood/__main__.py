@@ -1,17 +1,18 @@
-"""`python -m boxwood` prints what a bug report needs, and `python -m boxwood check` tests this machine."""
+"""The command line. `boxwood` alone prints what a bug report needs, and its commands are `run` and `check`."""
 
 import argparse
 import importlib.util
 import platform
 import sys
-
-import numpy
+import warnings
 
 import boxwood
-from boxwood import _native
+from boxwood import _native, _run
 
 
 def report() -> dict[str, str]:
+    import numpy
+
     facts = {
         "boxwood": boxwood.__version__,
         "SIMD level": f"{boxwood.simd_level()} (this CPU has {', '.join(_native.simd_levels())})",
@@ -19,6 +20,7 @@ def report() -> dict[str, str]:
         "Python": f"{platform.python_version()} on {platform.platform()}",
         "NumPy": numpy.__version__,
         "torch": "not installed",
+        "torchvision": "not installed",
     }
     if importlib.util.find_spec("torch") is not None:
         import torch
@@ -28,7 +30,21 @@ def report() -> dict[str, str]:
         facts["torch"] = torch.__version__
         threads = f"{torch.get_num_threads()} of torch's" if attach.USES_TORCH_THREADS else "the same"
         facts["threads"] += f", {threads} for boxwood.ops"
+        if importlib.util.find_spec("torchvision") is not None:
+            facts["torchvision"] = _torchvision()
     return facts
+
+
+def _torchvision() -> str:
+    from boxwood._integrations.torchvision import extension
+
+    try:
+        with warnings.catch_warnings(), extension.mended():
+            warnings.simplefilter("ignore")
+            import torchvision
+    except Exception as error:
+        return f"it cannot be imported: {error!r}"
+    return f"{torchvision.__version__}; {extension.state()}"
 
 
 def check(devices: list[str] | None) -> bool:
@@ -42,10 +58,27 @@ def check(devices: list[str] | None) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m boxwood", description="Print what a bug report needs.")
-    checking = parser.add_subparsers(dest="command").add_parser("check", help="test every operator on this machine")
+    parser = argparse.ArgumentParser(prog="boxwood", description="Without a command, print what a bug report needs.")
+    commands = parser.add_subparsers(dest="command")
+    about = "run a command, and patch torchvision, Ultralytics and mmcv in each of its Python processes"
+    running = commands.add_parser(
+        "run",
+        help=about,
+        description=about,
+        usage="boxwood run [-h] [--cuda] [--report] COMMAND...",
+        allow_abbrev=False,
+    )
+    running.add_argument("--cuda", action="store_true", help="use boxwood's kernels for CUDA tensors too")
+    running.add_argument("--report", action="store_true", help="print at exit what was covered and what was left alone")
+    running.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py --fast")
+    checking = commands.add_parser("check", help="test every operator on this machine")
     checking.add_argument("--device", nargs="+", help="such as cpu or cuda:1 (default: every device present)")
     args = parser.parse_args()
+    if args.command == "run":
+        words = args.words[1:] if args.words[:1] == ["--"] else args.words
+        if not (words and words[0]):
+            running.error("a command is needed, as in: boxwood run python train.py")
+        _run.run(words, args.cuda, args.report)
     for name, fact in report().items():
         print(f"{name:<12}{fact}")
     if args.command == "check" and not check(args.device):

@@ -57,7 +57,7 @@ def test_ops_without_torch_say_how_to_get_it():
 
 def test_report():
     report = python("-m", "boxwood").stdout
-    for fact in (boxwood.__version__, boxwood.simd_level(), "threads", torch.__version__):
+    for fact in (boxwood.__version__, boxwood.simd_level(), "threads", torch.__version__, "its extension loads"):
         assert fact.lower() in report.lower()
 
 

@@ -22,6 +22,11 @@ def replace_attribute(owner: object, name: str, replacement: object) -> Undo:
     return undo
 
 
+def no_change() -> Undo:
+    """A step that is there for its description, which says what is left alone and why."""
+    return lambda: None
+
+
 class Patch:
     """What one of the `patch_*` functions has changed. Printing it lists that.
 

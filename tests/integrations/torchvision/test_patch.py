@@ -18,7 +18,7 @@ from torchvision.ops import poolers
 import boxwood
 import boxwood.ops
 from boxwood import _native
-from boxwood._integrations import torchvision as integration
+from boxwood._integrations.torchvision import patching as integration
 from boxwood._integrations.torchvision.kernels import KERNELS
 from tests.support import processes
 from tests.support.accuracy import assert_accurate, assert_identical
@@ -388,8 +388,6 @@ def test_cuda_must_be_a_flag():
 
 def test_without_torchvision(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision", None)
-    monkeypatch.delitem(sys.modules, integration.__name__)
-    monkeypatch.delattr(boxwood._integrations, "torchvision")
     with pytest.raises(ModuleNotFoundError, match="pip install torchvision"):
         boxwood.patch_torchvision()
 

@@ -103,7 +103,7 @@ def _pooling(kernel: Callable[..., Any], *, results: int = 1, shares_channels: b
             bins = 1 if shares_channels else rows * columns
             channels, left_over = divmod(input.shape[1], bins) if bins else (0, 1)
             if not left_over and 0 in (shape := (len(rois), channels, rows, columns)):
-                output = input.new_empty(shape)
+                output = input[:0].reshape(shape).clone()  # Part of the graph, where this kernel has to record one.
                 return output if results == 1 else (output, torch.empty_like(output, dtype=torch.int32))
         return kernel(input, _table(rois), scale, rows, columns, *rest)
 

@@ -16,7 +16,7 @@ from torchvision.ops import boxes
 from boxwood import ops
 from boxwood._decompositions.box_iou import GUARD
 from boxwood._errors import InputError
-from boxwood._integrations.patch import Undo
+from boxwood._integrations.patch import Undo, no_change
 
 _METRICS = {"box_iou": "iou", "generalized_box_iou": "giou", "distance_box_iou": "diou", "complete_box_iou": "ciou"}
 
@@ -73,13 +73,15 @@ def _widened(boxes: Tensor) -> Tensor:
 
 
 def steps(is_covered: Callable[[object], bool]) -> dict[str, Callable[[], Undo]]:
-    """One for each function that is as we know it, and not, for example, someone else's wrapper."""
+    """A function must be as we know it, and not, for example, someone else's wrapper."""
     bodies: list[Callable[..., Any]] = [_box_iou, _generalized_box_iou, _distance_box_iou, _complete_box_iou]
-    return {
-        f"torchvision.ops.{name}": functools.partial(_replace_body, name, body, is_covered)
-        for name, body in zip(_METRICS, bodies, strict=True)
-        if _parameters(getattr(boxes, name)) == _parameters(body)
-    }
+    found: dict[str, Callable[[], Undo]] = {}
+    for name, body in zip(_METRICS, bodies, strict=True):
+        if _parameters(getattr(boxes, name)) == _parameters(body):
+            found[f"torchvision.ops.{name}"] = functools.partial(_replace_body, name, body, is_covered)
+        else:
+            found[f"torchvision.ops.{name} keeps its own code: it is not the function that boxwood knows"] = no_change
+    return found
 
 
 def _parameters(function: object) -> tuple[str, ...] | None:

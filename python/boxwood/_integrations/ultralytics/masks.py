@@ -49,14 +49,13 @@ def process_mask_native(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape:
 
 
 def _logits(protos: Tensor, coefficients: Tensor) -> Tensor:
-    return (coefficients @ protos.float().flatten(1)).unflatten(1, protos.shape[1:])
+    return torch.unflatten(coefficients @ protos.float().flatten(1), 1, protos.shape[1:])
 
 
 def _stretched(logits: Tensor, size: Sequence[int], clip: Tensor, threshold: float | None) -> Tensor:
     height, width = size
     frames = torch.tensor([0, 0, width, height], device=clip.device).expand(len(logits), 4)
-    pasted: Tensor = ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
-    return pasted
+    return ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
 
 
 def _masks(logits: Tensor, size: Sequence[int], boxes: Tensor) -> Tensor:
