@@ -16,6 +16,7 @@ from boxwood import InputError
 from tests.contract.test_torch import Recorder
 from tests.support.accuracy import assert_identical
 from tests.support.processes import python
+from tests.support.settings import poisoned
 
 Image.open = patches._image_open  # Importing Ultralytics replaced it, which other tests would notice.
 
@@ -120,8 +121,21 @@ def test_each_option_of_nms(rotated, multi_label, options):
 def test_masks_of_any_frame(size):
     prototypes, coefficients, boxes, _ = workloads.prototypes(6)
     boxes = boxes * torch.tensor([size[1], size[0]] * 2) / 640
-    actual, expected, _ = with_and_without(lambda: ops.process_mask_native(prototypes, coefficients, boxes, size))
+    with poisoned():
+        actual, expected, _ = with_and_without(lambda: ops.process_mask_native(prototypes, coefficients, boxes, size))
     assert_same_but_for_edges(actual, expected)
+
+
+@pytest.mark.parametrize("upsample", [False, True])
+@pytest.mark.parametrize("count", [0, 40])
+def test_masks_at_the_models_own_size(upsample, count):
+    prototypes, coefficients, boxes, size = workloads.prototypes(count)
+    boxes[::3] = 8 * (boxes[::3] / 8).round() - 40  # On the corners of cells, and some beyond the image.
+    with poisoned():
+        actual, expected, _ = with_and_without(
+            lambda: ops.process_mask(prototypes, coefficients, boxes, size, upsample)
+        )
+    (assert_same_but_for_edges if count else assert_identical)(actual, expected)
 
 
 def test_every_function_is_replaced_wherever_it_was_imported_and_then_restored():
@@ -173,6 +187,7 @@ def test_calls_that_are_left_to_ultralytics():
         lambda: metrics.batch_probiou(turned, turned),
         lambda: metrics.batch_probiou(9 + turned.numpy(), 9 + turned.numpy()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10).double()),
+        lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10), 0.25, 0.0, nc=3, rotated=True),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 60).reshape(1, 10, 6), end2end=True),
     ]
     for call in calls:

@@ -287,7 +287,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let mut cells = self.cells_within(&self.typical, corners, reach);
         let is_small = (width < LEAST_SHARE_OF_SIDE * self.typical_sides[0])
             | (height < LEAST_SHARE_OF_SIDE * self.typical_sides[1]);
-        let tier = if is_small || cells.count() > MOST_CELLS_PER_BOX {
+        let tier = if is_small || Self::is_too_large(&self.typical, cells, corners) {
             let tier = self.other_tier_for(shape, reach);
             cells = self.cells_within(&tier, corners, reach);
             self.other_entries += cells.count() as usize;
@@ -305,6 +305,14 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             }
         }
         self.list_in(&tier, cells, place, shape)
+    }
+
+    /// Whether a box that would be listed in these `cells` needs a coarser tier.
+    #[inline(always)]
+    fn is_too_large(tier: &Tier, cells: Cells, corners: Corners<F>) -> bool {
+        // Beyond the last cell, a box of any size is in one. A coarser copy reaches further, and would see all of it.
+        let length = |axis: usize| 1f64.at_least(Self::sides(corners)[axis] * tier.cells_per_unit[axis]);
+        cells.count() > MOST_CELLS_PER_BOX || (Self::NESTS && length(0) * length(1) > MOST_CELLS_PER_BOX as f64)
     }
 
     #[inline(never)]
@@ -355,7 +363,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         // Tiers are a factor of four apart. Their cells are twice as long as in proportion, so a box is in fewer.
         let shift = |axis: usize| ((sides[axis] / self.typical_sides[axis]).log2() / 2.0).round() * 2.0 + 1.0;
         let mut tier = self.empty_tier([0, 1].map(|axis| shift(axis).clamp(-MOST_SHIFT, MOST_SHIFT) as i32));
-        while self.cells_within(&tier, corners, reach).count() > MOST_CELLS_PER_BOX {
+        while Self::is_too_large(&tier, self.cells_within(&tier, corners, reach), corners) {
             tier = self.empty_tier(tier.shifts.map(|shift| shift + 2));
         }
         let at = self.other_tiers.iter().position(|other| other.shifts == tier.shifts).unwrap_or_else(|| {

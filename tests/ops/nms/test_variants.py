@@ -34,6 +34,21 @@ def test_the_grid_is_exact_by_the_smaller_area(scene):
         assert_identical(ops.nms(boxes, scores, threshold, metric="ios"), expected, f"at {threshold}")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("farthest", [13, 18])
+def test_huge_boxes_beyond_the_last_cell(dtype, farthest):
+    """As from a decoder that has diverged. Listed cell by cell, they would take all memory."""
+    sides = 10 ** (5 + (farthest - 5) * torch.rand(300, 2))
+    corners = 5 * sides * torch.rand(300, 2)
+    boxes = torch.cat([scattered_boxes(2700, 1000, 1000, 5, 60), torch.cat([corners, corners + sides], 1)]).to(dtype)
+    scores = torch.rand(len(boxes))
+    expected = reference.nms(boxes, scores, 0.5, metric="ios")
+    assert_identical(ops.nms(boxes, scores, 0.5, metric="ios"), expected)
+    assert_identical(ops.merge_boxes(boxes, scores, 0.5, metric="ios")[2], expected)
+    _, _, keep, groups = ops.merge_boxes(boxes, scores, 0.5, metric="ios", method="weighted")
+    assert_identical(groups[keep], torch.arange(len(keep)))
+
+
 def all_pairs(boxes, metric):
     if metric == "probiou":
         return probiou(boxes[:, None], boxes)

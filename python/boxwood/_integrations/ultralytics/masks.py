@@ -12,7 +12,7 @@ from boxwood import ops
 _STRIDE = 4
 """Pixels of the model's input in one cell of the prototypes."""
 _REACH = 2
-"""A bilinear sample reads no cell whose centre is so far away."""
+"""The centre of every cell that a pixel reads is nearer than so many cells, even through two resamplings."""
 
 
 def process_mask(
@@ -24,7 +24,10 @@ def process_mask(
     height, width = shape if upsample else protos.shape[1:]
     if not upsample:
         bboxes = bboxes * bboxes.new_tensor([width / shape[1], height / shape[0]] * 2)
-    return _masks(_logits(protos, masks_in), (height, width), bboxes)
+        if protos.is_cpu:
+            return _cells_in_boxes(protos, masks_in, bboxes)
+    needed = _cells_under(bboxes, (height, width), [0, 0, *protos.shape[1:]])
+    return _masks(_logits(protos, masks_in, needed), (height, width), bboxes)
 
 
 def process_mask_native(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int]) -> Tensor | None:
@@ -38,18 +41,62 @@ def process_mask_native(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape:
     # If the frame's edge falls within a cell, Ultralytics first enlarges the cells until it does not. Resampling once
     # would move a few pixels, and with them the detections that it drops for having an empty mask.
     cell = math.gcd(_STRIDE, top, left, rows, columns)
-    top, left, rows, columns = (length // cell for length in (top, left, rows, columns))
-    logits = _logits(protos, masks_in)
+    window = [top, left, rows, columns]
+    logits = _logits(protos, masks_in, _cells_under(bboxes, shape, [length / _STRIDE for length in window]))
+    top, left, rows, columns = window = [length // cell for length in window]
     if cell < _STRIDE:
-        in_cells = bboxes * bboxes.new_tensor([columns / shape[1], rows / shape[0]] * 2)
-        needed = in_cells + bboxes.new_tensor([left - _REACH, top - _REACH, left + _REACH, top + _REACH])
-        needed[:, 2:] += max(rows / shape[0], columns / shape[1])  # A box ends up to a pixel after its corner.
-        logits = _stretched(logits, [side // cell for side in padded], needed, None)
+        logits = _stretched(logits, [side // cell for side in padded], _cells_under(bboxes, shape, window), None)
     return _masks(logits[:, top : top + rows, left : left + columns], shape, bboxes)
 
 
-def _logits(protos: Tensor, coefficients: Tensor) -> Tensor:
-    return torch.unflatten(coefficients @ protos.float().flatten(1), 1, protos.shape[1:])
+def _cells_under(boxes: Tensor, size: Sequence[int], window: Sequence[float]) -> Tensor:
+    """Boxes that hold the cells which the pixels in `boxes` read.
+
+    `window` is the top, left, height and width of the cells that are stretched over an image of this `size`.
+    """
+    top, left, rows, columns = window
+    # A pixel is in a box if its corner is, so it may end a pixel beyond it.
+    scaled = (boxes + boxes.new_tensor([0, 0, 1, 1])) * boxes.new_tensor([columns / size[1], rows / size[0]] * 2)
+    return scaled + boxes.new_tensor([left - _REACH, top - _REACH, left + _REACH, top + _REACH])
+
+
+def _are_between(length: int, starts: Tensor, ends: Tensor) -> Tensor:
+    """For each start and end, which places along an axis are in that range."""
+    places = torch.arange(length, device=starts.device)
+    return (places >= starts[:, None]) & (places < ends[:, None])
+
+
+def _rows_of_logits(protos: Tensor, coefficients: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows of logits that `boxes` reach, and for each its detection and its place among the rows of all masks.
+
+    In validation the whole product would take longer than everything else after the network.
+    """
+    _, height, width = protos.shape
+    reached = _are_between(height, boxes[:, 1], boxes[:, 3]).T
+    rows, detections = reached.nonzero(as_tuple=True)
+    logits, counts = coefficients.new_empty(len(rows), width), reached.sum(1).tolist()
+    factors = coefficients.index_select(0, detections).split(counts)
+    for left, right, product in zip(factors, protos.float().unbind(1), logits.split(counts), strict=True):
+        if len(left):
+            torch.mm(left, right, out=product)
+    return logits, detections, detections * height + rows
+
+
+def _logits(protos: Tensor, coefficients: Tensor, needed: Tensor) -> Tensor:
+    """Each detection's sum of the prototypes. Only the rows in its `needed` box are sure to be written."""
+    shape = len(coefficients), *protos.shape[1:]
+    if not protos.is_cpu:  # Choosing rows would wait for the GPU.
+        return (coefficients @ protos.float().flatten(1)).view(shape)
+    rows, _, places = _rows_of_logits(protos, coefficients, needed)
+    return coefficients.new_empty(shape).flatten(0, 1).index_copy_(0, places, rows).view(shape)
+
+
+def _cells_in_boxes(protos: Tensor, coefficients: Tensor, boxes: Tensor) -> Tensor:
+    """Masks of the prototypes' own size, which need no resampling."""
+    shape = len(coefficients), *protos.shape[1:]
+    rows, detections, places = _rows_of_logits(protos, coefficients, boxes)
+    inside = (rows > 0) & _are_between(shape[2], boxes[:, 0], boxes[:, 2]).index_select(0, detections)
+    return inside.new_zeros(shape).flatten(0, 1).index_copy_(0, places, inside).view(shape).view(torch.uint8)
 
 
 def _stretched(logits: Tensor, size: Sequence[int], clip: Tensor, threshold: float | None) -> Tensor:

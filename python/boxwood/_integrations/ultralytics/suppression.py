@@ -12,6 +12,8 @@ from boxwood._integrations.ultralytics import overlap
 
 # Mostly the detections are found among this many times as many of the best candidates.
 _FIRST_CANDIDATES = 8
+# Ultralytics' ProbIoU of distant boxes rounds to 0 or less, where ours stays above 0.
+_LEAST_PROBIOU = 1e-4
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def non_max_suppression(
     count = nc or heads.shape[1] - 4
     are_limits_usual = all(isinstance(limit, int) and limit > 0 for limit in (max_det, max_nms))
     if not (0 <= conf_thres <= 1 and 0 <= iou_thres <= 1 and are_limits_usual and 0 < count <= heads.shape[1] - 4):
+        return None
+    if rotated and iou_thres < _LEAST_PROBIOU:
         return None
     rule = _Rule(
         classes=count,
