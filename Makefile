@@ -9,7 +9,7 @@ CARGO_TEST := cargo test --locked --features cuda,ndarray
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
   $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust clean
+.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust gpu-counts clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -63,6 +63,10 @@ bench: build $(VENV)/group-bench
 
 bench-mmcv: build .venv-mmcv
 	PYTHONPATH=python .venv-mmcv/bin/python -m benches --against mmcv $(ARGS)
+
+# Needs no GPU. For example: make gpu-counts ARGS=roi_align
+gpu-counts: build
+	$(BIN)/python -m benches.gpu_counts $(ARGS)
 
 bench-rust:
 	cargo bench --locked

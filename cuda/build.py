@@ -40,7 +40,7 @@ def _strings(values: list[str]) -> ctypes.Array[ctypes.c_char_p]:
     return (ctypes.c_char_p * len(values))(*map(str.encode, values))
 
 
-def compile_ptx(source: str, name: str) -> str:
+def compile_ptx(source: str, name: str, options: list[str] = OPTIONS) -> str:
     nvrtc, program = _nvrtc(), ctypes.c_void_p()
     headers = sorted(FOLDER.glob("*.cuh"))
     texts, names = _strings([path.read_text() for path in headers]), _strings([path.name for path in headers])
@@ -54,7 +54,7 @@ def compile_ptx(source: str, name: str) -> str:
         return buffer.value.decode()
 
     try:
-        if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), _strings(OPTIONS)):
+        if nvrtc.nvrtcCompileProgram(program, len(options), _strings(options)):
             raise RuntimeError(fetch("ProgramLog"))
         return f"// Generated from {name} by build.py. Do not edit.\n{fetch('PTX').rstrip()}\n"
     finally:
@@ -117,9 +117,12 @@ def generate_rust() -> str:
     return "\n".join(lines) + "\n"
 
 
+def ptxas() -> str:
+    return _installed("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/bin/ptxas")
+
+
 def _assembly_faults(path: Path, architecture: int) -> list[str]:
-    ptxas = _installed("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/bin/ptxas")
-    command = [ptxas, f"--gpu-name=sm_{architecture}", "--warn-on-spills", "--output-file", os.devnull, str(path)]
+    command = [ptxas(), f"--gpu-name=sm_{architecture}", "--warn-on-spills", "--output-file", os.devnull, str(path)]
     run = subprocess.run(command, capture_output=True, text=True)
     faults = re.findall(r".*(?:warning|error|fatal).*", run.stderr) or (["ptxas failed"] if run.returncode else [])
     return [f"{path.name} on sm_{architecture}: {fault}" for fault in faults]

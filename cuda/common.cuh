@@ -16,6 +16,10 @@ typedef unsigned int u32;
 // Asking for only one resident block keeps the assembler from trading registers for spills.
 #ifndef KERNEL
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
+// This one has at most 64 registers for each thread, so that 1,024 threads are resident. `build.py` refuses a spill.
+#define LEAN_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1024 / (threads))
+#else
+#define LEAN_KERNEL KERNEL
 #endif
 
 EXPORT constexpr int BLOCK = 256;

@@ -15,7 +15,10 @@ class Fault(AssertionError):
 
 
 class Call(NamedTuple):
-    """A call of the driver. Launches have the fields from `kernel` on, which count accesses to global memory."""
+    """A call of the driver. Launches have the fields from `kernel` on, and the clearing of memory has `sectors`.
+
+    Accesses are those to global memory. Instructions are counted once for each warp.
+    """
 
     name: str
     device: int
@@ -26,6 +29,8 @@ class Call(NamedTuple):
     atomics: int = 0
     sectors: int = 0
     distinct_bytes: int = 0
+    instructions: int = 0
+    longest_block: int = 0
 
 
 @cache
@@ -76,4 +81,4 @@ def recorded():
     driver().standin_take_calls()
     yield calls
     for line in driver().standin_take_calls().decode().strip().splitlines():
-        calls.append(Call(*(int(word) if word.isdigit() else word for word in line.split())))
+        calls.append(Call(*(int(word) if word.isdigit() else None if word == "-" else word for word in line.split())))

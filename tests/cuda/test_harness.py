@@ -21,6 +21,7 @@ extern "C" __global__ void __launch_bounds__(64) planted(const Params p) {
     %s;
 }
 """
+ADD = 'asm volatile("add.s32 %0, %0, 1;" : "+r"(x));'
 SHARE = "tile[t] = p.given[i]; other[t] = p.given[t]; __syncthreads();"
 # The fault, a kernel's body, and what makes it right and wrong.
 BUGS = {
@@ -175,4 +176,38 @@ def test_traffic_is_counted(host, body, counts):
     function = load(body)
     with standin.recorded() as calls:
         launch(host, function, stream=host.stream(0))
-    assert calls == [("cuLaunchKernel", 0, host.stream(0), "planted", *counts)]
+    assert [call[:9] for call in calls] == [("cuLaunchKernel", 0, host.stream(0), "planted", *counts)]
+
+
+def test_instructions_are_counted_for_each_warp(host):
+    def counted(condition):
+        function = load(f"int x = t; if ({condition}) {{ {ADD * 100} }} p.fresh[i] = x")
+        with standin.recorded() as calls:
+            launch(host, function)
+        return torch.tensor([calls[0].instructions, calls[0].longest_block])
+
+    none = counted("i == 999")
+    # Taking the branch may cost a jump more.
+    for condition, warps in [("i == 1", [1, 1]), ("i < 32", [1, 1]), ("i < 33", [2, 2]), ("i < 128", [4, 2])]:
+        assert ((counted(condition) - none) / 100).round().tolist() == warps
+
+
+@pytest.mark.parametrize(
+    ("exchange", "expected"),
+    [
+        ("__shfl_sync(~0u, i, 3)", lambda i: i // 32 * 32 + 3),
+        ("__shfl_sync(~0u, i, 11, 8)", lambda i: i // 8 * 8 + 3),
+        ("__shfl_xor_sync(~0u, i, 5)", lambda i: i ^ 5),
+        ("__shfl_up_sync(~0u, i, 2, 16)", lambda i: i - 2 * (i % 16 >= 2)),
+        ("__shfl_down_sync(~0u, i, 2, 16)", lambda i: i + 2 * (i % 16 < 14)),
+        ("t & 8 ? __shfl_sync(255 << (t & 24), i, 0, 8) : -1", lambda i: i // 8 * 8 if i & 8 else -1),
+        ("__any_sync(~0u, i == 40) + 2 * __all_sync(~0u, i < 95)", lambda i: (i // 32 == 1) + 2 * (i < 64)),
+    ],
+)
+def test_exchanges(host, exchange, expected):
+    assert launch(host, load(f"p.fresh[i] = {exchange}")).download().tolist() == list(map(expected, range(128)))
+
+
+def test_a_shuffle_from_a_lane_that_has_left(host):
+    with pytest.raises(Fault, match="absent lane"):
+        launch(host, load("if (t % 32 == 7) return; p.fresh[i] = __shfl_sync(~0u, i, 7)"))

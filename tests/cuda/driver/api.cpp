@@ -116,7 +116,10 @@ Status cuEventDestroy_v2(void*) { return SUCCESS; }
 Status cuMemAlloc_v2(u64* address, u64 size) { return in_context(__func__, nullptr, [&] { *address = allocate(current->device, size); }); }
 Status cuMemFree_v2(u64 address) { return guarded([&] { release(address); }); }
 Status cuMemsetD8Async(u64 to, u8 value, u64 size, Stream* stream) {
-    return in_context(__func__, stream, [&] { memset(host_writes(to, size, current->device), value, size); });
+    return in_context(__func__, stream, [&] {
+        memset(host_writes(to, size, current->device), value, size);
+        calls += " - 0 0 0 " + std::to_string((size + 31) / 32);
+    });
 }
 Status cuMemcpyHtoDAsync_v2(u64 to, const void* from, u64 size, Stream* stream) {
     return in_context(__func__, stream, [&] { memcpy(host_writes(to, size, current->device), from, size); });
@@ -160,7 +163,7 @@ Status cuLaunchKernel(Function* function, u32 blocks, u32 grid_y, u32 grid_z, u3
         execute(launch, blocks, threads);
         auto [loads, stores, atomics, sectors, distinct_bytes] = launch.traffic;
         calls += " " + kernel.name;
-        for (u64 count : {loads, stores, atomics, sectors, distinct_bytes}) calls += " " + std::to_string(count);
+        for (u64 count : {loads, stores, atomics, sectors, distinct_bytes, launch.instructions, launch.longest_block}) calls += " " + std::to_string(count);
     });
 }
 

@@ -35,11 +35,15 @@ class Runner {
         else paths.insert(place, {at, joining});
     }
 
-    u32 voters(Path path) const { return warp.registers[code[path.at].operands[2]][std::countr_zero(path.lanes)]; }
+    u32 members(Path path) const {
+        u32 named = 0;
+        for (u32 left = path.lanes; left; left &= left - 1) named |= warp.registers[code[path.at].members][std::countr_zero(left)];
+        return named;
+    }
 
     bool is_waiting(Path path) const {
         auto kind = code[path.at].kind;
-        return kind == Instruction::BARRIER || (kind == Instruction::BALLOT && voters(path) & alive & ~path.lanes);
+        return kind == Instruction::BARRIER || (kind == Instruction::EXCHANGE && members(path) & alive & ~path.lanes);
     }
 
     // Runs `path` until it splits, waits, ends, or is no longer behind the others.
@@ -50,12 +54,9 @@ class Runner {
             line = instruction.line;
             warp.active = path.lanes;
             if (instruction.is_guarded) warp.active &= lanes_where(instruction.guard) ^ -u32(instruction.guard_is_negated);
-            if (instruction.kind == Instruction::PLAIN) {
+            warp.launch.instructions += !instruction.is_free;
+            if (instruction.kind == Instruction::PLAIN || instruction.kind == Instruction::EXCHANGE) {
                 instruction.run(warp, instruction);
-            } else if (instruction.kind == Instruction::BALLOT) {
-                require(!(path.lanes & ~voters(path)), LAUNCH_FAILED, "a lane votes outside its mask");
-                u32 votes = lanes_where(instruction.operands[1]) & path.lanes;
-                for (u32 left = path.lanes; left; left &= left - 1) warp.registers[instruction.operands[0]][std::countr_zero(left)] = votes;
             } else if (instruction.kind == Instruction::RETURN) {
                 alive &= ~warp.active;
                 return join(path.at + 1, path.lanes & ~warp.active);
@@ -96,6 +97,7 @@ public:
         }
         if (paths.empty()) return ENDED;
         require(paths[0].lanes == lanes, LAUNCH_FAILED, "divergent barrier or vote");
+        warp.launch.instructions++;
         return paths[0].at++;
     }
 };
@@ -154,8 +156,10 @@ void execute(Launch& launch, u32 blocks, u32 threads) {
     for (u32 nth = 0; nth < blocks; nth++) {
         u32 block = in_order(nth, blocks);
         for (Runner& warp : warps) warp.enter(block);
+        const u64 before = launch.instructions;
         try {
             run_block(launch, warps);
+            launch.longest_block = std::max(launch.longest_block, launch.instructions - before);
         } catch (Fault& fault) {
             fault.what += " in " + launch.kernel.name + ", block " + std::to_string(block) + ", at line " + std::to_string(Runner::line);
             throw;

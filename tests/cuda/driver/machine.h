@@ -85,6 +85,8 @@ struct Launch {
     bool is_reversed;  // blocks, warps and the atomics of a warp go from last to first
     Stamp start = 0, block_start = 0, now = 0;
     Traffic traffic = {};
+    // Each counts once for a warp, however many of its lanes take part.
+    u64 instructions = 0, longest_block = 0;
 };
 
 struct Warp {
@@ -101,9 +103,11 @@ using Handlers = std::unordered_map<std::string, Handler>;
 enum Special : u32 { TID, CTAID, NTID, NCTAID, SPECIALS };
 
 struct Instruction {
-    enum Kind : u8 { PLAIN, BRANCH, RETURN, BARRIER, BALLOT } kind = PLAIN;
+    enum Kind : u8 { PLAIN, BRANCH, RETURN, BARRIER, EXCHANGE } kind = PLAIN;  // lanes wait for each other to exchange values
     bool is_guarded = false, guard_is_negated = false;
-    u32 guard = 0, operands[5] = {}, target = 0, line = 0;
+    bool is_free = false;  // once assembled, it is only an operand of another
+    u32 guard = 0, operands[6] = {}, target = 0, line = 0;
+    u32 members = 0;  // the register that names the lanes of an exchange
     u32 rank = 0;    // of diverged lanes, those at the lowest run first
     s64 offset = 0;  // of the address
     Handler run = nullptr;
@@ -127,6 +131,8 @@ constexpr int ANY_DEVICE = -1;
 std::vector<Kernel> parse(const char* ptx);
 // arithmetic.cpp
 void add_arithmetic(Handlers&);
+// exchange.cpp
+void add_exchanges(Handlers&);
 // memory.cpp
 void add_accesses(Handlers&);
 u64 allocate(int device, u64 size);

@@ -151,6 +151,7 @@ template <Space space> void add_atomics(Handlers& handlers, const std::string& n
     auto sum = [](auto a, auto b) { return a + b; };
     auto larger = [](auto a, auto b) { return std::max(a, b); };
     handlers[name + ".or.b64"] = atomic<space, u64>([](u64 a, u64 b) { return a | b; });
+    handlers[name + ".or.b32"] = atomic<space, u32>([](u32 a, u32 b) { return a | b; });
     handlers[name + ".max.u32"] = atomic<space, u32>(larger);
     handlers[name + ".max.u64"] = atomic<space, u64>(larger);
     handlers[name + ".add.u32"] = atomic<space, u32>(sum);

@@ -9,7 +9,7 @@ constexpr u64 MOST_SHARED_BYTES = 48 * 1024, MOST_PARAMETER_BYTES = 4096;
 
 const Handlers& handlers() {
     static Handlers all;
-    if (all.empty()) add_arithmetic(all), add_accesses(all);
+    if (all.empty()) add_arithmetic(all), add_exchanges(all), add_accesses(all);
     return all;
 }
 
@@ -93,7 +93,8 @@ class Parser {
         Instruction result = {.line = line};
         if (name == "@") result.is_guarded = true, result.guard_is_negated = accept("!"), result.guard = operand(), name = take();
         if (name == "bra" || name == "bra.uni") result.kind = Instruction::BRANCH, branches.emplace_back(kernel.code.size(), take());
-        for (u32 count = 0; !accept(";"); accept(",")) {
+        u32 count = 0;
+        for (; !accept(";"); accept(",") || accept("|")) {
             if (accept("{") && name.starts_with("mov")) name += count ? ".pack" : ".unpack";
             if (count == std::size(result.operands)) fail("unknown instruction " + name);
             bool is_address = accept("[");
@@ -103,8 +104,12 @@ class Parser {
         }
         if (name == "ret") result.kind = Instruction::RETURN;
         if (name == "bar.sync" && !result.is_guarded) result.kind = Instruction::BARRIER;
-        if (name == "vote.sync.ballot.b32" && !result.is_guarded) result.kind = Instruction::BALLOT;
-        if (result.kind == Instruction::PLAIN) {
+        if (name.starts_with("vote.") || name.starts_with("shfl.")) {
+            if (result.is_guarded || count != (name[0] == 'v' ? 3 : 6)) fail("unknown form of " + name);
+            result.kind = Instruction::EXCHANGE, result.members = result.operands[count - 1];
+        }
+        result.is_free = name.starts_with("ld.param") || name.starts_with("cvta");
+        if (result.kind == Instruction::PLAIN || result.kind == Instruction::EXCHANGE) {
             if (!handlers().contains(name)) fail("unknown instruction " + name);
             result.run = handlers().at(name);
         }

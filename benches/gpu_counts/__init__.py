@@ -1,0 +1,1 @@
+"""Counts what our CUDA kernels and plain ones do on the stand-in driver. The counts are evidence, and not times."""

@@ -1,0 +1,1 @@
+"""A family joins the counts with a file here that defines `JOBS`, and a `.cu` file with its plain kernels."""
