@@ -53,8 +53,8 @@ template <class F> struct Upright {
     static DEVICE bool is_chosen(const IouParams& p) { return !p.needs_double || (*p.needs_double != 0) == (sizeof(F) == 8); }
 
     static DEVICE Box read(const IouParams& p, const Tensor& boxes, i64 at) {
-        Box box;
-        for (int k = 0; k < 4; k++, at += boxes.strides[2]) box.corners[k] = boxes.dtype <= F64 ? load<F>(boxes, at) : F(load_number(boxes, at));
+        Box box = {};
+        read_numbers(boxes, at, boxes.strides[2], box.corners);
         const F given_area = box.corners[2] * box.corners[3];
         to_corners(p.format, box.corners);
         const F width = box.corners[2] - box.corners[0], height = box.corners[3] - box.corners[1];
@@ -103,6 +103,17 @@ template <class F> struct Upright {
         for (int k = 0; k < 4; k++) if (derivatives[k] != 0) sums[k] += factor * derivatives[k];
     }
 };
+
+// The commonest call, with no branch on the metric in its loop.
+struct PlainIou : Upright<float> {
+    static DEVICE float value(const IouParams&, const Box& own, const Box& other) {
+        // These maxima skip a NaN, but the area of its box is NaN too.
+        auto side = [&](int axis) { return fmaxf(fminf(own.corners[axis + 2], other.corners[axis + 2]) - fmaxf(own.corners[axis], other.corners[axis]), 0); };
+        const float shared = side(0) * side(1);
+        return ratio(shared, own.area + other.area - shared);
+    }
+};
+KERNEL(BLOCK) upright_forward_iou(const IouParams p) { compare_boxes<PlainIou>(p); }
 
 // Raises the flag if float32 cannot hold some integer.
 KERNEL(BLOCK) upright_survey(const IouParams p) {

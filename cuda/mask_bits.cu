@@ -27,7 +27,8 @@ EXPORT struct Packed {
 EXPORT struct PackParams {
     Tensor masks;
     Packed packed;
-    i64 pixels;
+    Extent* parts;  // [count][parts_per_mask]: one for each block
+    i64 parts_per_mask, pixels;
     i64 is_dense;   // whether each mask's pixels are adjacent, row after row
     i64 magnitude;  // the bits of an element that put its pixel inside
 };
@@ -43,18 +44,18 @@ DEVICE u32 nonzero_bytes(const Vector vector) {
     return bits;
 }
 
-// The 32 pixels from `first` on of a dense mask of bytes, which may start at any address.
-DEVICE u32 pack_bytes(const unsigned char* mask, u32 first, u32 pixels) {
-    const u32 skew = u64(mask) % 16;
-    if (first >= skew && first - skew + (skew ? 48 : 32) <= pixels) {
-        const Vector* aligned = reinterpret_cast<const Vector*>(mask + (first - skew));
-        const u64 bits = nonzero_bytes(aligned[0]) | nonzero_bytes(aligned[1]) << 16;
-        return skew ? (bits | u64(nonzero_bytes(aligned[2])) << 32) >> skew : bits;
-    }
-    u32 bits = 0;
-#pragma unroll 1
-    for (u32 at = first; at < min(first + 32, pixels); at++) bits |= u32(mask[at] != 0) << at - first;
-    return bits;
+// The bits of the 32 bytes from `first` on of a dense mask, whose start is `skew` bytes after that of a vector.
+// The warp reads its 1,024 bytes as neighbouring vectors, and each lane then collects the two or three that it needs.
+DEVICE u32 pack_bytes(const unsigned char* mask, u32 first, u32 skew) {
+    const u32 lane = threadIdx.x % 32;
+    const Vector* vectors = reinterpret_cast<const Vector*>(mask + (first - 32 * lane - skew));
+    const u32 halves = nonzero_bytes(vectors[lane]) | nonzero_bytes(vectors[32 + lane]) << 16;
+    auto of_vector = [&](u32 nth) { return __shfl_sync(~0u, halves, nth % 32) >> nth / 32 % 2 * 16 & 0xffff; };
+    const u32 bits = of_vector(2 * lane) | of_vector(2 * lane + 1) << 16;
+    if (!skew) return bits;
+    u32 next = of_vector(2 * lane + 2);
+    if (lane == 31) next = nonzero_bytes(vectors[64]);
+    return bits >> skew | next << 32 - skew;
 }
 
 // The same for any mask. The warp reads the pixels of each of its lanes in turn, so that its reads are neighbours.
@@ -114,17 +115,33 @@ template <class T> DEVICE void mask_pack(const PackParams& p) {
     const u32 nth = peel(part, u32(p.packed.count)), word = part * BLOCK + threadIdx.x;
     const T* mask = &element<T>(p.masks, p.masks.at(nth));
     u32 bits;
-    if (sizeof(T) == 1 && p.is_dense) bits = pack_bytes(reinterpret_cast<const unsigned char*>(mask), 32 * word, p.pixels);
+    const u32 skew = u64(mask) % 16, of_warp = word / 32 * 1024;
+    const bool has_vectors = sizeof(T) == 1 && p.is_dense && of_warp >= skew && of_warp - skew + (skew ? 1040 : 1024) <= p.pixels;
+    if (has_vectors) bits = pack_bytes(reinterpret_cast<const unsigned char*>(mask), 32 * word, skew);
     else bits = pack_by_votes(p, mask, 32 * word);
     if (p.packed.bits && word < 4 * p.packed.vectors) reinterpret_cast<u32*>(p.packed.bits + nth * p.packed.vectors)[word] = bits;
     if (bits) widen(extent, extent_of(bits, 32 * word, p.packed.width));
     __syncthreads();
-    if (threadIdx.x == 0 && extent.area) widen(p.packed.extents[nth], extent);
+    if (threadIdx.x == 0) p.parts[i64(nth) * p.parts_per_mask + part] = extent;
 }
 KERNEL(BLOCK) mask_pack_1(const PackParams p) { mask_pack<unsigned char>(p); }
 KERNEL(BLOCK) mask_pack_2(const PackParams p) { mask_pack<unsigned short>(p); }
 KERNEL(BLOCK) mask_pack_4(const PackParams p) { mask_pack<u32>(p); }
 KERNEL(BLOCK) mask_pack_8(const PackParams p) { mask_pack<u64>(p); }
+
+// A warp joins the parts of one mask.
+KERNEL(32) mask_extents(const PackParams p) {
+    __shared__ Extent extent;
+    if (threadIdx.x == 0) extent = {};
+    __syncthreads();
+#pragma unroll 1
+    for (u32 part = threadIdx.x; part < p.parts_per_mask; part += 32) {
+        const Extent found = p.parts[blockIdx.x * p.parts_per_mask + part];
+        if (found.area) widen(extent, found);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) p.packed.extents[blockIdx.x] = extent;
+}
 
 EXPORT struct BoxesParams {
     Packed packed;

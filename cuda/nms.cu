@@ -23,11 +23,14 @@ EXPORT struct NmsParams {
     // The boxes and labels in ranked order. In a greedy search, the kept ones move to the front as their chunk is resolved.
     char* ranked;
     i64* labels;
-    i64 first;  // of the chunk
+    i64 first, shares;  // of the chunk, and of the boxes before it
     u64* overlaps;  // [WORDS][CHUNK]: the later boxes of the chunk that each would suppress
-    u64* removed;   // [WORDS], zero at first: the chunk's boxes that earlier chunks suppress
+    u64* removed;   // [shares][WORDS]: the chunk's boxes that each share of the earlier ones suppresses
+    u64* dropped;   // [WORDS], zero at first: if the search is not greedy, those that the chunk itself suppresses
     u64* totals;    // zero at first: the number kept, and the complement of the first row whose label is not whole
     i64* keep;
+
+    DEVICE i64 label(i64 place) const { return idxs.data ? labels[place] : 0; }
 };
 
 // Defines the kernels `name_f32`, `name_f64` and `name_rotated` from the template `name<Shape>`.
@@ -45,19 +48,47 @@ struct GaussianBox : RotatedBox {};
 
 DEVICE bool suppresses(const GaussianBox& a, const GaussianBox& b, const Criterion& criterion, bool) { return probiou(a, b) > criterion.threshold; }
 
+// A quick test that every box passes whose overlap with `box` is above a threshold of 0 or more.
+template <class Shape> struct Screen;
+
+template <class F> struct Screen<Box<F>> {
+    Box<F> box;
+    F least_shared;
+
+    // A union is no smaller than the box. The limit is lowered by more than rounding and underflow can move it.
+    DEVICE Screen(const Box<F>& box, const Criterion& criterion)
+        : box(box), least_shared(criterion.metric == IOU ? fmax(F(criterion.threshold * (1 - 1e-5)) * box.area() - F(1e-37), F(0)) : 0) {}
+
+    DEVICE bool passes(const Box<F> other) const {
+        const F width = fmin(box.x2, other.x2) - fmax(box.x1, other.x1), height = fmin(box.y2, other.y2) - fmax(box.y1, other.y1);
+        return fmax(width, F(0)) * height > least_shared;
+    }
+};
+
+template <> struct Screen<RotatedBox> {
+    RotatedBox box;
+
+    DEVICE Screen(const RotatedBox& box, const Criterion&) : box(box) {}
+    DEVICE bool passes(const RotatedBox& other) const { return box.is_near(other); }
+};
+
+template <> struct Screen<GaussianBox> {
+    DEVICE Screen(const GaussianBox&, const Criterion&) {}
+    DEVICE bool passes(const GaussianBox&) const { return true; }
+};
+
 template <class Shape> DEVICE void nms_gather(const NmsParams& p) {
     i64 at = thread_index();
     if (at >= p.count) return;
     check_label(p.idxs, at, &p.totals[1]);
-    // Places past the end of the ranking hold the first row, and are never kept.
-    i64 row = at < *p.ranking.lens ? p.ranking.order[at] : 0;
+    const i64 row = p.ranking.order[at];
     reinterpret_cast<Shape*>(p.ranked)[at] = Shape::read(p.boxes, p.boxes.at(row, 0), p.boxes.strides[1]);
-    p.labels[at] = load_label(p.idxs, row);
+    if (p.idxs.data) p.labels[at] = load_label(p.idxs, row);
 }
 FOR_EACH_SHAPE(nms_gather, BLOCK)
 
 DEVICE int chunk_len(const NmsParams& p) { return int(min(p.count - p.first, i64(CHUNK))); }
-DEVICE bool is_finished(const NmsParams& p) { return p.totals[0] >= p.max_output || p.first >= *p.ranking.lens; }
+DEVICE bool is_finished(const NmsParams& p) { return p.totals[0] >= p.max_output || !p.ranking.has_passed(p.first); }
 
 // A block has one word of the chunk's boxes. The first `words` blocks of each compare it with another word of the
 // chunk, and the rest share out the kept boxes.
@@ -70,43 +101,54 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
     const int row = word * WORD + threadIdx.x;
     if (partner < word) return;
     const Shape box = ranked[p.first + min(row, len - 1)];
-    const i64 label = p.labels[p.first + min(row, len - 1)];
+    const i64 label = p.label(p.first + min(row, len - 1));
     const bool narrows = p.criterion.narrows();
-    auto fetch = [&](i64 start, i64 end) {
-        if (start + threadIdx.x < end) others[threadIdx.x] = ranked[start + threadIdx.x], other_labels[threadIdx.x] = p.labels[start + threadIdx.x];
-        __syncthreads();
-        return int(min(end - start, i64(WORD)));
-    };
-
-    if (partner < words) {
-        u64 bits = 0;
-        int count = fetch(p.first + partner * WORD, p.first + len);
-#pragma unroll 2
-        for (int k = partner == word ? threadIdx.x + 1 : 0; k < count; k++) {
-            if (other_labels[k] == label && suppresses(box, others[k], p.criterion, narrows)) bits |= 1ull << k;
-        }
-        p.overlaps[partner * CHUNK + row] = p.is_greedy ? bits : 0;
-        if (bits && !p.is_greedy) atomicOr(&p.removed[partner], bits);
-        return;
-    }
-    const i64 rivals = p.is_greedy ? p.totals[0] : p.first;
-    bool is_suppressed = false;
+    const bool is_own_chunk = partner < words;
+    const i64 end = is_own_chunk ? p.first + min((partner + 1) * WORD, len) : p.is_greedy ? p.totals[0] : p.first;
+    const Screen<Shape> screen(box, p.criterion);
+    u64 bits = 0;
 #pragma unroll 1
-    for (i64 start = i64(partner - words) * WORD; start < rivals; start += i64(gridDim.x / words - words) * WORD) {
-        int count = fetch(start, rivals);
-#pragma unroll 2
-        for (int k = 0; k < count && !is_suppressed; k++) is_suppressed = other_labels[k] == label && suppresses(others[k], box, p.criterion, narrows);
+    for (i64 start = is_own_chunk ? p.first + partner * WORD : (partner - words) * WORD; start < end; start += max(p.shares, 1ll) * WORD) {
+        const i64 at = min(start + threadIdx.x, end - 1);
+        others[threadIdx.x] = ranked[at], other_labels[threadIdx.x] = p.label(at);
+        __syncthreads();
+        // Few pairs pass the screen, and only those are worked out.
+        u64 near = 0;
+        if (!bits) {
+#pragma unroll 1
+            for (int k = 0; k < WORD; k += 16) {
+                u32 passed = 0;
+#pragma unroll
+                for (int nth = 0; nth < 16; nth++) passed |= screen.passes(others[k + nth]) ? 1u << nth : 0;
+                near |= u64(passed) << k;
+            }
+            if (p.criterion.threshold < 0) near = ~0ull;
+        }
+        if (end - start < WORD) near &= (1ull << (end - start)) - 1;
+        if (partner == word) near &= ~1ull << threadIdx.x;
+#pragma unroll 1
+        for (; near; near &= near - 1) {
+            const int k = __ffsll(near) - 1;
+            // Every metric here is symmetric.
+            if (other_labels[k] != label || !suppresses(box, others[k], p.criterion, narrows)) continue;
+            bits |= 1ull << k;
+        }
         __syncthreads();
     }
-    u64 bits = __ballot_sync(~0u, is_suppressed);
-    if (bits && threadIdx.x % 32 == 0) atomicOr(&p.removed[word], bits << threadIdx.x);
+    if (is_own_chunk) {
+        p.overlaps[partner * CHUNK + row] = p.is_greedy ? bits : 0;
+        if (bits && !p.is_greedy) atomicOr(&p.dropped[partner], bits);
+    } else {
+        const u32 half = __ballot_sync(~0u, bits != 0);
+        if (threadIdx.x % 32 == 0) reinterpret_cast<u32*>(&p.removed[(partner - words) * WORDS + word])[threadIdx.x / 32] = half;
+    }
 }
 FOR_EACH_SHAPE(nms_compare, WORD)
 KERNEL(WORD) nms_compare_gaussian(const NmsParams p) { nms_compare<GaussianBox>(p); }
 
 EXPORT constexpr int RESOLVERS = 1024;
 
-// One block.
+// One block, with sixteen threads for each word and at least one for each of `WORDS`.
 template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
     __shared__ u64 removed[WORDS], kept[WORDS];
     __shared__ i64 kept_before[WORDS + 1];
@@ -114,24 +156,29 @@ template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
     if (is_finished(p)) return;
     const int len = chunk_len(p), words = (len + WORD - 1) / WORD;
     if (threadIdx.x < WORDS) {
-        removed[threadIdx.x] = p.removed[threadIdx.x];
-        p.removed[threadIdx.x] = 0;
+        removed[threadIdx.x] = p.dropped[threadIdx.x];
+        p.dropped[threadIdx.x] = 0;
     }
     if (threadIdx.x == 0) kept_before[0] = p.totals[0];
     __syncthreads();
-    for (int row = threadIdx.x; row < words * WORD; row += RESOLVERS) {
+#pragma unroll 1
+    for (int at = threadIdx.x; at < p.shares * WORDS; at += blockDim.x) {
+        if (at % WORDS < words && p.removed[at]) atomicOr(&removed[at % WORDS], p.removed[at]);
+    }
+#pragma unroll 1
+    for (int row = threadIdx.x; row < words * WORD; row += blockDim.x) {
         diagonal[row] = p.overlaps[row / WORD * CHUNK + row];
-        u64 absent = __ballot_sync(~0u, p.first + row >= *p.ranking.lens);
+        u64 absent = __ballot_sync(~0u, row >= len || !p.ranking.has_passed(p.first + row));
         if (absent && row % 32 == 0) atomicOr(&removed[row / WORD], absent << row % WORD);
     }
 
     // Sixteen threads share each later word, four rows apiece.
-    const int later = threadIdx.x / 16, first_row = threadIdx.x % 16 * 4;
+    const int later = threadIdx.x / 16, first_row = threadIdx.x % 16;
 #pragma unroll 1
     for (int word = 0; word < words; word++) {
         // These do not depend on the walk, so they are on their way while it runs.
         u64 rows[4] = {};
-        if (later > word && later < words) for (int k = 0; k < 4; k++) rows[k] = p.overlaps[later * CHUNK + word * WORD + first_row + k];
+        if (later > word && later < words) for (int k = 0; k < 4; k++) rows[k] = p.overlaps[later * CHUNK + word * WORD + first_row + 16 * k];
         __syncthreads();
         if (threadIdx.x == 0) {
             u64 alive = ~removed[word], chosen = 0;
@@ -145,23 +192,25 @@ template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
         }
         __syncthreads();
         u64 bits = 0;
-        for (int k = 0; k < 4; k++) if (kept[word] >> (first_row + k) & 1) bits |= rows[k];
+        for (int k = 0; k < 4; k++) if (kept[word] >> (first_row + 16 * k) & 1) bits |= rows[k];
         if (bits) atomicOr(&removed[later], bits);
     }
 
     // Kept boxes only move towards the front, so a batch overwrites nothing that a later one has yet to read.
     Shape* ranked = reinterpret_cast<Shape*>(p.ranked);
+    const bool moves = p.is_greedy && p.first + len < p.count;
 #pragma unroll 1
-    for (int start = 0; start < len; start += RESOLVERS) {
+    for (int start = 0; start < len; start += blockDim.x) {
         int row = start + threadIdx.x;
         bool is_kept = row < len && kept[row / WORD] >> row % WORD & 1;
         Shape box = {};
         i64 label = 0;
-        if (is_kept) box = ranked[p.first + row], label = p.labels[p.first + row];
+        if (is_kept && moves) box = ranked[p.first + row], label = p.label(p.first + row);
         __syncthreads();
         if (!is_kept) continue;
         i64 place = kept_before[row / WORD] + __popcll(kept[row / WORD] & (1ull << row % WORD) - 1);
-        if (p.is_greedy) ranked[place] = box, p.labels[place] = label;
+        if (moves) ranked[place] = box;
+        if (moves && p.idxs.data) p.labels[place] = label;
         p.keep[place] = p.ranking.order[p.first + row];
     }
     if (threadIdx.x == 0) p.totals[0] = kept_before[words];

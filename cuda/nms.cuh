@@ -2,12 +2,14 @@
 #pragma once
 #include "format.cuh"
 #include "metric.cuh"
+#include "ranking.cuh"
 
-// Each image's candidates that passed the score threshold, best first, as `box * classes + class`.
+// The rows of a list of scores, best first, and their keys. Those that failed the threshold come last.
 EXPORT struct Ranked {
-    u32* order;  // [image][capacity]
-    u32* lens;   // [image]
-    i64 capacity;
+    u32* order;
+    u64* keys;
+
+    DEVICE bool has_passed(i64 place) const { return keys[place] != FAILED; }
 };
 
 // Integers that are equal just where the labels are. Without labels, all are 0.
@@ -38,8 +40,8 @@ template <class F> struct __align__(16) Box {
 
     // From four numbers that are `step` apart.
     static DEVICE Box read(const Tensor& boxes, i64 at, i64 step, i64 format = XYXY) {
-        F numbers[4];
-        for (int k = 0; k < 4; k++) numbers[k] = F(load_number(boxes, at + k * step));
+        F numbers[4] = {};
+        read_numbers(boxes, at, step, numbers);
         to_corners(format, numbers);
         return {numbers[0], numbers[1], numbers[2], numbers[3]};
     }

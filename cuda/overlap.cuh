@@ -7,7 +7,7 @@
 
 EXPORT constexpr int TEAM = 32;
 // A thread that compares upright boxes reads its column's box once for so many rows.
-EXPORT constexpr int ROWS_PER_THREAD = 8;
+EXPORT constexpr int ROWS_PER_THREAD = 32;
 
 EXPORT struct IouParams {
     Tensor boxes[2];  // [image][box][number]
@@ -19,7 +19,7 @@ EXPORT struct IouParams {
 
     DEVICE i64 partners() const { return aligned ? 1 : counts[1]; }
 
-    template <class Box> DEVICE Box box(i64 image, int set, i64 row) const {
+    template <class Box> DEVICE const Box& box(i64 image, int set, i64 row) const {
         return reinterpret_cast<const Box*>(prepared)[image * (counts[0] + counts[1]) + set * counts[0] + row];
     }
 
@@ -46,9 +46,10 @@ template <class Measure> DEVICE void compare_boxes(const IouParams& p) {
     i64 image = thread_index(), column = p.aligned ? 0 : peel(image, p.counts[1]), row = peel(image, bands);
     if (image >= p.images) return;
     const Box other = p.box<Box>(image, 1, p.aligned ? row : column);
+    const Box *own = &p.box<Box>(image, 0, row), *end = own + (p.counts[0] - row);
+    i64 at = p.iou.at(image, row, column);
 #pragma unroll 1
-    for (int nth = 0; nth < Measure::ROWS && row < p.counts[0]; nth++, row += bands)
-        store(p.iou, p.iou.at(image, row, column), Measure::value(p, p.box<Box>(image, 0, row), other));
+    for (; own < end; own += bands, at += bands * p.iou.strides[1]) store(p.iou, at, Measure::value(p, Box(*own), other));
 }
 
 // A team of threads shares out each box's partners, and adds up its sums in a fixed order.

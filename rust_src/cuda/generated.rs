@@ -43,10 +43,9 @@ pub const PROBIOU: u64 = 6;
 #[repr(C)]
 pub struct Ranked {
     pub order: u64,
-    pub lens: u64,
-    pub capacity: u64,
+    pub keys: u64,
 }
-const _: () = assert!(size_of::<Ranked>() == 24);
+const _: () = assert!(size_of::<Ranked>() == 16);
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Criterion {
@@ -59,7 +58,7 @@ const _: () = assert!(size_of::<Criterion>() == 32);
 
 // overlap.cuh
 pub const TEAM: usize = 32;
-pub const ROWS_PER_THREAD: usize = 8;
+pub const ROWS_PER_THREAD: usize = 32;
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct IouParams {
@@ -140,6 +139,25 @@ pub const PATCH: usize = 32;
 
 // rotated.cuh
 pub const ROTATED_BOX_BYTES: usize = 48;
+
+// shortlist.cuh
+pub const SHORTLIST: usize = 1024;
+pub const DEPTH: usize = 32;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Candidates {
+    pub scores: Tensor,
+    pub count: u64,
+    pub classes: u64,
+    pub best_class_only: u64,
+    pub lanes_are_classes: u64,
+    pub threshold: f64,
+    pub capacity: u64,
+    pub keys: u64,
+    pub ids: u64,
+    pub passed: u64,
+}
+const _: () = assert!(size_of::<Candidates>() == 128);
 
 // sums.cuh
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -258,11 +276,13 @@ pub mod mask_bits {
     pub struct PackParams {
         pub masks: Tensor,
         pub packed: Packed,
+        pub parts: u64,
+        pub parts_per_mask: u64,
         pub pixels: u64,
         pub is_dense: u64,
         pub magnitude: u64,
     }
-    const _: () = assert!(size_of::<PackParams>() == 120);
+    const _: () = assert!(size_of::<PackParams>() == 136);
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct BoxesParams {
@@ -300,7 +320,7 @@ pub mod mask_bits {
         pub totals: u64,
         pub keep: u64,
     }
-    const _: () = assert!(size_of::<MaskNmsParams>() == 224);
+    const _: () = assert!(size_of::<MaskNmsParams>() == 216);
 }
 
 pub mod ms_deform_attn {
@@ -351,8 +371,8 @@ pub mod multiclass_nms {
         pub indices: Tensor,
         pub labels: Tensor,
         pub counts: Tensor,
-        pub ranking: Ranked,
-        pub classes: u64,
+        pub candidates: Candidates,
+        pub blocks_per_image: u64,
         pub class_agnostic: u64,
         pub format: u64,
         pub max_output: u64,
@@ -360,7 +380,7 @@ pub mod multiclass_nms {
         pub criterion: Criterion,
         pub kept: u64,
     }
-    const _: () = assert!(size_of::<MulticlassParams>() == 328);
+    const _: () = assert!(size_of::<MulticlassParams>() == 432);
 }
 
 pub mod nms {
@@ -384,12 +404,14 @@ pub mod nms {
         pub ranked: u64,
         pub labels: u64,
         pub first: u64,
+        pub shares: u64,
         pub overlaps: u64,
         pub removed: u64,
+        pub dropped: u64,
         pub totals: u64,
         pub keep: u64,
     }
-    const _: () = assert!(size_of::<NmsParams>() == 248);
+    const _: () = assert!(size_of::<NmsParams>() == 256);
 }
 
 pub mod paste_masks {
@@ -423,16 +445,14 @@ pub mod ranking {
     pub struct RankParams {
         pub scores: Tensor,
         pub count: u64,
-        pub classes: u64,
-        pub best_class_only: u64,
         pub threshold: f64,
-        pub ranked: Ranked,
         pub keys: u64,
         pub other_keys: u64,
+        pub order: u64,
         pub other_order: u64,
         pub run: u64,
     }
-    const _: () = assert!(size_of::<RankParams>() == 144);
+    const _: () = assert!(size_of::<RankParams>() == 112);
 }
 
 pub mod roi_backward {

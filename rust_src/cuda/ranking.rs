@@ -1,4 +1,4 @@
-//! Filters and sorts each image's scores. How many pass is known only on the device. See `cuda/ranking.cu`.
+//! Sorts scores. How many pass the threshold is known only on the device. See `cuda/ranking.cu`.
 #![allow(unsafe_code)]
 
 use super::Buffer;
@@ -15,39 +15,31 @@ pub(crate) struct Ranking {
 }
 
 impl Ranking {
-    /// `scores` is `[image, box, class]`, with fewer than 2³² for each image.
-    pub fn new(context: &Context, scores: View, threshold: Option<f64>, best_class_only: bool) -> Result<Self> {
-        let [images, count, classes] = scores.layout().dims("scores", "[B, N, C]")?;
-        let capacity = count * if best_class_only { classes.min(1) } else { classes };
-        let [keys, order] = [8, 4].map(|bytes| product([images, capacity, bytes]));
-        let (memory, [lens, keys, other_keys, order, other_order]) =
-            context.allocate_each([product([images, 4]), keys, keys, order, order])?;
+    /// `scores` is a vector of fewer than 2³².
+    pub fn new(context: &Context, scores: View, threshold: Option<f64>) -> Result<Self> {
+        let [count] = scores.layout().dims("scores", "[N]")?;
+        let [keys, order] = [8, 4].map(|bytes| product([count, bytes]));
+        let (memory, [keys, other_keys, order, other_order]) = context.allocate_each([keys, keys, order, order])?;
         let mut params = RankParams {
             scores: scores.into(),
             count: count as u64,
-            classes: classes as u64,
-            best_class_only: best_class_only.into(),
             threshold: threshold.unwrap_or(f64::NAN),
-            ranked: Ranked { order, lens, capacity: capacity as u64 },
             keys,
             other_keys,
+            order,
             other_order,
             run: RUN as u64,
         };
-        let blocks = images * capacity.div_ceil(BLOCK);
-        // SAFETY: `scores` is a view of the sizes in `params`, and each array has room for every candidate of every image.
-        unsafe {
-            context.zero(lens, (4 * images).max(1))?;
-            context.launch(&MODULE, "rank_filter", blocks, BLOCK, &params)?;
-            context.launch(&MODULE, "rank_sort", images * capacity.div_ceil(RUN), RUN / 2, &params)?;
-        }
-        while params.run < capacity as u64 {
-            // SAFETY: as above. The two sets of arrays are the same size.
-            unsafe { context.launch(&MODULE, "rank_merge", blocks, BLOCK, &params) }?;
+        let sorters = (count.min(RUN).next_power_of_two() / 2).max(32);
+        // SAFETY: `scores` is a view of `count`, and each array has room for so many.
+        unsafe { context.launch(&MODULE, "rank_sort", count.div_ceil(RUN), sorters, &params) }?;
+        while params.run < params.count {
+            // SAFETY: as above.
+            unsafe { context.launch(&MODULE, "rank_merge", count.div_ceil(BLOCK), BLOCK, &params) }?;
             (params.keys, params.other_keys) = (params.other_keys, params.keys);
-            (params.ranked.order, params.other_order) = (params.other_order, params.ranked.order);
+            (params.order, params.other_order) = (params.other_order, params.order);
             params.run *= 2;
         }
-        Ok(Self { ranked: params.ranked, _memory: memory })
+        Ok(Self { ranked: Ranked { order: params.order, keys: params.keys }, _memory: memory })
     }
 }

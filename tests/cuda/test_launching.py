@@ -78,6 +78,7 @@ def test_every_shipped_kernel_is_executed(host):
         ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
         ops.paste_masks(torch.ones(1, 2, 2, dtype=torch.uint8), torch.ones(1, 4), 3, threshold=0.5)
         ops.masks_to_boxes(torch.ones(1, 2, 2, dtype=torch.bool))
+        ops.box_iou(*torch.ones(2, 1, 4))
         ops.box_iou(*torch.ones(2, 1, 4, dtype=torch.int64))
         ops.nms_rotated(torch.ones(2, 5), torch.ones(2), 0.5, metric="probiou")
         ops.box_iou_rotated(*torch.ones(2, 1, 5, requires_grad=True), metric="probiou").backward()

@@ -23,8 +23,7 @@ def test_packing_reads_little_more_than_the_masks():
     masks = blobs(4, 128, 256)
     with standin.recorded() as calls:
         ops.masks_to_boxes(masks)
-    # Each sector of 32 bytes is requested in two halves.
-    assert sum(call.sectors for call in calls if call.kernel == "mask_pack_1") < 2.1 * masks.numel() / 32
+    assert sum(call.sectors for call in calls if call.kernel == "mask_pack_1") < 1.1 * masks.numel() / 32
 
 
 def test_nms_of_more_words_than_a_warp_has_lanes():

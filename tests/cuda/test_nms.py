@@ -40,6 +40,27 @@ def test_dropped_boxes_of_earlier_chunks_have_a_say_unless_the_search_is_greedy(
     assert_identical(ops.nms_rotated(*arguments), torch.from_numpy(expected))
 
 
+@pytest.mark.parametrize(
+    ("count", "classes", "options"),
+    [
+        (900, 3, {"max_output": 2700}),  # Several shortlists, and the last is not full.
+        (1025, 1, {"max_output": 1025, "iou_threshold": 1.0}),
+        (1024, 1, {"max_output": 1025, "iou_threshold": 1.0}),
+        (700, 95, {"max_output": 1100, "iou_threshold": 1.0}),  # More pass than the list holds.
+        (700, 100, {"max_output": 50, "score_threshold": 0.01}),
+        (66_000, 2, {"max_output": 50, "best_class": True}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("levels", [1, 7, 2**24])
+def test_multiclass_gives_what_the_cpu_does_across_shortlists(count, classes, options, levels):
+    """With few levels of scores, a shortlist ends among equal ones."""
+    scores = (1 + torch.randint(levels, (1, count, classes))) / levels
+    arguments, options = (clustered(count, 300)[None], scores), {"iou_threshold": 0.4} | options
+    expected = boxwood.numpy.multiclass_nms(*(tensor.numpy() for tensor in arguments), **options)
+    assert_identical(ops.multiclass_nms(*arguments, **options), tuple(map(torch.from_numpy, expected)))
+
+
 def test_native_soft_nms_refuses_the_device(host):
     boxes, scores = host.upload([torch.ones(1, 4), torch.ones(1)])
     with pytest.raises(InputError, match="on the CPU"):

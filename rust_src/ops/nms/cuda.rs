@@ -62,14 +62,20 @@ pub(crate) fn run<'a>(
         |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, comparison.dtype) };
     let compare =
         if plan.metric == OverlapMetric::ProbIou { "nms_compare_gaussian".into() } else { kernel("nms_compare") };
-    // The first array holds `totals` and `removed`.
+    // The first array holds `totals` and `dropped`.
     let (zeroed, overlaps) = (16 + CHUNK / 8, count.min(CHUNK).div_ceil(WORD) * CHUNK * 8);
-    let (memory, [totals, ranked, labels, overlaps, keep]) =
-        context.allocate_each([zeroed, box_bytes * count, 8 * count, overlaps, 8 * plan.max_output])?;
+    let (memory, [totals, removed, ranked, labels, overlaps, keep]) = context.allocate_each([
+        zeroed,
+        KEPT_SHARES * CHUNK / 8,
+        box_bytes * count,
+        8 * count,
+        overlaps,
+        8 * plan.max_output,
+    ])?;
     if count == 0 {
         return Ok(Kept::none(gpu));
     }
-    let ranking = Ranking::new(&context, scores.split(0, 1, count).split(1, count, 1), plan.score_threshold, false)?;
+    let ranking = Ranking::new(&context, scores, plan.score_threshold)?;
     let mut params = NmsParams {
         ranking: ranking.ranked,
         boxes: boxes.into(),
@@ -81,8 +87,10 @@ pub(crate) fn run<'a>(
         ranked,
         labels,
         first: 0,
+        shares: 0,
         overlaps,
-        removed: totals + 16,
+        removed,
+        dropped: totals + 16,
         totals,
         keep,
     };
@@ -93,13 +101,19 @@ pub(crate) fn run<'a>(
         context.launch(&MODULE, &kernel("nms_gather"), count.div_ceil(BLOCK), BLOCK, &params)?;
     }
     for first in (0..count).step_by(CHUNK) {
-        params.first = first as u64;
         let rivals = if plan.is_greedy { first.min(plan.max_output) } else { first };
         let (words, shares) = ((count - first).min(CHUNK).div_ceil(WORD), rivals.div_ceil(WORD).min(KEPT_SHARES));
+        (params.first, params.shares) = (first as u64, shares as u64);
         // SAFETY: as above. No more than `max_output` indices are kept.
         unsafe {
             context.launch(&MODULE, &compare, words * (words + shares), WORD, &params)?;
-            context.launch(&MODULE, &kernel("nms_resolve"), 1, RESOLVERS, &params)?;
+            context.launch(
+                &MODULE,
+                &kernel("nms_resolve"),
+                1,
+                (RESOLVERS * WORD / CHUNK * words).next_multiple_of(WORD),
+                &params,
+            )?;
         }
     }
 

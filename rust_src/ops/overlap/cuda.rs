@@ -15,6 +15,7 @@ static ROTATED: Module = module!("box_iou_rotated");
 /// The names of the kernels that prepare one kind of box, and of those for the two passes.
 type Kernels = [&'static str; 3];
 const FLOAT: Kernels = ["upright_prepare_f32", "upright_forward_f32", "upright_backward_f32"];
+const FLOAT_IOU: Kernels = [FLOAT[0], "upright_forward_iou", FLOAT[2]];
 const DOUBLE: Kernels = ["upright_prepare_f64", "upright_forward_f64", "upright_backward_f64"];
 const POLYGONS: Kernels = ["iou_prepare", "iou_forward", "iou_backward"];
 const GAUSSIANS: Kernels = ["iou_prepare", "probiou_forward", "probiou_backward"];
@@ -35,6 +36,7 @@ fn prepare(context: &Context, plan: Plan, format: Option<BoxFormat>, iou: Tensor
         None => (&ROTATED, &[POLYGONS], ROTATED_BOX_BYTES),
         _ if dtypes.contains(&DType::F64) => (&UPRIGHT, &[DOUBLE], DOUBLE_UPRIGHT_BYTES),
         _ if dtypes.iter().any(|dtype| dtype.is_wide_integer()) => (&UPRIGHT, &[FLOAT, DOUBLE], DOUBLE_UPRIGHT_BYTES),
+        _ if plan.metric == OverlapMetric::Iou => (&UPRIGHT, &[FLOAT_IOU], FLOAT_UPRIGHT_BYTES),
         _ => (&UPRIGHT, &[FLOAT], FLOAT_UPRIGHT_BYTES),
     };
     let (images, counts) = (plan.boxes[0].shape()[0], plan.boxes.map(|boxes| boxes.shape()[1]));

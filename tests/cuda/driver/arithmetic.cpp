@@ -167,6 +167,7 @@ void add_arithmetic(Handlers& handlers) {
     add_float<float>({handlers, ".f32"}), add_float<double>({handlers, ".f64"});
     for_each_integer([&]<class To>(To, std::string to) {
         add_conversions<To, float>(handlers, to, ".f32"), add_conversions<To, double>(handlers, to, ".f64");
+        Table{handlers, to + ".s8"}("cvt", [](s8 a) { return To(a); });
         for_each_integer([&]<class From>(From, std::string from) {
             Table{handlers, to + from}("cvt", [](From a) { return To(a); });
         });
@@ -176,6 +177,14 @@ void add_arithmetic(Handlers& handlers) {
     add("cvt.rn.f32.f64", [](double a) { return float(a); });
     add("cvt.f32.f16", [](u16 a) { return float(std::bit_cast<_Float16>(a)); });
     add("cvt.rn.f16.f32", [](float a) { return std::bit_cast<u16>(_Float16(a)); });
+    add("prmt.b32", [](u32 low, u32 high, u32 selectors) {
+        u32 result = 0;
+        for (int nth = 0; nth < 4; nth++, selectors >>= 4) {
+            const u8 byte = (u64(high) << 32 | low) >> 8 * (selectors & 7);
+            result |= u32(selectors & 8 ? u8(s8(byte) >> 7) : byte) << 8 * nth;
+        }
+        return result;
+    });
     add("cvta.to.global.u64", [](u64 a) { return a; });
     add("mov.b64.pack", [](u32 low, u32 high) { return u64(high) << 32 | low; });
     handlers["mov.b64.unpack"] = [](Warp& warp, const Instruction& instruction) {

@@ -34,21 +34,25 @@ fn pack(context: &Context, argument: &'static str, masks: View, keep: Keep) -> R
     }
     let (vectors, extent_bytes) = (pixels.div_ceil(VECTOR_PIXELS), product([count, EXTENT_BYTES]));
     let bit_bytes = if keep == Keep::Bits { product([count, vectors, VECTOR_PIXELS / 8]) } else { 0 };
-    let (memory, [extents, bits]) = context.allocate_each([extent_bytes, bit_bytes])?;
+    let parts_per_mask = pixels.div_ceil(BLOCK_PIXELS);
+    let (memory, [extents, parts, bits]) =
+        context.allocate_each([extent_bytes, product([extent_bytes, parts_per_mask]), bit_bytes])?;
     let bits = if keep == Keep::Bits { bits } else { 0 };
     let packed = Packed { bits, extents, count: count as u64, width: width as u64, vectors: vectors as u64 };
     let params = PackParams {
         masks: masks.into(),
         packed,
+        parts,
+        parts_per_mask: parts_per_mask as u64,
         pixels: pixels as u64,
         is_dense: masks.select(0, 0).layout().is_row_major().into(),
         magnitude: magnitude_bits(masks),
     };
     let kernel = format!("mask_pack_{}", masks.dtype().size());
-    // SAFETY: the masks are a view of these sizes, and both arrays were sized above for them.
+    // SAFETY: the masks are a view of these sizes, and the arrays were sized above for them.
     unsafe {
-        context.zero(extents, extent_bytes)?;
-        context.launch(&MODULE, &kernel, count * pixels.div_ceil(BLOCK_PIXELS), BLOCK, &params)?;
+        context.launch(&MODULE, &kernel, count * parts_per_mask, BLOCK, &params)?;
+        context.launch(&MODULE, "mask_extents", count, WARP, &params)?;
     }
     Ok((packed, memory))
 }
@@ -91,7 +95,7 @@ pub(crate) fn nms<'a>(
         return Ok(Kept::none(gpu));
     }
     let (packed, _bits) = pack(&context, "masks", masks, Keep::Bits)?;
-    let ranking = Ranking::new(&context, scores.split(0, 1, count).split(1, count, 1), None, false)?;
+    let ranking = Ranking::new(&context, scores, None)?;
     let ((pairs, blocks), words) = (pairs(packed, packed, options.metric), count.div_ceil(64));
     // The first array holds `totals`, `removed` and `overlaps`.
     let zeroed = 16 + 8 * words * (count + 1);

@@ -4,13 +4,16 @@
 use super::{Detections, MulticlassNmsOptions, Plan};
 use crate::cuda::Gpu;
 use crate::cuda::generated::multiclass_nms::{KEPT_BYTES, MulticlassParams};
+use crate::cuda::generated::{Candidates, DEPTH, SHORTLIST};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, format_code, module, product};
-use crate::cuda::ranking::Ranking;
 use crate::ops::nms::Kind;
 use crate::ops::nms::cuda::Comparison;
 use crate::{Result, View};
 
 static MODULE: Module = module!("multiclass_nms");
+
+/// More than a trained detector passes at any usual threshold. They take 768 KB for each image.
+const MOST_LISTED: usize = 65_536;
 
 pub(super) fn run(
     gpu: &Gpu,
@@ -20,10 +23,31 @@ pub(super) fn run(
     options: &MulticlassNmsOptions,
     output: Detections,
 ) -> Result<()> {
-    let (context, images) = (Context::enter(gpu)?, scores.shape()[0]);
-    let ranking = Ranking::new(&context, scores, plan.score_threshold, options.takes_best_class())?;
+    let (context, [images, count, classes]) = (Context::enter(gpu)?, scores.layout().dims("scores", "[B, N, C]")?);
+    let (best_class_only, strides) = (options.takes_best_class(), scores.layout().strides());
+    let lanes_are_classes = !best_class_only && classes > 1 && strides[2] < strides[1];
+    let [across, deep] = match (lanes_are_classes, best_class_only) {
+        (true, _) => [classes, count],
+        (_, true) => [count, classes.min(1)],
+        _ => [count, classes],
+    };
+    let (capacity, blocks_per_image) =
+        ((across * deep).min(MOST_LISTED), (across * deep.div_ceil(DEPTH)).div_ceil(BLOCK));
     let comparison = Comparison::new(&context, plan, Kind::Upright, boxes)?;
-    let kept = context.allocate(product([images, plan.max_output, KEPT_BYTES]))?;
+    let sizes = [4, 8 * capacity, 4 * capacity, product([plan.max_output, KEPT_BYTES])];
+    let (_memory, [passed, keys, ids, kept]) = context.allocate_each(sizes.map(|bytes| product([images, bytes])))?;
+    let candidates = Candidates {
+        scores: scores.into(),
+        count: count as u64,
+        classes: classes as u64,
+        best_class_only: best_class_only.into(),
+        lanes_are_classes: lanes_are_classes.into(),
+        threshold: plan.score_threshold.unwrap_or(f64::NAN),
+        capacity: capacity as u64,
+        keys,
+        ids,
+        passed,
+    };
     // Boxes that all classes share get a class axis that does not move.
     let mut corners = Tensor::from(boxes);
     if boxes.shape().len() == 3 {
@@ -35,14 +59,18 @@ pub(super) fn run(
         indices: output.indices.into(),
         labels: output.labels.into(),
         counts: output.counts.into(),
-        ranking: ranking.ranked,
-        classes: scores.shape()[2] as u64,
+        candidates,
+        blocks_per_image: blocks_per_image as u64,
         class_agnostic: options.class_agnostic.into(),
         format: format_code(options.format),
         room: plan.max_output as u64,
         criterion: comparison.criterion,
-        kept: kept.address(),
+        kept,
     };
-    // SAFETY: the tensors are views of checked shapes, and `kept` has `room` boxes for each image.
-    unsafe { context.launch(&MODULE, &for_real("multiclass_walk", comparison.dtype), images, BLOCK, &params) }
+    // SAFETY: the tensors are views of checked shapes, and each array was sized above for every image.
+    unsafe {
+        context.zero(passed, (4 * images).max(1))?;
+        context.launch(&MODULE, "multiclass_list", product([images, blocks_per_image]), BLOCK, &params)?;
+        context.launch(&MODULE, &for_real("multiclass_walk", comparison.dtype), images, SHORTLIST, &params)
+    }
 }
