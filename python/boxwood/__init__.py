@@ -17,6 +17,7 @@ __all__ = [
     "__version__",
     "decompositions",
     "onnx_translations",
+    "patch_mmcv",
     "patch_torchvision",
     "patch_transformers",
     "patch_ultralytics",
@@ -54,6 +55,18 @@ def patch_ultralytics(*, cuda: bool = False) -> Patch:
     from boxwood._integrations import ultralytics
 
     return ultralytics.patch(cuda)
+
+
+def patch_mmcv() -> Patch:
+    """Supplies `mmcv._ext`, `MultiScaleDeformableAttention` and `groundingdino._C` where no compiled one is installed.
+
+    It also speeds up the deformable attention of mmcv and Grounding DINO on a CPU. Call it before they are imported. It
+    imports nothing itself, and none of them need be installed. Every call returns the same handle, which lists what is
+    supplied and what keeps its own code.
+    """
+    from boxwood._integrations import mmcv
+
+    return mmcv.patch()
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

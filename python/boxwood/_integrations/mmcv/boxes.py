@@ -1,0 +1,23 @@
+"""mmcv's conventions for boxes, in ours."""
+
+import torch
+from torch import Tensor
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """In at least float32, so that arithmetic does not round to a half type."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def with_offset(boxes: Tensor, offset: int) -> Tensor:
+    """With an `offset` of 1, the far corner is the last pixel inside the box."""
+    if not offset:
+        return boxes
+    return torch.cat([widened(boxes[..., :2]), widened(boxes[..., 2:]) + offset], -1)
+
+
+def in_degrees(boxes: Tensor, clockwise: bool = True) -> Tensor:
+    """From boxes whose last column is in radians."""
+    boxes = widened(boxes)
+    angles = boxes[..., -1:].rad2deg()
+    return torch.cat([boxes[..., :-1], -angles if clockwise else angles], -1)

@@ -1,0 +1,39 @@
+"""mmcv's sigmoid focal loss, in plain torch. mmdet calls it only for CUDA tensors.
+
+With z the logit for the target's class and minus the logit for every other, the loss is
+`-factor * sigmoid(-z) ** gamma * log(sigmoid(z))`. A target that is no class, as mmdet's background is, has no positive.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from boxwood._integrations.mmcv.boxes import widened
+
+
+def _signs_and_factors(input: Tensor, target: Tensor, weight: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    is_target = target[:, None] == torch.arange(input.shape[1], device=input.device)
+    ones = widened(input.new_ones(()))
+    factors = torch.where(is_target, alpha * ones, (1 - alpha) * ones)
+    if weight.numel():
+        # A row has the weight of its target. For the background, mmcv reads past the end of `weight`.
+        factors *= torch.where(is_target, weight, 0).sum(1, keepdim=True) + ~is_target.any(1, keepdim=True)
+    return torch.where(is_target, ones, -ones), factors
+
+
+def sigmoid_focal_loss_forward(
+    input: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
+) -> None:
+    signs, factors = _signs_and_factors(input, target, weight, alpha)
+    z = signs * input
+    output.copy_(-factors * torch.sigmoid(-z) ** gamma * logsigmoid(z))
+
+
+def sigmoid_focal_loss_backward(
+    input: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
+) -> None:
+    """The derivative of each element's loss. mmcv multiplies it by the gradient of the output."""
+    signs, factors = _signs_and_factors(input, target, weight, alpha)
+    z = signs * input
+    miss = torch.sigmoid(-z)
+    grad_input.copy_(signs * factors * miss**gamma * (gamma * torch.sigmoid(z) * logsigmoid(z) - miss))

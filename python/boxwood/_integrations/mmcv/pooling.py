@@ -1,0 +1,96 @@
+"""mmcv's RoIAlign, of upright and rotated boxes."""
+
+import torch
+from torch import Tensor
+
+from boxwood import ops
+from boxwood._integrations.mmcv import gpu
+from boxwood._integrations.mmcv.boxes import in_degrees
+
+_AVERAGE = 1
+
+
+def _expect_average(function: str, pool_mode: int) -> None:
+    if pool_mode != _AVERAGE:
+        raise NotImplementedError(
+            f"boxwood does not supply mmcv._ext.{function} with pool_mode='max'. It needs a compiled mmcv."
+        )
+
+
+def roi_align_forward(
+    input: Tensor,
+    rois: Tensor,
+    output: Tensor,
+    argmax_y: Tensor,
+    argmax_x: Tensor,
+    aligned_height: int,
+    aligned_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    pool_mode: int,
+    aligned: bool,
+) -> None:
+    _expect_average("roi_align_forward", pool_mode)
+    gpu.warn_if_used(input)
+    size = aligned_height, aligned_width
+    output.copy_(ops.roi_align(input, rois, size, spatial_scale, sampling_ratio, bool(aligned)))
+
+
+def roi_align_backward(
+    grad_output: Tensor,
+    rois: Tensor,
+    argmax_y: Tensor,
+    argmax_x: Tensor,
+    grad_input: Tensor,
+    aligned_height: int,
+    aligned_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    pool_mode: int,
+    aligned: bool,
+) -> None:
+    _expect_average("roi_align_backward", pool_mode)
+    settings = spatial_scale, sampling_ratio, bool(aligned)
+    grad_input.copy_(torch.ops.boxwood.roi_align_backward(grad_output, rois, grad_input.shape, False, *settings))
+
+
+def _rotated(rois: Tensor, spatial_scale: float, aligned: bool, clockwise: bool) -> Tensor:
+    """In the pixels of the features, for our operator, which is always aligned."""
+    table = in_degrees(rois, clockwise)
+    table[:, 1:5] *= spatial_scale
+    if not aligned:
+        table[:, 1:3] += 0.5
+        table[:, 3:5].clamp_(min=1)
+    return table
+
+
+def roi_align_rotated_forward(
+    input: Tensor,
+    rois: Tensor,
+    output: Tensor,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> None:
+    gpu.warn_if_used(input)
+    table = _rotated(rois, spatial_scale, aligned, clockwise)
+    output.copy_(ops.roi_align_rotated(input, table, (pooled_height, pooled_width), 1.0, sampling_ratio))
+
+
+def roi_align_rotated_backward(
+    grad_output: Tensor,
+    rois: Tensor,
+    grad_input: Tensor,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+) -> None:
+    table = _rotated(rois, spatial_scale, aligned, clockwise)
+    backward = torch.ops.boxwood.roi_align_rotated_backward
+    grad_input.copy_(backward(grad_output, table, grad_input.shape, False, 1.0, sampling_ratio))

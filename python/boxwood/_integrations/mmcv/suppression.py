@@ -1,0 +1,87 @@
+"""mmcv's kinds of NMS."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boxwood import ops
+from boxwood._errors import refusal
+from boxwood._integrations.mmcv import gpu
+from boxwood._integrations.mmcv.boxes import in_degrees, with_offset
+
+_NAIVE, _DECAYS = 0, {1: "linear", 2: "gaussian"}
+
+
+def _above(threshold: float) -> float:
+    """mmcv rounds a threshold to float32, which decides the fate of a box whose IoU is just that."""
+    return float(np.float32(threshold))
+
+
+def _at_least(threshold: float) -> float:
+    """The threshold with which our `>` is mmcv's `>=`."""
+    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    gpu.warn_if_used(boxes)
+    return ops.nms(with_offset(boxes, offset), scores, _above(iou_threshold))
+
+
+def softnms(
+    boxes: Tensor,
+    scores: Tensor,
+    dets: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> Tensor:
+    """Returns the indices that were picked, and writes their boxes and scores to the first rows of `dets`."""
+    corners = with_offset(boxes, offset)
+    if method == _NAIVE:
+        keep, lowered = _naive(corners, scores, iou_threshold, min_score)
+    elif method in _DECAYS:
+        keep, lowered = ops.soft_nms(corners, scores, iou_threshold, sigma, min_score, _DECAYS[method])
+    else:
+        raise refusal("method", "0 (naive), 1 (linear) or 2 (gaussian)", method)
+    if len(scores) and not len(keep):
+        # mmcv keeps the best box however low its score is.
+        lowered, keep = scores.max(0, keepdim=True)
+    dets[: len(keep), :4], dets[: len(keep), 4] = boxes[keep], lowered
+    return keep
+
+
+def _naive(boxes: Tensor, scores: Tensor, iou_threshold: float, min_score: float) -> tuple[Tensor, Tensor]:
+    """A suppressed box gets a score of 0, with which it stays in the result if `min_score` allows."""
+    kept = ops.nms(boxes, scores, _at_least(iou_threshold))
+    lowered, order = torch.zeros_like(scores).index_copy_(0, kept, scores[kept]).sort(descending=True, stable=True)
+    passes = lowered >= min_score
+    return order[passes], lowered[passes]
+
+
+def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
+    """For each kept box, its index and then those of the boxes that it suppresses. All are in order of score."""
+    boxes, scores = dets[:, :4], dets[:, 4]
+    order = scores.argsort(descending=True, stable=True)
+    if iou_threshold <= 0:
+        return [order.tolist()] if len(order) else []
+    _, _, keep, groups = ops.merge_boxes(boxes, scores, _at_least(iou_threshold))
+    members: list[list[int]] = [[] for _ in range(len(keep))]
+    for index, group in zip(order.tolist(), groups[order].tolist(), strict=True):
+        members[group].append(index)
+    return members
+
+
+def nms_rotated(
+    dets: Tensor,
+    scores: Tensor,
+    order: Tensor,
+    dets_sorted: Tensor,
+    labels: Tensor,
+    iou_threshold: float,
+    multi_label: int,
+) -> Tensor:
+    """mmcv ignores the labels too, which it also appends to `dets` as a sixth column."""
+    gpu.warn_if_used(dets)
+    return ops.nms_rotated(in_degrees(dets[:, :5]), scores, _above(iou_threshold))
