@@ -9,7 +9,7 @@ CARGO_TEST := cargo test --locked --features cuda,ndarray
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
   $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv bench-rust clean
+.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet bench-rust clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -19,13 +19,17 @@ $(VENV)/group-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --group $*
 	touch $@
 
+$(VENV)/group-mmdet $(VENV)/group-mmrotate: $(VENV)/group-%: $(VENV)/group-dev
+	$(BIN)/python -m pip install --no-deps --group $*
+	touch $@
+
 build: $(VENV)/group-dev
 	VIRTUAL_ENV=$(VENV) $(BIN)/maturin develop --release --locked
 
 demo: build
 	$(BIN)/python examples/demo.py
 
-test: build
+test: build $(VENV)/group-mmdet
 	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level $(CARGO_TEST) --quiet --tests -- --skip cuda:: || exit 1; \
@@ -63,6 +67,19 @@ bench: build $(VENV)/group-bench
 
 bench-mmcv: build .venv-mmcv
 	PYTHONPATH=python .venv-mmcv/bin/python -m benches --against mmcv $(ARGS)
+
+# In a folder of its own, so that the packages from conda-forge stay as they are.
+.venv-mmcv/mmdet: | .venv-mmcv
+	.venv-mmcv/bin/python -m pip install --no-deps --target $@ \
+	  mmdet==3.3.0 onedl-mmengine==0.10.12 onedl-mmrotate==1.2.1 pycocotools scipy shapely terminaltables tqdm
+
+# ARGS chooses models by words in their names. ARGS=--record stores the results with which `make test` compares.
+compare-mmcv: build .venv-mmcv/mmdet
+	PYTHONPATH=python:.venv-mmcv/mmdet .venv-mmcv/bin/python -m tests.integrations.mmcv.compare $(ARGS)
+
+# For example: make test-mmdet ARGS='dino mmrotate'
+test-mmdet: build $(VENV)/group-mmdet $(VENV)/group-mmrotate
+	$(BIN)/python -m tests.integrations.mmcv.models $(ARGS)
 
 bench-rust:
 	cargo bench --locked

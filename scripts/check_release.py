@@ -21,7 +21,7 @@ LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrati
 LEFT_OUT += ["runtime/test_docs.py"]
 # These need other libraries as oracles, or as holders of input.
 LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", "ops/roi/test_crop_boxes.py"]
-LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py"]
+LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", "integrations/mmcv"]
 # This tests the stand-in driver, not the wheel, and needs another NVRTC than the one that old versions of torch pin.
 LEFT_OUT += ["cuda/test_harness.py"]
 

@@ -1,7 +1,7 @@
 """mmcv's sigmoid focal loss, in plain torch. mmdet calls it only for CUDA tensors.
 
 With z the logit for the target's class and minus the logit for every other, the loss is
-`-factor * sigmoid(-z) ** gamma * log(sigmoid(z))`. A target that is no class, as mmdet's background is, has no positive.
+`-factor * sigmoid(-z) ** gamma * log(sigmoid(z))`. mmdet's background is a target that is no class.
 """
 
 import torch

@@ -28,8 +28,7 @@ def bbox_overlaps(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, ali
 @torch.no_grad()
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
     gpu.warn_if_used(boxes1)
-    # mmcv reads five numbers of each row, and mmrotate leaves a score after them.
-    first, second = in_degrees(boxes1[..., :5]), in_degrees(boxes2[..., :5])
+    first, second = in_degrees(boxes1), in_degrees(boxes2)
     ious.copy_(ops.box_iou_rotated(first, second, bool(aligned), _metric("mode_flag", mode_flag)).view_as(ious))
 
 

@@ -1,0 +1,222 @@
+"""Each function that is supplied, called as mmcv calls it."""
+
+import math
+import warnings
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.nn.functional import conv2d, one_hot
+from torchvision.ops import sigmoid_focal_loss
+
+from boxwood import InputError
+from boxwood._integrations.mmcv import gpu
+from tests.integrations.mmcv.calls import CALLS, Draw, assert_agree, attention_inputs, with_gradients
+from tests.integrations.mmcv.compare import RECORD
+from tests.references.box_iou_rotated import box_iou_rotated
+from tests.references.ms_deform_attn import ms_deform_attn
+from tests.support.accuracy import assert_accurate, assert_identical
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_gradients_are_the_compiled_mmcvs(ops, name, device):
+    with np.load(RECORD) as record:
+        theirs = [torch.from_numpy(record[key]) for key in record if key.startswith(f"{name}#")]
+    assert_agree(CALLS[name](ops, Draw(0, device)), theirs)
+
+
+# A compiled mmcv has the next functions only for CUDA, so they are compared with their definitions.
+
+
+def assert_matches(function, reference, *tensors):
+    """In value and in gradients."""
+    ours = with_gradients(Draw(1, tensors[0].device), function, *(each.clone() for each in tensors))
+    truth = with_gradients(
+        lambda *shape: Draw(1)(*shape).double(), reference, *(each.cpu().double() for each in tensors)
+    )
+    for actual, expected in zip(ours, truth, strict=True):
+        assert actual.dtype == tensors[0].dtype
+        assert_accurate(actual, expected)
+
+
+def assert_is_attention(function, device):
+    value, shapes, starts, locations, weights = attention_inputs(Draw(0, device))
+    assert_matches(
+        lambda value, *rest: function(value, shapes, starts, *rest, 64),
+        lambda value, *rest: ms_deform_attn(value, shapes, *rest),
+        value,
+        locations,
+        weights,
+    )
+
+
+def test_attention(ops, device):
+    assert_is_attention(ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply, device)
+
+
+def test_attention_extension_of_research_repositories(ops, device):
+    extension = import_module("MultiScaleDeformableAttention")
+
+    class Attention(torch.autograd.Function):
+        @staticmethod
+        def forward(context, *args):
+            context.save_for_backward(*args[:5])
+            return extension.ms_deform_attn_forward(*args)
+
+        @staticmethod
+        def backward(context, grad):
+            value, locations, weights = extension.ms_deform_attn_backward(*context.saved_tensors, grad, 64)
+            return value, None, None, locations, weights, None
+
+    assert_is_attention(Attention.apply, device)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(("gamma", "alpha"), [(2.0, 0.25), (1.5, 0.7), (0.0, 0.5)])
+def test_focal_loss(ops, gamma, alpha, dtype, device):
+    logits, target = (6 * Draw(0, device)(5, 3)).to(dtype), torch.tensor([0, 3, 2, 1, 3])  # 3 is the background.
+    hot = one_hot(target)[:, :3].double()
+    assert_matches(
+        lambda logits: ops.sigmoid_focal_loss(logits, target.to(device), gamma, alpha, None, "none"),
+        lambda logits: sigmoid_focal_loss(logits, hot, alpha, gamma),
+        logits,
+    )
+
+
+def test_focal_loss_in_half_precision_is_rounded_once(ops):
+    logits, target = (6 * Draw(0)(50, 3)).half(), torch.arange(50) % 4
+    truth = sigmoid_focal_loss(logits.double(), one_hot(target)[:, :3].double())
+    assert_accurate(ops.sigmoid_focal_loss(logits, target, 2.0, 0.25, None, "none"), truth)
+
+
+def test_focal_loss_weighs_each_row_by_its_target(ops):
+    target, weight = torch.tensor([0, 3, 2, 1]), torch.tensor([0.5, 2, 3])
+    rows = torch.tensor([[0.5], [1], [3], [2]])
+    assert_matches(
+        lambda logits: ops.sigmoid_focal_loss(logits, target, 2.0, 0.25, weight, "mean"),
+        lambda logits: (sigmoid_focal_loss(logits, one_hot(target)[:, :3].double()) * rows).sum() / 4,
+        Draw(0)(4, 3),
+    )
+
+
+def test_focal_loss_of_extreme_logits(ops):
+    logits = torch.tensor([[-200.0, 200], [200, -200]], requires_grad=True)
+    loss = ops.sigmoid_focal_loss(logits, torch.tensor([0, 0]), 2.0, 0.25, None, "none")
+    assert loss.tolist() == [[50, 150], [0, 0]]
+    assert torch.autograd.grad(loss.sum(), logits)[0].tolist() == [[-0.25, 0.75], [0, 0]]
+
+
+@pytest.mark.parametrize(("kernel", "padding"), [((3, 3), (1, 1)), ((1, 1), (0, 0)), ((3, 5), (1, 2))])
+def test_masked_convolution(ops, kernel, padding, device):
+    draw = Draw(0, device)
+    maps, mask, weight, bias = draw(1, 3, 6, 7), draw(1, 6, 7), draw(4, 3, *kernel), draw(4)
+    whole = conv2d(*(each.cpu().double() for each in (maps, weight, bias)), padding=padding)
+    assert_accurate(ops.masked_conv2d(maps, mask, weight, bias, padding), whole * (mask.cpu() > 0))
+
+
+def test_differentiable_rotated_iou(ops, device):
+    draw = Draw(0, device)
+    first = draw.rotated(8).view(2, 4, 5)
+    second = first + 0.4 * draw(2, 4, 5)
+    factors = torch.tensor([1, 1, 1, 1, -180 / math.pi], dtype=torch.float64)
+    assert_matches(
+        ops.diff_iou_rotated_2d, lambda *both: box_iou_rotated(*(each * factors for each in both), True), first, second
+    )
+    # Which way angles turn is mmcv's to say, and this function's results are recorded from it.
+    plain = ops.box_iou_rotated(first.flatten(0, 1), second.flatten(0, 1), aligned=True)
+    assert_identical(ops.diff_iou_rotated_2d(first, second).flatten(), plain)
+
+
+# Unusual input
+
+
+def test_no_boxes(ops):
+    boxes, scores, maps = torch.empty(0, 4), torch.empty(0), torch.ones(1, 2, 4, 4, requires_grad=True)
+    for method in ("naive", "linear"):
+        assert ops.soft_nms(boxes, scores, method=method)[0].shape == (0, 5)
+    assert ops.nms(boxes, scores, 0.5, offset=1)[0].shape == (0, 5)
+    assert ops.box_iou_rotated(torch.empty(0, 5), torch.ones(3, 5)).shape == (0, 3)
+    for pooled in ops.RoIAlign(2)(maps, torch.empty(0, 5)), ops.RoIAlignRotated(2, 1)(maps, torch.empty(0, 6)):
+        assert pooled.shape == (0, 2, 2, 2)
+        assert not torch.autograd.grad(pooled.sum(), maps)[0].any()
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name.startswith(("roi_align", "deform", "modulated"))])
+def test_channels_last(ops, name):
+    """mmcv makes gradients in the layout of their tensors."""
+
+    class ChannelsLast(Draw):
+        def __call__(self, *shape, **limits):
+            tensor = super().__call__(*shape, **limits)
+            return tensor.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else tensor
+
+    assert_agree(CALLS[name](ops, ChannelsLast(0)), CALLS[name](ops, Draw(0)))
+
+
+def test_the_offset_is_not_rounded_away_in_half_precision(ops):
+    boxes = torch.tensor([[4096.0, 0, 4096, 9]] * 2, dtype=torch.float16)
+    assert ops.nms(boxes, torch.tensor([0.5, 0.9]), 0.5, offset=1)[1].tolist() == [1]
+
+
+def test_arguments_are_not_changed(ops):
+    rois = torch.tensor([[0, 2, 2, 0.5, 3, 1]])
+    ops.RoIAlignRotated(2, 0.5, aligned=False)(torch.ones(1, 1, 4, 4), rois)
+    assert rois.tolist() == [[0, 2, 2, 0.5, 3, 1]]
+
+
+def test_offsets_and_masks_that_do_not_fit_are_refused(ops):
+    maps, weight = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 1, 1)
+    with pytest.raises(InputError, match=r"offset: expected shape \[1, 2, 4, 4\]"):
+        ops.modulated_deform_conv2d(maps, torch.ones(1, 2, 3, 4), torch.ones(1, 1, 4, 4), weight)
+    with pytest.raises(InputError, match=r"mask: expected shape \[1, 1, 4, 4\]"):
+        ops.modulated_deform_conv2d(maps, torch.ones(1, 2, 4, 4), torch.ones(2, 1, 4, 4), weight)
+    with pytest.raises(InputError, match="offset: expected 2 channels"):
+        ops.deform_conv2d(maps, torch.ones(1, 4, 4, 4), weight)
+    with pytest.raises(InputError, match="offset"):
+        ops.deform_conv2d(maps, torch.ones(1, 2, 5, 5), weight)
+
+
+def test_what_is_lacking_fails_with_its_name(ops):
+    maps, rois = torch.ones(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 2, 2]])
+    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.roi_pool_forward\."):
+        ops.RoIPool(2)(maps, rois)
+    with pytest.raises(NotImplementedError, match="roi_align_forward with pool_mode='max'"):
+        ops.RoIAlign(2, pool_mode="max")(maps, rois)
+
+
+def test_mmcv_and_mmengine_see_an_extension(ops):
+    assert import_module("mmengine.utils.dl_utils").mmcv_full_available()
+    assert "boxwood" in ops.get_compiler_version()
+    assert ops.get_compiling_cuda_version() == "not available"
+
+
+def test_cuda_tensors_get_one_warning(ops):
+    extension = ops.multi_scale_deform_attn.ext_module
+    gpu._warn_once.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        extension.ms_deform_attn_forward(*attention_inputs(Draw(0)), 64)
+        assert not caught
+        inputs = attention_inputs(Draw(0))
+        with FakeTensorMode():
+            fakes = [torch.empty(each.shape, dtype=each.dtype, device="cuda") for each in inputs]
+            assert all(extension.ms_deform_attn_forward(*fakes, 64).is_cuda for _ in range(2))
+    assert sum("not yet been tested on a GPU" in str(each.message) for each in caught) == 1
+
+
+def test_exported_attention_does_not_depend_on_boxwood(ops):
+    value, shapes, _, locations, weights = attention_inputs(Draw(0))
+    levels = shapes.tolist()
+
+    class Attention(torch.nn.Module):
+        def forward(self, value, *rest):
+            return ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch(value, levels, *rest)
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        Attention()(value, locations, weights)
+    assert not any("grid_sample" in event.name for event in profile.events())
+    graph = str(torch.export.export(Attention(), (value, locations, weights)).graph)
+    assert "grid_sample" in graph
+    assert "boxwood" not in graph

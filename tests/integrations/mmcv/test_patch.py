@@ -1,0 +1,144 @@
+"""When the modules are supplied, what wins over them, and what the handle says. Packages here are made up."""
+
+import sys
+from importlib import import_module
+
+import pytest
+import torch
+
+import boxwood
+from tests.integrations.mmcv.calls import Draw, attention_inputs
+from tests.references.ms_deform_attn import ms_deform_attn
+from tests.support.accuracy import assert_accurate
+from tests.support.processes import python
+
+ATTENTION = "groundingdino.models.GroundingDINO.ms_deform_attn"
+FALLBACK = """
+from tests.references.ms_deform_attn import ms_deform_attn
+calls = []
+def multi_scale_deformable_attn_pytorch(value, value_spatial_shapes, sampling_locations, attention_weights):
+    calls.append(1)
+    return ms_deform_attn(value, value_spatial_shapes, sampling_locations, attention_weights)
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes modules, by name, into packages that hide any real ones until the test ends."""
+
+    def ours():
+        return [
+            name
+            for name in sys.modules
+            if name.split(".")[0] in ("mmcv", "groundingdino", "MultiScaleDeformableAttention")
+        ]
+
+    def install(modules):
+        for name, source in modules.items():
+            path = tmp_path / f"{name.replace('.', '/')}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(source)
+            for package in path.relative_to(tmp_path).parents[:-1]:
+                (tmp_path / package / "__init__.py").touch()
+        monkeypatch.syspath_prepend(tmp_path)
+
+    boxwood.patch_mmcv().undo()
+    hidden = {name: sys.modules.pop(name) for name in ours()}
+    yield install
+    for name in ours():
+        del sys.modules[name]
+    sys.modules.update(hidden)
+
+
+def test_patching_and_printing_import_nothing():
+    script = """
+import sys, boxwood
+assert not any(name.startswith("boxwood._integrations.mmcv") for name in sys.modules)
+print(boxwood.patch_mmcv())
+assert not {"torch", "mmcv", "mmengine", "numpy"} & set(sys.modules)
+"""
+    assert python("-c", script).stdout.splitlines() == [
+        "boxwood patch of mmcv:",
+        "  mmcv._ext will be supplied if it is imported",
+        "  MultiScaleDeformableAttention will be supplied if it is imported",
+        "  groundingdino._C is not needed: groundingdino is not installed",
+    ]
+
+
+def test_attention_extensions_need_no_mmcv(install, monkeypatch):
+    install({"groundingdino.layers": "from groundingdino import _C"})
+    monkeypatch.setitem(sys.modules, "mmcv", None)
+    value, shapes, _, locations, weights = inputs = attention_inputs(Draw(0))
+    truth = ms_deform_attn(value.double(), shapes, locations.double(), weights.double())
+    with boxwood.patch_mmcv() as patch:
+        for extension in import_module("groundingdino.layers")._C, import_module("MultiScaleDeformableAttention"):
+            output = extension.ms_deform_attn_forward(*inputs, 64)
+            assert_accurate(output, truth)
+            gradients = extension.ms_deform_attn_backward(*inputs, output, 64)
+            assert [each.shape for each in gradients] == [value.shape, locations.shape, weights.shape]
+            assert f"{extension.__name__} is supplied: ms_deform_attn_forward, ms_deform_attn_backward" in str(patch)
+        assert "mmcv._ext is not needed: mmcv is not installed" in str(patch)
+
+
+@pytest.mark.parametrize("name", ["mmcv._ext", "MultiScaleDeformableAttention", "groundingdino._C"])
+def test_an_installed_extension_wins(install, name):
+    install({name: "is_real = True"})
+    with boxwood.patch_mmcv() as patch:
+        assert f"{name} keeps its own code: one is installed, at " in str(patch)
+        assert import_module(name).is_real is True
+        assert f"{name} keeps its own code: one is installed, at {sys.modules[name].__file__}" in str(patch)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_rotated_iou_is_replaced_only_with_the_extension(install, is_compiled):
+    source = "import mmcv._ext as ext_module\ndiff_iou_rotated_2d = 'theirs'"
+    install({"mmcv.ops.diff_iou_rotated": source} | ({"mmcv._ext": ""} if is_compiled else {}))
+    with boxwood.patch_mmcv():
+        assert (import_module("mmcv.ops.diff_iou_rotated").diff_iou_rotated_2d == "theirs") == is_compiled
+
+
+def test_undoing(install):
+    install({"mmcv.version": ""})
+    finders = list(sys.meta_path)
+    patch = boxwood.patch_mmcv()
+    assert isinstance(patch, boxwood.Patch)
+    assert boxwood.patch_mmcv() is patch
+    extension = import_module("mmcv._ext")
+    assert not hasattr(extension, "__path__")
+    patch.undo()
+    assert (str(patch), sys.meta_path) == ("boxwood patch of mmcv: not in force", finders)
+    with pytest.raises(ModuleNotFoundError):
+        import_module("mmcv._ext")
+    assert extension.nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), iou_threshold=0.5, offset=0).tolist() == [0]
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+def test_cpu_attention_is_replaced_and_restored(install, is_imported_first):
+    install({ATTENTION: FALLBACK})
+    value, shapes, _, locations, weights = attention_inputs(Draw(0))
+    if is_imported_first:
+        import_module(ATTENTION)
+    with boxwood.patch_mmcv() as patch:
+        module = import_module(ATTENTION)
+        assert f"{ATTENTION}.multi_scale_deformable_attn_pytorch is replaced" in str(patch)
+        module.calls.clear()
+        ours = module.multi_scale_deformable_attn_pytorch(value, shapes, locations, weights)
+        assert not module.calls
+    torch.testing.assert_close(ours, module.multi_scale_deformable_attn_pytorch(value, shapes, locations, weights))
+    assert module.calls
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("return ms", "return 2 * ms", "its result on a trial input is not boxwood's"),
+        ("calls.append(1)", "1 / 0", "it raised ZeroDivisionError on a trial input"),
+        ("attention_weights):", "attention_weights, mode=0):", "its parameters are not those that boxwood knows"),
+        ("def multi", "def other", "this version does not have it"),
+    ],
+)
+def test_other_attention_keeps_its_own_code(install, old, new, reason):
+    install({ATTENTION: FALLBACK.replace(old, new)})
+    with boxwood.patch_mmcv() as patch:
+        assert not hasattr(vars(import_module(ATTENTION)).get("multi_scale_deformable_attn_pytorch"), "__wrapped__")
+        assert f"multi_scale_deformable_attn_pytorch keeps its own code: {reason}" in str(patch)
