@@ -71,7 +71,7 @@ bench-mmcv: build .venv-mmcv
 # In a folder of its own, so that the packages from conda-forge stay as they are.
 .venv-mmcv/mmdet: | .venv-mmcv
 	.venv-mmcv/bin/python -m pip install --no-deps --target $@ \
-	  mmdet==3.3.0 onedl-mmengine==0.10.12 onedl-mmrotate==1.2.1 pycocotools scipy shapely terminaltables tqdm
+	  mmdet==3.3.0 onedl-mmengine==0.10.12 mmrotate==1.0.0rc1 e2cnn pycocotools scipy shapely terminaltables tqdm
 
 # ARGS chooses models by words in their names. ARGS=--record stores the results with which `make test` compares.
 compare-mmcv: build .venv-mmcv/mmdet

@@ -3,7 +3,7 @@
 Run as a program, it takes every family through inference and a training step, on mmcv-lite.
 """
 
-import collections
+import collections.abc
 import contextlib
 import importlib
 import sys
@@ -56,6 +56,10 @@ def config(package, name):
     """With nothing to download, and no score too low to be a detection."""
     from mmengine import Config
 
+    if package == "mmrotate":
+        # Its last release refuses a later mmdet by its number, and imports a name that Python 3.10 removed.
+        importlib.import_module("mmdet").__version__ = "3.1.0"
+        collections.Sequence = collections.abc.Sequence
     loaded = Config.fromfile(Path(importlib.import_module(package).__file__).parent / ".mim/configs" / f"{name}.py")
     override(loaded.model, init_cfg=None, batch_augments=None, score_thr=0.0, conf_thr=0.0, min_score=1e-6)
     if "pisa" in name:
@@ -72,10 +76,11 @@ def override(tree, **values):
 
 
 def build(loaded):
-    from mmengine.logging import MMLogger
+    from mmengine.logging import MessageHub, MMLogger
     from mmengine.registry import MODELS, init_default_scope
 
     MMLogger.get_current_instance().setLevel("ERROR")
+    MessageHub.get_current_instance().update_info("epoch", 0)  # TOOD asks.
     init_default_scope(loaded.default_scope)
     torch.manual_seed(0)
     model = MODELS.build(loaded.model)
@@ -83,8 +88,10 @@ def build(loaded):
     with torch.no_grad():
         # Weights that start at zero would hide gradients, and put deformable samples on whole positions.
         for parameter in model.parameters():
-            if not parameter.any():
-                parameter.normal_(std=0.1 / parameter[0].numel() ** 0.5 if parameter.ndim else 0.1)
+            if not parameter.any() and parameter.ndim > 1:
+                parameter.normal_(std=0.1 / parameter[0].numel() ** 0.5)
+            elif not parameter.any():
+                parameter.uniform_(0, 0.2)  # Positive, because some biases are the sizes of boxes.
     return model
 
 
@@ -105,7 +112,7 @@ def batch(model, package, size, training):
             from mmrotate.structures import RotatedBoxes
 
             truth.bboxes = RotatedBoxes(torch.column_stack([truth.bboxes.cxcywh, torch.rand(3) - 0.5]))
-        else:
+        elif model.with_mask or hasattr(model, "panoptic_head"):
             masks = np.zeros((3, size, size), np.uint8)
             for mask, (left, top, right, bottom) in zip(masks, corners.long().tolist(), strict=True):
                 mask[top:bottom, left:right] = 1
