@@ -11,11 +11,11 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor, nn
 
 from boxwood import ops
 from boxwood._errors import refusal
+from boxwood._integrations.attention_trial import agrees_with_our_operator
 from boxwood._integrations.patch import LOCK, Patch, Undo
 
 _Function: TypeAlias = Callable[..., Any]
@@ -146,30 +146,10 @@ def _obstacle(module: nn.Module, copies: list[_Function]) -> str | None:
         if not (_is_sampling_layer(type(module)) or _global_copies(type(module).forward)):
             return "its forward is wrapped or overridden"
     try:
-        agrees = all(map(_agrees_with_our_operator, copies))
+        agrees = all(map(agrees_with_our_operator, copies))
     except Exception as error:
         return f"it raised {type(error).__name__} on a trial input"
     return None if agrees else "its result on a trial input is not that of ms_deform_attn"
-
-
-def _agrees_with_our_operator(copy: _Function) -> bool:
-    """A signature says nothing of padding or alignment, which a later version or a model's own code may change."""
-    shapes, generator = [(3, 4), (2, 1)], torch.Generator().manual_seed(0)
-    value, locations, weights = (
-        1.4 * torch.rand(size, generator=generator, dtype=torch.float32, device="cpu") - 0.2
-        for size in [(1, 14, 2, 2), (1, 5, 2, 2, 3, 2), (1, 5, 2, 2, 3)]
-    )
-    expected = ops.ms_deform_attn(value, shapes, locations, weights)
-    names = inspect.signature(copy).parameters
-    with torch.autocast("cpu", enabled=False):
-        if "im2col_step" in names:
-            table, starts = torch.tensor(shapes, device="cpu"), torch.tensor([0, 12], device="cpu")
-            actual = copy(value, table, shapes, starts, locations, weights, 64)
-        elif "num_points_list" in names:
-            actual = copy(value, shapes, locations.flatten(3, 4), weights.flatten(3, 4), [3, 3], "default")
-        else:
-            actual = copy(value, shapes, locations, weights)
-    return actual.shape == expected.shape and torch.allclose(actual, expected, atol=1e-4)
 
 
 # Switching and restoring. Pickles of patched models name `_blank` and the replacements.
