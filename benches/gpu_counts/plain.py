@@ -24,7 +24,7 @@ def _compiled(source: Path) -> str:
     options = [option for option in OPTIONS if option != "--fmad=false"]  # As others compile theirs.
     ptx = compile_ptx((FOLDER / "plain.cuh").read_text() + source.read_text(), source.name, options)
     # The stand-in wants each rounding spelled out. The compiler has already fused what it can.
-    return re.sub(r"\b(add|sub|mul)\.(f32|f64)\b", r"\1.rn.\2", ptx)
+    return re.sub(r"(?<![.\w])(add|sub|mul)\.(f32|f64)\b", r"\1.rn.\2", ptx)
 
 
 def ptx_of(kernel: str) -> str:
