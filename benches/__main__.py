@@ -4,8 +4,8 @@ import argparse
 import multiprocessing
 import shlex
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from importlib.util import find_spec
 
 import torch
@@ -24,6 +24,11 @@ def parse_arguments() -> argparse.Namespace:
     add("filters", nargs="*", metavar="FILTER", help="run rows whose name has every word of any one filter")
     add("--against", metavar="PEER", help="only the rows that have a target against this peer, such as mmcv")
     add("--device", choices=CLOCKS, help="where to run (default: cuda if there is a GPU)")
+    add(
+        "--training",
+        action=argparse.BooleanOptionalAction,
+        help="only the rows of training sizes, or none of them (default: all rows on a GPU, none of them on a CPU)",
+    )
     add("--threads", nargs="+", type=int, metavar="N", help="CPU thread counts (default: 1 2)")
     add("--seed", type=int, default=0, help="seed of the inputs (default: 0)")
     add("--budget", type=float, metavar="SECONDS", help="time for a row at each thread count (default: 3)")
@@ -47,6 +52,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--device cuda needs a GPU, and torch sees none")
     if args.device == "cuda" and args.threads:
         parser.error("--threads is for --device cpu")
+    if args.device == "cpu":
+        if args.training and args.write:
+            parser.error("the rows of training sizes are stored only for --device cuda")
+        args.training = bool(args.training)
     in_full = [1, TARGET_THREADS] if args.device == "cpu" else [TARGET_THREADS]
     args.threads = sorted(set(args.threads or ([TARGET_THREADS] if args.quick else in_full)))
     if args.threads[0] < 1:
@@ -56,11 +65,11 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def choose(filters: list[str], peer: str | None) -> list[Row]:
+def choose(filters: list[str], peer: str | None, training: bool | None) -> list[Row]:
     def matches(pattern: str, name: str) -> bool:
         return all(word in name for word in pattern.split())
 
-    rows = all_rows()
+    rows = {name: row for name, row in all_rows().items() if training in (None, row.is_training)}
     if peer:
         rows = {name: row for name, row in rows.items() if any(target.rival == peer for target in row.targets)}
         if not rows:
@@ -71,26 +80,41 @@ def choose(filters: list[str], peer: str | None) -> list[Row]:
     return [row for name, row in rows.items() if not filters or any(matches(pattern, name) for pattern in filters)]
 
 
-def run(rows: list[Row], thread_counts: list[int], settings: Settings) -> list[tuple[Row, Result]]:
-    """Leaves out the rows on which boxwood is wrong."""
+def start_workers(thread_counts: list[int]) -> dict[int, ProcessPoolExecutor]:
+    """A process for each thread count. They take turns, so that both sides of a speed-up are close in time."""
+    spawn = multiprocessing.get_context("spawn")
+    return {n: ProcessPoolExecutor(1, spawn, set_threads, (n,)) for n in thread_counts}
+
+
+def run(rows: list[Row], thread_counts: list[int], settings: Settings) -> tuple[list[tuple[Row, Result]], list[str]]:
+    """The results, and the names of the rows that failed. A row that does not fit on the GPU is in neither."""
     setup, command = describe_setup(settings.device), shlex.join(["python", "-m", "benches", *sys.argv[1:]])
     print(setup)
-    results = []
-    with ExitStack() as stack:
-        # A process for each thread count. They take turns, so that both sides of a speed-up are close in time.
-        spawn = multiprocessing.get_context("spawn")
-        workers = {n: stack.enter_context(ProcessPoolExecutor(1, spawn, set_threads, (n,))) for n in thread_counts}
-        for number, row in enumerate(rows, 1):
-            if sys.stderr.isatty():
-                print(f"row {number} of {len(rows)}", end="\r", file=sys.stderr, flush=True)
-            try:
-                by_threads = {n: worker.submit(measure, row.name, settings).result() for n, worker in workers.items()}
-            except WrongResultError as error:
-                print(f"\nWRONG: {error}", flush=True)
-                continue
+    results, failed, workers = [], [], start_workers(thread_counts)
+    for number, row in enumerate(rows, 1):
+        if sys.stderr.isatty():
+            print(f"row {number} of {len(rows)}", end="\r", file=sys.stderr, flush=True)
+        try:
+            by_threads = {n: worker.submit(measure, row.name, settings).result() for n, worker in workers.items()}
+        except WrongResultError as error:
+            print(f"\nWRONG: {error}", flush=True)
+            failed.append(row.name)
+        except Exception as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                print(f"\nOUT OF MEMORY: {row.name}: {error}", flush=True)
+            else:
+                print(f"\nFAILED: {row.name}", "".join(traceback.format_exception(error)), sep="\n", flush=True)
+                failed.append(row.name)
+            # The process may have died, and after a fault in a kernel CUDA refuses all further work in it.
+            for worker in workers.values():
+                worker.shutdown()
+            workers = start_workers(thread_counts)
+        else:
             results.append((row, Result(setup, command, by_threads, settings.device)))
             print(report.terminal(*results[-1]), flush=True)
-    return results
+    for worker in workers.values():
+        worker.shutdown()
+    return results, failed
 
 
 def main() -> None:
@@ -98,15 +122,18 @@ def main() -> None:
     if args.redraw:
         publish.redraw(args.device)
         return
-    rows = choose(args.filters, args.against)
+    rows = choose(args.filters, args.against, args.training)
     if args.list:
         print(*(row.name for row in rows), sep="\n")
         return
     budget, least_rounds = (1, 1) if args.quick else (3, 3)
-    results = run(rows, args.threads, Settings(args.seed, args.budget or budget, least_rounds, args.alone, args.device))
+    settings = Settings(args.seed, args.budget or budget, least_rounds, args.alone, args.device)
+    results, failed = run(rows, args.threads, settings)
     print(f"\n{report.tally(results)}")
-    if len(results) < len(rows):
-        sys.exit(f"boxwood's result was wrong in {len(rows) - len(results)} of {len(rows)} rows.")
+    if left_out := len(rows) - len(results) - len(failed):
+        print(f"Of {len(rows)} rows: {left_out} did not fit in the GPU's memory.")
+    if failed or not results:
+        sys.exit(f"Of {len(rows)} rows: {len(failed)} wrong or failed, {len(results)} timed. {'; '.join(failed)}")
     if args.write:
         publish.store({row.name: result for row, result in results}, args.device)
         publish.redraw(args.device)

@@ -19,6 +19,8 @@ MOST_ROUNDS = 31
 SETTLE_SECONDS = 0.01
 # A short call is repeated to fill its turn, or it would mostly measure the cold core that the pause leaves.
 TURN_SECONDS = 0.005
+# A queue of calls lasts about this long, so that filling and draining it are a small part of its time.
+QUEUE_SECONDS, LONGEST_QUEUE, QUEUE_ROUNDS = 0.02, 200, 3
 SCRATCH_PER_THREAD = 32_000_000
 
 
@@ -43,6 +45,7 @@ class Timing:
     peak_bytes: int | None
     difference: str | None
     spread: float = 0.0  # As `spread_of` gives it for the rounds.
+    queued_seconds: float | None = None  # For each of many calls that do not wait for one another.
 
 
 @dataclass(frozen=True)
@@ -79,14 +82,17 @@ def measure(name: str, settings: Settings) -> Measurement:
             call()  # The driver compiles and loads kernels on first use.
     first_seconds, differences = _check(name, contest, entrants, calls, device)
     samples = _interleave(calls, first_seconds, settings)
+    medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
+    queued = _queued(calls, medians, settings) if device == "cuda" or row.is_training else {}
     timings = {
         each.name: Timing(
             each.role,
-            statistics.median(samples[each.name]),
+            medians[each.name],
             len(samples[each.name]),
             None if each.role == "peer" else peak_memory(calls[each.name], device),
             differences.get(each.name),
             spread_of(samples[each.name]),
+            queued.get(each.name),
         )
         for each in entrants
     }
@@ -134,6 +140,26 @@ def _interleave(calls: dict[str, Call], first_seconds: dict[str, float], setting
     finally:
         gc.enable()
     return samples
+
+
+def _queued(calls: dict[str, Call], latencies: dict[str, float], settings: Settings) -> dict[str, float]:
+    """The time for each call when they follow one another, as in training, so that launching overlaps the work."""
+
+    def each_of_a_queue(name: str) -> float:
+        length = min(max(int(QUEUE_SECONDS / latencies[name]), 2), LONGEST_QUEUE)
+
+        def queue() -> None:
+            for _ in range(length):
+                calls[name]()
+
+        return CLOCKS[settings.device](queue)[0] / length
+
+    # A call that outlasts the budget has nothing to gain from a queue.
+    samples: dict[str, list[float]] = {name: [] for name in calls if latencies[name] <= settings.budget}
+    for _ in range(QUEUE_ROUNDS):
+        for name, seconds in samples.items():
+            seconds.append(each_of_a_queue(name))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
 def _turn(call: Call, timed: Clock) -> float:

@@ -20,8 +20,10 @@ Peak memory is the rise in resident memory during one call of boxwood from a fre
 operands and 32 MB a thread."""
 GPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
-on an idle device, so allocation and launch are included. Results are first compared with torchvision's or, for NMS,
-with the CPU's. Peak memory is the rise in torch's allocator during boxwood's call, result included."""
+on an idle device, so allocation and launch are included. A queued time is that of each of up to 200 calls that do not
+wait for one another, as in training. An "autocast" row has bfloat16 features, and runs every contestant under
+`torch.autocast`. Results are first compared with the first peer's or, for NMS and rotated RoIs at training sizes, with
+the CPU's. Peak memory is the rise in torch's allocator during boxwood's call, result included."""
 RULE = """\
 A target is missed when the result falls short of it by more than the noise of the run. A smaller gap is "within noise",
 which does not count as met. The noise of a time is twice the interquartile range of its rounds, as a share of their
@@ -69,7 +71,8 @@ def _headline(row: Row, result: Result) -> list[str]:
 def _times(row: Row, result: Result) -> list[str]:
     def cell(name: str) -> str:
         timing = result.timings[name]
-        return milliseconds(timing.seconds) + (f" (differs: {timing.difference})" if timing.difference else "")
+        queued = f" ({milliseconds(timing.queued_seconds)} queued)" if timing.queued_seconds else ""
+        return milliseconds(timing.seconds) + queued + (f" (differs: {timing.difference})" if timing.difference else "")
 
     gain, peak = speedup(result), result.timings[BOXWOOD].peak_bytes
     others = sorted(result.timings.keys() - {BOXWOOD}, key=lambda name: result.timings[name].seconds)

@@ -11,10 +11,14 @@ MARKS: dict[Outcome, str] = {"met": "ok", "within noise": "noise", "missed": "MI
 
 
 def terminal(row: Row, result: Result) -> str:
-    columns = [f"{n} thread" + "s" * (n > 1) for n in result.by_threads] if result.device == "cpu" else [result.device]
+    columns = [f"{n} thread" + "s" * (n > 1) for n in result.by_threads] if result.device == "cpu" else ["latency"]
+    has_queued = any(timing.queued_seconds for timing in result.timings.values())
+    columns += ["queued"] * has_queued
     lines = [f"\n{row.name:<50}" + "".join(f"{column:>16}" for column in columns)]
     for name, timing in result.timings.items():
         times = "".join(f"{milliseconds(each.timings[name].seconds):>13} ms" for each in result.by_threads.values())
+        if has_queued:
+            times += f"{milliseconds(timing.queued_seconds):>13} ms" if timing.queued_seconds else " " * 16
         notes = [f"{timing.rounds} rounds, spread {timing.spread:.0%}" if timing.rounds > 1 else "1 round"]
         if name == BOXWOOD and (gain := speedup(result)):
             notes.append(f"speed-up {gain:.2f}x")

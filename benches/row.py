@@ -97,9 +97,10 @@ def float_difference(result: Any, expected: Any) -> str | None:
     for got, wanted in zip(tensors(result), tensors(expected), strict=True):
         if got.shape != wanted.shape:
             return f"shape {list(got.shape)}, not {list(wanted.shape)}"
-        error = float(((got - wanted).norm() / wanted.norm()).detach())
-        if not error <= allowed:
-            return f"relative error {error:.1e}"
+        error, norm = (got - wanted.to(got.device)).detach().norm().item(), wanted.detach().norm().item()
+        # The gradient of a level that no RoI chose is all zeros.
+        if not error <= allowed * norm:
+            return f"relative error {error / norm if norm else torch.inf:.1e}"
     return None
 
 
@@ -130,7 +131,8 @@ class Target:
 class Row:
     """`build` draws the inputs, and runs only if the row is chosen. One contestant is named `BOXWOOD`.
 
-    `targets` are for the CPU. On a GPU, boxwood is to be `gpu_factor` times as fast as torchvision.
+    `targets` are for the CPU. On a GPU, boxwood is to be `gpu_factor` times as fast as torchvision. A row that
+    `is_training` has a size for a GPU: its `targets` hold there, and on the CPU it runs only when asked for.
     """
 
     name: str
@@ -138,6 +140,7 @@ class Row:
     targets: Sequence[Target]
     gpu_factor: float = 2
     headline: str | None = None
+    is_training: bool = False
 
     def with_headline(self, description: str) -> "Row":
         """The same row, shown in the first table and the chart. `description` is for a reader new to the benchmark."""

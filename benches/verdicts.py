@@ -51,15 +51,26 @@ def speedup(result: Result) -> float | None:
 
 def verdicts(row: Row, result: Result) -> Iterator[Verdict]:
     """Leaves out the targets whose contestants did not run."""
-    targets = row.targets if result.device == "cpu" else _gpu_targets(row, result)
+    targets = row.targets if result.device == "cpu" or row.is_training else _gpu_targets(row, result)
     yield from filter(None, (_judge(target, result) for target in targets))
     ours = result.timings[BOXWOOD]
+    if row.is_training:
+        yield from _queued(row, result)
     if (gain := speedup(result)) and result.threads == TARGET_THREADS and ours.seconds > SPEEDUP_APPLIES_ABOVE_SECONDS:
         noise = noise_of_ratio(result.by_threads[1].timings[BOXWOOD], ours)
         yield Verdict("gain over one thread", gain, LEAST_SPEEDUP, noise=noise)
     if ours.peak_bytes:
         allowed = result.by_threads[result.threads].allowed_bytes
         yield Verdict("peak memory", ours.peak_bytes / 1e6, allowed / 1e6, at_most=True, unit=" MB")
+
+
+def _queued(row: Row, result: Result) -> Iterator[Verdict]:
+    """A training loop keeps the device's queue full, so boxwood's own targets hold for queued calls too."""
+    ours = result.timings[BOXWOOD].queued_seconds
+    for target in row.targets:
+        rival = result.timings.get(target.rival)
+        if target.subject == BOXWOOD and ours and rival and rival.queued_seconds:
+            yield Verdict(f"queued speed against {target.rival}", rival.queued_seconds / ours, target.factor)
 
 
 def _gpu_targets(row: Row, result: Result) -> Iterator[Target]:

@@ -28,12 +28,17 @@ def both_passes(function: Callable[..., Tensor], value: Tensor, shapes: Tensor, 
 PASSES = {"forward": bound, "both passes": both_passes}
 
 
-def contest(workload: str, passes: str) -> Contest:
-    value, shapes, locations, weights = operands = workloads.attention(workload)
+def draw(workload: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    _, shapes, locations, _ = operands = workloads.attention(workload)
     # Away from whole positions, where rounding would pick the side of a pixel whose slope is the gradient.
     sizes = shapes.flip(1)[:, None]
     positions = locations * sizes - 0.5
     locations.copy_((positions.floor() + (positions % 1).clamp(0.001, 0.999) + 0.5) / sizes)
+    return operands
+
+
+def contest(workload: str, passes: str) -> Contest:
+    value, shapes, locations, weights = operands = draw(workload)
     ours, prepare = boxwood.ops.ms_deform_attn, PASSES[passes]
     contestants = [
         Contestant(BOXWOOD, "ours", prepare(ours, *operands)),

@@ -48,13 +48,15 @@ def detect(head: Tensor, threshold: float) -> Callable[[], Call]:
     return bound(boxwood.ops.multiclass_nms, head[..., :4], head[..., 4:], IOU, MOST, threshold)
 
 
-def multiclass(threshold: float) -> Contest:
-    head = workloads.detector_head()
+def multiclass(threshold: float, images: int = 8) -> Contest:
+    """On a GPU the CPU is the judge, as for `nms`."""
+    head = workloads.detector_head(images)
     boxes, scores = head[..., :4].contiguous(), head[..., 4:].contiguous()
 
     def kept_scores(result: Any) -> list[list[float]]:
         if isinstance(result, tuple):
-            result = [own[rows[:n], labels[:n]] for own, rows, labels, n in zip(scores, *result, strict=True)]
+            parts = (part.cpu() for part in (scores, *result))
+            result = [own[rows[:n], labels[:n]] for own, rows, labels, n in zip(*parts, strict=True)]
         return [own.tolist() for own in result]
 
     contestants = [
@@ -62,7 +64,12 @@ def multiclass(threshold: float) -> Contest:
         Contestant(TRANSPOSED, "ours", detect(head.mT.contiguous().mT, threshold)),
         Contestant(TORCHVISION, "peer", bound(image_by_image, boxes, scores, threshold)),
     ]
-    return Contest([head], contestants, lambda a, b: None if kept_scores(a) == kept_scores(b) else "other detections")
+    return Contest(
+        [head],
+        contestants,
+        lambda a, b: None if kept_scores(a) == kept_scores(b) else "other detections",
+        lambda: detect(head.cpu(), threshold)()(),
+    )
 
 
 def multiclass_row(threshold: float, factor: float) -> Row:
@@ -84,13 +91,23 @@ def best_classes() -> Contest:
             results.append(rows[torchvision.ops.batched_nms(corners, *own_scores[rows].max(1), IOU)[:MOST]])
         return results
 
-    def difference(result: Any, expected: list[Tensor]) -> str | None:
-        kept = [rows[:n] for rows, _, n in zip(*result, strict=True)] if isinstance(result, tuple) else result
-        return None if all(map(torch.equal, kept, expected)) else "other detections"
+    def kept(result: Any) -> list[list[int]]:
+        if isinstance(result, tuple):
+            result = [rows[:n] for rows, _, n in zip(*result, strict=True)]
+        return [rows.tolist() for rows in result]
 
-    ours = bound(boxwood.ops.multiclass_nms, boxes, scores, IOU, MOST, 0.25, fmt="cxcywh", best_class=True)
-    contestants = [Contestant(BOXWOOD, "ours", ours), Contestant(TORCHVISION, "peer", lambda: by_torchvision)]
-    return Contest([head], contestants, difference)
+    def ours(boxes: Tensor, scores: Tensor) -> Any:
+        return boxwood.ops.multiclass_nms(boxes, scores, IOU, MOST, 0.25, fmt="cxcywh", best_class=True)
+
+    return Contest(
+        [head],
+        [
+            Contestant(BOXWOOD, "ours", bound(ours, boxes, scores)),
+            Contestant(TORCHVISION, "peer", lambda: by_torchvision),
+        ],
+        lambda a, b: None if kept(a) == kept(b) else "other detections",
+        lambda: ours(boxes.cpu(), scores.cpu()),
+    )
 
 
 def multiclass_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:

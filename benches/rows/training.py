@@ -1,0 +1,160 @@
+"""The sizes that people train with on a GPU, in float32 and under bfloat16 autocast."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+import boxwood.ops
+
+from .. import grid_sample_attention, workloads
+from ..row import BOXWOOD, GRID_SAMPLE, TORCHVISION, Contest, Contestant, Row, Target
+from ..variants import PASSES, channels_last, leaf, one_pass
+from . import ms_deform_attn, nms, postprocessing
+
+HEIGHT, WIDTH, ROIS, CHANNELS = 800, 1_216, 512, 256
+BATCHES = [2, 16]
+DEFORM_BATCH, ATTENTION_BATCH, HEAD_BATCH = 8, 2, 32
+# The operators that take one map get the pyramid's third level.
+STRIDE, BINS = 16, 7
+CHANNELS_LAST = "boxwood channels-last"
+
+Function = Callable[..., Tensor]
+
+
+def in_precision(function: Function, autocast: bool) -> Function:
+    """Only the forward pass runs under autocast, as torch advises."""
+    return torch.autocast(torch.get_default_device().type, torch.bfloat16)(function) if autocast else function
+
+
+def activations(tensor: Tensor, autocast: bool) -> Tensor:
+    """What the layer before would have made."""
+    return tensor.bfloat16() if autocast else tensor
+
+
+def feature_map(images: int, channels: int, stride: int, autocast: bool = False) -> Tensor:
+    return activations(torch.randn(images, channels, HEIGHT // stride, WIDTH // stride), autocast)
+
+
+def beside_torchvision(ours: Function, theirs: Function, direction: str, features: Any, *others: Any) -> Contest:
+    contestants = [
+        Contestant(BOXWOOD, "ours", one_pass(ours, direction, features, *others)),
+        Contestant(CHANNELS_LAST, "ours", one_pass(ours, direction, tree_map(channels_last, features), *others)),
+        Contestant(TORCHVISION, "peer", one_pass(theirs, direction, features, *others)),
+    ]
+    return Contest([each for each in tree_leaves([features, others]) if isinstance(each, Tensor)], contestants)
+
+
+def pyramid(direction: str, images: int, autocast: bool) -> Contest:
+    features = {str(level): feature_map(images, CHANNELS, 4 << level, autocast) for level in range(4)}
+    boxes = [workloads.proposals(ROIS, WIDTH, HEIGHT) for _ in range(images)]
+    ours, theirs = (
+        in_precision(ops.MultiScaleRoIAlign(list(features), BINS, 2).forward, autocast)
+        for ops in (boxwood.ops, torchvision.ops)
+    )
+    return beside_torchvision(ours, theirs, direction, features, boxes, [(HEIGHT, WIDTH)] * images)
+
+
+def table_of_rois(images: int) -> Tensor:
+    """torchvision's `ps_roi_pool` has a wrong gradient for a box that reaches the last row or column, so none does."""
+    boxes = [workloads.proposals(ROIS, WIDTH - 2 * STRIDE, HEIGHT - 2 * STRIDE) for _ in range(images)]
+    return torch.column_stack([torch.arange(images).repeat_interleave(ROIS), torch.cat(boxes)])
+
+
+def on_one_map(operator: str, direction: str, images: int) -> Contest:
+    channels = max(CHANNELS // BINS**2, 1) * BINS**2 if operator.startswith("ps_") else CHANNELS
+    settings = [BINS, 1 / STRIDE, *([2] if operator.endswith("align") else [])]
+    ours, theirs = (getattr(ops, operator) for ops in (boxwood.ops, torchvision.ops))
+    features = feature_map(images, channels, STRIDE)
+    return beside_torchvision(ours, theirs, direction, features, table_of_rois(images), *settings)
+
+
+def rotated(direction: str, images: int) -> Contest:
+    """torchvision has no such operator, so the CPU is the judge."""
+    features, (index, near, far) = feature_map(images, CHANNELS, STRIDE), table_of_rois(images).split([1, 2, 2], 1)
+    rois = torch.cat([index, (near + far) / 2, far - near, 360 * torch.rand(len(index), 1) - 180], 1)
+    prepare = partial(
+        one_pass,
+        partial(boxwood.ops.roi_align_rotated, output_size=BINS, spatial_scale=1 / STRIDE, sampling_ratio=2),
+        direction,
+    )
+    contestants = [
+        Contestant(BOXWOOD, "ours", prepare(features, rois)),
+        Contestant(CHANNELS_LAST, "ours", prepare(channels_last(features), rois)),
+    ]
+    return Contest([features, rois], contestants, on_cpu=lambda: prepare(features.cpu(), rois.cpu())()())
+
+
+def in_float32(input: Tensor, *others: Any) -> Tensor:
+    """torchvision's autocast rule for `deform_conv2d`, which it registers only for GPUs."""
+    widened = tree_map_only(Tensor, Tensor.float, (input, *others))
+    with torch.autocast("cpu", enabled=False):
+        return torchvision.ops.deform_conv2d(*widened).to(input.dtype)
+
+
+def deform_conv2d(direction: str, autocast: bool) -> Contest:
+    input, offset, weight, bias, mask = workloads.deform_conv("res3", images=DEFORM_BATCH)
+    # Positions become exact in float32, or rounding would pick the side of a pixel whose slope is the gradient.
+    offset = (4096 * offset).round() / 4096
+    input, offset, mask = (activations(tensor, autocast) for tensor in (input, offset, mask))
+    *others, mask = (leaf(tensor, direction) for tensor in (offset, weight, bias, mask))
+    ours, theirs = (in_precision(ops.deform_conv2d, autocast) for ops in (boxwood.ops, torchvision.ops))
+    return beside_torchvision(ours, in_float32 if input.is_cpu else theirs, direction, input, *others, 1, 1, 1, mask)
+
+
+def attention(passes: str, autocast: bool) -> Contest:
+    values, shapes, locations, weights = zip(
+        *(ms_deform_attn.draw("encoder") for _ in range(ATTENTION_BATCH)), strict=True
+    )
+    operands = activations(torch.cat(values), autocast), shapes[0], torch.cat(locations), torch.cat(weights)
+    ours, theirs = (
+        ms_deform_attn.PASSES[passes](in_precision(ops.ms_deform_attn, autocast), *operands)
+        for ops in (boxwood.ops, grid_sample_attention)
+    )
+    return Contest(operands, [Contestant(BOXWOOD, "ours", ours), Contestant(GRID_SAMPLE, "peer", theirs)])
+
+
+def suppression(workload: str) -> Contest:
+    return nms.contest(*workloads.nms(workload))
+
+
+def row(name: str, build: Callable[..., Contest], *args: Any, rival: str = TORCHVISION) -> Row:
+    return Row(f"training {name}", partial(build, *args), [Target(rival, 2)], is_training=True)
+
+
+PRECISIONS = {False: "", True: ", autocast"}
+ROWS = [
+    *(
+        row(
+            f"MultiScaleRoIAlign {direction}, {images} images{PRECISIONS[autocast]}",
+            pyramid,
+            direction,
+            images,
+            autocast,
+        )
+        for images, autocast, direction in product(BATCHES, PRECISIONS, PASSES)
+    ),
+    *(
+        row(f"deform_conv2d {direction} res3{PRECISIONS[autocast]}", deform_conv2d, direction, autocast)
+        for autocast, direction in product(PRECISIONS, PASSES)
+    ),
+    *(
+        row(f"ms_deform_attn {passes} encoder{PRECISIONS[autocast]}", attention, passes, autocast, rival=GRID_SAMPLE)
+        for autocast, passes in product(PRECISIONS, ms_deform_attn.PASSES)
+    ),
+    *(row(f"nms of {workloads.NMS[name][0]:,} boxes", suppression, name) for name in ("frame", "proposals", "crowded")),
+    row(f"multiclass_nms, {HEAD_BATCH} images", postprocessing.multiclass, 0.001, HEAD_BATCH),
+    *(
+        row(f"{operator} {direction}, {images} images", on_one_map, operator, direction, images)
+        for operator, images, direction in product(["roi_pool", "ps_roi_align", "ps_roi_pool"], BATCHES, PASSES)
+    ),
+    *(
+        row(f"roi_align_rotated {direction}, {images} images", rotated, direction, images)
+        for images, direction in product(BATCHES, PASSES)
+    ),
+]
