@@ -61,6 +61,32 @@ def compile_ptx(source: str, name: str) -> str:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
+def _after_body(text: str) -> str:
+    """What follows the brace that closes the first one."""
+    depth = 0
+    for brace in re.finditer(r"[{}]", text):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return text[brace.end() :]
+    return ""
+
+
+def alone(ptx: str, kernel: str) -> str:
+    """The module that the driver compiles on the first use of `kernel`, as `rust_src/cuda/ptx.rs` cuts it."""
+    entry = ".visible .entry "
+    header, *parts = ptx.split(entry)
+    kept = header + "".join(entry + part if part.startswith(f"{kernel}(") else _after_body(part) for part in parts)
+    lines = [line for line in kept.splitlines() if line.strip() and not line.lstrip().startswith("//")]
+
+    def is_needed(line: str) -> bool:
+        if not line.startswith((".global ", ".shared ", ".const ")):
+            return True
+        name = re.split(r"[\[=;]", line)[0].split()[-1]
+        return sum(name in other for other in lines) > 1
+
+    return "".join(f"{line}\n" for line in lines if is_needed(line))
+
+
 def _evaluate(source: Path, expressions: list[str]) -> dict[str, int]:
     """Has the compiler work out constant expressions at the end of `source`, without generating its kernels."""
     probes = (f'extern "C" {{ __device__ i64 probe{nth} = {text}; }}' for nth, text in enumerate(expressions))

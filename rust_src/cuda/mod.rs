@@ -24,6 +24,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[cfg(feature = "cublas")]
+mod blas;
+mod device;
 mod driver;
 pub(crate) mod elementwise;
 #[rustfmt::skip]
@@ -31,6 +34,8 @@ pub(crate) mod generated;
 pub(crate) mod kept;
 pub(crate) mod launch;
 mod native;
+mod once_map;
+mod ptx;
 pub(crate) mod ranking;
 pub(crate) mod sums;
 

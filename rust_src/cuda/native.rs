@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
-use super::driver::failure;
+use super::device::failure;
 use super::{Buffer, Gpu, Host, Matrices};
 use crate::dtype::DType;
 use crate::tensor::Layout;
@@ -14,7 +14,7 @@ use crate::{Element, Error, Readable, Result, View, ViewMut};
 struct Native {
     stream: Arc<CudaStream>,
     #[cfg(feature = "cublas")]
-    blas: std::sync::Mutex<Option<cudarc::cublas::CudaBlas>>,
+    blas: std::sync::Mutex<Option<super::blas::Blas>>,
 }
 
 impl Gpu {
@@ -127,53 +127,13 @@ impl Host for Native {
     }
 
     #[cfg(feature = "cublas")]
-    unsafe fn matmul(&self, [a, b, c]: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
-        use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
-        use cudarc::cublas::{CudaBlas, result, sys};
-
-        let failed = |error: result::CublasError| Error::device(format!("cuBLAS failed: {:?}", error.0));
+    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
         let mut blas = self.blas.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let handle = *match &mut *blas {
+        let blas = match &mut *blas {
             Some(blas) => blas,
-            // SAFETY: this loads the library, as any use of it must. Without asking first, cudarc would panic.
-            None if !unsafe { sys::is_culib_present() } => return Err(Error::device("cuBLAS could not be loaded")),
-            none => none.insert(CudaBlas::new(self.stream.clone()).map_err(failed)?),
-        }
-        .handle();
-        // cuBLAS writes column by column.
-        let [a, b, c] = if c.is_row_major { [b, a, c].map(Matrices::transposed) } else { [a, b, c] };
-        let size = |size: usize| i32::try_from(size).map_err(|_| Error::device("a matrix is too large for cuBLAS"));
-        let operation = |matrices: Matrices| if matrices.is_row_major { CUBLAS_OP_T } else { CUBLAS_OP_N };
-        let leading = |matrices: Matrices| size(matrices.shape[if matrices.is_row_major { 2 } else { 1 }]);
-        let step = |matrices: Matrices| (matrices.shape[1] * matrices.shape[2]) as i64;
-        let (batch, m, n, k) = (size(c.shape[0])?, size(c.shape[1])?, size(c.shape[2])?, size(a.shape[2])?);
-        macro_rules! gemm {
-            ($function:ident) => {
-                // SAFETY: each operand fits its buffer, and the two factors are read before the call returns.
-                unsafe {
-                    result::$function(
-                        handle,
-                        operation(a),
-                        operation(b),
-                        m,
-                        n,
-                        k,
-                        &1.0,
-                        a.buffer.address() as _,
-                        leading(a)?,
-                        step(a),
-                        b.buffer.address() as _,
-                        leading(b)?,
-                        step(b),
-                        &u8::from(accumulate).into(),
-                        c.buffer.address() as _,
-                        leading(c)?,
-                        step(c),
-                        batch,
-                    )
-                }
-            };
-        }
-        if double { gemm!(dgemm_strided_batched) } else { gemm!(sgemm_strided_batched) }.map_err(failed)
+            none => none.insert(super::blas::Blas::new(self.stream.clone())?),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { blas.matmul(operands, if double { DType::F64 } else { DType::F32 }, accumulate) }
     }
 }

@@ -4,7 +4,7 @@ import torch
 
 from tests.contract.case import cast, map_tensors, moved, tensors
 from tests.support.accuracy import assert_accurate
-from tests.support.settings import poisoned
+from tests.support.settings import float_atomics, poisoned
 
 
 def evaluate(function, arguments, wanted, precision=None, layout=lambda tensor: tensor):
@@ -38,6 +38,7 @@ class Oracle:
         self.dtype = tensors(arguments[case.features])[0].dtype if case.features else None
         if case.result_dtype:
             self.dtype = case.result_dtype(arguments)
+        self.is_on_gpu = any(tensor.is_cuda for tensor in tensors(arguments))
         arguments, wanted = moved(arguments, "cpu"), case.differentiable
         widened = arguments | {name: cast(arguments[name], torch.float64) for name in wanted}
         self.truth = evaluate(case.reference, widened, wanted, self.dtype)
@@ -46,7 +47,16 @@ class Oracle:
         self.peer = evaluate(case.peer, plain, wanted, self.dtype) if case.peer else self.truth
 
     def check(self, function=None, note="", **options):
-        """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right."""
+        """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right.
+
+        A GPU has two backward passes. Both are checked, and the deterministic one is returned.
+        """
+        if self.is_on_gpu and self.case.differentiable:
+            with float_atomics():
+                self._check_once(function, f"{note} with float atomics", **options)
+        return self._check_once(function, note, **options)
+
+    def _check_once(self, function, note, **options):
         wanted = self.case.differentiable
         outputs, gradients = evaluate(function or self.case.function, self.arguments, wanted, **options)
         self.check_outputs(outputs, note)

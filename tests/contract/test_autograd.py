@@ -13,6 +13,7 @@ from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_accurate, assert_identical
 from tests.support.stand_in import also_on_stand_in
 
+pytestmark = pytest.mark.usefixtures("same_bits")
 differentiable = cases_with("differentiable")
 
 

@@ -15,6 +15,8 @@ from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_identical
 
+pytestmark = pytest.mark.usefixtures("same_bits")
+
 
 @every_case
 def test_shortcut_gives_what_the_operator_gives(case, arguments):

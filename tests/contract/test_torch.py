@@ -52,6 +52,7 @@ def test_forward_is_one_operator(case, arguments):
 
 @every_case
 @pytest.mark.parametrize(("dtype", "layout"), [(torch.float32, torch.clone), (torch.bfloat16, channels_last)])
+@pytest.mark.usefixtures("same_bits")
 def test_opcheck(case, arguments, dtype, layout):
     opcheck(case, map_tensors(layout, arguments | {name: cast(arguments[name], dtype) for name in case.differentiable}))
 

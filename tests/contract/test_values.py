@@ -35,7 +35,7 @@ def test_reference_agrees_with_peer(case, key):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BOXWOOD_TEST_SEEDS", 4))))
 def test_awkward_input(case, key, seed, device):
     oracle = Oracle(case, moved(case.awkward_draw(key, seed), device))
-    for level in SIMD_LEVELS:
+    for level in SIMD_LEVELS if device == "cpu" else SIMD_LEVELS[:1]:
         with simd_level(level):
             oracle.check(note=level)
             if case.features and has_images(oracle.arguments):

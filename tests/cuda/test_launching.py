@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from boxwood import InputError, _native, ops
+from boxwood._torch.cuda import TorchHost
 from tests.contract.case import cast
-from tests.contract.cases import CASES, every_case, nms
+from tests.contract.cases import CASES, deform_conv2d, every_case, ms_deform_attn, nms
 from tests.contract.oracle import Oracle, evaluate
 from tests.cuda import standin
 from tests.cuda.host import Host
@@ -91,13 +92,20 @@ def test_every_shipped_kernel_is_executed(host):
     assert {call.kernel for call in calls if call.kernel} == set(re.findall(r"\.entry (\w+)", ptx))
 
 
-@pytest.mark.parametrize(
-    ("setting", "value", "message"),
-    [("version", 11080, r"driver is too old.*11\.8.*12\.0"), ("capability", 70, r"capability 7\.0.*7\.5")],
-)
-def test_old_driver_or_card(host, setting, value, message):
-    with standin.setting(setting, value), pytest.raises(RuntimeError, match=message):
-        run(nms.CASE)
+@pytest.mark.parametrize("case", [deform_conv2d.CASE, ms_deform_attn.CASE], ids=str)
+def test_the_oracle_checks_both_backward_passes_of_a_gpu(case, host, monkeypatch):
+    """Here the host that torch's tensors get decides, as it would on a GPU."""
+    answers = []
+
+    def deterministic():
+        answers.append(TorchHost().deterministic())
+        return answers[-1]
+
+    monkeypatch.setattr(host, "deterministic", deterministic)
+    oracle = Oracle(case, case.typical(0))
+    oracle.is_on_gpu = True
+    oracle.check()
+    assert set(answers) == {False, True}
 
 
 def test_no_driver():

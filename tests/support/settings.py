@@ -9,6 +9,7 @@ import torch
 
 import boxwood
 from boxwood import _native
+from boxwood._torch.cuda import TorchHost
 
 SIMD_LEVELS = _native.simd_levels()
 
@@ -37,9 +38,22 @@ def torch_threads(count):
     return changed(torch.get_num_threads, torch.set_num_threads, count)
 
 
+def repeatable():
+    """A GPU then sums gradients in fixed point, and not with float atomics, whose last bits vary from run to run."""
+    return changed(torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode, "warn")
+
+
+def float_atomics():
+    """Keeps boxwood's GPU kernels on their default backward pass, even while `poisoned`."""
+    return mock.patch.object(TorchHost, "deterministic", return_value=False)
+
+
 @contextmanager
 def poisoned():
-    """Uninitialised tensors and arrays start as NaN or a marker, so that an unwritten element shows."""
+    """Uninitialised tensors and arrays start as NaN or a marker, so that an unwritten element shows.
+
+    torch does that only in deterministic mode, so this is also `repeatable`.
+    """
     empty = np.empty
 
     def poisoned_empty(*args, **kwargs):
@@ -47,8 +61,5 @@ def poisoned():
         array.fill(np.nan if array.dtype.kind == "f" else 127)
         return array
 
-    with (
-        changed(torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode, "warn"),
-        mock.patch.object(np, "empty", poisoned_empty),
-    ):
+    with repeatable(), mock.patch.object(np, "empty", poisoned_empty):
         yield
