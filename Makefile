@@ -82,7 +82,8 @@ dist: $(VENV)/group-dev $(VENV)/group-wheel
 	PATH=$(BIN):$$PATH maturin build --release --locked --zig --compatibility manylinux2014 --out dist
 	$(BIN)/maturin sdist --out dist
 
-# Tries the wheel as on a new machine. ARGS='--brief --device cpu' takes about a minute.
+# Tries the wheel as on a new machine, and writes out/hardware/report.md. ARGS='--help' lists the steps, and
+# ARGS='--brief --device cpu' takes about a minute.
 check-hardware: local-wheel
 	$(BIN)/python scripts/check_hardware.py out/wheel/*.whl $(ARGS)
 

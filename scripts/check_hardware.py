@@ -1,172 +1,101 @@
-"""Try a built wheel on this machine, with no Rust and no network.
+"""Try boxwood on this machine, with no Rust and no network, and write a report that can be attached to an issue.
 
-Runs the check, the contract suite and the benchmark, and on a GPU also a side stream, CUDA graphs and
-compute-sanitizer. The exit status is 1 if a step fails, runs out of time or lacks a Python package. A missed speed
-target, or a compute-sanitizer that is absent or refuses the device, is only reported.
+The exit status is 1 if a step fails, runs out of time or lacks a Python package. A missed speed target, or a
+compute-sanitizer that is absent or refuses the device, is only reported.
 """
 
 import argparse
-import os
-import shlex
-import shutil
-import signal
+import importlib
 import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-CHECK = [sys.executable, "-m", "boxwood", "check"]
-SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
-BRIEF_TESTS = "test_any_strides or test_empty_input"
-BRIEF_ROWS = ["nms tiny", "roi_align forward few", "deform_conv2d backward rgb"]
-
-
-@dataclass
-class Runner:
-    """Runs steps on the packages in `site`, and keeps their logs and outcomes."""
-
-    site: Path
-    logs: Path
-    deadline: float
-    failed: list[str] = field(default_factory=list)
-
-    def note(self, name: str, outcome: str, failed: bool = False) -> None:
-        print(line := f"{name:<22}{outcome}", flush=True)
-        with (self.logs / "summary.log").open("a") as summary:
-            print(line, file=summary)
-        if failed:
-            self.failed.append(name)
-
-    def run(
-        self, name: str, command: list[str], needs: str = "", share: float = 1, excuse: str = "", **env: str
-    ) -> None:
-        """Allows `share` of the time left. A failure whose output has the words `excuse` counts as not run."""
-        if missing := [package for package in needs.split() if not find_spec(package)]:
-            self.note(name, f"NOT RUN: needs {', '.join(missing)}. Install that, or see --wheels.", failed=True)
-            return
-        log, start = self.logs / f"{name.split()[0]}.log", time.monotonic()
-        with log.open("a+", errors="replace") as file:
-            print(f"$ {shlex.join(command)}", file=file, flush=True)
-            offset = file.tell()
-            env = os.environ | {"PYTHONPATH": self.python_path, "PYTHONUNBUFFERED": "1"} | env
-            process = subprocess.Popen(command, cwd=ROOT, env=env, stdout=file, stderr=file, start_new_session=True)
-            status = wait(process, share * (self.deadline - start))
-            file.seek(offset)
-            output = file.read()
-        if status and excuse and excuse in output:
-            self.note(name, f"NOT RUN: {excuse}")
-            return
-        outcome = {0: "passed", None: "OUT OF TIME"}.get(status, "FAILED")
-        targets = "".join(f". {line.split('.')[0]}" for line in output.splitlines() if "targets are met" in line)
-        self.note(name, f"{outcome} in {time.monotonic() - start:.0f} s{targets}", failed=status != 0)
-        if status != 0:
-            print(*(f"    {line}" for line in output.splitlines()[-20:]), sep="\n", flush=True)
-
-    @property
-    def python_path(self) -> str:
-        return os.pathsep.join(filter(None, [str(self.site), os.environ.get("PYTHONPATH")]))
-
-
-def wait(process: subprocess.Popen, seconds: float) -> int | None:
-    """The exit status, or None if the process and its children had to be stopped."""
-    try:
-        return process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+from hardware.report import Report, describe
+from hardware.runner import ROOT, Outcome, run
+from hardware.steps import DEFAULTS, all_steps
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    steps = all_steps("cuda", brief=False)
+    listing = "\n".join(
+        ["steps, the most telling first:", *(f"  {name:<12}{step.about}" for name, step in steps.items())]
+    )
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
-    add("wheel", type=Path, help="boxwood's wheel")
+    add("wheel", type=Path, nargs="?", help="boxwood's wheel (default: the boxwood that is installed)")
+    add("--steps", nargs="+", choices=steps, metavar="STEP", help="run only these, and add them to the report")
     add("--wheels", type=Path, metavar="FOLDER", help="also install every wheel here, such as pytest and what it needs")
     add("--logs", type=Path, default=ROOT / "out/hardware", metavar="FOLDER", help="default: out/hardware")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
-    add("--brief", action="store_true", help="only a few of the contract tests and benchmark rows")
-    add("--seconds", type=float, default=570, help="stop whatever still runs after this long (default: 570)")
+    add("--brief", action="store_true", help="no slow steps, and only a few of the contract tests and benchmark rows")
+    add("--seconds", type=float, default=540, help="stop a step that runs for this long (default: 540)")
     args = parser.parse_args()
     if args.wheels and not any(args.wheels.glob("*.whl")):
         parser.error(f"there are no wheels in {args.wheels}")
     return args
 
 
-def install(runner: Runner, wheels: set[Path]) -> None:
-    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--disable-pip-version-check"]
-    runner.run("install", [*pip, "--target", str(runner.site), *map(str, sorted(wheels))], needs="pip")
-    sys.path.insert(0, str(runner.site))
-    if runner.failed or not (runner.site / "boxwood").is_dir():
-        sys.exit("boxwood was not installed from that wheel.")
-    if missing := [package for package in ("numpy", "torch") if not find_spec(package)]:
-        sys.exit(f"Every step needs {' and '.join(missing)}. Install that, or see --wheels.")
+def install(site: Path, wheel: Path | None, folder: Path | None) -> Path:
+    """Installs the wheels in `site` alone, and gives the folder of the boxwood to check."""
+    if wheels := {str(path.resolve()) for path in [wheel, *(folder.glob("*.whl") if folder else [])] if path}:
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--target", str(site)]
+        if subprocess.run(
+            [*pip, "--disable-pip-version-check", "--no-warn-script-location", *sorted(wheels)]
+        ).returncode:
+            sys.exit("pip could not install the wheels.")
+    if wheel and not (site / "boxwood").is_dir():
+        sys.exit(f"{wheel} does not hold boxwood.")
+    sys.path.insert(0, str(site))
+    if not ((spec := find_spec("boxwood")) and spec.origin):
+        sys.exit("boxwood is not installed. Install it, or name its wheel.")
+    return Path(spec.origin).parent
 
 
-def has_gpu() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def benchmark(runner: Runner, device: str, brief: bool) -> None:
-    command = [sys.executable, "-m", "benches", "--quick", "--device", device, *(BRIEF_ROWS if brief else [])]
-    runner.run("benchmark", command, needs="torchvision", share=0.5 if device == "cuda" else 1)
-
-
-def contract(runner: Runner, device: str, brief: bool) -> None:
-    chosen = f"not {'cpu' if device == 'cuda' else 'cuda'}" + f" and ({BRIEF_TESTS})" * brief
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/contract", "-k", chosen]
-    command += ["-m", "not stand_in"]  # It says nothing of this machine, and needs a compiler.
-    if find_spec("xdist") and not brief:
-        command += ["-n", "auto", "--maxprocesses", "8"]
-    products = {} if brief else {"BOXWOOD_TEST_PRODUCTS": "1"}
-    runner.run("contract", command, needs="pytest hypothesis torchvision", OMP_NUM_THREADS="2", **products)
+def choose_device(asked: str | None) -> str:
+    if asked == "cpu":
+        return asked
+    if find_spec("torch") and importlib.import_module("torch").cuda.is_available():
+        return "cuda"
+    if asked:
+        sys.exit("--device cuda needs a GPU, and torch is not installed or sees none.")
+    print("torch is not installed or sees no GPU, so only the CPU is checked.")
+    return "cpu"
 
 
-def sanitize(runner: Runner) -> None:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    if not program:
-        runner.note("sanitizer", "NOT RUN: compute-sanitizer is not installed")
-        return
-    for tool in SANITIZER_TOOLS:
-        command = [program, "--tool", tool, "--error-exitcode", "1", *CHECK, "--device", "cuda"]
-        # With torch's cache on, a stray access would land in another part of the same allocation.
-        uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "2"}
-        runner.run(f"sanitizer {tool}", command, share=0.5, excuse="Device not supported", **uncached)
+def check(args: argparse.Namespace, site: Path) -> list[str]:
+    """The names of the steps that did not pass."""
+    package = install(site, args.wheel, args.wheels)
+    device = choose_device(args.device)
+    steps = {
+        name: step for name, step in all_steps(device, args.brief).items() if device == "cuda" or not step.gpu_only
+    }
+    names = args.steps or DEFAULTS.get((device, args.brief), list(steps))
+    if refused := [name for name in names if name not in steps]:
+        sys.exit(f"These steps need a GPU: {', '.join(refused)}.")
+    args.logs.mkdir(parents=True, exist_ok=True)
+    facts = describe(package, device) | {"Extent": "brief" if args.brief else "full"}
+    report, failed = Report(args.logs, facts, steps), []
+    for name in names:
+        print(f"{name:<12}", end="", flush=True)
+        report.record(name, Outcome("INTERRUPTED", has_failed=True))
+        report.record(name, outcome := run(steps[name], site, args.logs / f"{name}.log", args.seconds))
+        print(outcome.summary, flush=True)
+        if outcome.has_failed:
+            failed.append(name)
+            print(*(f"    {line}\n" for line in outcome.output.splitlines()[-20:]), sep="", end="", flush=True)
+    print(f"The report is {report.path}, and each step's whole log is beside it.")
+    return failed
 
 
 def main() -> None:
     args = parse_arguments()
-    args.logs.mkdir(parents=True, exist_ok=True)
-    for name in ("summary", "install", "check", "streams", "benchmark", "contract", "sanitizer"):
-        (args.logs / f"{name}.log").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as site:
-        runner = Runner(Path(site), args.logs, time.monotonic() + args.seconds)
-        install(runner, {path.resolve() for path in [args.wheel, *(args.wheels.glob("*.whl") if args.wheels else [])]})
-        device = args.device or ("cuda" if has_gpu() else "cpu")
-        if device == "cuda":
-            runner.run("check", CHECK, share=0.2)
-            runner.run("streams and graphs", [sys.executable, "scripts/check_streams.py"], share=0.2)
-            benchmark(runner, device, args.brief)  # Alone, for the sake of its timings.
-            with ThreadPoolExecutor(1) as pool:
-                sanitized = pool.submit(sanitize, runner)
-                contract(runner, device, args.brief)
-                sanitized.result()
-        else:
-            runner.note("GPU steps", "NOT RUN: " + ("--device cpu" if args.device else "torch sees no GPU"))
-            runner.run("check", [*CHECK, "--device", device])
-            contract(runner, device, args.brief)
-            benchmark(runner, device, args.brief)
-    print(f"The logs are in {args.logs}.")
-    sys.exit(f"Did not pass: {', '.join(runner.failed)}." if runner.failed else 0)
+        failed = check(args, Path(site))
+    sys.exit(f"Did not pass: {', '.join(failed)}." if failed else 0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Repeat `python -m boxwood check` on a side stream, and from replayed CUDA graphs."""
+"""Repeat `python -m boxwood check` on a side stream, and from replayed CUDA graphs.
+
+Each step is called once before it is captured, as any program must do: the driver compiles a kernel on its first use,
+and cuBLAS sets itself up, neither of which may happen during a capture.
+"""
 
 import sys
 
@@ -6,7 +10,9 @@ import torch
 from torch import Tensor
 
 from boxwood._check import cases, table
+from boxwood._check.case import Case
 from boxwood._check.trial import Step
+from boxwood._torch.operator import OPERATORS, FixedShape
 
 # About 50 ms: far longer than it takes to queue a step.
 DELAY_CYCLES = 100_000_000
@@ -52,13 +58,22 @@ def from_graph(step: Step, tensors: list[Tensor]) -> list[Tensor]:
     return results
 
 
+def can_be_captured(case: Case) -> bool:
+    """An operator whose result has a length that depends on the data waits for the GPU to learn it."""
+    return isinstance(OPERATORS[case.name.split()[0]], FixedShape)
+
+
 def main() -> None:
     everything = cases.all_cases()
+    captured = [case for case in everything if can_be_captured(case)]
     print("On a side stream")
-    streamed = table.check(everything, ["cuda"], on_side_stream)
-    print("\nFrom a CUDA graph, without the operators that select, which may synchronise to learn their length")
-    replayed = table.check([case for case in everything if case.features], ["cuda"], from_graph)
-    sys.exit(0 if streamed and replayed else 1)
+    passed = table.check(everything, ["cuda"], on_side_stream)
+    print("\nFrom a CUDA graph, after one call to warm up, without the operators that wait for the GPU")
+    passed &= table.check(captured, ["cuda"], from_graph)
+    print("\nFrom a CUDA graph, in deterministic mode")
+    torch.set_deterministic_debug_mode("warn")
+    passed &= table.check([case for case in captured if case.features], ["cuda"], from_graph)
+    sys.exit(0 if passed else 1)
 
 
 if __name__ == "__main__":

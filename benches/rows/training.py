@@ -29,7 +29,7 @@ Function = Callable[..., Tensor]
 
 def in_precision(function: Function, autocast: bool) -> Function:
     """Only the forward pass runs under autocast, as torch advises."""
-    return torch.autocast(torch.get_default_device().type, torch.bfloat16)(function) if autocast else function
+    return torch.autocast(torch.empty(0).device.type, torch.bfloat16)(function) if autocast else function
 
 
 def activations(tensor: Tensor, autocast: bool) -> Tensor:
