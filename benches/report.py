@@ -14,7 +14,8 @@ def terminal(row: Row, result: Result) -> str:
     columns = [f"{n} thread" + "s" * (n > 1) for n in result.by_threads] if result.device == "cpu" else ["latency"]
     has_queued = any(timing.queued_seconds for timing in result.timings.values())
     columns += ["queued"] * has_queued
-    lines = [f"\n{row.name:<50}" + "".join(f"{column:>16}" for column in columns)]
+    title = f"{row.name:<50}" if len(row.name) <= 50 else f"{row.name}\n{'':<50}"
+    lines = [f"\n{title}" + "".join(f"{column:>16}" for column in columns)]
     for name, timing in result.timings.items():
         times = "".join(f"{milliseconds(each.timings[name].seconds):>13} ms" for each in result.by_threads.values())
         if has_queued:
