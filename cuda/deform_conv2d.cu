@@ -1,180 +1,177 @@
 // Deformable convolution, around matrix products that the caller supplies.
 //
-// Output pixels, numbered through the whole batch, are taken a chunk at a time. Columns are [channel][tap][pixel], and
-// a thread works out one tap's position once for a run of channels. Neighbouring threads have neighbouring pixels.
+// Output pixels, numbered through the whole batch, are taken a chunk at a time. A block has one tap of one offset group
+// for a run of those pixels. First a thread works out each sample's position, so that offsets are read along pixels.
+// Then a team of lanes takes a sample and goes along its channels, which are adjacent in the input, in its gradient and
+// in the columns.
 #include "bilinear.cuh"
 #include "sums.cuh"
 
-EXPORT constexpr int RUN = 16;  // channels
+EXPORT constexpr int THREADS = 128;
 
 EXPORT struct DeformParams {
-    Tensor input, offset, mask, bias;
-    Tensor result;  // the output, or its gradient
-    Tensor grad_offset, grad_mask, grad_bias;
-    i64 images, channels, size[2], filters, groups, offset_groups, kernel[2], output[2], stride[2], padding[2], dilation[2];
+    Tensor offset, mask, grad_offset, grad_mask;
+    // These two have the type of the products' operands.
+    char* input;    // [image][row][column][channel]
+    char* columns;  // [group][pixel][tap][channel of the group]
+    char* grad_columns;  // of the working type. It may be the same memory as `columns`
+    Sums sums;           // the input's gradient, laid out like `input`
+    i64 channels, size[2], group_channels, offset_groups, offset_group_channels;
+    i64 kernel[2], output[2], stride[2], padding[2], dilation[2];
     i64 first, pixels;  // the chunk
-    char* columns;
-    // The chunk of `result`: [group][pixel][filter] if its filters are adjacent, else [filter][pixel].
-    char* matrix;
-    i64 filters_are_adjacent;
-    Sums sums;  // the input's gradient, as [image][row][column][channel]
+    i64 run;            // the pixels of a block, at most `THREADS`
+    i64 team_bits;      // a team is 2 to this power of lanes, within a warp
+    i64 has_quads;      // whether each four channels are an aligned piece of one group and one offset group
 };
 
-struct Pixel {
+// A block's share of the chunk, and a thread's place in its team.
+struct Share {
+    u32 taps, plane, tap, first_pixel, pixels, first_channel, end_channel, lanes, lane, teams, team;
+
+    DEVICE explicit Share(const DeformParams& p) {
+        taps = u32(p.kernel[0] * p.kernel[1]);
+        u32 run = blockIdx.x;
+        plane = peel(run, taps * u32(p.offset_groups));
+        u32 offset_group = plane;
+        tap = peel(offset_group, taps);
+        first_pixel = run * u32(p.run), pixels = min(u32(p.run), u32(p.pixels) - first_pixel);
+        first_channel = offset_group * u32(p.offset_group_channels), end_channel = first_channel + u32(p.offset_group_channels);
+        lanes = 1 << p.team_bits, lane = threadIdx.x & (lanes - 1);
+        teams = THREADS >> p.team_bits, team = threadIdx.x >> p.team_bits;
+    }
+
+    // Where a channel of the `nth` sample is in the columns.
+    DEVICE i64 in_columns(const DeformParams& p, u32 nth, u32 channel) const {
+        const u32 width = u32(p.group_channels);
+        u32 row = first_pixel + nth;
+        if (channel < width) return (u64(row) * taps + tap) * width + channel;
+        const u32 within = peel(channel, width);
+        return ((u64(channel) * u32(p.pixels) + row) * taps + tap) * width + within;
+    }
+};
+
+// What a team needs to know of a sample.
+template <class F> struct __align__(16) Corners {
+    F weights[4];
+    i64 top_left;  // in the input
+    u32 reads;     // a bit for each corner that is on the map
+    u32 adds;      // the same, but none at a position of exactly -1, where a sample has a slope and no value
+
+    DEVICE i64 at(const DeformParams& p, int corner) const { return top_left + (corner / 2 * p.size[1] + corner % 2) * p.channels; }
+};
+
+// The sample whose position this thread works out.
+template <class F> struct Sample : Bilinear<F> {
     i64 image, row, column;
 
-    DEVICE Pixel(const DeformParams& p, i64 index) : image(index) {
-        column = peel(image, p.output[1]);
-        row = peel(image, p.output[0]);
-    }
-};
-
-// One tap of one pixel, for the channels from `channel` on.
-template <class F> struct Sample : Bilinear<F> {
-    bool exists;
-    u32 pixel, tap, group;
-    i64 channel, image, row, column;
-    int count;
-
-    DEVICE Sample(const DeformParams& p, i64 run, bool for_gradient) {
-        const u32 taps = u32(p.kernel[0] * p.kernel[1]), group_channels = u32(p.channels) / u32(p.offset_groups);
-        group = blockIdx.x;
-        pixel = peel(group, u32((p.pixels + BLOCK - 1) / BLOCK)) * BLOCK + threadIdx.x;
-        tap = peel(group, taps);
-        u32 within = peel(group, (group_channels - 1) / u32(run) + 1) * u32(run);
-        channel = group * group_channels + within;
-        count = min(group_channels - within, u32(run));
-        exists = pixel < p.pixels;
-        if (!exists) return;
-
-        Pixel at(p, p.first + pixel);
-        image = at.image, row = at.row, column = at.column;
-        i64 plane = i64(group) * taps + tap;
-        u32 tap_row = tap, tap_column = peel(tap_row, u32(p.kernel[1]));
-        F y = F(row * p.stride[0] - p.padding[0] + tap_row * p.dilation[0]) + load<F>(p.offset, p.offset.at(image, 2 * plane, row, column));
-        F x = F(column * p.stride[1] - p.padding[1] + tap_column * p.dilation[1]) + load<F>(p.offset, p.offset.at(image, 2 * plane + 1, row, column));
+    DEVICE Corners<F> locate(const DeformParams& p, const Share& share) {
+        image = p.first + share.first_pixel + threadIdx.x;
+        column = peel(image, p.output[1]), row = peel(image, p.output[0]);
+        const i64 plane = share.plane, at = p.offset.at(image, 2 * plane, row, column);
+        u32 tap_row = share.tap, tap_column = peel(tap_row, u32(p.kernel[1]));
+        F y = F(row * p.stride[0] - p.padding[0] + tap_row * p.dilation[0]) + load<F>(p.offset, at);
+        F x = F(column * p.stride[1] - p.padding[1] + tap_column * p.dilation[1]) + load<F>(p.offset, at + p.offset.strides[1]);
         F factor = p.mask.data ? load<F>(p.mask, p.mask.at(image, plane, row, column)) : F(1);
-        this->place(y, x, factor, p.size[0], p.size[1], for_gradient);
-    }
+        this->place(y, x, factor, p.size[0], p.size[1], true);
 
-    DEVICE F& in_columns(const DeformParams& p, int nth) const {
-        return reinterpret_cast<F*>(p.columns)[((channel + nth) * p.kernel[0] * p.kernel[1] + tap) * p.pixels + pixel];
-    }
-
-    // The four pixels, for up to four channels from the `nth` on.
-    template <class T> DEVICE void read(const DeformParams& p, int nth, F (&values)[4][4]) const {
-        for (int k = 0; k < 4; k++) {
-            i64 at = p.input.at(image, channel + nth, this->top + k / 2, this->left + k % 2);
-            if (this->reads[k]) Access<T>::get_four(p.input, at, p.input.strides[1], count - nth, values[k]);
-        }
+        Corners<F> corners = {};
+        for (int k = 0; k < 4; k++) corners.weights[k] = this->weight(k), corners.reads |= this->reads[k] << k;
+        corners.top_left = ((image * p.size[0] + this->top) * p.size[1] + this->left) * p.channels;
+        corners.adds = y == -1 || x == -1 ? 0 : corners.reads;
+        return corners;
     }
 };
 
-template <class T> DEVICE void deform_columns(const DeformParams& p) {
-    typedef typename Access<T>::Real F;
-    const Sample<F> sample(p, RUN, false);
-    if (!sample.exists) return;
+// Each lane takes `WIDTH` adjacent channels at a time.
+template <int WIDTH, class T, class F> DEVICE void fill_columns(const DeformParams& p, const Share& share, const Corners<F>* samples) {
+    struct __align__(WIDTH * sizeof(T)) Piece { T values[WIDTH]; };
+    const i64 step = i64(share.teams) * share.taps * p.group_channels;
 #pragma unroll 1
-    for (int nth = 0; nth < sample.count; nth += 4) {
-        F values[4][4] = {};
-        sample.template read<T>(p, nth, values);
-        for (int c = 0; c < 4; c++) {
-            F sum = 0;
-            for (int k = 0; k < 4; k++) sum = fma(sample.weight(k), values[k][c], sum);
-            if (nth + c < sample.count) sample.in_columns(p, nth + c) = sum;
+    for (u32 channel = share.first_channel + WIDTH * share.lane; channel < share.end_channel; channel += WIDTH * share.lanes) {
+        const T* input = reinterpret_cast<const T*>(p.input) + channel;
+        T* target = reinterpret_cast<T*>(p.columns) + share.in_columns(p, share.team, channel);
+#pragma unroll 1
+        for (u32 nth = share.team; nth < share.pixels; nth += share.teams, target += step) {
+            const Corners<F> sample = samples[nth];
+            Piece pieces[4], result;
+            for (int k = 0; k < 4; k++) {
+                for (int c = 0; c < WIDTH; c++) pieces[k].values[c] = T(0.f);
+                if (sample.adds >> k & 1) pieces[k] = *reinterpret_cast<const Piece*>(input + sample.at(p, k));
+            }
+            for (int c = 0; c < WIDTH; c++) {
+                F sum = 0;
+                for (int k = 0; k < 4; k++) sum = fma(sample.weights[k], F(pieces[k].values[c]), sum);
+                result.values[c] = T(sum);
+            }
+            *reinterpret_cast<Piece*>(target) = result;
         }
     }
 }
-FOR_EACH_ACCESS(deform_columns, DeformParams)
 
-// The gradients of offsets and mask, from that of the columns. A thread sums over all channels of its offset group.
-template <class T> DEVICE void deform_positions(const DeformParams& p) {
-    typedef typename Access<T>::Real F;
-    const Sample<F> s(p, p.channels, true);
-    if (!s.exists) return;
-    F dots[4] = {};
-#pragma unroll 1
-    for (int nth = 0; nth < s.count; nth += 4) {
-        F values[4][4] = {};
-        s.template read<T>(p, nth, values);
-        for (int c = 0; c < 4; c++) {
-            F grad = nth + c < s.count ? s.in_columns(p, nth + c) : F(0);
-            for (int k = 0; k < 4; k++) dots[k] = fma(grad, values[k][c], dots[k]);
-        }
-    }
-    F of_y, of_x, of_mask;
-    s.gradients(dots, of_y, of_x, of_mask);
-    i64 plane = s.group * p.kernel[0] * p.kernel[1] + s.tap;
-    if (p.grad_mask.data) store(p.grad_mask, p.grad_mask.at(s.image, plane, s.row, s.column), of_mask);
-    if (!p.grad_offset.data) return;
-    store(p.grad_offset, p.grad_offset.at(s.image, 2 * plane, s.row, s.column), of_y);
-    store(p.grad_offset, p.grad_offset.at(s.image, 2 * plane + 1, s.row, s.column), of_x);
+template <class T, class F> DEVICE void deform_columns(const DeformParams& p) {
+    __shared__ Corners<F> samples[THREADS];
+    const Share share(p);
+    if (threadIdx.x < share.pixels) samples[threadIdx.x] = Sample<F>().locate(p, share);
+    __syncthreads();
+    if (p.has_quads) fill_columns<4, T>(p, share, samples);
+    else fill_columns<1, T>(p, share, samples);
 }
-FOR_EACH_ACCESS(deform_positions, DeformParams)
 
-// Adds the gradient of the columns to that of the input. The block's samples go through shared memory, so that
-// neighbouring threads can add to neighbouring channels.
-template <class F> DEVICE void deform_scatter(const DeformParams& p) {
-    __shared__ F grads[RUN][BLOCK + 1], weights[4][BLOCK];
-    __shared__ i64 corners[BLOCK];
-    __shared__ u32 reads[BLOCK];
-    const Sample<F> sample(p, RUN, false);
-    reads[threadIdx.x] = sample.exists ? sample.reads[0] | sample.reads[1] << 1 | sample.reads[2] << 2 | sample.reads[3] << 3 : 0;
-    if (sample.exists) {
-#pragma unroll 4
-        for (int nth = 0; nth < sample.count; nth++) grads[nth][threadIdx.x] = sample.in_columns(p, nth);
-        for (int k = 0; k < 4; k++) weights[k][threadIdx.x] = sample.weight(k);
-        corners[threadIdx.x] = ((sample.image * p.size[0] + sample.top) * p.size[1] + sample.left) * p.channels + sample.channel;
-    }
+// All that follows from the gradient of the columns, in one pass: those of the input, the offsets and the mask. The
+// columns themselves, which the weight's gradient needs, come from the same reads. What is null is left out.
+// A lane takes one channel at a time, so that a warp's atomics fall side by side.
+template <class T, class F> DEVICE void deform_gradients(const DeformParams& p) {
+    __shared__ Corners<F> samples[THREADS];
+    __shared__ F products[4][THREADS];  // of each sample's gradient with each of its corners
+    const Share share(p);
+    Sample<F> own;
+    if (threadIdx.x < share.pixels) samples[threadIdx.x] = own.locate(p, share);
     __syncthreads();
     accumulate<F>(p.sums, [&](auto add) {
 #pragma unroll 1
-        for (u32 item = threadIdx.x; item < sample.count * BLOCK; item += BLOCK) {
-            u32 pixel = item, nth = peel(pixel, u32(sample.count));
-            for (int k = 0; k < 4; k++) {
-                if (reads[pixel] >> k & 1) add(corners[pixel] + (k / 2 * p.size[1] + k % 2) * p.channels + nth, weights[k][pixel] * grads[nth][pixel]);
+        for (u32 nth = share.team; nth < share.pixels; nth += share.teams) {
+            const Corners<F> sample = samples[nth];
+            const u32 reads = p.input ? sample.reads : 0, adds = p.sums.values ? sample.adds : 0;
+            F dots[4] = {};
+#pragma unroll 1
+            for (u32 channel = share.first_channel + share.lane; channel < share.end_channel; channel += share.lanes) {
+                const i64 at = share.in_columns(p, nth, channel);
+                const F grad = reinterpret_cast<const F*>(p.grad_columns)[at];
+                T values[4];
+                for (int k = 0; k < 4; k++) values[k] = reads >> k & 1 ? reinterpret_cast<const T*>(p.input)[sample.at(p, k) + channel] : T(0.f);
+                F sum = 0;
+                for (int k = 0; k < 4; k++) {
+                    dots[k] = fma(grad, F(values[k]), dots[k]);
+                    sum = fma(sample.weights[k], sample.adds ? F(values[k]) : F(0), sum);
+                    add(sample.at(p, k) + channel, adds >> k & 1 ? sample.weights[k] * grad : F(0));
+                }
+                if (p.columns) reinterpret_cast<T*>(p.columns)[at] = T(sum);
             }
+            const u32 members = ~0u >> (32 - share.lanes) << (threadIdx.x % 32 - share.lane);
+#pragma unroll 1
+            for (u32 step = share.lanes / 2; step; step /= 2) {
+                for (int k = 0; k < 4; k++) dots[k] += __shfl_xor_sync(members, dots[k], step);
+            }
+            if (share.lane == 0) for (int k = 0; k < 4; k++) products[k][nth] = dots[k];
         }
     });
-}
-FOR_EACH_REAL(deform_scatter, BLOCK, DeformParams)
-
-// Calls `move(filter, place in result, element of the matrix)` for this thread's element of the chunk.
-template <class F, class Move> DEVICE void with_matrix_element(const DeformParams& p, Move move) {
-    i64 at = thread_index(), filter = at;
-    if (at >= p.filters * p.pixels) return;
-    i64 group_filters = p.filters_are_adjacent ? u32(p.filters) / u32(p.groups) : 1;
-    i64 within = peel(filter, group_filters);
-    Pixel pixel(p, p.first + peel(filter, p.pixels));
-    filter = filter * group_filters + within;
-    move(filter, p.result.at(pixel.image, filter, pixel.row, pixel.column), reinterpret_cast<F*>(p.matrix)[at]);
+    __syncthreads();
+    if (threadIdx.x >= share.pixels) return;
+    F dots[4], of_y, of_x, of_mask;
+    for (int k = 0; k < 4; k++) dots[k] = products[k][threadIdx.x];
+    own.gradients(dots, of_y, of_x, of_mask);
+    if (p.grad_mask.data) store(p.grad_mask, p.grad_mask.at(own.image, share.plane, own.row, own.column), of_mask);
+    if (!p.grad_offset.data) return;
+    const i64 at = p.grad_offset.at(own.image, 2 * i64(share.plane), own.row, own.column);
+    store(p.grad_offset, at, of_y);
+    store(p.grad_offset, at + p.grad_offset.strides[1], of_x);
 }
 
-template <class F> DEVICE void deform_write(const DeformParams& p) {
-    with_matrix_element<F>(p, [&](i64 filter, i64 at, F& sum) {
-        store(p.result, at, p.bias.data ? sum + load<F>(p.bias, p.bias.at(filter, 0)) : sum);
-    });
-}
-FOR_EACH_REAL(deform_write, BLOCK, DeformParams)
-
-template <class F> DEVICE void deform_read(const DeformParams& p) {
-    with_matrix_element<F>(p, [&](i64, i64 at, F& grad) { grad = load<F>(p.result, at); });
-}
-FOR_EACH_REAL(deform_read, BLOCK, DeformParams)
-
-// A block for each filter.
-KERNEL(BLOCK) deform_bias(const DeformParams p) {
-    __shared__ double sums[BLOCK];
-    double sum = 0;
-#pragma unroll 1
-    for (i64 index = threadIdx.x; index < p.images * p.output[0] * p.output[1]; index += BLOCK) {
-        Pixel pixel(p, index);
-        sum += load<double>(p.result, p.result.at(pixel.image, blockIdx.x, pixel.row, pixel.column));
-    }
-    sums[threadIdx.x] = sum;
-    for (int half = BLOCK / 2; half > 0; half /= 2) {
-        __syncthreads();
-        if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
-    }
-    if (threadIdx.x == 0) store(p.grad_bias, p.grad_bias.at(blockIdx.x, 0), sums[0]);
-}
+// The suffixes are those of `FOR_EACH_ACCESS`, and name the type of the products' operands.
+#define FOR_EACH_OPERAND(name)                                                        \
+    LEAN_KERNEL(THREADS) name##_f32(const DeformParams p) { name<float, float>(p); }   \
+    LEAN_KERNEL(THREADS) name##_f16(const DeformParams p) { name<Half, float>(p); }    \
+    LEAN_KERNEL(THREADS) name##_bf16(const DeformParams p) { name<Bfloat, float>(p); } \
+    KERNEL(THREADS) name##_any(const DeformParams p) { name<double, double>(p); }
+FOR_EACH_OPERAND(deform_columns)
+FOR_EACH_OPERAND(deform_gradients)

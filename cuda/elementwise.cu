@@ -1,32 +1,104 @@
-// Passes over a tensor of four axes, the last of which varies fastest.
+// Passes over a whole tensor: copies, sums and bounds.
 #include "sums.cuh"
 
-EXPORT struct ElementwiseParams {
+// Calls `visit` with the tensor's data as a pointer of its type, so that a loop need not ask for each element.
+// The tensor can be float64 only if `F` is.
+template <class F, class Visit> DEVICE void with_data(const Tensor& tensor, Visit visit) {
+    if (sizeof(F) == 8 && tensor.dtype == F64) visit(reinterpret_cast<F*>(tensor.data));
+    else if (tensor.dtype == F32) visit(reinterpret_cast<float*>(tensor.data));
+    else if (tensor.dtype == F16) visit(reinterpret_cast<Half*>(tensor.data));
+    else visit(reinterpret_cast<Bfloat*>(tensor.data));
+}
+
+EXPORT constexpr int TILE = 64;
+
+EXPORT struct ConvertParams {
     Tensor source, target;
+    Tensor bias;  // added if it is present. It varies along the last axis alone
     i64 shape[4];
+    i64 is_transposing;
 };
 
-// Calls `visit(offset in source, offset in target)` for this thread's element, if there is one.
-template <class Visit> DEVICE void with_element(const ElementwiseParams& p, Visit visit) {
-    i64 a = thread_index(), d = peel(a, p.shape[3]), c = peel(a, p.shape[2]), b = peel(a, p.shape[1]);
-    if (a < p.shape[0]) visit(p.source.at(a, b, c, d), p.target.at(a, b, c, d));
+// A block copies a tile of the last two axes through shared memory. It reads along the last axis, and writes along the
+// one before if it `is_transposing`.
+template <class F> DEVICE void convert(const ConvertParams& p) {
+    constexpr u32 LINES = BLOCK / TILE;
+    __shared__ F tile[TILE * (TILE + 1)];
+    u32 a = blockIdx.x;
+    const i64 left = i64(peel(a, u32((p.shape[3] + TILE - 1) / TILE))) * TILE;
+    const i64 top = i64(peel(a, u32((p.shape[2] + TILE - 1) / TILE))) * TILE;
+    const u32 b = peel(a, u32(p.shape[1])), lane = threadIdx.x % TILE, first = threadIdx.x / TILE;
+    const u32 height = min(p.shape[2] - top, i64(TILE)), width = min(p.shape[3] - left, i64(TILE));
+    if (lane < width) {
+        const F bias = p.bias.data ? load<F>(p.bias, p.bias.at(0, 0, 0, left + lane)) : F(-0.f);
+        const i64 start = p.source.at(a, b, top + first, left + lane);
+        with_data<F>(p.source, [&](auto* from) {
+            from += start;
+#pragma unroll 4
+            for (u32 line = first; line < height; line += LINES, from += LINES * p.source.strides[2]) tile[line * (TILE + 1) + lane] = F(*from) + bias;
+        });
+    }
+    __syncthreads();
+    const bool turns = p.is_transposing;
+    if (lane >= (turns ? height : width)) return;
+    const u32 row = turns ? lane : first, column = turns ? first : lane, lines = turns ? width : height;
+    const i64 start = p.target.at(a, b, top + row, left + column), step = LINES * (turns ? p.target.strides[3] : p.target.strides[2]);
+    with_data<F>(p.target, [&](auto* to) {
+        to += start;
+        u32 at = row * (TILE + 1) + column;
+#pragma unroll 1
+        for (u32 line = first; line < lines; line += LINES, to += step, at += turns ? LINES : LINES * (TILE + 1)) *to = tile[at];
+    });
+}
+FOR_EACH_REAL(convert, BLOCK, ConvertParams)
+
+EXPORT constexpr int SUMMED_COLUMNS = 32;
+
+EXPORT struct SumRowsParams {
+    Tensor source;  // [row][column]
+    Tensor target;  // [slab][column]
+    i64 rows, columns, slab_rows;
+};
+
+// A block adds up a slab of rows for a few columns, always in the same order.
+KERNEL(BLOCK) sum_rows(const SumRowsParams p) {
+    constexpr u32 LINES = BLOCK / SUMMED_COLUMNS;
+    __shared__ double sums[BLOCK];
+    u32 slab = blockIdx.x;
+    const u32 column = peel(slab, u32((p.columns + SUMMED_COLUMNS - 1) / SUMMED_COLUMNS)) * SUMMED_COLUMNS + threadIdx.x % SUMMED_COLUMNS;
+    const i64 top = slab * p.slab_rows;
+    const u32 first = threadIdx.x / SUMMED_COLUMNS, height = column < p.columns ? min(p.slab_rows, p.rows - top) : 0;
+    double sum = 0;
+    with_data<double>(p.source, [&](auto* from) {
+        from += p.source.at(top + first, column);
+#pragma unroll 4
+        for (u32 line = first; line < height; line += LINES, from += LINES * p.source.strides[0]) sum += *from;
+    });
+    sums[threadIdx.x] = sum;
+    __syncthreads();
+    if (first > 0 || column >= p.columns) return;
+    for (u32 line = 1; line < LINES; line++) sum += sums[line * SUMMED_COLUMNS + threadIdx.x];
+    store(p.target, p.target.at(slab, column), sum);
 }
 
-KERNEL(BLOCK) convert(const ElementwiseParams p) {
-    with_element(p, [&](i64 from, i64 to) { store(p.target, to, load<double>(p.source, from)); });
-}
+EXPORT struct MagnitudeParams {
+    Tensor source;
+    i64 shape[4];
+    u64* largest;
+};
 
-// Raises the one double in `target` to the largest finite magnitude in `source`. Such doubles are ordered as integers.
-KERNEL(BLOCK) largest_magnitude(const ElementwiseParams p) {
+// Raises the one double at `largest` to the largest finite magnitude in `source`. Such doubles are ordered as integers.
+KERNEL(BLOCK) largest_magnitude(const MagnitudeParams p) {
     __shared__ u64 largest;
     if (threadIdx.x == 0) largest = 0;
     __syncthreads();
-    with_element(p, [&](i64 from, i64) {
-        double magnitude = fabs(load_number(p.source, from));
+    i64 a = thread_index(), d = peel(a, p.shape[3]), c = peel(a, p.shape[2]), b = peel(a, p.shape[1]);
+    if (a < p.shape[0]) {
+        double magnitude = fabs(load_number(p.source, p.source.at(a, b, c, d)));
         if (is_finite(magnitude)) atomicMax(&largest, u64(__double_as_longlong(magnitude)));
-    });
+    }
     __syncthreads();
-    if (threadIdx.x == 0) atomicMax(&element<u64>(p.target, 0), largest);
+    if (threadIdx.x == 0) atomicMax(p.largest, largest);
 }
 
 // Adds the fixed-point sums to the others.

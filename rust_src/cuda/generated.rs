@@ -191,24 +191,23 @@ pub mod crop_boxes {
 pub mod deform_conv2d {
     #[allow(unused_imports)]
     use super::*;
-    pub const RUN: usize = 16;
+    pub const THREADS: usize = 128;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct DeformParams {
-        pub input: Tensor,
         pub offset: Tensor,
         pub mask: Tensor,
-        pub bias: Tensor,
-        pub result: Tensor,
         pub grad_offset: Tensor,
         pub grad_mask: Tensor,
-        pub grad_bias: Tensor,
-        pub images: u64,
+        pub input: u64,
+        pub columns: u64,
+        pub grad_columns: u64,
+        pub sums: Sums,
         pub channels: u64,
         pub size: [u64; 2],
-        pub filters: u64,
-        pub groups: u64,
+        pub group_channels: u64,
         pub offset_groups: u64,
+        pub offset_group_channels: u64,
         pub kernel: [u64; 2],
         pub output: [u64; 2],
         pub stride: [u64; 2],
@@ -216,25 +215,46 @@ pub mod deform_conv2d {
         pub dilation: [u64; 2],
         pub first: u64,
         pub pixels: u64,
-        pub columns: u64,
-        pub matrix: u64,
-        pub filters_are_adjacent: u64,
-        pub sums: Sums,
+        pub run: u64,
+        pub team_bits: u64,
+        pub has_quads: u64,
     }
-    const _: () = assert!(size_of::<DeformParams>() == 680);
+    const _: () = assert!(size_of::<DeformParams>() == 472);
 }
 
 pub mod elementwise {
     #[allow(unused_imports)]
     use super::*;
+    pub const TILE: usize = 64;
+    pub const SUMMED_COLUMNS: usize = 32;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
-    pub struct ElementwiseParams {
+    pub struct ConvertParams {
         pub source: Tensor,
         pub target: Tensor,
+        pub bias: Tensor,
         pub shape: [u64; 4],
+        pub is_transposing: u64,
     }
-    const _: () = assert!(size_of::<ElementwiseParams>() == 144);
+    const _: () = assert!(size_of::<ConvertParams>() == 208);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct SumRowsParams {
+        pub source: Tensor,
+        pub target: Tensor,
+        pub rows: u64,
+        pub columns: u64,
+        pub slab_rows: u64,
+    }
+    const _: () = assert!(size_of::<SumRowsParams>() == 136);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct MagnitudeParams {
+        pub source: Tensor,
+        pub shape: [u64; 4],
+        pub largest: u64,
+    }
+    const _: () = assert!(size_of::<MagnitudeParams>() == 96);
 }
 
 pub mod mask_bits {

@@ -143,12 +143,14 @@ impl Context<'_> {
         Ok(buffer)
     }
 
-    pub fn matmul(&self, operands: [Matrices; 3], dtype: DType, accumulate: bool) -> Result<()> {
-        let ([batch, rows, inner], [.., columns]) = (operands[0].shape, operands[1].shape);
-        assert!(operands[1].shape == [batch, inner, columns] && operands[2].shape == [batch, rows, columns]);
-        assert!(operands.iter().all(|each| product([product(each.shape), dtype.size()]) <= each.buffer.bytes()));
-        // SAFETY: the shapes agree, and each fits its buffer.
-        unsafe { self.gpu.host.matmul(operands, dtype == DType::F64, accumulate) }
+    /// None of the matrices may be empty.
+    pub fn matmul(&self, operands @ [a, b, c]: [Matrices; 3], accumulate: bool) -> Result<()> {
+        let ([batch, rows, inner], [.., columns]) = (a.shape, b.shape);
+        assert!(b.shape == [batch, inner, columns] && c.shape == [batch, rows, columns]);
+        assert!(a.dtype == b.dtype && c.dtype == if a.dtype == DType::F64 { DType::F64 } else { DType::F32 });
+        assert!(operands.iter().all(Matrices::fits));
+        // SAFETY: the shapes and dtypes agree, and each operand fits its buffer.
+        unsafe { self.gpu.host.matmul(operands, accumulate) }
     }
 
     pub fn is_deterministic(&self) -> Result<bool> {

@@ -121,14 +121,21 @@ impl Host for Native {
         Ok(unsafe { Buffer::new(address, bytes, Box::new(slice)) })
     }
 
+    fn multiplies(&self, half: DType) -> Result<bool> {
+        // Older cards have no tensor cores for bfloat16.
+        Ok(half == DType::F16 || self.stream.context().compute_capability().map_err(failure("query the GPU"))?.0 >= 8)
+    }
+
     #[cfg(not(feature = "cublas"))]
-    unsafe fn matmul(&self, _: [Matrices; 3], _: bool, _: bool) -> Result<()> {
+    unsafe fn matmul(&self, _: [Matrices; 3], _: bool) -> Result<()> {
         Err(Error::device("deformable convolution on a GPU needs boxwood's feature `cublas`"))
     }
 
     #[cfg(feature = "cublas")]
-    unsafe fn matmul(&self, [a, b, c]: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
+    unsafe fn matmul(&self, [a, b, c]: [Matrices; 3], accumulate: bool) -> Result<()> {
         use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        use cudarc::cublas::sys::cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
+        use cudarc::cublas::sys::cudaDataType_t::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
         use cudarc::cublas::{CudaBlas, result, sys};
 
         let failed = |error: result::CublasError| Error::device(format!("cuBLAS failed: {:?}", error.0));
@@ -144,36 +151,48 @@ impl Host for Native {
         let [a, b, c] = if c.is_row_major { [b, a, c].map(Matrices::transposed) } else { [a, b, c] };
         let size = |size: usize| i32::try_from(size).map_err(|_| Error::device("a matrix is too large for cuBLAS"));
         let operation = |matrices: Matrices| if matrices.is_row_major { CUBLAS_OP_T } else { CUBLAS_OP_N };
-        let leading = |matrices: Matrices| size(matrices.shape[if matrices.is_row_major { 2 } else { 1 }]);
-        let step = |matrices: Matrices| (matrices.shape[1] * matrices.shape[2]) as i64;
-        let (batch, m, n, k) = (size(c.shape[0])?, size(c.shape[1])?, size(c.shape[2])?, size(a.shape[2])?);
-        macro_rules! gemm {
-            ($function:ident) => {
-                // SAFETY: each operand fits its buffer, and the two factors are read before the call returns.
-                unsafe {
-                    result::$function(
-                        handle,
-                        operation(a),
-                        operation(b),
-                        m,
-                        n,
-                        k,
-                        &1.0,
-                        a.buffer.address() as _,
-                        leading(a)?,
-                        step(a),
-                        b.buffer.address() as _,
-                        leading(b)?,
-                        step(b),
-                        &u8::from(accumulate).into(),
-                        c.buffer.address() as _,
-                        leading(c)?,
-                        step(c),
-                        batch,
-                    )
-                }
-            };
+        let address = |matrices: Matrices| matrices.buffer.address() + (matrices.start * matrices.dtype.size()) as u64;
+        let kind = |matrices: Matrices| match matrices.dtype {
+            DType::F16 => CUDA_R_16F,
+            DType::BF16 => CUDA_R_16BF,
+            DType::F64 => CUDA_R_64F,
+            _ => CUDA_R_32F,
+        };
+        // The two scalars have the type of the sums.
+        let (singles, doubles) = ([0f32, 1.0], [0f64, 1.0]);
+        let is_double = c.dtype == DType::F64;
+        let scalar = |is_one: bool| match usize::from(is_one) {
+            nth if is_double => std::ptr::from_ref(&doubles[nth]).cast(),
+            nth => std::ptr::from_ref(&singles[nth]).cast(),
+        };
+        // SAFETY: each operand fits its buffer, and the two scalars are read before the call returns.
+        unsafe {
+            result::gemm_strided_batched_ex(
+                handle,
+                operation(a),
+                operation(b),
+                size(c.shape[1])?,
+                size(c.shape[2])?,
+                size(a.shape[2])?,
+                scalar(true),
+                address(a) as _,
+                kind(a),
+                size(a.pitch)?,
+                a.step as i64,
+                address(b) as _,
+                kind(b),
+                size(b.pitch)?,
+                b.step as i64,
+                scalar(accumulate),
+                address(c) as _,
+                kind(c),
+                size(c.pitch)?,
+                c.step as i64,
+                size(c.shape[0])?,
+                if is_double { CUBLAS_COMPUTE_64F } else { CUBLAS_COMPUTE_32F },
+                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
         }
-        if double { gemm!(dgemm_strided_batched) } else { gemm!(sgemm_strided_batched) }.map_err(failed)
+        .map_err(failed)
     }
 }

@@ -4,6 +4,7 @@
 use std::any::Any;
 
 use crate::Result;
+use crate::dtype::DType;
 
 /// A stream of a GPU, on which operators run.
 pub struct Gpu {
@@ -24,11 +25,14 @@ pub(crate) trait Host: Send + Sync {
     }
     /// At least one byte of uninitialised memory, which is not reused before the work queued so far is done.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
-    /// `c = a b`, or with `accumulate`, `c += a b`. They are float64 if `double`, else float32.
+    /// Whether `matmul` takes factors of this half type.
+    fn multiplies(&self, half: DType) -> Result<bool>;
+    /// `c = a b`, or with `accumulate`, `c += a b`. The factors have one dtype. The sums and `c` are float64 if that is,
+    /// and else float32.
     ///
     /// # Safety
-    /// The shapes must agree, and each operand must fit its buffer.
-    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()>;
+    /// The shapes and dtypes must agree, and each operand must fit its buffer.
+    unsafe fn matmul(&self, operands: [Matrices; 3], accumulate: bool) -> Result<()>;
 }
 
 /// Working memory on the device.
@@ -56,16 +60,37 @@ impl Buffer {
     }
 }
 
-/// A batch of matrices that fills a buffer, each row by row or column by column.
+/// A batch of matrices in a buffer, each row by row or column by column. Distances are in elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrices<'a> {
     pub buffer: &'a Buffer,
+    pub dtype: DType,
     /// Batch, rows, columns.
     pub shape: [usize; 3],
     pub is_row_major: bool,
+    /// Where the first matrix starts.
+    pub start: usize,
+    /// From one matrix to the next.
+    pub step: usize,
+    /// From one row to the next if `is_row_major`, else from one column to the next.
+    pub pitch: usize,
 }
 
-impl Matrices<'_> {
+impl<'a> Matrices<'a> {
+    /// Row by row, with no gaps.
+    pub fn dense(buffer: &'a Buffer, dtype: DType, shape: [usize; 3]) -> Self {
+        Self { buffer, dtype, shape, is_row_major: true, start: 0, step: shape[1] * shape[2], pitch: shape[2] }
+    }
+
+    pub fn strides(&self) -> [usize; 3] {
+        if self.is_row_major { [self.step, self.pitch, 1] } else { [self.step, 1, self.pitch] }
+    }
+
+    pub fn fits(&self) -> bool {
+        let spans = self.shape.into_iter().zip(self.strides()).map(|(size, stride)| (size - 1).saturating_mul(stride));
+        spans.fold(self.start, usize::saturating_add) < self.buffer.bytes() / self.dtype.size()
+    }
+
     pub fn transposed(self) -> Self {
         let [batch, rows, columns] = self.shape;
         Self { shape: [batch, columns, rows], is_row_major: !self.is_row_major, ..self }

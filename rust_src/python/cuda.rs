@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use super::{dlpack, torch};
 use crate::cuda::{Buffer, Gpu, Host, Matrices};
+use crate::dtype::DType;
 use crate::{Error, Result};
 
 static HOST: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
@@ -64,12 +65,15 @@ impl Host for PythonHost {
         })
     }
 
-    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
-        let [a, b, c] = operands.map(|Matrices { buffer, shape: [batch, rows, columns], is_row_major }| {
-            let strides = if is_row_major { (rows * columns, columns, 1) } else { (rows * columns, 1, rows) };
-            (buffer.owner.downcast_ref::<Py<PyAny>>(), (batch, rows, columns), strides)
+    fn multiplies(&self, half: DType) -> Result<bool> {
+        self.call(|host| host.call_method1(intern!(host.py(), "multiplies"), (self.ordinal, half.name()))?.extract())
+    }
+
+    unsafe fn matmul(&self, operands: [Matrices; 3], accumulate: bool) -> Result<()> {
+        let [a, b, c] = operands.map(|each| {
+            (each.buffer.owner.downcast_ref::<Py<PyAny>>(), each.dtype.name(), each.shape, each.strides(), each.start)
         });
-        self.call(|host| host.call_method1(intern!(host.py(), "matmul"), (a, b, c, double, accumulate)).map(drop))
+        self.call(|host| host.call_method1(intern!(host.py(), "matmul"), (a, b, c, accumulate)).map(drop))
     }
 
     fn wants_determinism(&self) -> Result<bool> {

@@ -46,6 +46,8 @@ class Case:
     result_dtype: Callable | None = None
     differentiable: tuple[str, ...] = ()
     may_be_integer: tuple[str, ...] = ()
+    # What autocast casts to the dtype of the features, if that is a half type.
+    follows_features_in_autocast: tuple[str, ...] = ()
     # The `torch.nn.Module` that wraps the operator, if there is one.
     module: ModuleExample | None = None
     # If not, the operator goes through the CPU, and is left off the stand-in GPU.

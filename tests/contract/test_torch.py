@@ -61,16 +61,23 @@ def test_fake_kernel_on_empty_input(case, key, arguments, device):
     opcheck(case, arguments | moved(case.empty[key][0], device), test_utils="test_faketensor")
 
 
-@pairwise(case=CASE_AXIS, low=[torch.float16, torch.bfloat16], lowered=["nothing", "features", "everything"])
-def test_autocast_changes_nothing(case, arguments, device, low, lowered):
-    names = {"nothing": (), "features": case.differentiable, "everything": arguments}[lowered]
-    arguments = arguments | {name: cast(arguments[name], low) for name in names}
+@pairwise(
+    case=CASE_AXIS, low=[torch.float16, torch.bfloat16], lowered=["nothing", "features", "differentiable", "everything"]
+)
+def test_autocast_casts_only_what_follows_half_features(case, arguments, device, low, lowered):
+    features = [case.features] if case.features else []
+    names = {"nothing": (), "features": features, "differentiable": case.differentiable, "everything": arguments}
+    arguments = arguments | {name: cast(arguments[name], low) for name in names[lowered]}
+    followers = () if lowered == "nothing" else case.follows_features_in_autocast
+
+    def by_hand(**given):
+        return case.function(**given | {name: given[name].to(low) for name in followers})
 
     def observe(function):
         calls = recorded_calls(function, arguments, case.differentiable)
         return evaluate(function, arguments, case.differentiable), tensors(calls)
 
-    assert_identical(observe(torch.autocast(device, low)(case.function)), observe(case.function))
+    assert_identical(observe(torch.autocast(device, low)(case.function)), observe(by_hand))
 
 
 @every_case

@@ -72,10 +72,11 @@ class DeviceTensor:
 
 
 class Host:
-    """What `_native.set_cuda_host` takes. Tests set `ordinal`, `is_deterministic` and `keeps_shapes_on_the_cpu`."""
+    """What `_native.set_cuda_host` takes. Tests set `ordinal` and the three flags."""
 
     def __init__(self):
         self.ordinal, self.is_deterministic, self.keeps_shapes_on_the_cpu = 0, False, True
+        self.multiplies_halves = True
         self.streams = [standin.get("standin_stream", ordinal) for ordinal in range(2)]
         self._allocations = []
 
@@ -88,15 +89,18 @@ class Host:
     def allocate(self, ordinal, nbytes):
         return self.empty_like(torch.empty(nbytes, dtype=torch.uint8), ordinal)
 
-    def matmul(self, a, b, c, double, accumulate):
-        def matrices(buffer, shape, strides):
-            twin = torch.empty_strided(shape, strides, dtype=torch.float64 if double else torch.float32)
-            return DeviceTensor(twin, buffer.ordinal, buffer.address)
+    def multiplies(self, ordinal, half):
+        return self.multiplies_halves
+
+    def matmul(self, a, b, c, accumulate):
+        def matrices(buffer, dtype, shape, strides, start):
+            twin = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype))
+            return DeviceTensor(twin, buffer.ordinal, buffer.address + start * twin.element_size())
 
         a, b, c = (matrices(*operand) for operand in (a, b, c))
         assert span(c.twin) == c.twin.nbytes, "uploading a product with gaps would overwrite them"
         with torch.autocast("cpu", enabled=False):
-            product = a.download() @ b.download()
+            product = a.download().to(c.twin.dtype) @ b.download().to(c.twin.dtype)
         assert product.shape == c.twin.shape
         c.twin.copy_(c.download() + product if accumulate else product)
         c.upload()

@@ -68,7 +68,7 @@ def test_several_chunks():
     arguments["offset"] *= 100
     with standin.recorded() as calls:
         found = results(arguments)
-    assert sum(call.kernel == "deform_write_f64" for call in calls) > 1
+    assert sum(call.kernel == "deform_columns_any" for call in calls) > 1
     for name, truth in results(arguments, CASE.peer).items():
         assert_accurate(found[name], truth, what=name)
 

@@ -5,7 +5,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-_Matrices: TypeAlias = tuple[Tensor, tuple[int, int, int], tuple[int, int, int]]
+_Matrices: TypeAlias = tuple[Tensor, str, list[int], list[int], int]
+"""A buffer from `allocate`, and the dtype, shape, strides and offset of a batch of matrices in it."""
 
 
 class TorchHost:
@@ -18,9 +19,16 @@ class TorchHost:
     def deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()
 
-    def matmul(self, a: _Matrices, b: _Matrices, c: _Matrices, double: bool, accumulate: bool) -> None:
-        """Each operand is a buffer from `allocate`, with a shape and strides."""
-        dtype = torch.float64 if double else torch.float32
-        left, right, result = (buffer.view(dtype).as_strided(shape, strides) for buffer, shape, strides in (a, b, c))
-        # Autocast leaves in-place operations alone, and a beta of 0 ignores what the buffer held.
-        result.baddbmm_(left, right, beta=int(accumulate))
+    def multiplies(self, ordinal: int, half: str) -> bool:
+        """Whether torch gives float32 products of this half type. Where it does not, it raises."""
+        if half == "float16":
+            return not torch.backends.cuda.matmul.allow_fp16_accumulation
+        return torch.cuda.get_device_capability(ordinal) >= (8, 0)
+
+    def matmul(self, a: _Matrices, b: _Matrices, c: _Matrices, accumulate: bool) -> None:
+        left, right, result = (buffer.view(getattr(torch, dtype)).as_strided(*at) for buffer, dtype, *at in (a, b, c))
+        # Autocast leaves alone what is given its result, and a beta of 0 ignores what the buffer held.
+        if left.dtype == result.dtype:
+            result.baddbmm_(left, right, beta=int(accumulate))
+        else:
+            torch.baddbmm(result, left, right, out_dtype=result.dtype, beta=int(accumulate), out=result)

@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from boxwood._errors import InputError
 from boxwood._torch import devices, private
 from boxwood._torch.autograd import Recorder
+from boxwood._torch.nesting import Arguments
 
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, type(None)])
 
@@ -24,7 +25,11 @@ def _is_plain_list(value: object) -> bool:
 
 
 def entry(
-    operator: Callable[..., object], tensor_count: int, kernel: Callable[..., object], recorder: Recorder | None
+    operator: Callable[..., object],
+    tensor_count: int,
+    kernel: Callable[..., object],
+    recorder: Recorder | None,
+    autocast: Callable[..., Arguments] | None,
 ) -> Callable[..., Any]:
     """A function that calls `operator`, or its `kernel` if that comes to the same. Tensors are the first arguments."""
 
@@ -35,6 +40,8 @@ def entry(
             if type(tensor) not in _PLAIN and not _is_plain_list(tensor):
                 return operator(*args)
         if devices.has_kernels(args[0]) and not private.is_watched():
+            if autocast is not None and torch.is_autocast_enabled("cpu" if args[0].is_cpu else "cuda"):
+                args = autocast(*args)
             try:
                 if recorder is None or not recorder.is_wanted(args):
                     return kernel(*args)

@@ -46,6 +46,7 @@ class Nonlinear(Generic[Params]):
         allocate: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
         may_be_on_cpu: Collection[str] = (),
+        autocast: Callable[..., Arguments] | None = None,
     ) -> None:
         self._name, self._backward_name = name, f"{name}_backward"
         # Where each lies among the arguments of a forward call.
@@ -64,6 +65,7 @@ class Nonlinear(Generic[Params]):
             decomposition=decomposition,
             derivative=ByRule(inputs=len(tensors), rule=self._forward_rule, has_tangent=False),
             may_be_on_cpu=may_be_on_cpu,
+            autocast=autocast,
         )
         backward: FixedShape[..., list[Tensor]] = FixedShape(
             name=self._backward_name,

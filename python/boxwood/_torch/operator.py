@@ -1,7 +1,7 @@
 """The declaration of a torch operator, from which come its schema, kernels, fake kernel and eager shortcut.
 
-There is no autocast rule, on purpose. The kernels take any mix of dtypes and sum in float32 or better, so under
-autocast an operator does just what it does outside: nothing is cast, and nothing is copied.
+The kernels take any mix of dtypes and sum in float32 or better. So unless it declares an autocast rule, an operator
+does under autocast just what it does outside: nothing is cast, and nothing is copied.
 """
 
 from abc import ABC, abstractmethod
@@ -49,6 +49,8 @@ class Operator(ABC, Generic[Params, Result]):
     derivative: ByRule | ByReplacement | None = None
     may_be_on_cpu: Collection[str] = ()
     """The tensors that need not be on the device of the others."""
+    autocast: Callable[..., Arguments] | None = None
+    """From the arguments of a call under CPU or CUDA autocast, to those that it runs with. It may be applied twice."""
 
     tags: ClassVar[list[torch.Tag]] = []
     vmap_rule: ClassVar[Callable[..., object]]
@@ -98,7 +100,11 @@ class Operator(ABC, Generic[Params, Result]):
             recorder = Recorder(self.name, self.derivative, self.returns == "Tensor[]", self.decomposition)
             dispatch = self.with_defaults(partial(recorder.dispatch, operator.default.redispatch), leading=1)
             _library.impl(self.name, dispatch, "Autograd", with_keyset=True)
-        call = eager.entry(operator, len(self.tensors), self.kernel, recorder)
+        if self.autocast is not None:
+            for key in (torch.DispatchKey.AutocastCPU, torch.DispatchKey.AutocastCUDA):
+                cast = partial(_after_autocast, operator.default.redispatch, self.with_defaults(self.autocast), key)
+                _library.impl(self.name, cast, key.name, with_keyset=True)
+        call = eager.entry(operator, len(self.tensors), self.kernel, recorder, self.autocast)
         private.register_builtin(call, operator.default.name())
         OPERATORS[self.name] = self
         return call
@@ -128,6 +134,16 @@ class Operator(ABC, Generic[Params, Result]):
         symbolic = map_tensors(lambda tensor: tuple(tensor.shape), args)
         if all(_example(value) is not None for value in flatten(flatten(symbolic)) if value is not None):
             self.check_shapes(*map_nested(_example, symbolic))
+
+
+def _after_autocast(
+    redispatch: Callable[..., object],
+    rule: Callable[..., Arguments],
+    key: torch.DispatchKey,
+    keys: torch.DispatchKeySet,
+    *args: object,
+) -> object:
+    return redispatch(keys.remove(key), *rule(*args))
 
 
 def _example(value: object) -> object:

@@ -10,6 +10,7 @@ from boxwood import _arguments, _shapes
 from boxwood._decompositions.deform_conv2d import deform_conv2d as decomposition
 from boxwood._errors import refusal
 from boxwood._torch import fx, pairs, tensors
+from boxwood._torch.nesting import Arguments
 from boxwood._torch.nonlinear import Nonlinear
 from boxwood._torch.pairs import Pair
 
@@ -28,12 +29,20 @@ def _allocate(
     return tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, stride, padding, dilation))
 
 
+def _autocast(input: Tensor, offset: Tensor, weight: Tensor, *others: object) -> Arguments:
+    """A weight of the features' half type lets a GPU multiply on its tensor cores."""
+    if input.dtype in (torch.float16, torch.bfloat16) and weight.dtype in tensors.FLOATS:
+        weight = weight.to(input.dtype)
+    return input, offset, weight, *others
+
+
 _deform_conv2d = Nonlinear(
     name="deform_conv2d",
     tensors={"input": "Tensor", "offset": "Tensor", "weight": "Tensor", "bias": "Tensor?", "mask": "Tensor?"},
     settings={"stride": "SymInt[2]", "padding": "SymInt[4]", "dilation": "SymInt[2]"},
     allocate=_allocate,
     decomposition=decomposition,
+    autocast=_autocast,
 ).forward
 
 

@@ -1,170 +1,184 @@
 //! Launches deformable convolution. `cuda/deform_conv2d.cu` describes the layouts.
+//!
+//! The matrix products see the input, the weight and the result with channels last, and copies are made to suit them.
+//! Only the columns are worked on in chunks.
 #![allow(unsafe_code)]
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
-use crate::cuda::generated::deform_conv2d::{DeformParams, RUN};
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
+use crate::cuda::generated::deform_conv2d::{DeformParams, THREADS};
+use crate::cuda::launch::{Context, Module, Tensor, check_counts, for_access, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::cuda::{Buffer, Gpu, Matrices, elementwise};
-use crate::tensor::Layout;
+use crate::dtype::DType;
 use crate::{Result, View, ViewMut};
 
 static MODULE: Module = module!("deform_conv2d");
 
-/// The most that a chunk's columns and matrix take together, unless a single block of pixels needs more.
+/// The most that a chunk's columns or their gradient take, unless a single block of pixels needs more.
 const CHUNK_BYTES: usize = 128 << 20;
+const WARP: usize = 32;
+
+/// Working memory that holds a tensor with axis 1 last.
+struct Packed {
+    buffer: Buffer,
+    dtype: DType,
+    shape: [usize; 4],
+    tensor: Tensor,
+}
+
+impl Packed {
+    fn empty(context: &Context, dtype: DType, shape: [usize; 4]) -> Result<Self> {
+        let buffer = context.allocate(product([product(shape), dtype.size()]))?;
+        Ok(Self { tensor: Tensor::channels_last(buffer.address(), dtype, shape)?, buffer, dtype, shape })
+    }
+
+    fn copy_of(context: &Context, dtype: DType, view: View) -> Result<Self> {
+        let copy = Self::empty(context, dtype, view.layout().padded_shape())?;
+        // SAFETY: the source is a view, and the copy has its shape.
+        unsafe { elementwise::convert(context, view.into(), copy.tensor, copy.shape) }?;
+        Ok(copy)
+    }
+
+    fn write_to(&self, context: &Context, target: ViewMut, bias: Option<View>) -> Result<()> {
+        assert!(target.layout().padded_shape() == self.shape && bias.is_none_or(|bias| bias.shape() == [self.shape[1]]));
+        // SAFETY: the target and the bias are views, whose shapes fit.
+        unsafe { elementwise::convert_with_bias(context, self.tensor, bias, target.into(), self.shape) }
+    }
+}
 
 /// What forward and backward share. Each tensor in `params` is absent, a view that the plan has checked, or working memory
-/// of that shape, and the chunk fits `columns` and `matrix`. So a kernel is safe to launch if its tensors are present.
+/// of that shape, and the chunk fits the columns. So a kernel is safe to launch if its tensors are present.
 struct Job<'a> {
     context: Context<'a>,
     plan: &'a Plan,
-    inputs: &'a DeformConv2dInputs<'a>,
     params: DeformParams,
-    chunk: usize,
-    columns: Buffer,
-    matrix: Buffer,
+    /// Of the factors of the matrix products.
+    operand: DType,
 }
 
 impl<'a> Job<'a> {
-    fn new(gpu: &'a Gpu, plan: &'a Plan, inputs: &'a DeformConv2dInputs, result: Tensor) -> Result<Self> {
+    fn new(gpu: &'a Gpu, plan: &'a Plan, inputs: &DeformConv2dInputs, grad_output: Option<View>) -> Result<Self> {
         let context = Context::enter(gpu)?;
         for (name, view) in [("input", inputs.input), ("offset", inputs.offset), ("weight", inputs.weight)] {
             check_counts(name, view.layout())?;
         }
-        let (size, all) = (plan.sum_dtype.size(), product([plan.images, plan.output[0], plan.output[1]]));
-        let column_bytes = product([plan.channels, plan.taps(), size]);
-        let most = (CHUNK_BYTES / column_bytes.saturating_add(plan.filters * size)).max(BLOCK);
-        // Rows that are whole multiples of 32 keep every access aligned.
-        let chunk = all.div_ceil(all.div_ceil(most).max(1)).next_multiple_of(32).min(all).max(1);
-        let (columns, matrix) = (
-            context.allocate(product([chunk, column_bytes]))?,
-            context.allocate(product([chunk, plan.filters, size]))?,
-        );
+        // Only samples are ever rounded, so the other factors must have the half type already.
+        let dtype = inputs.input.dtype();
+        let is_half = matches!(dtype, DType::F16 | DType::BF16)
+            && plan.sum_dtype == DType::F32
+            && grad_output.into_iter().chain([inputs.weight]).all(|factor| factor.dtype() == dtype)
+            && gpu.host.multiplies(dtype)?;
         let wide = |pair: [usize; 2]| pair.map(|value| value as u64);
         let params = DeformParams {
-            input: Tensor::from(inputs.input).with_quads_if((plan.channels / plan.offset_groups).is_multiple_of(4)),
             offset: inputs.offset.into(),
             mask: inputs.mask.map(Tensor::from).unwrap_or_default(),
-            bias: inputs.bias.map(Tensor::from).unwrap_or_default(),
-            result,
-            images: plan.images as u64,
             channels: plan.channels as u64,
             size: wide([plan.map.height, plan.map.width]),
-            filters: plan.filters as u64,
-            groups: plan.groups as u64,
+            group_channels: (plan.channels / plan.groups) as u64,
             offset_groups: plan.offset_groups as u64,
+            offset_group_channels: (plan.channels / plan.offset_groups) as u64,
             kernel: wide(plan.kernel),
             output: wide(plan.output),
             stride: wide(plan.stride),
             padding: wide(plan.padding),
             dilation: wide(plan.dilation),
-            columns: columns.address(),
-            matrix: matrix.address(),
-            filters_are_adjacent: (result.strides[1] == 1).into(),
             ..DeformParams::default()
         };
-        Ok(Self { context, plan, inputs, params, chunk, columns, matrix })
+        Ok(Self { context, plan, params, operand: if is_half { dtype } else { plan.sum_dtype } })
+    }
+
+    fn pixels(&self) -> usize {
+        product([self.plan.images, self.plan.output[0], self.plan.output[1]])
+    }
+
+    /// The pixels of a chunk whose columns are of `dtype`.
+    fn chunk(&self, dtype: DType) -> usize {
+        let most = (CHUNK_BYTES / product([self.plan.channels, self.plan.taps(), dtype.size()])).max(THREADS);
+        let (all, most) = (self.pixels(), most - most % WARP);
+        // Chunks are about equal, and whole multiples of a warp keep every matrix aligned.
+        all.div_ceil(all.div_ceil(most).max(1)).next_multiple_of(WARP).min(all).max(1)
+    }
+
+    fn allocate_columns(&self, chunk: usize, dtype: DType) -> Result<Buffer> {
+        self.context.allocate(product([chunk, self.plan.channels, self.plan.taps(), dtype.size()]))
     }
 
     /// Calls `run` with `params` set to each chunk in turn.
-    fn for_each_chunk(&mut self, run: impl Fn(&Self) -> Result<()>) -> Result<()> {
-        let all = product([self.plan.images, self.plan.output[0], self.plan.output[1]]);
-        (0..all).step_by(self.chunk).try_for_each(|first| {
-            (self.params.first, self.params.pixels) = (first as u64, self.chunk.min(all - first) as u64);
+    fn for_each_chunk(&mut self, chunk: usize, run: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        let all = self.pixels();
+        (0..all).step_by(chunk).try_for_each(|first| {
+            (self.params.first, self.params.pixels) = (first as u64, chunk.min(all - first) as u64);
             run(self)
         })
     }
 
-    /// Describes `buffer` as a row-major tensor of the working type.
-    fn dense(&self, buffer: &Buffer, shape: [usize; 4]) -> Result<Tensor> {
-        Ok(Tensor::new(buffer.address(), &Layout::new("input", self.plan.sum_dtype, &shape, None)?))
+    /// Has the kernels sample `input` or, unless it is laid out as they need, the copy that is returned.
+    fn sample_from(&mut self, input: View) -> Result<Option<Packed>> {
+        let given = Tensor::from(input);
+        let needed = Tensor::channels_last(given.data, self.operand, input.layout().padded_shape())?;
+        let suits = (given.dtype, given.strides) == (needed.dtype, needed.strides);
+        let copy = (!suits).then(|| Packed::copy_of(&self.context, self.operand, input)).transpose()?;
+        let runs = [self.params.group_channels, self.params.offset_group_channels];
+        let tensor = copy.as_ref().map_or(given, |copy| copy.tensor);
+        self.params.input = tensor.data;
+        self.params.has_quads = tensor.with_quads_if(runs.iter().all(|run| run.is_multiple_of(4))).has_quads;
+        Ok(copy)
     }
 
-    fn bytes(&self, view: View) -> usize {
-        product([view.layout().len(), self.plan.sum_dtype.size()])
+    /// For each group, `[filter, column]`.
+    fn weights<'b>(&self, weight: &'b Packed) -> Matrices<'b> {
+        let &Plan { groups, filters, channels, .. } = self.plan;
+        Matrices::dense(&weight.buffer, weight.dtype, [groups, filters / groups, channels / groups * self.plan.taps()])
     }
 
-    fn convert_weights(&self) -> Result<Buffer> {
-        let weight = self.inputs.weight;
-        let buffer = self.context.allocate(self.bytes(weight))?;
-        let shape = weight.layout().padded_shape();
-        // SAFETY: the weight is a view, and the buffer has room for it in the working type.
-        unsafe { elementwise::convert(&self.context, weight.into(), self.dense(&buffer, shape)?, shape) }?;
-        Ok(buffer)
+    /// For each group, the chunk's `[pixel, column]`.
+    fn columns<'b>(&self, buffer: &'b Buffer, dtype: DType) -> Matrices<'b> {
+        let &Plan { groups, channels, .. } = self.plan;
+        Matrices::dense(buffer, dtype, [groups, self.params.pixels as usize, channels / groups * self.plan.taps()])
     }
 
-    /// Samples from a channels-last copy of the input, if that lets a thread load four channels at once.
-    fn repack_input(&mut self) -> Result<Option<Buffer>> {
-        let (input, plan) = (self.inputs.input, self.plan);
-        if self.params.input.has_quads != 0 || !(plan.channels / plan.offset_groups).is_multiple_of(4) {
-            return Ok(None);
+    /// For each group, the chunk's `[pixel, filter]` of the output or its gradient.
+    fn results<'b>(&self, result: &'b Packed) -> Matrices<'b> {
+        let &Plan { groups, filters, .. } = self.plan;
+        Matrices {
+            start: self.params.first as usize * filters,
+            step: filters / groups,
+            pitch: filters,
+            ..Matrices::dense(&result.buffer, result.dtype, [groups, self.params.pixels as usize, filters / groups])
         }
-        let (buffer, shape) = (
-            self.context.allocate(product([input.layout().len(), input.dtype().size()]))?,
-            input.layout().padded_shape(),
-        );
-        self.params.input = Tensor::channels_last(buffer.address(), input.dtype(), shape)?;
-        // SAFETY: the input is a view, and the buffer has room for it.
-        unsafe { elementwise::convert(&self.context, input.into(), self.params.input, shape) }?;
-        Ok(Some(buffer))
     }
 
-    /// For each group: weights as `[filter, column]`, then the chunk's `[column, pixel]` and `[filter, pixel]`.
-    fn matrices<'b>(&'b self, weights: &'b Buffer) -> [Matrices<'b>; 3] {
-        let (&Plan { groups, filters, channels, .. }, pixels) = (self.plan, self.params.pixels as usize);
-        let (filters, columns) = (filters / groups, channels / groups * self.plan.taps());
-        [
-            Matrices { buffer: weights, shape: [groups, filters, columns], is_row_major: true },
-            Matrices { buffer: &self.columns, shape: [groups, columns, pixels], is_row_major: true },
-            Matrices {
-                buffer: &self.matrix,
-                shape: [groups, filters, pixels],
-                is_row_major: self.params.filters_are_adjacent == 0,
-            },
-        ]
-    }
-
-    /// Launches a thread for each pixel of the chunk, tap, and `run` channels of an offset group.
-    fn launch_samples(&self, kernel: &str, run: usize) -> Result<()> {
-        let runs = (self.plan.channels / self.plan.offset_groups).div_ceil(run);
-        let blocks =
-            product([(self.params.pixels as usize).div_ceil(BLOCK), self.plan.taps(), runs, self.plan.offset_groups]);
+    /// Launches a kernel whose lanes each take `width` channels at a time.
+    fn launch(&self, kernel: &str, width: usize) -> Result<()> {
+        /// Enough to repay working out the positions, and few enough that a small map still fills the GPU.
+        const SAMPLES_OF_A_TEAM: usize = 8;
+        let lanes = (self.plan.channels / self.plan.offset_groups / width).next_power_of_two().min(WARP);
+        let run = (THREADS / lanes * SAMPLES_OF_A_TEAM).min(THREADS);
+        let params = DeformParams { run: run as u64, team_bits: lanes.ilog2().into(), ..self.params };
+        let blocks = product([(params.pixels as usize).div_ceil(run), self.plan.taps(), self.plan.offset_groups]);
         // SAFETY: see `Job`. Samples off the map are skipped.
-        unsafe { self.context.launch(&MODULE, kernel, blocks, BLOCK, &self.params) }
+        unsafe { self.context.launch(&MODULE, &for_access(kernel, [self.operand]), blocks, THREADS, &params) }
     }
 
-    fn launch_elements(&self, kernel: &str, count: usize) -> Result<()> {
-        // SAFETY: see `Job`. Threads past the end of the matrix do nothing.
-        unsafe {
-            self.context.launch(
-                &MODULE,
-                &for_real(kernel, self.plan.sum_dtype),
-                count.div_ceil(BLOCK),
-                BLOCK,
-                &self.params,
-            )
-        }
-    }
-
-    fn reading_input(&self, kernel: &str) -> String {
-        let is_double = self.plan.sum_dtype == crate::dtype::DType::F64;
-        for_access(kernel, [if is_double { self.plan.sum_dtype } else { self.inputs.input.dtype() }])
-    }
-
-    fn matrix_len(&self) -> usize {
-        self.plan.filters * self.params.pixels as usize
+    fn fill_columns(&self) -> Result<()> {
+        self.launch("deform_columns", if self.params.has_quads == 0 { 1 } else { 4 })
     }
 }
 
 pub(super) fn forward(gpu: &Gpu, plan: &Plan, inputs: &DeformConv2dInputs, output: ViewMut) -> Result<()> {
-    let mut job = Job::new(gpu, plan, inputs, output.into())?;
-    let (weights, _repacked) = (job.convert_weights()?, job.repack_input()?);
-    job.for_each_chunk(|job| {
-        job.launch_samples(&job.reading_input("deform_columns"), RUN)?;
-        job.context.matmul(job.matrices(&weights), plan.sum_dtype, false)?;
-        job.launch_elements("deform_write", job.matrix_len())
-    })
+    let mut job = Job::new(gpu, plan, inputs, None)?;
+    let weight = Packed::copy_of(&job.context, job.operand, inputs.weight)?;
+    let _input = job.sample_from(inputs.input)?;
+    let sums = Packed::empty(&job.context, plan.sum_dtype, output.layout().padded_shape())?;
+    let chunk = job.chunk(job.operand);
+    let columns = job.allocate_columns(chunk, job.operand)?;
+    job.params.columns = columns.address();
+    job.for_each_chunk(chunk, |job| {
+        job.fill_columns()?;
+        let columns = job.columns(&columns, job.operand);
+        job.context.matmul([columns, job.weights(&weight).transposed(), job.results(&sums)], false)
+    })?;
+    sums.write_to(&job.context, output, inputs.bias)
 }
 
 pub(super) fn backward(
@@ -175,49 +189,59 @@ pub(super) fn backward(
     gradients: DeformConv2dGradients,
 ) -> Result<()> {
     let DeformConv2dGradients { input, offset, weight, bias, mask } = gradients;
-    let mut job = Job::new(gpu, plan, inputs, grad_output.into())?;
+    let mut job = Job::new(gpu, plan, inputs, Some(grad_output))?;
+    let grad = Packed::copy_of(&job.context, job.operand, grad_output)?;
+    if let Some(bias) = bias {
+        let rows = Tensor { strides: [plan.filters as u64, 1, 0, 0], ..grad.tensor };
+        // SAFETY: the copy has a row for each pixel, and the plan has checked that the bias has an element for each filter.
+        unsafe { elementwise::sum_rows(&job.context, rows, bias.into(), [job.pixels(), plan.filters]) }?;
+    }
     let wants_positions = offset.is_some() || mask.is_some();
+    let wants_grad_columns = wants_positions || input.is_some();
+    if !wants_grad_columns && weight.is_none() {
+        return Ok(());
+    }
     [job.params.grad_offset, job.params.grad_mask] =
         [offset, mask].map(|gradient| gradient.map(Tensor::from).unwrap_or_default());
-    if let Some(bias) = bias {
-        job.params.grad_bias = bias.into();
-        // SAFETY: see `Job`. The gradient has an element for each filter.
-        unsafe { job.context.launch(&MODULE, "deform_bias", plan.filters, BLOCK, &job.params) }?;
-    }
 
-    let weights = (input.is_some() || wants_positions).then(|| job.convert_weights()).transpose()?;
-    let _repacked = (weight.is_some() || wants_positions).then(|| job.repack_input()).transpose()?;
-    let weight_sums = weight.is_some().then(|| job.context.allocate_zeroed(job.bytes(inputs.weight))).transpose()?;
+    let weights = wants_grad_columns.then(|| Packed::copy_of(&job.context, job.operand, inputs.weight)).transpose()?;
+    let _input = (weight.is_some() || wants_positions).then(|| job.sample_from(inputs.input)).transpose()?;
+    let weight_shape = inputs.weight.layout().padded_shape();
+    let weight_sums = weight.is_some().then(|| Packed::empty(&job.context, plan.sum_dtype, weight_shape)).transpose()?;
+    if let Some(sums) = weight_sums.as_ref().filter(|_| plan.images == 0) {
+        // SAFETY: that is the buffer's size.
+        unsafe { job.context.zero(sums.buffer.address(), sums.buffer.bytes()) }?;
+    }
     let factors: Vec<_> = [grad_output, inputs.weight].into_iter().chain(inputs.mask).collect();
     let terms = product([plan.taps(), plan.output[0], plan.output[1]]);
     let bound = Bound { terms, products: plan.filters / plan.groups, factors: &factors };
     let input_sums = input.map(|input| Sums::new(&job.context, input, plan.sum_dtype, bound)).transpose()?;
     job.params.sums = input_sums.as_ref().map_or(Default::default(), Sums::params);
 
-    job.for_each_chunk(|job| {
-        if weights.is_some() || weight_sums.is_some() {
-            job.launch_elements("deform_read", job.matrix_len())?;
-        }
+    // The columns overwrite their gradient as it is read, if they are as wide.
+    let chunk = job.chunk(plan.sum_dtype);
+    let grad_columns = job.allocate_columns(chunk, plan.sum_dtype)?;
+    let are_apart = job.operand != plan.sum_dtype && weight.is_some() && wants_grad_columns;
+    let half_columns = are_apart.then(|| job.allocate_columns(chunk, job.operand)).transpose()?;
+    let columns = half_columns.as_ref().unwrap_or(&grad_columns);
+    job.params.grad_columns = grad_columns.address();
+    job.params.columns = if weight.is_some() { columns.address() } else { 0 };
+
+    job.for_each_chunk(chunk, |job| {
+        let grad = job.results(&grad);
         if let Some(weights) = &weights {
-            let [weights, columns, grad] = job.matrices(weights);
-            job.context.matmul([weights.transposed(), grad, columns], plan.sum_dtype, false)?;
+            job.context.matmul([grad, job.weights(weights), job.columns(&grad_columns, plan.sum_dtype)], false)?;
+            job.launch("deform_gradients", 1)?;
+        } else {
+            job.fill_columns()?;
         }
-        if wants_positions {
-            job.launch_samples(&job.reading_input("deform_positions"), plan.channels)?;
-        }
-        if input_sums.is_some() {
-            job.launch_samples(&for_real("deform_scatter", plan.sum_dtype), RUN)?;
-        }
-        let Some(weight_sums) = &weight_sums else { return Ok(()) };
-        job.launch_samples(&job.reading_input("deform_columns"), RUN)?;
-        let [sums, columns, grad] = job.matrices(weight_sums);
-        job.context.matmul([grad, columns.transposed(), sums], plan.sum_dtype, true)
+        let Some(sums) = &weight_sums else { return Ok(()) };
+        let operands = [grad.transposed(), job.columns(columns, job.operand), job.weights(sums)];
+        job.context.matmul(operands, job.params.first > 0)
     })?;
 
     if let Some((target, sums)) = weight.zip(weight_sums) {
-        let shape = target.layout().padded_shape();
-        // SAFETY: the sums were allocated for the weight, whose shape the target has.
-        unsafe { elementwise::convert(&job.context, job.dense(&sums, shape)?, target.into(), shape) }?;
+        sums.write_to(&job.context, target, None)?;
     }
     input_sums.map_or(Ok(()), |sums| sums.finish(&job.context))
 }

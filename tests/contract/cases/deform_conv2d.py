@@ -150,5 +150,6 @@ CASE = Case(
     },
     features="input",
     differentiable=("input", "offset", "weight", "bias", "mask"),
+    follows_features_in_autocast=("weight",),
     module=ModuleExample(lambda: ops.DeformConv2d(4, 6, 3, padding="same", groups=2), convolution_inputs),
 )
