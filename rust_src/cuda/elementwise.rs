@@ -88,7 +88,8 @@ pub(crate) unsafe fn convert_with_bias(
     };
     let [a, b, rows, columns] = params.shape.map(|size| size as usize);
     let blocks = product([a, b, rows.div_ceil(TILE), columns.div_ceil(TILE)]);
-    let kernel = if [source, target, bias].iter().any(|each| each.dtype == F64) { "convert_f64" } else { "convert_f32" };
+    let kernel =
+        if [source, target, bias].iter().any(|each| each.dtype == F64) { "convert_f64" } else { "convert_f32" };
     // SAFETY: the caller's promise. The axes were joined and reordered alike in the shape and in all strides.
     unsafe { context.launch(&MODULE, kernel, blocks, BLOCK, &params) }
 }

@@ -192,6 +192,9 @@ pub mod deform_conv2d {
     #[allow(unused_imports)]
     use super::*;
     pub const THREADS: usize = 128;
+    pub const PIECE_BYTES: usize = 16;
+    pub const WIDE_TEAM_BITS: usize = 4;
+    pub const WIDE_DEPTH: usize = 4;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct DeformParams {
@@ -213,13 +216,14 @@ pub mod deform_conv2d {
         pub stride: [u64; 2],
         pub padding: [u64; 2],
         pub dilation: [u64; 2],
+        pub corner_steps: [u64; 4],
         pub first: u64,
         pub pixels: u64,
         pub run: u64,
         pub team_bits: u64,
-        pub has_quads: u64,
+        pub has_pieces: u64,
     }
-    const _: () = assert!(size_of::<DeformParams>() == 472);
+    const _: () = assert!(size_of::<DeformParams>() == 504);
 }
 
 pub mod elementwise {

@@ -133,8 +133,8 @@ impl Host for Native {
 
     #[cfg(feature = "cublas")]
     unsafe fn matmul(&self, [a, b, c]: [Matrices; 3], accumulate: bool) -> Result<()> {
-        use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cudarc::cublas::sys::cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
+        use cudarc::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cudarc::cublas::sys::cudaDataType_t::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
         use cudarc::cublas::{CudaBlas, result, sys};
 

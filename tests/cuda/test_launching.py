@@ -8,7 +8,7 @@ import torch
 
 from boxwood import InputError, _native, ops
 from tests.contract.case import cast
-from tests.contract.cases import CASES, every_case, nms
+from tests.contract.cases import CASES, deform_conv2d, every_case, nms
 from tests.contract.oracle import Oracle, evaluate
 from tests.cuda import standin
 from tests.cuda.host import Host
@@ -73,8 +73,10 @@ def test_context_is_restored_even_after_a_failed_launch(case, host, ordinal):
 
 
 def test_every_shipped_kernel_is_executed(host):
-    host.is_deterministic = True
     with standin.recorded() as calls:
+        for dtype in FLOATS:
+            evaluate(ops.deform_conv2d, cast(deform_conv2d.layer(1, 64, 1, 1), dtype), ["input"])
+        host.is_deterministic = True
         ops.nms(nms.clustered(2049), torch.rand(2049), 0.5, max_output=1)
         ops.paste_masks(torch.ones(1, 2, 2, dtype=torch.uint8), torch.ones(1, 4), 3, threshold=0.5)
         ops.masks_to_boxes(torch.ones(1, 2, 2, dtype=torch.bool))

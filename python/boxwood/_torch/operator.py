@@ -143,7 +143,10 @@ def _after_autocast(
     keys: torch.DispatchKeySet,
     *args: object,
 ) -> object:
-    return redispatch(keys.remove(key), *rule(*args))
+    """Goes on below `key`. Autocast stays on meanwhile, because decompositions have to know of it."""
+    while keys.has(key):  # Under a compiler, keys that have run already come first.
+        keys = keys.remove(keys.highestPriorityTypeId())
+    return redispatch(keys, *rule(*args))
 
 
 def _example(value: object) -> object:

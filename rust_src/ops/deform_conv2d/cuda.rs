@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
-use crate::cuda::generated::deform_conv2d::{DeformParams, THREADS};
+use crate::cuda::generated::deform_conv2d::{DeformParams, PIECE_BYTES, THREADS, WIDE_DEPTH, WIDE_TEAM_BITS};
 use crate::cuda::launch::{Context, Module, Tensor, check_counts, for_access, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::cuda::{Buffer, Gpu, Matrices, elementwise};
@@ -40,7 +40,9 @@ impl Packed {
     }
 
     fn write_to(&self, context: &Context, target: ViewMut, bias: Option<View>) -> Result<()> {
-        assert!(target.layout().padded_shape() == self.shape && bias.is_none_or(|bias| bias.shape() == [self.shape[1]]));
+        assert!(
+            target.layout().padded_shape() == self.shape && bias.is_none_or(|bias| bias.shape() == [self.shape[1]])
+        );
         // SAFETY: the target and the bias are views, whose shapes fit.
         unsafe { elementwise::convert_with_bias(context, self.tensor, bias, target.into(), self.shape) }
     }
@@ -82,6 +84,7 @@ impl<'a> Job<'a> {
             stride: wide(plan.stride),
             padding: wide(plan.padding),
             dilation: wide(plan.dilation),
+            corner_steps: [0, 1, plan.map.width, plan.map.width + 1].map(|step| product([step, plan.channels]) as u64),
             ..DeformParams::default()
         };
         Ok(Self { context, plan, params, operand: if is_half { dtype } else { plan.sum_dtype } })
@@ -118,10 +121,7 @@ impl<'a> Job<'a> {
         let needed = Tensor::channels_last(given.data, self.operand, input.layout().padded_shape())?;
         let suits = (given.dtype, given.strides) == (needed.dtype, needed.strides);
         let copy = (!suits).then(|| Packed::copy_of(&self.context, self.operand, input)).transpose()?;
-        let runs = [self.params.group_channels, self.params.offset_group_channels];
-        let tensor = copy.as_ref().map_or(given, |copy| copy.tensor);
-        self.params.input = tensor.data;
-        self.params.has_quads = tensor.with_quads_if(runs.iter().all(|run| run.is_multiple_of(4))).has_quads;
+        self.params.input = copy.as_ref().map_or(given.data, |copy| copy.tensor.data);
         Ok(copy)
     }
 
@@ -148,20 +148,45 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Launches a kernel whose lanes each take `width` channels at a time.
-    fn launch(&self, kernel: &str, width: usize) -> Result<()> {
+    /// Whether no run of so many channels, from any multiple of that, crosses a group or an offset group.
+    fn has_runs_of(&self, channels: usize) -> bool {
+        [self.plan.groups, self.plan.offset_groups]
+            .iter()
+            .all(|count| (self.plan.channels / count).is_multiple_of(channels))
+    }
+
+    /// Enough lanes for an offset group, if each takes `width` channels.
+    fn team(&self, width: usize) -> usize {
+        (self.plan.channels / self.plan.offset_groups / width).next_power_of_two().min(WARP)
+    }
+
+    fn launch(&self, kernel: &str, lanes: usize, has_pieces: bool) -> Result<()> {
         /// Enough to repay working out the positions, and few enough that a small map still fills the GPU.
         const SAMPLES_OF_A_TEAM: usize = 8;
-        let lanes = (self.plan.channels / self.plan.offset_groups / width).next_power_of_two().min(WARP);
         let run = (THREADS / lanes * SAMPLES_OF_A_TEAM).min(THREADS);
-        let params = DeformParams { run: run as u64, team_bits: lanes.ilog2().into(), ..self.params };
+        let params = DeformParams {
+            run: run as u64,
+            team_bits: lanes.ilog2().into(),
+            has_pieces: has_pieces.into(),
+            ..self.params
+        };
         let blocks = product([(params.pixels as usize).div_ceil(run), self.plan.taps(), self.plan.offset_groups]);
-        // SAFETY: see `Job`. Samples off the map are skipped.
+        // SAFETY: see `Job`. Samples off the map are skipped, and the two callers check what their kernels assume.
         unsafe { self.context.launch(&MODULE, &for_access(kernel, [self.operand]), blocks, THREADS, &params) }
     }
 
     fn fill_columns(&self) -> Result<()> {
-        self.launch("deform_columns", if self.params.has_quads == 0 { 1 } else { 4 })
+        let width = PIECE_BYTES / self.operand.size();
+        let has_pieces = self.has_runs_of(width) && self.params.input.is_multiple_of(PIECE_BYTES as u64);
+        self.launch("deform_columns", self.team(if has_pieces { width } else { 1 }), has_pieces)
+    }
+
+    fn spread_gradient(&self, is_deterministic: bool) -> Result<()> {
+        if !is_deterministic && self.operand != DType::F64 && self.has_runs_of(WIDE_DEPTH << WIDE_TEAM_BITS) {
+            self.launch("deform_gradients_wide", 1 << WIDE_TEAM_BITS, false)
+        } else {
+            self.launch("deform_gradients", self.team(1), false)
+        }
     }
 }
 
@@ -207,7 +232,8 @@ pub(super) fn backward(
     let weights = wants_grad_columns.then(|| Packed::copy_of(&job.context, job.operand, inputs.weight)).transpose()?;
     let _input = (weight.is_some() || wants_positions).then(|| job.sample_from(inputs.input)).transpose()?;
     let weight_shape = inputs.weight.layout().padded_shape();
-    let weight_sums = weight.is_some().then(|| Packed::empty(&job.context, plan.sum_dtype, weight_shape)).transpose()?;
+    let weight_sums =
+        weight.is_some().then(|| Packed::empty(&job.context, plan.sum_dtype, weight_shape)).transpose()?;
     if let Some(sums) = weight_sums.as_ref().filter(|_| plan.images == 0) {
         // SAFETY: that is the buffer's size.
         unsafe { job.context.zero(sums.buffer.address(), sums.buffer.bytes()) }?;
@@ -227,11 +253,12 @@ pub(super) fn backward(
     job.params.grad_columns = grad_columns.address();
     job.params.columns = if weight.is_some() { columns.address() } else { 0 };
 
+    let is_deterministic = job.context.is_deterministic()?;
     job.for_each_chunk(chunk, |job| {
         let grad = job.results(&grad);
         if let Some(weights) = &weights {
             job.context.matmul([grad, job.weights(weights), job.columns(&grad_columns, plan.sum_dtype)], false)?;
-            job.launch("deform_gradients", 1)?;
+            job.spread_gradient(is_deterministic)?;
         } else {
             job.fill_columns()?;
         }

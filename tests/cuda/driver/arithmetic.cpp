@@ -178,6 +178,13 @@ void add_arithmetic(Handlers& handlers) {
     add("cvt.rn.f16.f32", [](float a) { return std::bit_cast<u16>(_Float16(a)); });
     add("cvta.to.global.u64", [](u64 a) { return a; });
     add("mov.b64.pack", [](u32 low, u32 high) { return u64(high) << 32 | low; });
+    add("mov.b32.pack", [](u16 low, u16 high) { return u32(high) << 16 | low; });
+    handlers["mov.b32.unpack"] = [](Warp& warp, const Instruction& instruction) {
+        for (u32 left = warp.active; left; left &= left - 1) {
+            auto at = [&](int nth) -> u64& { return warp.registers[instruction.operands[nth]][std::countr_zero(left)]; };
+            at(0) = u16(at(2)), at(1) = u16(at(2) >> 16);
+        }
+    };
     handlers["mov.b64.unpack"] = [](Warp& warp, const Instruction& instruction) {
         for (u32 left = warp.active; left; left &= left - 1) {
             auto at = [&](int nth) -> u64& { return warp.registers[instruction.operands[nth]][std::countr_zero(left)]; };

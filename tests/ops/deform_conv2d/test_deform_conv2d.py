@@ -4,18 +4,21 @@ import copy
 import inspect
 import io
 import pickle
+from functools import partial
 from math import inf, nan
 
 import numpy as np
 import pytest
 import torch
 import torchvision
+from torch._subclasses import FakeTensorMode
 from torch.nn.functional import conv2d
 
 from boxwood import InputError, ops
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.cases.deform_conv2d import CASE, layer
 from tests.contract.oracle import Oracle, evaluate
+from tests.contract.test_torch import recorded_calls
 from tests.references.deform_conv2d import deform_conv2d as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last
@@ -245,6 +248,42 @@ def test_each_gradient_alone(arguments):
     together = results(arguments)
     for name in CASE.differentiable:
         assert_identical(evaluate(ops.deform_conv2d, arguments, [name])[1], together[name], name)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("route", ["eager", "dispatcher", "compiled", "exported"])
+def test_autocast_gives_the_weight_the_dtype_of_half_features(half, route):
+    def registered(input, offset, weight, bias, mask, **_):
+        return torch.ops.boxwood.deform_conv2d(input, offset, weight, bias, mask, [1, 1], [1, 1, 1, 1], [1, 1])
+
+    class Model(torch.nn.Module):
+        def forward(self, **arguments):
+            with torch.autocast("cpu"):
+                return (registered if route == "dispatcher" else ops.deform_conv2d)(**arguments)
+
+    drawn = layer(2, 3, 5, (6, 7))
+    drawn["input"] = drawn["input"].to(half)
+    model = Model()
+    if route == "compiled":
+        torch.compiler.reset()
+        model = torch.compile(model, fullgraph=True, backend="aot_eager")
+    elif route == "exported":
+        model = torch.export.export(model, (), drawn).module()
+    expected = results(drawn, lambda weight, **others: ops.deform_conv2d(weight=weight.to(half), **others))
+    assert_identical(results(drawn, model), expected)
+
+
+def test_autocast_rule_applies_to_cuda_tensors():
+    with FakeTensorMode():
+        input = torch.empty(1, 2, 3, 3, dtype=torch.float16, device="cuda")
+        offset, weight = torch.empty(1, 2, 3, 3, device="cuda"), torch.empty(4, 2, 1, 1, device="cuda")
+        # Without a GPU, `torch.autocast` switches itself off.
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            (_, arguments, _), *_ = recorded_calls(partial(ops.deform_conv2d, input, offset, weight), {}, ())
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+    assert [tensor.dtype for tensor in tensors(arguments)] == [torch.float16, torch.float32, torch.float16]
 
 
 def test_backward_keeps_only_the_inputs(arguments):
