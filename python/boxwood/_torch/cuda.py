@@ -26,7 +26,10 @@ class TorchHost:
         return torch.cuda.get_device_capability(ordinal) >= (8, 0)
 
     def matmul(self, a: _Matrices, b: _Matrices, c: _Matrices, accumulate: bool) -> None:
-        left, right, result = (buffer.view(getattr(torch, dtype)).as_strided(*at) for buffer, dtype, *at in (a, b, c))
+        left, right, result = (
+            buffer.view(getattr(torch, dtype)).as_strided(shape, strides, offset)
+            for buffer, dtype, shape, strides, offset in (a, b, c)
+        )
         # Autocast leaves alone what is given its result, and a beta of 0 ignores what the buffer held.
         if left.dtype == result.dtype:
             result.baddbmm_(left, right, beta=int(accumulate))
