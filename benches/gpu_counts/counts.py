@@ -50,7 +50,8 @@ def assembly(kernel: str) -> Assembly:
     """What `ptxas` makes of one kernel, and the processor time that it takes."""
     shipped = [path.read_text() for path in sorted(Path(build.FOLDER, "ptx").iterdir())]
     ptx = next((text for text in shipped if f".entry {kernel}(" in text), None) or plain.ptx_of(kernel)
-    options = [f"--gpu-name={ARCHITECTURE}", "--verbose", "--entry", kernel, "--output-file", os.devnull]
+    ptx = build.alone(ptx, kernel)
+    options = [f"--gpu-name={ARCHITECTURE}", "--verbose", "--output-file", os.devnull]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     log = subprocess.run([build.ptxas(), *options, "/dev/stdin"], input=ptx, capture_output=True, text=True, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -84,16 +84,17 @@ impl Blas {
         Ok(blas)
     }
 
-    /// `c = a b`, or with `accumulate`, `c += a b`. `a` and `b` hold `factors`. `c` and the sums are float64 if they
+    /// `c = a b`, or with `accumulate`, `c += a b`. `a` and `b` have one dtype. `c` and the sums are float64 if they
     /// are, and otherwise float32.
     ///
     /// # Safety
     /// The shapes must agree, and each operand must fit its buffer.
-    pub unsafe fn matmul(&mut self, [a, b, c]: [Matrices; 3], factors: DType, accumulate: bool) -> Result<()> {
+    pub unsafe fn matmul(&mut self, [a, b, c]: [Matrices; 3], accumulate: bool) -> Result<()> {
         use cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
         use cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cudaDataType_t::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
 
+        let factors = a.dtype;
         let (factor_type, sum_type, compute) = match factors {
             DType::F64 => (CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F),
             DType::F16 => (CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F),
@@ -110,8 +111,7 @@ impl Blas {
         let [a, b, c] = if c.is_row_major { [b, a, c].map(Matrices::transposed) } else { [a, b, c] };
         let size = |size: usize| i32::try_from(size).map_err(|_| Error::device("a matrix is too large for cuBLAS"));
         let operation = |matrices: Matrices| if matrices.is_row_major { CUBLAS_OP_T } else { CUBLAS_OP_N };
-        let leading = |matrices: Matrices| size(matrices.shape[if matrices.is_row_major { 2 } else { 1 }]);
-        let step = |matrices: Matrices| (matrices.shape[1] * matrices.shape[2]) as i64;
+        let address = |matrices: Matrices| matrices.buffer.address() + (matrices.start * matrices.dtype.size()) as u64;
         let (batch, m, n, k) = (size(c.shape[0])?, size(c.shape[1])?, size(c.shape[2])?, size(a.shape[2])?);
         #[rustfmt::skip]
         // SAFETY: the caller's promise.
@@ -119,10 +119,10 @@ impl Blas {
             (self.functions.gemm)(
                 self.handle as _, operation(a), operation(b), m, n, k,
                 scalar(true),
-                a.buffer.address() as _, factor_type, leading(a)?, step(a),
-                b.buffer.address() as _, factor_type, leading(b)?, step(b),
+                address(a) as _, factor_type, size(a.pitch)?, a.step as i64,
+                address(b) as _, factor_type, size(b.pitch)?, b.step as i64,
                 scalar(accumulate),
-                c.buffer.address() as _, sum_type, leading(c)?, step(c),
+                address(c) as _, sum_type, size(c.pitch)?, c.step as i64,
                 batch, compute, cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         };

@@ -121,19 +121,24 @@ impl Host for Native {
         Ok(unsafe { Buffer::new(address, bytes, Box::new(slice)) })
     }
 
+    fn multiplies(&self, half: DType) -> Result<bool> {
+        // Older cards have no tensor cores for bfloat16.
+        Ok(half == DType::F16 || self.stream.context().compute_capability().map_err(failure("query the GPU"))?.0 >= 8)
+    }
+
     #[cfg(not(feature = "cublas"))]
-    unsafe fn matmul(&self, _: [Matrices; 3], _: bool, _: bool) -> Result<()> {
+    unsafe fn matmul(&self, _: [Matrices; 3], _: bool) -> Result<()> {
         Err(Error::device("deformable convolution on a GPU needs boxwood's feature `cublas`"))
     }
 
     #[cfg(feature = "cublas")]
-    unsafe fn matmul(&self, operands: [Matrices; 3], double: bool, accumulate: bool) -> Result<()> {
+    unsafe fn matmul(&self, operands: [Matrices; 3], accumulate: bool) -> Result<()> {
         let mut blas = self.blas.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let blas = match &mut *blas {
             Some(blas) => blas,
             none => none.insert(super::blas::Blas::new(self.stream.clone())?),
         };
         // SAFETY: the caller's promise.
-        unsafe { blas.matmul(operands, if double { DType::F64 } else { DType::F32 }, accumulate) }
+        unsafe { blas.matmul(operands, accumulate) }
     }
 }
