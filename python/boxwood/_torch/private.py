@@ -107,6 +107,11 @@ def after_autograd(keys: torch.DispatchKeySet) -> torch.DispatchKeySet:
     return keys & _keys_after_autograd  # type: ignore[no-any-return]
 
 
+# Exporting.
+
+assume: Callable[[bool], None] = _needed_for("exporting a dynamic image size", "torch:_check")
+"""Tells the tracer a fact about a size that it cannot know. The exported program checks it."""
+
 # Patching another library's operators.
 
 _FOR_PATCHING = (

@@ -24,6 +24,7 @@ import boxwood.ops  # noqa: F401 (registers the operators)
 # isort: split
 import torch
 
+from boxwood._integrations.onnx import torchvision
 from boxwood._torch.operator import OPERATORS
 
 
@@ -41,8 +42,14 @@ TRANSLATIONS = _find_translations()
 
 
 def translations() -> dict[Any, Callable[..., Any]]:
-    operators = torch.ops.boxwood
-    return {getattr(operators, name).default: TRANSLATIONS.get(name) or _refusal(name) for name in operators}
+    ours, theirs = torch.ops.boxwood, torch.ops.torchvision
+    table = {getattr(ours, name).default: TRANSLATIONS.get(name) or _refusal(name) for name in ours}
+    # A model that uses torchvision has imported it. Others should not pay for that, or fail on a broken one.
+    return table | {
+        getattr(theirs, name).default: translation
+        for name, translation in torchvision.TRANSLATIONS.items()
+        if hasattr(theirs, name)
+    }
 
 
 def _refusal(name: str) -> Callable[..., NoReturn]:

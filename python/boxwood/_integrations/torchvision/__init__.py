@@ -26,7 +26,7 @@ from torchvision.ops import poolers
 
 from boxwood import _arguments, ops
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
-from boxwood._integrations.torchvision import overlap
+from boxwood._integrations.torchvision import export, overlap
 from boxwood._integrations.torchvision.kernels import KERNELS
 from boxwood._integrations.torchvision.masks import pasting
 from boxwood._integrations.torchvision.routing import Router
@@ -71,6 +71,7 @@ def patch(cuda: bool) -> Patch:
             _replace, functools.partial(pasting, _is_covered), "paste_masks_in_image", module
         )
     steps |= overlap.steps(_is_covered)
+    steps |= export.steps(_replace)
     if cuda:
         steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(

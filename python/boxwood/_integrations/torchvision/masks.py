@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from boxwood import ops
 from boxwood._errors import InputError
@@ -15,8 +16,8 @@ def pasting(is_covered: Callable[[object], bool], original: Callable[..., Any]) 
     """What takes the place of `original`, for the tensors that the patch covers."""
 
     def paste_masks_in_image(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1) -> Any:
-        if is_covered(masks) and is_covered(boxes) and _are_usual(masks, boxes) and not _has_derivative(masks):
-            padded = torch.nn.functional.pad(masks, [padding] * 4)
+        if is_covered(masks) and is_covered(boxes) and _are_usual(masks, boxes) and not _needs_derivative(masks):
+            padded = torch.nn.functional.pad(masks.detach(), [padding] * 4)
             covered = _whole_pixels(boxes, padded.shape[-1] / masks.shape[-1])
             height, width = img_shape
             try:
@@ -32,8 +33,10 @@ def _are_usual(masks: Tensor, boxes: Tensor) -> bool:
     return masks.ndim == 4 and boxes.ndim == 2 and boxes.shape[1] == 4
 
 
-def _has_derivative(masks: Tensor) -> bool:
-    """torchvision's pasting is differentiable, and ours is not."""
+def _needs_derivative(masks: Tensor) -> bool:
+    """torchvision's pasting is differentiable, and ours is not. But its loop over detections cannot be exported."""
+    if torch.compiler.is_exporting() and not has_static_value(masks.shape[0]):
+        return False
     return (masks.requires_grad and torch.is_grad_enabled()) or unpack_dual(masks).tangent is not None
 
 
