@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value, statically_known_true
 from torch.nn import functional
 from torchvision.models.detection._utils import BoxCoder
+from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead
+from torchvision.models.detection.mask_rcnn import MaskRCNNHeads
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import poolers
 
@@ -27,9 +29,23 @@ _Function: TypeAlias = Callable[..., Any]
 _POWERS_OF_TWO = [2**exponent for exponent in range(9)]
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_exporting() -> bool:
+    """Asked outside the trace, within which older versions of torch say yes to `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
 def _decode(_original: _Function, self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
     """torchvision asks whether there are any boxes, which only the run can tell."""
     return self.decode_single(rel_codes.flatten(1), torch.cat(list(boxes))).unflatten(1, (-1, 4))
+
+
+def _head(original: _Function, self: Any, input: Tensor) -> Any:
+    """Batch norm asks whether there are any boxes. With a spare one, there are."""
+    has_batch_norm = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in self.modules())
+    if not has_batch_norm or self.training or has_static_value(input.shape[0]):
+        return original(self, input)
+    return original(self, torch.cat([input.new_zeros(1, *input.shape[1:]), input]))[1:]
 
 
 def _resize(original: _Function, self: Any, image: Tensor, target: Any = None) -> Any:
@@ -41,7 +57,7 @@ def _resize(original: _Function, self: Any, image: Tensor, target: Any = None) -
     limits = sides.new_tensor([self.min_size[-1], self.max_size])
     size = (sides * (limits / torch.stack([sides.min(), sides.max()])).min()).long().tolist()
     for side in size:
-        private.assume(side >= 2)  # Layers ask whether an image is empty, or a single row.
+        private.assume(side > self.size_divisible)  # Layers ask whether a map is empty, or a single pixel.
     return functional.interpolate(image[None], size, mode="bilinear")[0], None
 
 
@@ -60,7 +76,7 @@ def _pyramid_scales(original: _Function) -> _Function:
     def setup_scales(
         features: list[Tensor], image_shapes: list[tuple[int, int]], canonical_scale: int, canonical_level: int
     ) -> Any:
-        if not torch.compiler.is_exporting() or all(_are_fixed(shape) for shape in image_shapes):
+        if not is_exporting() or all(_are_fixed(shape) for shape in image_shapes):
             return original(features, image_shapes, canonical_scale, canonical_level)
         heights = [height for height, _ in image_shapes]
         strides = [_stride(maps.shape[-2], heights) for maps in features]
@@ -106,11 +122,13 @@ class _WhileExporting:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self._original
-        return (self._method if torch.compiler.is_exporting() else self._original).__get__(instance, owner)
+        return (self._method if is_exporting() else self._original).__get__(instance, owner)
 
 
 _METHODS: list[tuple[type, str, _Function]] = [
     (BoxCoder, "decode", _decode),
+    (FastRCNNConvFCHead, "forward", _head),
+    (MaskRCNNHeads, "forward", _head),
     (GeneralizedRCNNTransform, "resize", _resize),
     (GeneralizedRCNNTransform, "batch_images", _batch_images),
 ]
@@ -136,7 +154,9 @@ def steps(
 def _is_own(owner: type, name: str) -> bool:
     """Someone else's version of a method may compute something else, which ours would pass over."""
     method = getattr(owner, name, None)
-    return inspect.isfunction(method) and method.__globals__.get("__name__") == owner.__module__
+    return inspect.isfunction(method) and method.__globals__.get("__name__") in {
+        base.__module__ for base in owner.mro()
+    }
 
 
 def _parameters(function: _Function) -> list[str]:
@@ -144,12 +164,16 @@ def _parameters(function: _Function) -> list[str]:
 
 
 def _replace_method(owner: type, name: str, replacement: _Function) -> Undo:
-    original = getattr(owner, name)
+    original, is_inherited = getattr(owner, name), name not in vars(owner)
     switch = _WhileExporting(original, replacement)
     setattr(owner, name, switch)
 
     def undo() -> None:
-        if vars(owner)[name] is switch:  # `getattr` never shows it.
+        if vars(owner).get(name) is not switch:  # `getattr` never shows it.
+            return
+        if is_inherited:
+            delattr(owner, name)
+        else:
             setattr(owner, name, original)
 
     return undo

@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from boxwood import ops
 from boxwood._errors import InputError
+from boxwood._integrations.torchvision.export import is_exporting
 
 
 def pasting(is_covered: Callable[[object], bool], original: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,7 +36,7 @@ def _are_usual(masks: Tensor, boxes: Tensor) -> bool:
 
 def _needs_derivative(masks: Tensor) -> bool:
     """torchvision's pasting is differentiable, and ours is not. But its loop over detections cannot be exported."""
-    if torch.compiler.is_exporting() and not has_static_value(masks.shape[0]):
+    if is_exporting() and not has_static_value(masks.shape[0]):
         return False
     return (masks.requires_grad and torch.is_grad_enabled()) or unpack_dual(masks).tangent is not None
 
