@@ -26,7 +26,7 @@ from boxwood._torch import private
 
 _Function: TypeAlias = Callable[..., Any]
 
-_POWERS_OF_TWO = [2**exponent for exponent in range(9)]
+_POWERS_OF_TWO = [1 << exponent for exponent in range(9)]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -102,7 +102,8 @@ def _stride(rows: int, heights: list[int]) -> int:
 
 def _padded(sides: list[int], multiple: int) -> int:
     """The least multiple that holds all the sides."""
-    longest: int = functools.reduce(torch.sym_max, sides)
+    larger: _Function = torch.sym_max
+    longest: int = functools.reduce(larger, sides)
     return (longest + multiple - 1) // multiple * multiple
 
 
@@ -114,15 +115,17 @@ class _WhileExporting:
     """A method that is torchvision's own function to all but an export. So TorchScript and pickle never meet ours."""
 
     def __init__(self, original: _Function, replacement: _Function) -> None:
-        def method(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, *args, **kwargs)
-
-        self._original, self._method = original, method
+        self._original, self._replacement = original, replacement
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self._original
-        return (self._method if is_exporting() else self._original).__get__(instance, owner)
+        if not torch.compiler.is_compiling():
+            return self._original.__get__(instance, owner)
+        # Older compilers cannot trace the binding of a method.
+        if is_exporting():
+            return functools.partial(self._replacement, self._original, instance)
+        return functools.partial(self._original, instance)
 
 
 _METHODS: list[tuple[type, str, _Function]] = [
