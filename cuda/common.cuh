@@ -170,6 +170,13 @@ template <class T> struct StoreFour {
     KERNEL(BLOCK) name##_bf16(const Params p) { name<Bfloat>(p); } \
     KERNEL(BLOCK) name##_any(const Params p) { name<Any>(p); }
 
+// The same, with at most 64 registers in those that sum in float.
+#define FOR_EACH_ACCESS_LEAN(name, Params)                              \
+    LEAN_KERNEL(BLOCK) name##_f32(const Params p) { name<float>(p); }   \
+    LEAN_KERNEL(BLOCK) name##_f16(const Params p) { name<Half>(p); }    \
+    LEAN_KERNEL(BLOCK) name##_bf16(const Params p) { name<Bfloat>(p); } \
+    KERNEL(BLOCK) name##_any(const Params p) { name<Any>(p); }
+
 // Defines `name_f32` and `name_f64` from the template `name<F>`.
 #define FOR_EACH_REAL(name, threads, Params)                    \
     KERNEL(threads) name##_f32(const Params p) { name<float>(p); } \

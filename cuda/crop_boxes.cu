@@ -1,8 +1,8 @@
 // Crops: the forward kernels of RoIAlign, which here also read bytes, and normalise what they store.
 //
 // A launch has at most four channels, so a thread has all those of one pixel of a crop.
-#include "roi_lattice.cuh"
 #include "roi_patch.cuh"
+#include "rotated_samples.cuh"
 
 EXPORT struct Normalisation {
     double mean[4], factor[4];
@@ -35,7 +35,7 @@ FOR_EACH_ACCESS(crop_upright, UprightCropParams)
 KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
 
 template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
-    pool_rotated<T>(p.pooling, StoreNormalised{p.normalisation});
+    pool_bin_by_bin<T>(p.pooling, read_portion(p.pooling), StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS(crop_rotated, RotatedCropParams)
-KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }
+FOR_EACH_ACCESS_LEAN(crop_rotated, RotatedCropParams)
+LEAN_KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }

@@ -11,7 +11,7 @@ EXPORT struct RotatedParams {
     i64 index_columns;  // of `boxes`: 1, or 0 if all are of image 0
     i64 images, channels, size[2], bins[2], ratio, is_double;
     double scale;
-    i64 blocks_per_roi;
+    i64 blocks_per_roi, block_bins;
     Sums sums;  // [image][row][column][channel]
 };
 

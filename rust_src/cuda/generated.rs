@@ -131,15 +131,19 @@ pub struct RotatedParams {
     pub is_double: u64,
     pub scale: f64,
     pub blocks_per_roi: u64,
+    pub block_bins: u64,
     pub sums: Sums,
 }
-const _: () = assert!(size_of::<RotatedParams>() == 312);
+const _: () = assert!(size_of::<RotatedParams>() == 320);
 
 // roi_patch.cuh
 pub const PATCH: usize = 32;
 
 // rotated.cuh
 pub const ROTATED_BOX_BYTES: usize = 48;
+
+// rotated_samples.cuh
+pub const ROTATED_BLOCK_CHANNELS: usize = 128;
 
 // sums.cuh
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -185,7 +189,7 @@ pub mod crop_boxes {
         pub pooling: RotatedParams,
         pub normalisation: Normalisation,
     }
-    const _: () = assert!(size_of::<RotatedCropParams>() == 376);
+    const _: () = assert!(size_of::<RotatedCropParams>() == 384);
 }
 
 pub mod deform_conv2d {
@@ -307,6 +311,7 @@ pub mod ms_deform_attn {
     #[allow(unused_imports)]
     use super::*;
     pub const MOST_LEVELS: usize = 16;
+    pub const BLOCK_QUERIES: usize = 32;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct Points {
@@ -324,7 +329,6 @@ pub mod ms_deform_attn {
         pub weights: Points,
         pub grad_locations: Points,
         pub grad_weights: Points,
-        pub images: u64,
         pub pixels: u64,
         pub heads: u64,
         pub channels: u64,
@@ -337,7 +341,7 @@ pub mod ms_deform_attn {
         pub shapes: [[u64; 2]; MOST_LEVELS],
         pub sums: Sums,
     }
-    const _: () = assert!(size_of::<AttentionParams>() == 960);
+    const _: () = assert!(size_of::<AttentionParams>() == 952);
 }
 
 pub mod multiclass_nms {
@@ -433,6 +437,12 @@ pub mod ranking {
         pub run: u64,
     }
     const _: () = assert!(size_of::<RankParams>() == 144);
+}
+
+pub mod roi_align_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const BATCH_BINS: usize = 64;
 }
 
 pub mod roi_backward {

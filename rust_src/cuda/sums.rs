@@ -15,17 +15,27 @@ pub(crate) struct Bound<'a> {
 }
 
 /// Zeros at first, in the shape of `target` with axis 1 last, so that a warp's atomics fall side by side.
+/// If the target has that layout and dtype, and the sums need not repeat, they are the target itself.
 pub(crate) struct Sums<'a> {
     params: generated::Sums,
     dtype: DType,
     target: ViewMut<'a>,
-    _memory: Buffer,
+    /// Absent if the sums are the target itself.
+    memory: Option<Buffer>,
 }
 
 impl<'a> Sums<'a> {
-    pub fn new(context: &Context, target: ViewMut<'a>, dtype: DType, bound: Bound) -> Result<Self> {
+    pub fn new(context: &Context, mut target: ViewMut<'a>, dtype: DType, bound: Bound) -> Result<Self> {
         const MAGNITUDE_BYTES: usize = 256;
         let (len, is_fixed) = (target.layout().len(), context.is_deterministic()?);
+        let own = Tensor::from(target.reborrow());
+        let dense = Tensor::channels_last(own.data, dtype, target.layout().padded_shape())?;
+        if !is_fixed && len > 0 && (own.dtype, own.strides) == (dense.dtype, dense.strides) {
+            // SAFETY: the target is a view, and its elements fill these bytes.
+            unsafe { context.zero(own.data, len * dtype.size()) }?;
+            let params = generated::Sums { values: own.data, len: len as u64, ..generated::Sums::default() };
+            return Ok(Self { params, dtype, target, memory: None });
+        }
         let copies = if is_fixed { 3 } else { 1 };
         let memory = context.allocate_zeroed(product([len, dtype.size(), copies]).saturating_add(MAGNITUDE_BYTES))?;
         let first = memory.address() + MAGNITUDE_BYTES as u64;
@@ -44,7 +54,7 @@ impl<'a> Sums<'a> {
             terms: bound.terms as u64,
             products: bound.products as u64,
         };
-        Ok(Self { params, dtype, target, _memory: memory })
+        Ok(Self { params, dtype, target, memory: Some(memory) })
     }
 
     /// For the parameter of a kernel that adds to them.
@@ -52,8 +62,16 @@ impl<'a> Sums<'a> {
         self.params
     }
 
+    /// Where the sums are, in the shape of the target.
+    pub fn tensor(&self) -> Result<Tensor> {
+        Tensor::channels_last(self.params.values, self.dtype, self.target.layout().padded_shape())
+    }
+
     /// Writes the sums to the target.
     pub fn finish(self, context: &Context) -> Result<()> {
+        if self.memory.is_none() {
+            return Ok(());
+        }
         let layout = *self.target.layout();
         if self.params.fixed != 0 {
             let blocks = layout.len().div_ceil(BLOCK);
@@ -62,7 +80,7 @@ impl<'a> Sums<'a> {
                 context.launch(&elementwise::MODULE, &for_real("unfix", self.dtype), blocks, BLOCK, &self.params)
             }?;
         }
-        let sums = Tensor::channels_last(self.params.values, self.dtype, layout.padded_shape())?;
+        let sums = self.tensor()?;
         // SAFETY: there is a sum for each element of the target, which is a view.
         unsafe { elementwise::convert(context, sums, self.target.into(), layout.padded_shape()) }
     }

@@ -3,10 +3,8 @@
 
 use super::{MsDeformAttnGradients, MsDeformAttnInputs, Plan};
 use crate::cuda::Gpu;
-use crate::cuda::generated::ms_deform_attn::{AttentionParams, MOST_LEVELS, Points};
-use crate::cuda::launch::{
-    BLOCK, Context, Module, Tensor, check_counts, dtype_code, for_access, for_real, module, product,
-};
+use crate::cuda::generated::ms_deform_attn::{AttentionParams, BLOCK_QUERIES, MOST_LEVELS, Points};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, dtype_code, for_access, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::dtype::DType;
 use crate::tensor::Layout;
@@ -49,7 +47,6 @@ impl AttentionParams {
             result,
             locations: points(inputs.sampling_locations),
             weights: points(inputs.attention_weights),
-            images: plan.images as u64,
             pixels: plan.pixels as u64,
             heads: plan.heads as u64,
             channels: plan.channels as u64,
@@ -65,23 +62,30 @@ impl AttentionParams {
             ..Self::default()
         })
     }
+
+    /// What the kernels read the value and the result as. Float64 stands for any dtypes and any strides.
+    fn storage(&self, plan: &Plan, result: DType) -> DType {
+        let pixel_bytes = self.value.strides[2].saturating_mul(result.size() as u64);
+        let is_usual = plan.storage == result && self.value.has_quads != 0 && u32::try_from(pixel_bytes).is_ok();
+        if is_usual { result } else { DType::F64 }
+    }
 }
 
-/// Launches `parts` threads for each head of each query.
+/// Launches the variant of `kernel` for `storage`.
 ///
 /// # Safety
-/// `params` must have the tensors that `kernel` uses, in the shapes that `plan` was made for.
-unsafe fn launch(context: &Context, kernel: &str, plan: &Plan, parts: usize, params: &AttentionParams) -> Result<()> {
-    let blocks = product([plan.images, plan.queries, plan.heads, parts]).div_ceil(BLOCK);
+/// `params` must have the tensors that `kernel` uses, in the shapes that `plan` was made for, and `storage` is theirs.
+unsafe fn launch(context: &Context, kernel: &str, storage: DType, plan: &Plan, params: &AttentionParams) -> Result<()> {
+    let blocks = product([plan.images, plan.queries.div_ceil(BLOCK_QUERIES), plan.heads]);
     // SAFETY: the caller's promise. The kernel checks levels that only the device has seen against the pixels.
-    unsafe { context.launch(&MODULE, kernel, blocks, BLOCK, params) }
+    unsafe { context.launch(&MODULE, &for_access(kernel, [storage]), blocks, BLOCK, params) }
 }
 
 pub(super) fn forward(gpu: &Gpu, plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
-    let kernel = for_access("attention", [plan.storage, output.dtype()]);
+    let dtype = output.dtype();
     let params = AttentionParams::new(plan, inputs, output.permute(CHANNELS_SECOND).into())?;
     // SAFETY: the plan was made for these views.
-    unsafe { launch(&Context::enter(gpu)?, &kernel, plan, plan.channels.div_ceil(4), &params) }
+    unsafe { launch(&Context::enter(gpu)?, "attention", params.storage(plan, dtype), plan, &params) }
 }
 
 pub(super) fn backward(
@@ -94,21 +98,17 @@ pub(super) fn backward(
     let MsDeformAttnGradients { value, sampling_locations, attention_weights } = gradients;
     let (context, mut params) =
         (Context::enter(gpu)?, AttentionParams::new(plan, inputs, grad_output.permute(CHANNELS_SECOND).into())?);
-    if sampling_locations.is_some() || attention_weights.is_some() {
-        let points = |mut view: ViewMut| Points::new(view.as_mut_ptr(), view.layout(), params.points_are_flat != 0);
-        [params.grad_locations, params.grad_weights] =
-            [sampling_locations, attention_weights].map(|gradient| gradient.map(points).unwrap_or_default());
-        let kernel = for_access("attention_positions", [plan.storage, grad_output.dtype()]);
-        // SAFETY: the plan was made for these views, and each gradient has the shape of its input.
-        unsafe { launch(&context, &kernel, plan, plan.points, &params) }?;
-    }
-    let Some(value) = value else { return Ok(()) };
-    let dtype = if plan.storage == DType::F64 { DType::F64 } else { DType::F32 };
+    let points = |mut view: ViewMut| Points::new(view.as_mut_ptr(), view.layout(), params.points_are_flat != 0);
+    [params.grad_locations, params.grad_weights] =
+        [sampling_locations, attention_weights].map(|gradient| gradient.map(points).unwrap_or_default());
+    let storage = params.storage(plan, grad_output.dtype());
+    let sum_dtype = if storage == DType::F64 { DType::F64 } else { DType::F32 };
     let factors = [grad_output, inputs.attention_weights];
     let bound = Bound { terms: product([plan.queries, plan.points]), products: 1, factors: &factors };
-    let sums = Sums::new(&context, value.permute(CHANNELS_SECOND), dtype, bound)?;
-    params.sums = sums.params();
-    // SAFETY: the plan was made for these views, and the sums have the shape of the value.
-    unsafe { launch(&context, &for_real("attention_scatter", dtype), plan, plan.channels, &params) }?;
-    sums.finish(&context)
+    let sums = value.map(|value| Sums::new(&context, value.permute(CHANNELS_SECOND), sum_dtype, bound)).transpose()?;
+    params.sums = sums.as_ref().map(Sums::params).unwrap_or_default();
+    // SAFETY: the plan was made for these views, each gradient has the shape of its input, and the sums have the type
+    // that the kernel works in.
+    unsafe { launch(&context, "attention_backward", storage, plan, &params) }?;
+    sums.map_or(Ok(()), |sums| sums.finish(&context))
 }

@@ -3,7 +3,8 @@
 
 use super::lattice::Rotated;
 use crate::cuda::Gpu;
-use crate::cuda::generated::RotatedParams;
+use crate::cuda::generated::roi_align_rotated::BATCH_BINS;
+use crate::cuda::generated::{ROTATED_BLOCK_CHANNELS, RotatedParams};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::ops::roi::plan::Plan;
@@ -13,11 +14,15 @@ use crate::{Result, View, ViewMut};
 
 static MODULE: Module = module!("roi_align_rotated");
 
-/// The parameters and the number of blocks, for a thread for each bin and `width` channels of `pooled`.
-fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor), width: usize) -> Result<(RotatedParams, usize)> {
+/// The parameters and the number of blocks. A block has a run of the bins and of the channels of one RoI.
+fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor)) -> Result<(RotatedParams, usize)> {
     check_counts("input", &pooled.0)?;
     let (rois, channels) = (pooled.0.shape()[0], pooled.0.shape()[1]);
-    let blocks_per_roi = product([channels.div_ceil(width), plan.bins[0], plan.bins[1]]).div_ceil(BLOCK);
+    // With few channels, as in crops, it takes more bins to repay setting up the RoI.
+    let most_bins = if channels <= 4 { 4 * BLOCK } else { BATCH_BINS };
+    let bins = product(plan.bins);
+    let runs_of_bins = bins.div_ceil(most_bins);
+    let blocks_per_roi = product([channels.div_ceil(ROTATED_BLOCK_CHANNELS), runs_of_bins]);
     let params = RotatedParams {
         boxes: boxes.into(),
         pooled: pooled.1,
@@ -30,6 +35,7 @@ fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor), width: usize) -> R
         is_double: plan.double.into(),
         scale: plan.levels[0].scale,
         blocks_per_roi: blocks_per_roi as u64,
+        block_bins: bins.div_ceil(runs_of_bins.max(1)) as u64,
         ..RotatedParams::default()
     };
     Ok((params, product([rois, blocks_per_roi])))
@@ -41,7 +47,7 @@ pub(in crate::ops::roi) fn forward_params(
     boxes: View,
     output: ViewMut,
 ) -> Result<(RotatedParams, usize)> {
-    let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()), 4)?;
+    let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()))?;
     Ok((RotatedParams { map: map.into(), ..params }, blocks))
 }
 
@@ -57,9 +63,11 @@ pub(super) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, g
     // The weights of one bin add up to at most 1, so it counts as one term.
     let terms = product([boxes.shape()[0], plan.bins[0], plan.bins[1]]);
     let sums = Sums::new(&context, grad_map, plan.sum_dtype, Bound { terms, products: 1, factors: &[grad_output] })?;
-    let (params, blocks) = params(plan, boxes, (*grad_output.layout(), grad_output.into()), 1)?;
-    let (kernel, params) =
-        (for_real("rotated_backward", plan.sum_dtype), RotatedParams { sums: sums.params(), ..params });
+    let (params, blocks) = params(plan, boxes, (*grad_output.layout(), grad_output.into()))?;
+    let (kernel, params) = (
+        for_real("rotated_backward", plan.sum_dtype),
+        RotatedParams { map: sums.tensor()?, sums: sums.params(), ..params },
+    );
     // SAFETY: as going forward, and the sums have the shape of the map.
     unsafe { context.launch(&MODULE, &kernel, blocks, BLOCK, &params) }?;
     sums.finish(&context)
