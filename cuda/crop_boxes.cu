@@ -35,7 +35,10 @@ FOR_EACH_ACCESS(crop_upright, UprightCropParams)
 KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
 
 template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
-    pool_bin_by_bin<T>(p.pooling, read_portion(p.pooling), StoreNormalised{p.normalisation});
+    // Few images have four channels, and the code for reading them at once would take too many registers.
+    RotatedParams pooling = p.pooling;
+    pooling.map.has_quads = false;
+    pool_bin_by_bin<T>(pooling, read_portion(pooling), StoreNormalised{p.normalisation});
 }
 FOR_EACH_ACCESS_LEAN(crop_rotated, RotatedCropParams)
 LEAN_KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }

@@ -1,7 +1,7 @@
 // RoIAlign of rotated boxes.
 //
 // A block works out the samples of a batch of bins once, in shared memory, and then uses them for all its channels.
-// Each thread works them out for itself only if a bin has many, or going forward if the channels are not whole fours.
+// In the rare cases that this does not cover, such as a bin with many samples, each thread works them out for itself.
 #include "rotated_samples.cuh"
 #include "team_sums.cuh"
 
@@ -63,7 +63,7 @@ template <class T> DEVICE void rotated_forward(const RotatedParams& p) {
             for (u32 nth = place; nth < samples && exists; nth += team) {
                 const Sample<F> sample = batch.samples[bin * samples + nth];
                 F values[4] = {};
-                sample.template add_value<T, 4>(p, start, 4, values);
+                sample.template add_value<T, true>(p, start, 4, values);
                 for (int c = 0; c < 4; c++) sums[c] += values[c];
             }
             if (team == 4) {
@@ -99,7 +99,8 @@ template <class F> DEVICE void scatter_bin_by_bin(const RotatedParams& p, const 
 template <class F> DEVICE void rotated_backward(const RotatedParams& p) {
     const Portion& portion = read_portion(p);
     if (portion.lattice.image < 0) return;
-    if (!portion.has_few_samples()) return scatter_bin_by_bin<F>(p, portion);
+    // Fixed-point sums would double the code below, which every first call compiles.
+    if (!portion.has_few_samples() || p.sums.fixed) return scatter_bin_by_bin<F>(p, portion);
     const u32 samples = portion.samples[0] * portion.samples[1], team = (portion.channels + 3) / 4, teams = BLOCK / team;
     u32 own_team = threadIdx.x;
     const u32 place = peel(own_team, team), channel = portion.first_channel + place;

@@ -12,8 +12,7 @@ constexpr int FEW_SAMPLES = 64;  // of a bin. With more, those that are far from
 struct Portion {
     Lattice lattice;
     double sample_weight;
-    i64 first_bin;
-    u32 roi, bins, first_channel, channels;
+    u32 roi, first_row, first_column, bins, first_channel, channels;
     u32 samples[2];  // of a bin along each side, if it has few. Else zeros
 
     DEVICE bool has_few_samples() const { return samples[0] != 0; }
@@ -55,7 +54,9 @@ DEVICE const Portion& read_portion(const RotatedParams& p) {
             u32 run_of_bins = blockIdx.x - roi * u32(p.blocks_per_roi);
             const u32 first_channel = peel(run_of_bins, (u32(p.channels) - 1) / ROTATED_BLOCK_CHANNELS + 1) * ROTATED_BLOCK_CHANNELS;
             portion.lattice.image = is_valid ? i64(numbers[0]) : -1, portion.sample_weight = 1 / samples;
-            portion.roi = roi, portion.first_bin = run_of_bins * p.block_bins, portion.first_channel = first_channel;
+            u64 first_bin = run_of_bins * p.block_bins;
+            portion.first_column = peel(first_bin, u64(p.bins[1])), portion.first_row = first_bin;
+            portion.roi = roi, portion.first_channel = first_channel;
             portion.bins = min(p.bins[0] * p.bins[1] - run_of_bins * p.block_bins, p.block_bins);
             portion.channels = min(u32(p.channels) - first_channel, u32(ROTATED_BLOCK_CHANNELS));
         }
@@ -68,9 +69,9 @@ struct Bin {
     u32 along[2];
 
     static DEVICE Bin of(const RotatedParams& p, const Portion& portion, u32 nth) {
-        u64 row = portion.first_bin + nth;
-        const u32 column = peel(row, u64(p.bins[1]));
-        return {{u32(row), column}};
+        u32 rows = portion.first_column + nth;
+        const u32 column = peel(rows, u32(p.bins[1]));
+        return {{portion.first_row + rows, column}};
     }
 
     DEVICE i64 in_pooled(const RotatedParams& p, const Portion& portion, u32 channel) const {
@@ -123,25 +124,33 @@ template <class F> struct __align__(16) Sample {
                 is_read &= position >= -1 && position <= p.size[axis];
             }
         }
-        const F weight = is_read ? F(portion.sample_weight) : F(0);
+        const F share = is_read ? F(portion.sample_weight) : F(0);
         Sample sample;
         sample.offset = p.map.at(0, 0, pixel[0], pixel[1]);
-        for (int k = 0; k < 4; k++) sample.weights[k] = (k / 2 ? fraction[0] : 1 - fraction[0]) * weight * (k % 2 ? fraction[1] : 1 - fraction[1]);
+        for (int k = 0; k < 4; k++) sample.weights[k] = (k / 2 ? fraction[0] : 1 - fraction[0]) * share * (k % 2 ? fraction[1] : 1 - fraction[1]);
         return sample;
     }
 
     DEVICE i64 corner(const RotatedParams& p, int k) const { return offset + (k & 2 ? p.map.strides[2] : 0) + (k & 1 ? p.map.strides[3] : 0); }
 
     // Adds to `result` its value in `count` of four channels, the first of which has its plane at `start`.
-    // It reads so many corners `at_once`, which hides latency and costs registers.
-    template <class T, int at_once> DEVICE void add_value(const RotatedParams& p, i64 start, int count, F (&result)[4]) const {
-#pragma unroll
-        for (int first = 0; first < 4; first += at_once) {
-            F values[at_once][4] = {};
-            for (int k = 0; k < at_once; k++) {
-                if (weights[first + k] > 0) Access<T>::get_four(p.map, start + corner(p, first + k), p.map.strides[1], count, values[k]);
+    // Reading all corners `at_once` hides latency, and takes more registers than reading one after another.
+    template <class T, bool at_once> DEVICE void add_value(const RotatedParams& p, i64 start, int count, F (&result)[4]) const {
+        auto read = [&](int k, F* into) { Access<T>::get_four(p.map, start + corner(p, k), p.map.strides[1], count, into); };
+        auto add = [&](F weight, const F* terms) { for (int c = 0; c < 4; c++) result[c] = fma(weight, terms[c], result[c]); };
+        if constexpr (at_once) {
+            F values[4][4] = {};
+            for (int k = 0; k < 4; k++) if (weights[k] > 0) read(k, values[k]);
+            for (int k = 0; k < 4; k++) add(weights[k], values[k]);
+        } else {
+#pragma unroll 1
+            for (int left = 0; left < 4; left += 2) {
+                for (int k = 0; k < 2; k++) {
+                    const F upper = weights[k], lower = weights[2 + k], weight = left ? lower : upper;
+                    F pixel[4] = {};
+                    if (weight > 0) read(left + k, pixel), add(weight, pixel);
+                }
             }
-            for (int k = 0; k < at_once; k++) for (int c = 0; c < 4; c++) result[c] = fma(weights[first + k], values[k][c], result[c]);
         }
     }
 };
@@ -169,14 +178,16 @@ template <class T, class Finish> DEVICE void pool_bin_by_bin(const RotatedParams
     typedef typename Access<T>::Real F;
 #pragma unroll 1
     for (u32 item = threadIdx.x; item < (portion.channels + 3) / 4 * portion.bins; item += BLOCK) {
-        u32 quad = item;
-        const Bin bin = Bin::of(p, portion, peel(quad, portion.bins));
+        // Neighbouring threads go along whichever axis is adjacent in memory.
+        u32 outer = item;
+        const u32 inner = peel(outer, p.map.has_quads ? portion.channels / 4 : portion.bins), quad = p.map.has_quads ? inner : outer;
+        const Bin bin = Bin::of(p, portion, p.map.has_quads ? outer : inner);
         const u32 channel = portion.first_channel + 4 * quad, count = min(portion.channels - 4 * quad, 4u);
         const i64 start = p.map.at(portion.lattice.image, channel);
         F sums[4], lost[4] = {};
         for (int c = 0; c < 4; c++) sums[c] = portion.lattice.image < 0 ? not_a_number<F>() : F(0);
         for_each_sample<F>(p, portion, bin, [&](const Sample<F>& sample) {
-            sample.template add_value<T, 1>(p, start, count, lost);
+            sample.template add_value<T, false>(p, start, count, lost);
             for (int c = 0; c < 4; c++) {
                 const F sum = sums[c] + lost[c];
                 lost[c] = is_finite(sum) ? lost[c] - (sum - sums[c]) : F(0), sums[c] = sum;
