@@ -16,7 +16,7 @@ LEVELS = [(14, 20), (7, 10), (4, 5), (2, 3)]
 HEADS = 2
 
 
-def encoder(images: int) -> tuple[list[Tensor], list[Tensor], list[int]]:
+def encoder(images: int) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], list[Tensor], list[int]]:
     """Our arguments, and the tensors and sizes that the plain kernels start with."""
     values, shapes, *points = zip(*(workloads.attention("encoder", LEVELS) for _ in range(images)), strict=True)
     value, locations, weights = (torch.cat(each)[:, :, :HEADS].contiguous() for each in (values, *points))
@@ -26,7 +26,7 @@ def encoder(images: int) -> tuple[list[Tensor], list[Tensor], list[int]]:
     areas = shapes[0].prod(1)
     levels = torch.column_stack([shapes[0], areas.cumsum(0) - areas]).int()
     sizes = [*value.shape, weights.shape[1], *weights.shape[3:]]
-    return [value, shapes[0], locations, weights], [value, levels, locations, weights], sizes
+    return (value, shapes[0], locations, weights), [value, levels, locations, weights], sizes
 
 
 def forward(images: int) -> Rivals:
