@@ -29,10 +29,10 @@ struct StoreNormalised {
 };
 
 template <class T> DEVICE void crop_upright(const UprightCropParams& p) {
-    pool_linear<T>(p.pooling, StoreNormalised{p.normalisation});
+    pool_linear<T, 4>(p.pooling, StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS(crop_upright, UprightCropParams)
-KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
+FOR_EACH_ROI_ACCESS(crop_upright, UprightCropParams, LEAN_KERNEL)
+LEAN_KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
 
 template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
     pool_rotated<T>(p.pooling, StoreNormalised{p.normalisation});

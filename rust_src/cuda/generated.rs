@@ -109,11 +109,10 @@ pub struct RoiParams {
     pub aligned: u64,
     pub is_double: u64,
     pub block_channels: u64,
-    pub records: u64,
     pub level_count: u64,
     pub levels: [Level; MOST_LEVELS],
 }
-const _: () = assert!(size_of::<RoiParams>() == 1816);
+const _: () = assert!(size_of::<RoiParams>() == 1808);
 
 // roi_lattice.cuh
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -137,6 +136,25 @@ const _: () = assert!(size_of::<RotatedParams>() == 312);
 
 // roi_patch.cuh
 pub const PATCH: usize = 32;
+pub const ITEM_CHANNELS: usize = 8;
+
+// roi_records.cuh
+pub const WINDOW_BYTES: usize = 32;
+pub const GEOMETRY_BYTES: usize = 168;
+pub const RANGE_BYTES: usize = 12;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RoiBackwardParams {
+    pub pooling: RoiParams,
+    pub records: u64,
+    pub patches: [u64; 2],
+    pub patch_bins: u64,
+    pub windows: u64,
+    pub geometry: u64,
+    pub ranges: u64,
+    pub tile: [u64; 2],
+}
+const _: () = assert!(size_of::<RoiBackwardParams>() == 1880);
 
 // rotated.cuh
 pub const ROTATED_BOX_BYTES: usize = 48;
@@ -178,7 +196,7 @@ pub mod crop_boxes {
         pub pooling: RoiParams,
         pub normalisation: Normalisation,
     }
-    const _: () = assert!(size_of::<UprightCropParams>() == 1880);
+    const _: () = assert!(size_of::<UprightCropParams>() == 1872);
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct RotatedCropParams {
@@ -438,7 +456,13 @@ pub mod ranking {
 pub mod roi_backward {
     #[allow(unused_imports)]
     use super::*;
-    pub const TILE: usize = 8;
+    pub const TILE: usize = 16;
+    pub const PATCH_BINS: usize = 16;
     pub const BLOCK_CHANNELS: usize = 32;
-    pub const RECORD_BYTES: usize = 104;
+}
+
+pub mod roi_scatter {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const TILE_WORDS: usize = 4096;
 }

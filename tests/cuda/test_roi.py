@@ -4,6 +4,7 @@ from math import inf, nan
 
 import pytest
 import torch
+import torchvision
 
 from boxwood import _native, ops
 from tests.ops.roi.test_edges import every_operator, on_maps, pooled
@@ -47,3 +48,40 @@ def test_offsets_past_2_to_the_31(host, name, settings):
     output = torch.empty_like(expected)
     getattr(_native, name)(host.far_apart(features), rois, settings, output)
     assert_identical(output, expected)
+
+
+def shuffled_rois(count, height, width):
+    """On two images, in no order."""
+    corners = (torch.rand(count, 2, 2) * torch.tensor([width, height])).sort(1).values
+    return torch.column_stack([torch.randint(2, (count,)), corners.flatten(1)])
+
+
+def gradient_of(name, features, rois, grad, *settings, library=ops):
+    features = features.detach().requires_grad_()
+    return torch.autograd.grad(getattr(library, name)(features, rois, grad.shape[2:], *settings), features, grad)[0]
+
+
+@pytest.mark.parametrize(("bins", "count"), [(7, 300), (14, 12), (19, 12)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_each_way_to_gather(bins, count, layout):
+    """A whole block of channels and a part of one, with more RoIs than one scan takes or more bins than one record."""
+    features, rois = torch.zeros(2, 36, 18, 21).contiguous(memory_format=layout), shuffled_rois(count, 18, 21)
+    grad = torch.randn(count, 36, bins, bins).contiguous(memory_format=layout)
+    truth = gradient_of("roi_align", features.double(), rois.double(), grad.double(), 1.0, 2, library=torchvision.ops)
+    assert_accurate(gradient_of("roi_align", features, rois, grad, 1.0, 2), truth)
+
+
+@pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align", "ps_roi_pool"])
+@pytest.mark.parametrize("size", [(70, 90), (6, 4200)], ids=str)
+def test_scatter_over_several_tiles(name, size):
+    features, rois = torch.randn(2, 4, *size).double(), shuffled_rois(9, size[0] - 2, size[1] - 2).double()
+    grad = torch.randn(9, 4 if name == "roi_pool" else 1, 2, 2).double()
+    truth = gradient_of(name, features, rois, grad, library=torchvision.ops)
+    assert_accurate(gradient_of(name, features, rois, grad), truth)
+
+
+@pytest.mark.parametrize(("terms", "total"), [((inf, 1), inf), ((1, -inf), -inf), ((inf, -inf), nan), ((nan, 1), nan)])
+def test_scatter_keeps_terms_that_are_not_finite(terms, total):
+    rois = torch.tensor([[0.0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [0, 1, 0, 1, 0]])
+    result = gradient_of("roi_pool", torch.ones(1, 1, 1, 2), rois, torch.tensor([*terms, 3.0]).view(3, 1, 1, 1))
+    torch.testing.assert_close(result.flatten(), torch.tensor([total, 3.0]), equal_nan=True)

@@ -1,10 +1,14 @@
-//! Launches the RoI operators whose boxes are upright. Each names its `kernel`.
+//! Launches the RoI operators whose boxes are upright.
 #![allow(unsafe_code)]
 
-use crate::cuda::Gpu;
-use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, RECORD_BYTES, TILE};
-use crate::cuda::generated::{Level, MAX, MEAN, MOST_LEVELS, PATCH, RoiParams, SAMPLED};
+use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, PATCH_BINS, TILE};
+use crate::cuda::generated::roi_scatter::TILE_WORDS;
+use crate::cuda::generated::{
+    GEOMETRY_BYTES, ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RANGE_BYTES, RoiBackwardParams, RoiParams,
+    SAMPLED, WINDOW_BYTES,
+};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
+use crate::cuda::{Buffer, Gpu};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::{Region, Upright};
@@ -13,40 +17,35 @@ use crate::{Error, Result, View, ViewMut};
 
 static FORWARD: Module = module!("roi_forward");
 static BACKWARD: Module = module!("roi_backward");
+static SCATTER: Module = module!("roi_scatter");
 
 /// A few for each multiprocessor of the largest cards.
 const ENOUGH_BLOCKS: usize = 1024;
 
 impl RoiParams {
-    /// Also returns how many tiles all the maps have.
     fn new(
         plan: &Plan,
         maps: Vec<(Layout, Tensor)>,
         boxes: View,
         pooled: (Layout, Tensor),
         argmax: Tensor,
-    ) -> Result<(Self, usize)> {
+    ) -> Result<Self> {
         if maps.len() > MOST_LEVELS {
             return Err(Error::input("features", format!("at most {MOST_LEVELS} maps on a GPU"), maps.len()));
         }
         check_counts("input", &maps[0].0)?;
-        let (mut levels, mut tiles) = ([Level::default(); MOST_LEVELS], 0usize);
+        let mut levels = [Level::default(); MOST_LEVELS];
         for (index, (level, (_, map))) in plan.levels.iter().zip(&maps).enumerate() {
             let least_area = plan.limits.as_ref().filter(|_| index > 0).map_or(0.0, |limits| limits.least[index - 1]);
             let (map, size) = (map.with_quads_if(plan.parts == 1), level.size.map(|side| side as u64));
-            levels[index] = Level { map, size, scale: level.scale, least_area, first_tile: tiles as u64 };
-            tiles = tiles.saturating_add(product([
-                plan.images,
-                level.size[0].div_ceil(TILE),
-                level.size[1].div_ceil(TILE),
-            ]));
+            levels[index] = Level { map, size, scale: level.scale, least_area, first_tile: 0 };
         }
         let (rule, ratio, aligned) = match plan.rule {
             BinRule::Sampled(sampling) => (SAMPLED, sampling.ratio.into(), sampling.aligned.into()),
             BinRule::Mean => (MEAN, 0, 0),
             BinRule::Max => (MAX, 0, 0),
         };
-        let params = Self {
+        Ok(Self {
             boxes: boxes.into(),
             index_columns: (boxes.shape()[1] - Upright::NUMBERS) as u64,
             pooled: pooled.1,
@@ -61,11 +60,9 @@ impl RoiParams {
             aligned,
             is_double: plan.double.into(),
             block_channels: 0,
-            records: 0,
             level_count: maps.len() as u64,
             levels,
-        };
-        Ok((params, tiles))
+        })
     }
 }
 
@@ -81,8 +78,10 @@ pub(super) fn forward(
     let (context, kernel) =
         (Context::enter(gpu)?, for_access(kernel, maps.iter().map(View::dtype).chain([output.dtype()])));
     let (params, blocks) = forward_params(plan, maps, boxes, output, argmax)?;
+    let groups = (params.channels.min(params.block_channels) as usize).div_ceil(ITEM_CHANNELS);
+    let threads = product([groups, plan.bins[0], plan.bins[1]]).clamp(1, BLOCK).next_multiple_of(64);
     // SAFETY: every tensor is a view whose shape the plan has checked, and the kernel clips each box to its map.
-    unsafe { context.launch(&FORWARD, &kernel, blocks, BLOCK, &params) }
+    unsafe { context.launch(&FORWARD, &kernel, blocks, threads, &params) }
 }
 
 /// Also returns the number of blocks.
@@ -94,7 +93,7 @@ pub(super) fn forward_params(
     argmax: Option<ViewMut>,
 ) -> Result<(RoiParams, usize)> {
     let (layout, maps) = (*output.layout(), maps.iter().map(|&map| (*map.layout(), map.into())).collect());
-    let (mut params, _) =
+    let mut params =
         RoiParams::new(plan, maps, boxes, (layout, output.into()), argmax.map(Tensor::from).unwrap_or_default())?;
     if layout.len() == 0 {
         return Ok((params, 0));
@@ -102,31 +101,100 @@ pub(super) fn forward_params(
     // The more channels a block has, the less its taps cost; but there must be blocks enough, each with work for all.
     let (channels, patches) =
         (layout.shape()[1], product([layout.shape()[0], plan.bins[0].div_ceil(PATCH), plan.bins[1].div_ceil(PATCH)]));
-    let least = (4 * BLOCK).div_ceil(plan.bins[0].min(PATCH) * plan.bins[1].min(PATCH));
-    let block_channels = channels.div_ceil(ENOUGH_BLOCKS.div_ceil(patches)).clamp(least, 1024).next_multiple_of(32);
+    let least = (ITEM_CHANNELS * BLOCK).div_ceil(plan.bins[0].min(PATCH) * plan.bins[1].min(PATCH));
+    let block_channels = channels.div_ceil(ENOUGH_BLOCKS.div_ceil(patches)).min(1024).max(least).next_multiple_of(32);
     params.block_channels = block_channels as u64;
     Ok((params, product([patches, channels.div_ceil(block_channels)])))
 }
 
-pub(super) fn backward(
+/// The records of the boxes, which either kind of backward pass reads.
+struct Records {
+    params: RoiBackwardParams,
+    _memory: Buffer,
+}
+
+impl Records {
+    /// A record has at most `patch_bins` bins of a RoI along each axis.
+    fn new(context: &Context, plan: &Plan, pooling: &RoiParams, patch_bins: usize) -> Result<Self> {
+        let patches = plan.bins.map(|bins| bins.div_ceil(patch_bins));
+        let records = product([pooling.rois as usize, patches[0], patches[1]]);
+        let sizes = [
+            product([records, WINDOW_BYTES]),
+            product([records, GEOMETRY_BYTES]),
+            product([plan.images, plan.levels.len(), RANGE_BYTES]),
+        ];
+        // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
+        if records > i32::MAX as usize {
+            return Err(Error::OutOfMemory { bytes: sizes[1] });
+        }
+        let (memory, [windows, geometry, ranges]) = context.allocate_each(sizes)?;
+        let params = RoiBackwardParams {
+            pooling: *pooling,
+            records: records as u64,
+            patches: patches.map(|count| count as u64),
+            patch_bins: patch_bins as u64,
+            windows,
+            geometry,
+            ranges,
+            tile: [0; 2],
+        };
+        // SAFETY: the plan has checked the boxes' shape, and the arrays have the sizes that `params` implies.
+        unsafe {
+            context.zero(ranges, sizes[2])?;
+            context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
+        }
+        Ok(Self { params, _memory: memory })
+    }
+}
+
+/// Backward of `roi_align`, from any number of levels.
+pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
+    let (channels, context) = (grad_maps[0].shape()[1], Context::enter(gpu)?);
+    let kernel = for_access("roi_gather", grad_maps.iter().map(ViewMut::dtype).chain([grad_output.dtype()]));
+    let maps = grad_maps.into_iter().map(|map| (*map.layout(), map.into())).collect();
+    let mut pooling =
+        RoiParams::new(plan, maps, boxes, (*grad_output.layout(), grad_output.into()), Tensor::default())?;
+    let mut tiles = 0usize;
+    for (level, Level { first_tile, .. }) in plan.levels.iter().zip(&mut pooling.levels).rev() {
+        *first_tile = tiles as u64;
+        let [rows, columns] = level.size.map(|side| side.div_ceil(TILE));
+        tiles = tiles.saturating_add(product([plan.images, rows, columns]));
+    }
+    let blocks = product([tiles, channels.div_ceil(BLOCK_CHANNELS)]);
+    if blocks == 0 {
+        return Ok(());
+    }
+    let records = Records::new(&context, plan, &pooling, PATCH_BINS)?;
+    // SAFETY: every tensor is a view whose shape the plan has checked, and a block writes only pixels of its map.
+    unsafe { context.launch(&BACKWARD, &kernel, blocks, BLOCK, &records.params) }
+}
+
+/// Backward of the position-sensitive operators, and with `argmax` that of `roi_pool`.
+pub(super) fn scatter(
     gpu: &Gpu,
-    kernel: &str,
     plan: &Plan,
     grad_output: View,
     boxes: View,
     argmax: Option<View>,
-    grad_maps: Vec<ViewMut>,
+    grad_map: ViewMut,
 ) -> Result<()> {
-    let (channels, rois, context) = (grad_maps[0].shape()[1], boxes.shape()[0], Context::enter(gpu)?);
-    let kernel = for_access(kernel, grad_maps.iter().map(ViewMut::dtype).chain([grad_output.dtype()]));
-    let maps = grad_maps.into_iter().map(|map| (*map.layout(), map.into())).collect();
-    let pooled = (*grad_output.layout(), grad_output.into());
-    let (mut params, tiles) = RoiParams::new(plan, maps, boxes, pooled, argmax.map(Tensor::from).unwrap_or_default())?;
-    let records = context.allocate(product([rois, RECORD_BYTES]))?;
-    params.records = records.address();
-    // SAFETY: as going forward, and there is a record for each RoI.
-    unsafe {
-        context.launch(&BACKWARD, "roi_records", rois.div_ceil(BLOCK), BLOCK, &params)?;
-        context.launch(&BACKWARD, &kernel, product([tiles, channels.div_ceil(BLOCK_CHANNELS)]), BLOCK, &params)
+    let (layout, context) = (*grad_map.layout(), Context::enter(gpu)?);
+    let kernel = match plan.rule {
+        BinRule::Sampled(_) => "roi_scatter_samples",
+        BinRule::Mean => "roi_scatter_mean",
+        BinRule::Max => "roi_scatter_max",
+    };
+    let kernel = for_access(kernel, [layout.dtype, grad_output.dtype()]);
+    let (pooled, argmax) = ((*grad_output.layout(), grad_output.into()), argmax.map(Tensor::from).unwrap_or_default());
+    let pooling = RoiParams::new(plan, vec![(layout, grad_map.into())], boxes, pooled, argmax)?;
+    if layout.len() == 0 {
+        return Ok(());
     }
+    let mut records = Records::new(&context, plan, &pooling, plan.bins[0].max(plan.bins[1]))?;
+    let (pixels, [height, width]) = (TILE_WORDS / if kernel.ends_with("_any") { 2 } else { 1 }, plan.levels[0].size);
+    let (rows, columns) = ((pixels / width).max(1), width.min(pixels));
+    records.params.tile = [rows as u64, columns as u64];
+    let blocks = product([plan.images, layout.shape()[1], height.div_ceil(rows), width.div_ceil(columns)]);
+    // SAFETY: every tensor is a view whose shape has been checked, and a block drops what falls outside its tile.
+    unsafe { context.launch(&SCATTER, &kernel, blocks, BLOCK, &records.params) }
 }

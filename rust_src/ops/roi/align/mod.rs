@@ -141,7 +141,7 @@ impl Kernels for Separable {
 
     #[cfg(feature = "cuda")]
     fn backward_on_gpu(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
-        cuda::backward(gpu, "roi_gather_linear", plan, grad_output, boxes, None, grad_maps)
+        cuda::gather(gpu, plan, grad_output, boxes, grad_maps)
     }
 }
 

@@ -63,7 +63,6 @@ impl Kernels for PositionSensitive {
     #[cfg(feature = "cuda")]
     fn backward_on_gpu(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
         // With one bin, all channels are its own.
-        let kernel = if plan.parts > 1 { "roi_gather_parts" } else { "roi_gather_linear" };
-        cuda::backward(gpu, kernel, plan, grad_output, boxes, None, grad_maps)
+        cuda::scatter(gpu, plan, grad_output, boxes, None, { grad_maps }.remove(0))
     }
 }
