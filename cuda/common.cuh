@@ -18,8 +18,11 @@ typedef unsigned int u32;
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 // This one has at most 64 registers for each thread, so that 1,024 threads are resident. `build.py` refuses a spill.
 #define LEAN_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1024 / (threads))
+// For a kernel that would spill at 64. Three resident blocks of 256 threads leave it 80.
+#define ROOMY_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 3)
 #else
 #define LEAN_KERNEL KERNEL
+#define ROOMY_KERNEL KERNEL
 #endif
 
 EXPORT constexpr int BLOCK = 256;
@@ -164,17 +167,11 @@ template <class T> struct StoreFour {
 };
 
 // Defines the four kernels `name_f32`, `name_f16`, `name_bf16` and `name_any` from the template `name<T>`.
-#define FOR_EACH_ACCESS(name, Params)                          \
-    KERNEL(BLOCK) name##_f32(const Params p) { name<float>(p); }   \
-    KERNEL(BLOCK) name##_f16(const Params p) { name<Half>(p); }    \
-    KERNEL(BLOCK) name##_bf16(const Params p) { name<Bfloat>(p); } \
-    KERNEL(BLOCK) name##_any(const Params p) { name<Any>(p); }
-
-// The same, with at most 64 registers in those that sum in float.
-#define FOR_EACH_ACCESS_LEAN(name, Params)                              \
-    LEAN_KERNEL(BLOCK) name##_f32(const Params p) { name<float>(p); }   \
-    LEAN_KERNEL(BLOCK) name##_f16(const Params p) { name<Half>(p); }    \
-    LEAN_KERNEL(BLOCK) name##_bf16(const Params p) { name<Bfloat>(p); } \
+// Those that sum in float are each a `FLOAT_KERNEL`.
+#define FOR_EACH_ACCESS(name, Params, FLOAT_KERNEL)                      \
+    FLOAT_KERNEL(BLOCK) name##_f32(const Params p) { name<float>(p); }   \
+    FLOAT_KERNEL(BLOCK) name##_f16(const Params p) { name<Half>(p); }    \
+    FLOAT_KERNEL(BLOCK) name##_bf16(const Params p) { name<Bfloat>(p); } \
     KERNEL(BLOCK) name##_any(const Params p) { name<Any>(p); }
 
 // Defines `name_f32` and `name_f64` from the template `name<F>`.

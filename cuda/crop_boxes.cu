@@ -29,10 +29,10 @@ struct StoreNormalised {
 };
 
 template <class T> DEVICE void crop_upright(const UprightCropParams& p) {
-    pool_linear<T>(p.pooling, StoreNormalised{p.normalisation});
+    pool_linear<T, 4>(p.pooling, StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS(crop_upright, UprightCropParams)
-KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
+FOR_EACH_ACCESS(crop_upright, UprightCropParams, LEAN_KERNEL)
+LEAN_KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
 
 template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
     // Few images have four channels, and the code for reading them at once would take too many registers.
@@ -40,5 +40,5 @@ template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
     pooling.map.has_quads = false;
     pool_bin_by_bin<T>(pooling, read_portion(pooling), StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS_LEAN(crop_rotated, RotatedCropParams)
+FOR_EACH_ACCESS(crop_rotated, RotatedCropParams, LEAN_KERNEL)
 LEAN_KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }

@@ -248,5 +248,5 @@ template <class T> DEVICE void attention_backward(const AttentionParams& p) {
     }
 }
 
-FOR_EACH_ACCESS_LEAN(attention, AttentionParams)
-FOR_EACH_ACCESS_LEAN(attention_backward, AttentionParams)
+FOR_EACH_ACCESS(attention, AttentionParams, LEAN_KERNEL)
+FOR_EACH_ACCESS(attention_backward, AttentionParams, LEAN_KERNEL)

@@ -75,7 +75,7 @@ template <class T> DEVICE void rotated_forward(const RotatedParams& p) {
         }
     });
 }
-FOR_EACH_ACCESS_LEAN(rotated_forward, RotatedParams)
+FOR_EACH_ACCESS(rotated_forward, RotatedParams, LEAN_KERNEL)
 
 // A thread for each channel of a bin. Going backward, `p.map` describes the sums.
 template <class F> DEVICE void scatter_bin_by_bin(const RotatedParams& p, const Portion& portion) {

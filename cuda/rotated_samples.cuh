@@ -1,9 +1,26 @@
-// The samples of a rotated RoI, which RoIAlign and crops share.
+// The samples of a rotated RoI, which RoIAlign and crops share. Their lattice is that of `rust_src/ops/roi/rotated/lattice.rs`.
 //
 // Positions are doubles, because on a map of a few hundred pixels float would miss the promised accuracy. Weights and
 // sums have the kernel's working type.
 #pragma once
-#include "roi_lattice.cuh"
+#include "rotated.cuh"
+#include "sums.cuh"
+
+EXPORT struct RotatedParams {
+    Tensor map, boxes, pooled;
+    i64 index_columns;  // of `boxes`: 1, or 0 if all are of image 0
+    i64 images, channels, size[2], bins[2], ratio, is_double;
+    double scale;
+    i64 blocks_per_roi, block_bins;
+    Sums sums;  // [image][row][column][channel]
+};
+
+// Pairs are (y, x), and sides are the RoI's height and then its width.
+struct Lattice {
+    double centre[2], samples[2], step[2][2];
+    double low[2], high[2];  // along each side, the steps from the centre that may be on the map
+    i64 image;               // -1 if the image index is bad or a number is not finite
+};
 
 EXPORT constexpr int ROTATED_BLOCK_CHANNELS = 128;
 constexpr int FEW_SAMPLES = 64;  // of a bin. With more, those that are far from the map are skipped
