@@ -74,7 +74,8 @@ def test_asking_whether_a_library_is_installed_does_not_import_it():
 import importlib.util, sys
 assert importlib.util.find_spec("torchvision").origin and importlib.util.find_spec("ultralytics").origin
 assert importlib.util.find_spec("groundingdino") is None
-assert "torch" not in sys.modules
+assert importlib.util.find_spec("mmcv")
+assert "boxwood" not in sys.modules
 """
     assert "imported no library" in run("--report", sys.executable, "-c", script).stderr
 
@@ -94,9 +95,58 @@ def test_a_library_that_cannot_be_patched_is_left_alone_with_a_word(tmp_path):
     assert "ultralytics is left alone" in result.stderr
 
 
+def test_a_compiled_mmcv_on_a_torch_that_is_too_old_goes_on(tmp_path):
+    (tmp_path / "mmcv/ops").mkdir(parents=True)
+    for name in ("__init__", "ops/__init__", "ops/multi_scale_deform_attn"):
+        (tmp_path / f"mmcv/{name}.py").touch()
+    (tmp_path / "torchvision.py").touch()
+    script = "import sys; sys.modules['torch'] = None; import mmcv.ops.multi_scale_deform_attn, torchvision"
+    told = run("--report", sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path)).stderr
+    assert "keeps its own code: boxwood's operators do not load" in told
+    assert "torchvision is left alone" in told
+
+
+def test_another_thread_may_be_importing_what_boxwood_needs(tmp_path):
+    """Here that is `typing`, which stops halfway until the main thread is importing a library."""
+    script = """
+import sys, threading, time
+
+class Slow:
+    def find_spec(self, name, path, target=None):
+        if name == "typing":
+            sys.meta_path.remove(self)
+            spec = importlib.machinery.PathFinder.find_spec(name)
+            execute = spec.loader.exec_module
+            steps = [halfway.set, lambda: time.sleep(0.3), lambda: __import__("colorsys")]
+            spec.loader.exec_module = lambda module: ([step() for step in steps], execute(module))
+            return spec
+
+import importlib.machinery
+halfway = threading.Event()
+sys.modules.pop("typing", None)
+sys.meta_path.insert(0, Slow())
+threading.Thread(target=__import__, args=["typing"]).start()
+halfway.wait()
+import mmcv
+"""
+    (tmp_path / "mmcv.py").touch()
+    assert "patch of mmcv" in run("--report", sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path)).stderr
+
+
+def test_the_attention_extension_is_supplied():
+    script = """
+import importlib.util, sys
+assert importlib.util.find_spec("MultiScaleDeformableAttention") and "boxwood" not in sys.modules
+import MultiScaleDeformableAttention as extension
+assert extension.ms_deform_attn_forward and extension is sys.modules["MultiScaleDeformableAttention"]
+"""
+    assert "MultiScaleDeformableAttention is supplied" in run("--report", sys.executable, "-c", script).stderr
+
+
 def test_an_environment_without_boxwood_gets_the_commands_own(tmp_path):
     venv.create(tmp_path / "other", symlinks=True)
     (tmp_path / "mmcv.py").touch()
+    (tmp_path / "boxwood").mkdir()  # As a clone would be.
     # Only the first entry is boxwood's doing.
     shell = f'PYTHONPATH="${{PYTHONPATH%%:*}}:{tmp_path}" {tmp_path}/other/bin/python -c "import mmcv"'
     assert "boxwood patch of mmcv" in run("--report", "sh", "-c", shell).stderr

@@ -4,10 +4,11 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
 import boxwood
-from boxwood._integrations.importing import Execute, around_import
+from boxwood._integrations.importing import Execute
 from boxwood._run import OPTIONS
 
 _options = os.environ.get(OPTIONS, "").split()
@@ -15,28 +16,28 @@ _outcomes: dict[str, boxwood.Patch | str] = {}
 """By the name of each library's module: its patch, or why it has none."""
 
 
-def prepare(name: str) -> None:
-    """Called when the module `name` is first sought, which may only be to learn whether it is installed."""
+def import_patched(execute: Execute, module: ModuleType) -> None:
+    """Runs the code of a library that `sitecustomize.py` watches, and patches it."""
+    name, cuda = module.__name__, "cuda" in _options
     if name == "torchvision":
-        around_import(name, _import_torchvision)
+        with _mending():
+            execute(module)
+        _apply(name, lambda: boxwood.patch_torchvision(cuda=cuda))
     elif name == "ultralytics":
-        around_import(name, _import_ultralytics)
-    else:
-        # This patch waits for its modules by itself.
-        _apply(name, boxwood.patch_mmcv)
-
-
-def _import_torchvision(execute: Execute, module: ModuleType) -> None:
-    from boxwood._integrations.torchvision import extension
-
-    with extension.mended():
         execute(module)
-    _apply(module.__name__, lambda: boxwood.patch_torchvision(cuda="cuda" in _options))
+        _apply(name, lambda: boxwood.patch_ultralytics(cuda=cuda))
+    else:
+        # This patch supplies what the library will import.
+        _apply(name, boxwood.patch_mmcv)
+        execute(module)
 
 
-def _import_ultralytics(execute: Execute, module: ModuleType) -> None:
-    execute(module)
-    _apply(module.__name__, lambda: boxwood.patch_ultralytics(cuda="cuda" in _options))
+def _mending() -> AbstractContextManager[None]:
+    try:
+        from boxwood._integrations.torchvision import extension
+    except Exception:
+        return nullcontext()  # The patch will fail too, and say why.
+    return extension.mended()
 
 
 def _apply(name: str, patch: Callable[[], boxwood.Patch]) -> None:

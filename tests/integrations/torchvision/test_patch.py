@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
@@ -396,3 +397,18 @@ def test_a_first_call_and_an_exit_while_patched_are_silent():
     # torch warns of an overridden kernel only once in a process.
     result = processes.python("-W", "error::UserWarning", "-c", "import boxwood; boxwood.patch_torchvision(cuda=True)")
     assert result.stdout + result.stderr == ""
+
+
+def test_after_a_graph_break_the_compiler_stays_out_of_our_kernels():
+    graphs, (boxes, scores, _) = [], detections()
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    untraced = torch.compiler.disable(torchvision.ops.nms, recursive=False)
+    with boxwood.patch_torchvision(), warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        compiled = torch.compile(lambda: untraced(boxes, scores, 0.5), backend=backend)
+        assert_identical(compiled(), torchvision.ops.nms(boxes, scores, 0.5))
+    assert "boxwood" not in "".join(graph.code for graph in graphs)

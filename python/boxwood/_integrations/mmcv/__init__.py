@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from boxwood._integrations.importing import after_import, supply
-from boxwood._integrations.patch import LOCK, Patch, Undo, replace_attribute
+from boxwood._integrations.patch import LOCK, Patch, Undo, no_change, replace_attribute
 
 # Each extension, and the file here whose `fill` makes it.
 _EXTENSIONS = {"mmcv._ext": "extension", "MultiScaleDeformableAttention": "attention", "groundingdino._C": "attention"}
@@ -58,7 +58,12 @@ def _is_ours(spec: ModuleSpec | None) -> bool:
 
 
 def _replace_fallback(module: ModuleType) -> Undo:
-    from boxwood._integrations.mmcv import cpu_attention
+    try:
+        from boxwood._integrations.mmcv import cpu_attention
+    except Exception as error:
+        # A compiled mmcv often sits on a torch that is too old for us, and must go on working.
+        _obstacles[module.__name__] = f"boxwood's operators do not load: {error!r}"
+        return no_change()
 
     original = getattr(module, _FALLBACK, None)
     _obstacles[module.__name__] = obstacle = cpu_attention.obstacle(original)
@@ -78,7 +83,7 @@ def _replace_rotated_iou(module: ModuleType) -> Undo:
         from boxwood._integrations.mmcv.overlap import diff_iou_rotated_2d
 
         vars(module).update(diff_iou_rotated_2d=diff_iou_rotated_2d)
-    return lambda: None
+    return no_change()
 
 
 def _describe_extension(name: str) -> str:

@@ -47,4 +47,6 @@ class Router:
                 return kernel(*args)
             return operator.redispatch(remaining, *args)
 
-        return route
+        # After a graph break, the compiler would otherwise trace into whatever Python the dispatcher calls.
+        hidden: Kernel = torch.compiler.disable(route)
+        return hidden

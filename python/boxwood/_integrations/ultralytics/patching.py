@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from boxwood._errors import InputError
-from boxwood._integrations.patch import LOCK, Patch, Undo, no_change
+from boxwood._integrations.patch import Patch, Undo, no_change
 from boxwood._integrations.ultralytics import masks, overlap, suppression
 
 _Function: TypeAlias = Callable[..., Any]
@@ -41,15 +41,15 @@ def patch(cuda: bool) -> Patch:
     steps: dict[str, Callable[[], Undo]] = {
         f"{device.upper()} tensors": functools.partial(_cover, device) for device in devices
     }
-    with LOCK:
-        for module, ours, trials in _REPLACEMENTS:
-            name, current = f"{module}.{ours.__name__}", _find(module, ours.__name__)
-            original = getattr(current, "boxwood_original", current)
-            if obstacle := _obstacle(original, ours, trials):
-                steps[f"{name} keeps its own code: {obstacle}"] = no_change
-            else:
-                steps[name] = functools.partial(_replace, original, ours)
-        return _handle._apply(steps)
+    # Not under the patches' lock: these import, and another thread's import may be waiting for that lock.
+    for module, ours, trials in _REPLACEMENTS:
+        name, current = f"{module}.{ours.__name__}", _find(module, ours.__name__)
+        original = getattr(current, "boxwood_original", current)
+        if obstacle := _obstacle(original, ours, trials):
+            steps[f"{name} keeps its own code: {obstacle}"] = no_change
+        else:
+            steps[name] = functools.partial(_replace, original, ours)
+    return _handle._apply(steps)
 
 
 def _find(module: str, name: str) -> Any:

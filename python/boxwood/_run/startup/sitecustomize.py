@@ -1,6 +1,6 @@
-"""Every Python under `boxwood run` runs this as it starts. It imports nothing until a library of interest is sought.
+"""Every Python under `boxwood run` runs this as it starts. It imports nothing until a library of interest is imported.
 
-That Python may be of another environment or another version than boxwood's, so this file is in older syntax.
+So it cannot use `_integrations/importing.py`. That Python may also be older than boxwood's, and must still parse this.
 """
 
 import os
@@ -8,31 +8,64 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 _FOLDER = os.path.dirname(__file__)
+_SUPPLIED = "MultiScaleDeformableAttention"
+_waiting = {"torchvision", "ultralytics", "mmcv", "groundingdino", _SUPPLIED}
 
 
 class _Watcher:
-    """A finder that calls on boxwood the first time that each library is sought."""
+    """A finder that wraps the libraries' loaders.
 
-    def __init__(self) -> None:
-        self.waiting = {"torchvision", "ultralytics", "mmcv", "MultiScaleDeformableAttention", "groundingdino"}
+    Finders run under a lock that every import needs. Importing boxwood here could wait for ever on another thread.
+    """
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name not in self.waiting:
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in _waiting:
             return None
-        self.waiting.discard(name)
-        import importlib.util
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                spec.loader = spec.loader and _Loader(spec.loader)
+                return spec
+        module_spec: Any = type(sys.__spec__)
+        return module_spec(name, _Loader(None), origin="boxwood") if name == _SUPPLIED else None
 
+
+class _Loader:
+    """Has boxwood run a library's own loader. There is none for the module that boxwood supplies."""
+
+    def __init__(self, loader: "Any") -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: "Any") -> "Any":
+        return self._loader and self._loader.create_module(spec)
+
+    def exec_module(self, module: "Any") -> None:
+        name = module.__name__
+        module.__loader__ = module.__spec__.loader = self._loader
+        execute = self._loader.exec_module if self._loader else _import_afresh
         try:
             _import_boxwood()
-            from boxwood._run import hooks
-
-            hooks.prepare(name)
+            from boxwood._run.hooks import import_patched
         except Exception as error:
             sys.stderr.write(f"boxwood run: {name} is left alone in {sys.executable}: {error!r}\n")
-        return importlib.util.find_spec(name)  # Afresh, as there are new finders.
+            execute(module)
+        else:
+            import_patched(execute, module)
+        _waiting.discard(name)
+
+
+def _import_afresh(placeholder: "ModuleType") -> None:
+    """The import gives whatever is in `sys.modules` in the end."""
+    _waiting.discard(placeholder.__name__)
+    del sys.modules[placeholder.__name__]
+    __import__(placeholder.__name__)
 
 
 def _import_boxwood() -> None:
@@ -40,7 +73,8 @@ def _import_boxwood() -> None:
     import importlib.machinery
     import importlib.util
 
-    if importlib.util.find_spec("boxwood") is None:
+    # A folder of that name, such as a clone, passes for a package with no origin.
+    if not getattr(importlib.util.find_spec("boxwood"), "origin", None):
         spec = importlib.machinery.PathFinder.find_spec("boxwood", [os.path.normpath(_FOLDER + "/../../..")])
         assert spec is not None
         assert spec.loader is not None
