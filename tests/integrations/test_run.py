@@ -32,7 +32,7 @@ def test_arguments_streams_and_status_pass_through(separator):
     words = ["--cuda", "-h", "a b", "", "$HOME; *", "--", "é"]
     script = "import sys; print(sys.argv[1:], input()); print('error', file=sys.stderr); sys.exit(37)"
     command = [sys.executable, *RUN, *separator, sys.executable, "-c", script, *words]
-    result = subprocess.run(command, input="typed\n", capture_output=True, text=True, timeout=PATIENCE)
+    result = subprocess.run(command, input="typed\n", capture_output=True, encoding="utf-8", timeout=PATIENCE)
     assert (result.returncode, result.stdout, result.stderr) == (37, f"{words} typed\n", "error\n")
 
 
