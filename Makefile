@@ -19,7 +19,7 @@ $(VENV)/group-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --group $*
 	touch $@
 
-$(VENV)/group-mmdet $(VENV)/group-mmrotate: $(VENV)/group-%: $(VENV)/group-dev
+$(VENV)/group-mmdet $(VENV)/group-mmrotate $(VENV)/group-sahi: $(VENV)/group-%: $(VENV)/group-dev
 	$(BIN)/python -m pip install --no-deps --group $*
 	touch $@
 
@@ -57,7 +57,7 @@ format: $(VENV)/group-dev
 	$(BIN)/ruff format
 
 # For example: make bench ARGS='roi_align --quick'
-bench: build $(VENV)/group-bench
+bench: build $(VENV)/group-bench $(VENV)/group-sahi
 	$(BIN)/python -m benches $(ARGS)
 
 # The rows that have mmcv as a peer. It brings its own torch, so it gets an environment of its own, from micromamba.

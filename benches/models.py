@@ -28,7 +28,7 @@ METHOD = """\
 Times are medians of {rounds} interleaved rounds on `skimage.data.coffee`, on {threads} threads, and results are first
 checked to be equal. torchvision's models have seeded random weights, not trained ones, scaled so that the RoI heads and
 NMS get realistic numbers of boxes. Deformable DETR has random weights too, with sampling offsets that vary from query
-to query, and sees the photograph at 800x1200. So does RT-DETR, at 640x640. The time in boxwood is that of its
+to query, and sees the photograph at 800x1200. RT-DETR sees it at 640x640. The time in boxwood is that of its
 registered operators, from torch's profiler."""
 
 
