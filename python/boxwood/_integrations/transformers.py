@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations.attention_trial import agrees_with_our_operator
-from boxwood._integrations.patch import LOCK, Patch, Undo
+from boxwood._integrations.patch import LOCK, Patch, Undo, no_change
 
 _Function: TypeAlias = Callable[..., Any]
 _Shapes: TypeAlias = Tensor | list[tuple[int, int]]
@@ -41,7 +41,7 @@ def _patch(model: nn.Module) -> Patch:
             inherited[name] = functools.partial(_restorer, module)
         elif copies := _copies_used_by(module):
             if obstacle := _obstacle(module, copies):
-                kept[f"{name} keeps its own code: {obstacle}"] = lambda: lambda: None
+                kept[f"{name} keeps its own code: {obstacle}"] = no_change
             else:
                 new[name] = functools.partial(_switch, module)
     if not (kept or inherited or new):
