@@ -15,6 +15,8 @@ pub(crate) trait HostPool: Sync {
     fn threads(&self) -> usize;
     /// Calls `worker` at least once and at most `workers` times, in parallel, and waits.
     fn run(&self, workers: usize, worker: &(dyn Fn() + Sync));
+    /// A worker calls this after each task, for the pool that times them.
+    fn after_task(&self) {}
 }
 
 thread_local! {
@@ -69,6 +71,7 @@ where
             if let (Err(error), Ok(mut queue)) = (run(task), queue.lock()) {
                 queue.1 = Err(error);
             }
+            host.inspect(|host| host.after_task());
         }
     });
     queue.into_inner().expect("a panic in a worker has been raised again by now").1

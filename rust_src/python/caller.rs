@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 
-use super::torch;
+use super::{torch, tuning};
 use crate::cpu::executor;
 
 /// The framework that a call comes from.
@@ -14,7 +14,7 @@ pub(super) struct Caller {
 impl Caller {
     /// Runs an operator without the GIL, on this framework's threads.
     pub fn run<R: Send>(self, py: Python, operator: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
-        let pool = self.is_torch.then(torch::pool).flatten();
+        let pool = tuning::recording_pool().or_else(|| self.is_torch.then(torch::pool)?);
         Ok(py.detach(|| executor::with_host_pool(pool, operator))?)
     }
 }

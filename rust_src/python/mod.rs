@@ -15,6 +15,7 @@ mod paste;
 mod roi;
 mod tensor;
 mod torch;
+mod tuning;
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
@@ -78,6 +79,7 @@ mod _native {
         },
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,
+        tuning::{time_tasks, with_routes},
     };
 
     #[pymodule_export]

@@ -10,6 +10,7 @@ use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::ops::roi::bins::{BinRule, BinWeights, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet};
+use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
@@ -72,7 +73,12 @@ impl<'a> Direct<'a> {
         let per_bin = if set.rule == BinRule::Max { 20.0 } else { 8.0 };
         let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + per_bin * count * bins);
         let scheduled = 15_000.0 + 2_000.0 * count + by_bin + pooling + spared_elements as f64;
-        (cycles < scheduled).then_some(Self { set, channels, parts, cycles: cycles as usize + 500 * set.rois.len() })
+        route::takes("direct", cycles < scheduled).then_some(Self {
+            set,
+            channels,
+            parts,
+            cycles: cycles as usize + 500 * set.rois.len(),
+        })
     }
 
     /// Calls `visit` for each bin of every `step`th channel, with that channel, the bin's place among the RoI's results,

@@ -17,6 +17,7 @@ pub(crate) mod position_sensitive;
 mod pyramid;
 mod regions;
 pub(crate) mod rotated;
+pub(crate) mod route;
 mod schedule;
 mod shape;
 mod variant;

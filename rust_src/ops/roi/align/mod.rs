@@ -8,6 +8,7 @@ use super::crop::cpu::{self as crop, Normalisation};
 use super::direct::Direct;
 use super::linear::{self, Kernels};
 use super::regions::{RoiSet, Upright};
+use super::route;
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
@@ -119,9 +120,11 @@ impl Kernels for Separable {
     type Region = Upright;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
-        let is_like_crops = crop::can_pool(maps, F::DTYPE) && set.bins.iter().all(|&bins| bins >= LEAST_CROP_SIDE);
+        let has_many_bins = set.bins.iter().all(|&bins| bins >= LEAST_CROP_SIDE);
+        if crop::can_pool(maps, F::DTYPE) && route::takes("crops", has_many_bins) {
+            return crop::forward(set, maps, &Normalisation::NONE, output);
+        }
         match Direct::for_forward::<F>(set, maps, output.shape()[1]) {
-            _ if is_like_crops => crop::forward(set, maps, &Normalisation::NONE, output),
             Some(direct) => direct.forward::<F>(maps, output),
             None => pooling::forward::<F>(set, &Weights::new(set)?, maps, output),
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::cpu::copy::RowMajor;
 use crate::ops::roi::direct::{Direct, Planes, can_write, zeroed};
 use crate::ops::roi::regions::RoiSet;
+use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
@@ -103,7 +104,7 @@ pub(super) fn suits_backward<F: Real>(pooled: &Layout, map: &Layout) -> bool {
     let (&[_, channels, rows, columns], strides) = (pooled.shape(), map.strides()) else { return false };
     let is_little = channels.min(32) * rows * columns < 600 || pooled.len() < 20_000 + map.len() / 2;
     let has_even_pixels = map.shape()[2] == 1 || map.shape()[3] == 1 || strides[2] == map.shape()[3] * strides[3];
-    is_little && has_even_pixels && can_write::<F>(map)
+    has_even_pixels && can_write::<F>(map) && route::takes("direct", is_little)
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {

@@ -12,6 +12,7 @@ pub(crate) mod pool;
 use super::direct::Direct;
 use super::linear::Kernels;
 use super::regions::{RoiSet, Upright};
+use super::route;
 use super::weights::Weights;
 #[cfg(feature = "cuda")]
 use super::{cuda, plan::Plan};
@@ -43,7 +44,11 @@ impl Kernels for PositionSensitive {
         let (map, weights) = (maps[0], Weights::<F>::new(set)?);
         let reads = weights.footprints.iter().map(|footprint| footprint.reads).sum::<usize>() / parts(set.bins);
         let is_mostly_read = reads > map.layout().len() / map.shape()[1] / 8;
-        let forward = if is_mostly_read && mixes_bins(set, map.layout()) { by_row::forward } else { by_bin::forward };
+        let forward = if mixes_bins(set, map.layout()) && route::takes("by row", is_mostly_read) {
+            by_row::forward
+        } else {
+            by_bin::forward
+        };
         forward(set, &weights, map, output)
     }
 
@@ -51,7 +56,11 @@ impl Kernels for PositionSensitive {
         if let Some(direct) = Direct::for_backward::<F>(set, &grad_maps, grad_output.shape()[1]) {
             return direct.backward::<F>(grad_output, grad_maps);
         }
-        let backward = if mixes_bins(set, grad_maps[0].layout()) { by_row::backward } else { by_bin::backward };
+        let backward = if mixes_bins(set, grad_maps[0].layout()) && route::takes("by row", true) {
+            by_row::backward
+        } else {
+            by_bin::backward
+        };
         backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0))
     }
 

@@ -99,7 +99,7 @@ impl Kernels for Sampled {
     type Region = Rotated;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet<Rotated>, maps: &[View], output: ViewMut) -> Result<()> {
-        if crop::can_pool(maps, F::DTYPE) {
+        if crop::can_pool(maps, F::DTYPE) && super::route::takes("crops", true) {
             return crop::forward(set, maps, &Normalisation::NONE, output);
         }
         pooling::forward::<F>(set, &Lattices::new(set, output.shape()[1])?, maps, output)

@@ -7,6 +7,7 @@ use super::{Block, GROUP, Order, Pixels, Window, Workload};
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::memory::{self, Scratch};
+use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
@@ -48,7 +49,7 @@ impl<'a> Schedule<'a> {
             };
             Self { workload, order, channels, width, cycles }
         });
-        if planar.cycles < interleaved.cycles { planar } else { interleaved }
+        if route::takes("planar", planar.cycles < interleaved.cycles) { planar } else { interleaved }
     }
 
     fn band_rows<F>(&self, level: usize, [height, width]: [usize; 2]) -> usize {

@@ -9,6 +9,7 @@ use super::{Block, GROUP, Order, Pixels, Window, Workload};
 use crate::cpu::copy::copy;
 use crate::cpu::executor;
 use crate::memory::{self, Scratch};
+use crate::ops::roi::route;
 use crate::real::Real;
 use crate::{Result, View, ViewMut};
 
@@ -72,7 +73,7 @@ impl<'a> Schedule<'a> {
                 _ => GROUP,
             };
             let (runs, cycles) = schedule.cut(order, width.min(channels), in_place, size_of::<F>())?;
-            if cycles <= schedule.cycles {
+            if order == Order::Interleaved || route::takes("planar", cycles <= schedule.cycles) {
                 (schedule.order, schedule.runs, schedule.width, schedule.cycles) = (order, runs, width, cycles);
             }
         }
