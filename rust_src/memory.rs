@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
 use crate::{Error, Result};
 
@@ -70,21 +70,21 @@ pub(crate) fn prefetch<T>(_value: *const T) {
     }
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// What a thread keeps of its returned scratch, so that the next call meets no page faults.
 const KEPT_BYTES: usize = 32 << 20;
 const KEPT_BUFFERS: usize = 24;
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A cache-aligned slice with arbitrary contents, which returns to the thread's spares when dropped.
 pub(crate) struct Scratch<T> {
-    lines: Vec<CacheLine>,
+    bytes: Vec<u8>,
+    /// The first of the bytes that starts a cache line.
+    start: usize,
     len: usize,
     element: PhantomData<T>,
 }
@@ -92,31 +92,39 @@ pub(crate) struct Scratch<T> {
 impl<T: Pod> Scratch<T> {
     /// Room for the product of `sizes`.
     pub fn new(sizes: &[usize]) -> Result<Self> {
-        const { assert!(align_of::<T>() <= align_of::<CacheLine>()) };
-        let len = sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
-        let needed = len.saturating_mul(size_of::<T>()).div_ceil(size_of::<CacheLine>());
-        let spare = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
-            let fitting = spare.iter().enumerate().filter(|(_, lines)| lines.len() >= needed);
-            let best = fitting.min_by_key(|(_, lines)| lines.len())?.0;
-            Some(spare.remove(best))
-        });
-        let lines = match spare {
-            Ok(Some(lines)) => lines,
-            _ => {
-                let mut lines = with_capacity::<CacheLine>(needed)?;
-                advise_huge_pages(lines.as_ptr().cast(), needed * size_of::<CacheLine>());
-                lines.resize(needed, CacheLine::zeroed());
-                lines
-            }
-        };
-        Ok(Self { lines, len, element: PhantomData })
+        Self::allocate(sizes, false)
     }
 
     pub fn zeroed(sizes: &[usize]) -> Result<Self> {
-        let mut scratch = Self::new(sizes)?;
-        bytemuck::fill_zeroes(&mut scratch);
-        Ok(scratch)
+        Self::allocate(sizes, true)
+    }
+
+    fn allocate(sizes: &[usize], is_zeroed: bool) -> Result<Self> {
+        const { assert!(align_of::<T>() <= CACHE_LINE) };
+        let len = sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
+        let needed = len.saturating_mul(size_of::<T>()).saturating_add(CACHE_LINE);
+        let spare = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            let fitting = spare.iter().enumerate().filter(|(_, bytes)| bytes.len() >= needed);
+            let best = fitting.min_by_key(|(_, bytes)| bytes.len())?.0;
+            Some(spare.remove(best))
+        });
+        let bytes = match spare {
+            Ok(Some(mut bytes)) => {
+                if is_zeroed {
+                    bytes[..needed].fill(0);
+                }
+                bytes
+            }
+            // Large zeroed bytes are untouched pages, so the tasks that fill them share the faults. With an alignment of
+            // its own, the allocator would write them here.
+            _ => {
+                let bytes = bytemuck::try_zeroed_vec(needed).map_err(|()| Error::OutOfMemory { bytes: needed })?;
+                advise_huge_pages(bytes.as_ptr(), needed);
+                bytes
+            }
+        };
+        Ok(Self { start: bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE, bytes, len, element: PhantomData })
     }
 
     pub fn truncate(&mut self, len: usize) {
@@ -144,8 +152,8 @@ impl<T: Pod> Deref for Scratch<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: `new` made the lines long enough and aligned enough for `len` items, and any bytes are a valid `T`.
-        unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), self.len) }
+        // SAFETY: `allocate` left aligned room for `len` items from `start` on, and any bytes are a valid `T`.
+        unsafe { std::slice::from_raw_parts(self.bytes.as_ptr().add(self.start).cast(), self.len) }
     }
 }
 
@@ -153,21 +161,20 @@ impl<T: Pod> DerefMut for Scratch<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`.
-        unsafe { std::slice::from_raw_parts_mut(self.lines.as_mut_ptr().cast(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.bytes.as_mut_ptr().add(self.start).cast(), self.len) }
     }
 }
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        let bytes = |lines: &Vec<CacheLine>| lines.len() * size_of::<CacheLine>();
-        if bytes(&self.lines) > KEPT_BYTES {
+        if self.bytes.len() > KEPT_BYTES {
             return;
         }
         // This fails only while the thread is exiting, when the memory should be freed anyway.
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
-            spare.push(std::mem::take(&mut self.lines));
-            while spare.len() > KEPT_BUFFERS || spare.iter().map(bytes).sum::<usize>() > KEPT_BYTES {
+            spare.push(std::mem::take(&mut self.bytes));
+            while spare.len() > KEPT_BUFFERS || spare.iter().map(Vec::len).sum::<usize>() > KEPT_BYTES {
                 spare.remove(0);
             }
         });

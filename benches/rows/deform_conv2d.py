@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,12 +12,15 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, Call, Cliff, Contest, Contestant, Pair, Row, Target, scaling_row
+from ..row import BEST_PEER, BOXWOOD, Call, Cliff, Contest, Contestant, Pair, Row, Target, scaling_row
 from ..runtimes import onnx_peers
 from ..shapes import in_both_libraries, in_each_pass, random_features, random_size
-from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf
+from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf, one_pass
 
 CONV2D = "conv2d"
+# bfloat16 features under autocast, which gives the weight their dtype.
+AUTOCAST, CONV2D_BFLOAT16 = "boxwood autocast", "conv2d bfloat16"
+HALF_PRODUCT_LAYERS = ["res3", "res4"]
 
 
 def draw(workload: str, direction: str, widen: int = 1) -> tuple[list[Tensor], tuple]:
@@ -46,9 +50,20 @@ def contest(workload: str, direction: str) -> Contest:
             pads=[layer.padding] * 4,
             strides=[layer.stride] * 2,
         )
-    plain = [leaf(channels_last(tensor), direction) for tensor in (input, weight)]
-    convolve = PASSES[direction](torch.nn.functional.conv2d, *plain, bias, layer.stride, layer.padding, 1, layer.groups)
-    return Contest(operands, [*contestants, Contestant(CONV2D, "yardstick", convolve)])
+
+    def convolution(dtype: torch.dtype) -> Callable[[], Call]:
+        plain = [leaf(tensor.to(dtype), direction) for tensor in (channels_last(input), channels_last(weight), bias)]
+        return PASSES[direction](torch.nn.functional.conv2d, *plain, layer.stride, layer.padding, 1, layer.groups)
+
+    def lowered(features: Tensor, *others: Any) -> Tensor:
+        with torch.autocast(features.device.type, torch.bfloat16):
+            return boxwood.ops.deform_conv2d(features, *others)
+
+    contestants.append(Contestant(CONV2D, "yardstick", convolution(torch.float32)))
+    contestants.append(Contestant(AUTOCAST, "ours", one_pass(lowered, direction, input.bfloat16(), *arguments[1:])))
+    if workload in HALF_PRODUCT_LAYERS:
+        contestants.append(Contestant(CONV2D_BFLOAT16, "yardstick", convolution(torch.bfloat16)))
+    return Contest(operands, contestants)
 
 
 def row(workload: str, direction: str, times_conv2d: float | None = None, times_best_peer: float | None = None) -> Row:
@@ -56,6 +71,8 @@ def row(workload: str, direction: str, times_conv2d: float | None = None, times_
         *([Target(CONV2D, times_conv2d, at_most="time")] if times_conv2d else []),
         *([Target(BEST_PEER, times_best_peer)] if times_best_peer else []),
         *VARIANT_TARGETS,
+        Target(BOXWOOD, 1, subject=AUTOCAST, at_most="time"),
+        *([Target(CONV2D_BFLOAT16, 1.5, subject=AUTOCAST, at_most="time")] if direction == "forward" else []),
     ]
     return Row(f"deform_conv2d {direction} {workload}", partial(contest, workload, direction), targets)
 
@@ -88,12 +105,12 @@ def tiny_map(direction: str, side: int, multiple: int) -> Cliff:
 
 
 ROWS = [
-    row("res3", "forward", 1.3, 1.2).with_headline("deform_conv2d in ResNet's third stage"),
-    row("res4", "forward", 1.3, 1.2),
-    row("video", "forward", 2.2, 3),
+    row("res3", "forward", 1.15, 1.2).with_headline("deform_conv2d in ResNet's third stage"),
+    row("res4", "forward", 1.15, 1.2),
+    row("video", "forward", 2, 3),
     row("res3", "backward", 1.6).with_headline("deform_conv2d in ResNet's third stage, backward"),
     row("res4", "backward", 1.6),
-    row("video", "backward", 3),
+    row("video", "backward", 2.5),
     *(row(name, direction, times_best_peer=1) for direction in PASSES for name in workloads.AWKWARD_DEFORM_CONV),
     *(scaling(direction) for direction in PASSES),
 ]

@@ -7,11 +7,14 @@
 
 mod unbordered;
 
+use std::ops::Range;
+
 use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
 
 use super::copy::copy;
-use crate::real::Real;
+use crate::real::{Real, V};
+use crate::vector::{LANES, Vector};
 use crate::{Result, View, ViewMut};
 pub(crate) use unbordered::{ChannelRun, StridedPixels, Unbordered};
 
@@ -42,39 +45,35 @@ impl Bordered {
         self.width + 1
     }
 
-    /// A pixel whose neighbours to the right and below are all border.
-    #[inline(always)]
-    fn nowhere(self) -> usize {
-        (self.height + 1) * self.pitch()
-    }
-
     pub fn len(self) -> usize {
         (self.height + 2).saturating_mul(self.pitch()).saturating_add(2)
     }
 
-    /// The shape and strides, from the first real pixel, of `channels` channels in pixels of `depth`.
-    fn interior(self, channels: usize, depth: usize) -> (usize, [usize; 3], [usize; 3]) {
-        ((self.pitch() + 1) * depth, [channels, self.height, self.width], [1, self.pitch() * depth, depth])
-    }
-
-    /// Fills `map` from `source`, which is `[channel, row, column]`, and pads its pixels to `depth` with zeros.
-    pub fn fill<F: Real>(self, source: View, map: &mut [F], depth: usize) -> Result<()> {
-        let (start, shape, strides) = self.interior(source.shape()[0], depth);
-        if shape[0] < depth {
-            map.fill(F::ZERO);
-        } else {
-            map[..start].fill(F::ZERO);
-            (2..=self.height).for_each(|row| map[row * strides[1]..][..depth].fill(F::ZERO));
-            map[self.nowhere() * depth..].fill(F::ZERO);
+    /// Fills `part` of a map from `source`, which is `[channel, row, column]`, and pads its pixels to `depth` with zeros.
+    /// The part starts at row `first` of the bordered map, and is whole rows unless it is the last.
+    pub fn fill<F: Real>(self, source: View, part: &mut [F], first: usize, depth: usize) -> Result<()> {
+        let (channels, row_len) = (source.shape()[0], self.pitch() * depth);
+        for (row, values) in (first..).zip(part.chunks_mut(row_len)) {
+            let has_pixels = (1..=self.height).contains(&row) && channels == depth;
+            let zeros = if has_pixels { depth } else { values.len() };
+            values[..zeros].fill(F::ZERO);
         }
-        copy(source, ViewMut::with_strides(&mut map[start..], &shape, &strides)?);
+        let rows = first.max(1) - 1..(first + part.len() / row_len).saturating_sub(1).min(self.height);
+        if rows.start < rows.end {
+            let (start, shape) = ((rows.start + 1 - first) * row_len + depth, [channels, rows.len(), self.width]);
+            copy(source.narrow(1, rows), ViewMut::with_strides(&mut part[start..], &shape, &[1, row_len, depth])?);
+        }
         Ok(())
     }
 
-    /// The opposite of [`Self::fill`].
-    pub fn drain<F: Real>(self, map: &[F], depth: usize, target: ViewMut) -> Result<()> {
-        let (start, shape, strides) = self.interior(target.shape()[0], depth);
-        copy(View::with_strides(&map[start..], &shape, &strides)?, target);
+    /// The pixels from the first of these real `rows` up to the first of the next row.
+    pub fn pixels_of(self, rows: Range<usize>) -> Range<usize> {
+        (rows.start + 1) * self.pitch() + 1..(rows.end + 1) * self.pitch() + 1
+    }
+
+    /// Copies `pixels`, as [`Self::pixels_of`] gives them, to `target`, which is `[channel, row, column]`.
+    pub fn drain<F: Real>(self, pixels: &[F], depth: usize, target: ViewMut) -> Result<()> {
+        copy(View::with_strides(pixels, target.shape(), &[1, self.pitch() * depth, depth])?, target);
         Ok(())
     }
 }
@@ -157,21 +156,44 @@ impl<F: Real> Samples<F> {
     /// Writes one sample's channels. `maps` has `target.len()` octets a pixel and `pitch` pixels a row.
     #[inline(always)]
     pub fn gather<S: Simd>(&self, simd: S, lane: usize, maps: &[Eight<F>], pitch: usize, target: &mut [Eight<F>]) {
-        let (depth, weights) = (target.len(), self.weights_of(simd, lane));
+        let depth = target.len();
         let (upper, lower) = neighbours(maps, self.corner[lane], pitch, depth);
-        for (at, target) in target.iter_mut().enumerate() {
-            let left = load(simd, &upper[at]).mul_add(weights[0], load(simd, &lower[at]) * weights[2]);
-            let right = load(simd, &upper[depth + at]).mul_add(weights[1], load(simd, &lower[depth + at]) * weights[3]);
-            (left + right).store_slice(target);
+        let pixels = [&upper[..depth], &upper[depth..], &lower[..depth], &lower[depth..]];
+        for (at, target) in target.as_flattened_mut().as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            let mut sum = V::<F, S>::splat(simd, F::ZERO);
+            for (corner, (pixel, weights)) in pixels.iter().zip(&self.weights).enumerate() {
+                let values = V::<F, S>::load(simd, &pixel.as_flattened().as_chunks().0[at]);
+                let weight = Vector::splat(simd, weights[lane]);
+                sum = if corner == 0 { values * weight } else { values.mul_add(weight, sum) };
+            }
+            sum.store(target);
+        }
+        if depth % 2 == 1 {
+            let weights = self.weights_of(simd, lane);
+            let mut sum = load(simd, &pixels[0][depth - 1]) * weights[0];
+            for corner in 1..4 {
+                sum = load(simd, &pixels[corner][depth - 1]).mul_add(weights[corner], sum);
+            }
+            sum.store_slice(&mut target[depth - 1]);
         }
     }
 
-    /// The transpose of [`Self::gather`]: adds the gradient of one sample to that of the maps.
+    /// The transpose of [`Self::gather`]: adds the gradient of one sample to that of the maps. `maps` may be a band of
+    /// rows with a border of its own, which starts at the pixel `first` and has every sample that is inside.
     #[inline(always)]
-    pub fn scatter<S: Simd>(&self, simd: S, lane: usize, grad: &[Eight<F>], maps: &mut [Eight<F>], pitch: usize) {
+    pub fn scatter<S: Simd>(
+        &self,
+        simd: S,
+        lane: usize,
+        grad: &[Eight<F>],
+        (maps, first): (&mut [Eight<F>], usize),
+        pitch: usize,
+    ) {
         let (depth, weights) = (grad.len(), self.weights_of(simd, lane));
+        let corner = (self.corner[lane] as u32 as usize - first).min(maps.len() / depth - pitch - 2);
+        let both = &mut maps[corner * depth..][..(pitch + 2) * depth];
         for row in 0..2 {
-            let pair = &mut maps[(self.corner[lane] as u32 as usize + row * pitch) * depth..][..2 * depth];
+            let pair = &mut both[row * pitch * depth..][..2 * depth];
             for column in 0..2 {
                 for (at, grad) in grad.iter().enumerate() {
                     let target = &mut pair[column * depth + at];
@@ -181,28 +203,29 @@ impl<F: Real> Samples<F> {
         }
     }
 
-    /// Adds to `dots` the products of one sample's gradient with each of its four pixels.
+    /// Adds to `dots` the products of each sample's gradient with each of its four pixels. The gradients have `depth`
+    /// octets, and are `step` octets apart.
     #[inline(always)]
     pub fn correlate<S: Simd>(
         &self,
         simd: S,
-        lane: usize,
-        grad: &[Eight<F>],
+        (grads, step, depth): (&[Eight<F>], usize, usize),
         maps: &[Eight<F>],
         pitch: usize,
         dots: &mut [Eight<F>; 4],
     ) {
-        let depth = grad.len();
-        let (upper, lower) = neighbours(maps, self.corner[lane], pitch, depth);
-        let mut sums = [splat(simd, F::ZERO); 4];
-        for (at, grad) in grad.iter().enumerate() {
-            let pixels = [&upper[at], &upper[depth + at], &lower[at], &lower[depth + at]];
-            for corner in 0..4 {
-                sums[corner] = load(simd, grad).mul_add(load(simd, pixels[corner]), sums[corner]);
+        let mut sums = [[splat(simd, F::ZERO); OCTET]; 4];
+        for lane in 0..OCTET {
+            let (upper, lower) = neighbours(maps, self.corner[lane], pitch, depth);
+            for (at, grad) in grads[lane * step..][..depth].iter().enumerate() {
+                let pixels = [&upper[at], &upper[depth + at], &lower[at], &lower[depth + at]];
+                for corner in 0..4 {
+                    sums[corner][lane] = load(simd, grad).mul_add(load(simd, pixels[corner]), sums[corner][lane]);
+                }
             }
         }
         for corner in 0..4 {
-            dots[corner][lane] += sums[corner].reduce_sum();
+            (sum_each::<S, F>(sums[corner]) + load(simd, &dots[corner])).store_slice(&mut dots[corner]);
         }
     }
 
@@ -222,4 +245,16 @@ impl<F: Real> Samples<F> {
 fn neighbours<T>(maps: &[T], corner: i32, pitch: usize, depth: usize) -> (&[T], &[T]) {
     let both = &maps[corner as u32 as usize * depth..][..(pitch + 2) * depth];
     (&both[..2 * depth], &both[pitch * depth..][..2 * depth])
+}
+
+/// The sum of each octet's lanes. Summing eight together takes a third of the work of summing each alone.
+#[inline(always)]
+fn sum_each<S: Simd, F: Real>(mut sums: [Octet<F, S>; OCTET]) -> Octet<F, S> {
+    for count in [4, 2, 1] {
+        for nth in 0..count {
+            let (even, odd) = sums[2 * nth].deinterleave(sums[2 * nth + 1]);
+            sums[nth] = even + odd;
+        }
+    }
+    sums[0]
 }

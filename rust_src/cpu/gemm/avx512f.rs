@@ -6,9 +6,9 @@
 
 use std::arch::x86_64::*;
 
-use bytemuck::{cast, cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice_mut};
 
-use super::{Factor, Product, Registers};
+use super::{Product, Registers};
 use crate::cpu::simd;
 use crate::dtype::DType;
 use crate::real::Real;
@@ -39,6 +39,11 @@ impl Registers<f32> for Avx512F {
         // SAFETY: as in `splat`.
         unsafe { _mm512_fmadd_ps(a, b, addend) }
     }
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: as in `splat`.
+        unsafe { _mm512_add_ps(a, b) }
+    }
 }
 
 /// Does the work of [`Product::run`] and returns true, if this is the level in use and `F` is `f32`.
@@ -50,11 +55,8 @@ pub(super) fn try_run<F: Real>(product: Product<F>, result: &mut [F], pitch: usi
 
     let applies = F::DTYPE == DType::F32 && simd::is_avx512f();
     if applies {
-        let Product { left, right, rows, columns, steps } = product;
-        let [left, right] =
-            [left, right].map(|Factor { data, outer, shared }| Factor { data: cast_slice(data), outer, shared });
         // SAFETY: that level is offered only where the CPU has the feature.
-        unsafe { run(Product { left, right, rows, columns, steps }, cast_slice_mut(result), pitch, add) };
+        unsafe { run(product.as_f32(), cast_slice_mut(result), pitch, add) };
     }
     applies
 }

@@ -9,6 +9,11 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx512f;
+#[cfg(target_arch = "x86_64")]
+mod bfloat16;
+mod precision;
+
+use std::slice::Chunks;
 
 use fearless_simd::{Simd, SimdBase};
 
@@ -16,6 +21,7 @@ use super::simd::dispatch;
 use crate::memory::prefetch;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
+pub(crate) use precision::Precision;
 
 /// The most steps along the shared axis in one pass: a strip of this many vectors takes 20 KB of L1.
 pub(crate) const PASS: usize = 320;
@@ -35,6 +41,7 @@ trait Registers<F>: Copy {
     fn load(self, from: &Lanes<F>) -> Self::Vector;
     fn store(self, vector: Self::Vector, to: &mut Lanes<F>);
     fn mul_add(self, a: Self::Vector, b: Self::Vector, addend: Self::Vector) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +66,10 @@ impl<S: Simd, F: Real> Registers<F> for Portable<S> {
     fn mul_add(self, a: V<F, S>, b: V<F, S>, addend: V<F, S>) -> V<F, S> {
         a.mul_add(b, addend)
     }
+    #[inline(always)]
+    fn add(self, a: V<F, S>, b: V<F, S>) -> V<F, S> {
+        a + b
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -80,9 +91,13 @@ pub(crate) struct Product<'a, F> {
     pub columns: usize,
     /// The length of the shared axis, at least 1.
     pub steps: usize,
+    /// Both factors must have been through its `prepare_` functions.
+    pub precision: Precision,
+    /// Addresses that the caller is about to read. The kernel waits for nothing, so it fetches them for free.
+    pub upcoming: &'a [usize],
 }
 
-impl<F: Real> Product<'_, F> {
+impl<'a, F: Real> Product<'a, F> {
     /// Adds the product to `result`, whose rows are `pitch` apart.
     pub fn add_to(self, result: &mut [F], pitch: usize) {
         self.run(result, pitch, true);
@@ -94,7 +109,9 @@ impl<F: Real> Product<'_, F> {
 
     fn run(self, result: &mut [F], pitch: usize, add: bool) {
         #[cfg(target_arch = "x86_64")]
-        if avx512f::try_run(self, result, pitch, add) {
+        if let Precision::Bfloat16(cpu) = self.precision {
+            return cpu.run(self.as_f32(), bytemuck::cast_slice_mut(result), pitch, add);
+        } else if avx512f::try_run(self, result, pitch, add) {
             return;
         }
         dispatch!(simd => {
@@ -108,6 +125,18 @@ impl<F: Real> Product<'_, F> {
                 _ => self.in_blocks::<_, 2, 1>(Portable(simd), result, pitch, add),
             }
         });
+    }
+
+    /// `F` must be that type.
+    #[cfg(target_arch = "x86_64")]
+    fn as_f32(self) -> Product<'a, f32> {
+        let Self { left, right, rows, columns, steps, precision, upcoming } = self;
+        let [left, right] = [left, right].map(|Factor { data, outer, shared }| Factor {
+            data: bytemuck::cast_slice(data),
+            outer,
+            shared,
+        });
+        Product { left, right, rows, columns, steps, precision, upcoming }
     }
 
     #[inline(always)]
@@ -128,6 +157,8 @@ impl<F: Real> Product<'_, F> {
         assert!((rows - 1) * pitch + vectors * LANES <= result.len());
 
         let pass = steps.div_ceil(steps.div_ceil(PASS));
+        let blocks = rows.div_ceil(ROWS) * vectors.div_ceil(VECTORS);
+        let mut upcoming = self.upcoming.chunks(self.upcoming.len().div_ceil(blocks).max(1));
         for start in (0..steps).step_by(pass) {
             let mut vector = 0;
             while vector < vectors {
@@ -143,9 +174,9 @@ impl<F: Real> Product<'_, F> {
                 // SAFETY: the three assertions cover all rows, steps and vectors, and a strip takes no more than remain.
                 vector += unsafe {
                     match vectors - vector {
-                        4.. if VECTORS >= 4 => strip.all_rows::<S, ROWS, 4>(simd, rows),
-                        2.. if VECTORS >= 2 => strip.all_rows::<S, ROWS, 2>(simd, rows),
-                        _ => strip.all_rows::<S, ROWS, 1>(simd, rows),
+                        4.. if VECTORS >= 4 => strip.all_rows::<S, ROWS, 4>(simd, rows, &mut upcoming),
+                        2.. if VECTORS >= 2 => strip.all_rows::<S, ROWS, 2>(simd, rows, &mut upcoming),
+                        _ => strip.all_rows::<S, ROWS, 1>(simd, rows, &mut upcoming),
                     }
                 };
             }
@@ -175,16 +206,22 @@ impl<F: Real> Strip<'_, F> {
     /// # Safety
     /// An even number of `rows`, and `VECTORS` vectors of columns, must be in bounds.
     #[inline(always)]
-    unsafe fn all_rows<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(&self, simd: S, rows: usize) -> usize {
+    unsafe fn all_rows<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        rows: usize,
+        upcoming: &mut Chunks<usize>,
+    ) -> usize {
         let mut row = 0;
         while row < rows {
+            let upcoming = upcoming.next().unwrap_or_default();
             // SAFETY: each block takes no more rows than remain.
             row += unsafe {
                 match rows - row {
                     // Eight rows go as two fours: a block of two has too few sums to hide their latency.
-                    6 | 10.. if ROWS >= 6 => self.block::<S, 6, VECTORS>(simd, row),
-                    4.. if ROWS >= 4 => self.block::<S, 4, VECTORS>(simd, row),
-                    _ => self.block::<S, 2, VECTORS>(simd, row),
+                    6 | 10.. if ROWS >= 6 => self.block::<S, 6, VECTORS>(simd, row, upcoming),
+                    4.. if ROWS >= 4 => self.block::<S, 4, VECTORS>(simd, row, upcoming),
+                    _ => self.block::<S, 2, VECTORS>(simd, row, upcoming),
                 }
             };
         }
@@ -196,12 +233,20 @@ impl<F: Real> Strip<'_, F> {
     /// # Safety
     /// `ROWS` rows from `first`, and `VECTORS` vectors of columns, must be in bounds.
     #[inline(always)]
-    unsafe fn block<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(&self, simd: S, first: usize) -> usize {
+    unsafe fn block<S: Registers<F>, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        upcoming: &[usize],
+    ) -> usize {
         let Product { left, right, .. } = *self.product;
         let zero = simd.splat(F::ZERO);
         let mut sums = [[zero; VECTORS]; ROWS];
         let (mut left_step, mut right_step) = (self.left.wrapping_add(first * left.outer), self.right);
-        for _ in 0..self.steps {
+        for step in 0..self.steps {
+            if let Some(&address) = upcoming.get(step) {
+                prefetch(std::ptr::without_provenance::<u8>(address));
+            }
             let mut columns = [zero; VECTORS];
             for (vector, column) in columns.iter_mut().enumerate() {
                 // A strip this wide outgrows L1.
@@ -224,7 +269,7 @@ impl<F: Real> Strip<'_, F> {
             for (vector, &sum) in sums.iter().enumerate() {
                 // SAFETY: the caller's promise, and the result is borrowed exclusively.
                 let target = unsafe { &mut *self.result.add((first + row) * self.pitch + vector * LANES).cast() };
-                let sum = if self.add { simd.mul_add(sum, simd.splat(F::ONE), simd.load(target)) } else { sum };
+                let sum = if self.add { simd.add(sum, simd.load(target)) } else { sum };
                 simd.store(sum, target);
             }
         }
@@ -250,7 +295,7 @@ mod tests {
                 terms.sum::<f32>() + if add { before[at] } else { 0.0 }
             }).collect();
             let left = Factor { data: &left, outer: steps, shared: 1 };
-            let product = Product { left, right: Factor { data: &right, outer: LANES, shared: columns }, rows, columns, steps };
+            let product = Product { left, right: Factor { data: &right, outer: LANES, shared: columns }, rows, columns, steps, precision: Precision::Full, upcoming: &[1, 2, 3] };
             let mut results = [0; 5].map(|_| before.clone());
             product.run(&mut results[4], columns, add);
             dispatch!(simd => {

@@ -18,6 +18,9 @@ use crate::{Result, View, ViewMut};
 /// The length of a pixel's row of columns: a pass, and room to write a padded slab at its end.
 pub(super) const PITCH: usize = PASS + 48;
 
+/// A task copies about this much of a map, or of its gradient.
+pub(super) const PART_ELEMENTS: usize = 1 << 16;
+
 /// The input as bordered maps, one for each slab and image.
 pub(super) struct Maps<F> {
     data: Scratch<F>,
@@ -29,9 +32,14 @@ impl<F: Real> Maps<F> {
     pub fn new(plan: &Plan, slabs: &Slabs, input: View) -> Result<Self> {
         let (images, len) = (plan.images, plan.map.len() * slabs.depth);
         let mut data = Scratch::new(&[slabs.count, images, len])?;
-        let cycles = data.len();
-        executor::for_each(data.chunks_exact_mut(len).enumerate(), cycles, |(index, map)| {
-            plan.map.fill(input.select(0, index % images).narrow(0, slabs.channels(index / images)), map, slabs.depth)
+        let (cycles, row_len) = (data.len(), plan.map.pitch() * slabs.depth);
+        let rows = PART_ELEMENTS.div_ceil(row_len);
+        let maps = data.chunks_exact_mut(len).enumerate();
+        let parts =
+            maps.flat_map(|(index, map)| map.chunks_mut(rows * row_len).enumerate().map(move |part| (index, part)));
+        executor::for_each(parts, cycles, |(index, (nth, part))| {
+            let source = input.select(0, index % images).narrow(0, slabs.channels(index / images));
+            plan.map.fill(source, part, nth * rows, slabs.depth)
         })?;
         Ok(Self { data, images, len })
     }
@@ -128,16 +136,21 @@ impl<'a, F: Real> Sampler<'a, F> {
     /// less, its padding is overwritten by the next.
     pub fn gather(&self, maps: &[Eight<F>], depth: usize, taps: Range<usize>, step: usize, columns: &mut [F]) {
         let pitch = self.plan.map.pitch();
-        dispatch!(simd => for_each_sample!(self, depth, taps, step, |samples, _index, lane, at, depth| {
-            samples.gather(simd, lane, maps, pitch, columns[at..][..depth].as_chunks_mut().0);
+        dispatch!(simd => for_each_octet!(self, depth, taps, step, |samples, _index, at, depth| {
+            let rows = &mut columns[at..][..(OCTET - 1) * PITCH + depth];
+            for lane in 0..OCTET {
+                samples.gather(simd, lane, maps, pitch, rows[lane * PITCH..][..depth].as_chunks_mut().0);
+            }
         }));
     }
 
-    /// Adds the gradient of the columns, whose taps are `depth` apart, to that of the maps.
-    pub fn scatter(&self, grad: &[F], depth: usize, taps: Range<usize>, maps: &mut [Eight<F>]) {
+    /// Adds the gradient of the columns, whose taps are `depth` apart, to that of the maps from the pixel `first` on.
+    pub fn scatter(&self, grad: &[F], depth: usize, taps: Range<usize>, maps: &mut [Eight<F>], first: usize) {
         let pitch = self.plan.map.pitch();
-        dispatch!(simd => for_each_sample!(self, depth, taps, depth, |samples, _index, lane, at, depth| {
-            samples.scatter(simd, lane, grad[at..][..depth].as_chunks().0, maps, pitch);
+        dispatch!(simd => for_each_octet!(self, depth, taps, depth, |samples, _index, at, depth| {
+            for lane in 0..OCTET {
+                samples.scatter(simd, lane, grad[at + lane * PITCH..][..depth].as_chunks().0, (maps, first), pitch);
+            }
         }));
     }
 
@@ -151,25 +164,24 @@ impl<'a, F: Real> Sampler<'a, F> {
         dots: &mut [[Eight<F>; 4]],
     ) {
         let pitch = self.plan.map.pitch();
-        dispatch!(simd => for_each_sample!(self, depth, taps, depth, |samples, index, lane, at, depth| {
-            samples.correlate(simd, lane, grad[at..][..depth].as_chunks().0, maps, pitch, &mut dots[index]);
+        dispatch!(simd => for_each_octet!(self, depth, taps, depth, |samples, index, at, depth| {
+            let grads = grad[at..][..(OCTET - 1) * PITCH + depth].as_chunks().0;
+            samples.correlate(simd, (grads, PITCH / OCTET, depth / OCTET), maps, pitch, &mut dots[index]);
         }));
     }
 }
 
-/// Runs `$body` for every pixel and tap, with the samples, their index, the pixel's lane among them, the place in the
+/// Runs `$body` for every octet of pixels and tap, with the samples, their index, the first pixel's place in the
 /// columns, and the depth as a constant. All taps of an octet come together, while their neighbourhood is in L1.
-macro_rules! for_each_sample {
-    ($sampler:ident, $depth:ident, $taps:ident, $step:ident, |$samples:ident, $index:ident, $lane:ident, $at:ident, $constant:ident| $body:block) => {
-        for_each_sample!(@depths [8, 16, 24, 32], $depth, $constant, {
+macro_rules! for_each_octet {
+    ($sampler:ident, $depth:ident, $taps:ident, $step:ident, |$samples:ident, $index:ident, $at:ident, $constant:ident| $body:block) => {
+        for_each_octet!(@depths [8, 16, 24, 32], $depth, $constant, {
             for octet in 0..$sampler.octets {
                 for tap in $taps.clone() {
                     let $index = octet * $sampler.plan.taps() + tap;
                     let $samples = &$sampler.samples[$index];
-                    for $lane in 0..OCTET {
-                        let $at = (octet * OCTET + $lane) * PITCH + (tap - $taps.start) * $step;
-                        $body
-                    }
+                    let $at = octet * OCTET * PITCH + (tap - $taps.start) * $step;
+                    $body
                 }
             }
         })
@@ -184,4 +196,4 @@ macro_rules! for_each_sample {
         }
     };
 }
-use for_each_sample;
+use for_each_octet;

@@ -9,10 +9,11 @@ use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
 use super::tiling::{Slabs, Tile, Tiling};
+use super::upcoming::Upcoming;
 use super::{DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{OCTET, load};
 use crate::cpu::copy::{RowMajor, copy};
-use crate::cpu::gemm::{self, Factor, PASS, Product};
+use crate::cpu::gemm::{self, Factor, PASS, Precision, Product};
 use crate::cpu::simd::dispatch;
 use crate::cpu::{executor, pages};
 use crate::memory::Scratch;
@@ -23,16 +24,28 @@ use crate::{Result, View, ViewMut};
 
 /// With more filters than this, a tile's sums would crowd L2, and sampling it again costs next to nothing.
 const MOST_TASK_FILTERS: usize = 512;
-/// When tiles are fewer than this, the filters are split too, but not below `LEAST_TASK_FILTERS`.
-const ENOUGH_TASKS: usize = 8;
+/// When tiles are too few to go round the threads, the filters are split too, but not below this.
 const LEAST_TASK_FILTERS: usize = 128;
+const TASKS_PER_THREAD: usize = 4;
 
 struct Forward<'a, F> {
     plan: &'a Plan,
+    inputs: &'a DeformConv2dInputs<'a>,
     slabs: Slabs,
     maps: Maps<F>,
+    precision: Precision,
     /// `[group][vector of filters][slab][tap][channel][filter]`; if depthwise, `[slab][tap][padded channel]`.
     weights: Scratch<F>,
+}
+
+/// A task's working memory. `columns` and `sums` have a row for each pixel of a tile.
+struct Workspace<'a, F> {
+    sampler: Sampler<'a, F>,
+    columns: Scratch<F>,
+    sums: Scratch<F>,
+    /// Of `sums`.
+    pitch: usize,
+    upcoming: Upcoming,
 }
 
 pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output: ViewMut) -> Result<()> {
@@ -40,13 +53,22 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
         return Ok(());
     }
     pages::fault_in(&mut output)?;
-    let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
-    let pack = if plan.is_depthwise() { pack_depthwise } else { pack_dense };
+    // However the pixels and filters are cut up, each sum has the same terms in the same order.
+    let enough_tasks = TASKS_PER_THREAD * executor::threads();
+    let (slabs, tiling) = (Slabs::new(plan), Tiling::with_at_least(plan, enough_tasks / 2));
+    // A pair of steps must not span two passes.
+    let precision = if slabs.unit % 2 == 0 { slabs.precision::<F>(inputs, None) } else { Precision::Full };
     let forward = Forward {
         plan,
+        inputs,
         slabs,
         maps: Maps::<F>::new(plan, &slabs, inputs.input)?,
-        weights: pack(plan, &slabs, inputs.weight)?,
+        precision,
+        weights: if plan.is_depthwise() {
+            pack_depthwise(plan, &slabs, inputs.weight)?
+        } else {
+            pack_dense(plan, &slabs, inputs.weight, precision)?
+        },
     };
     let bias = inputs.bias.map(RowMajor::<F>::of).transpose()?;
 
@@ -54,92 +76,120 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
     let (sets, granule) = if plan.is_depthwise() { (plan.offset_groups, slabs.depth) } else { (plan.groups, LANES) };
     let set_len = plan.filters / sets;
     let task_filters =
-        (plan.filters / ENOUGH_TASKS.div_ceil(tiling.len())).clamp(LEAST_TASK_FILTERS, MOST_TASK_FILTERS);
+        (plan.filters / (enough_tasks / 2).div_ceil(tiling.len())).clamp(LEAST_TASK_FILTERS, MOST_TASK_FILTERS);
     let width = set_len.div_ceil(set_len.div_ceil(task_filters)).next_multiple_of(granule);
     let task_sets = (task_filters / width).clamp(1, sets);
     let (set_pieces, filter_pieces) = (sets.div_ceil(task_sets), set_len.div_ceil(width));
     let [images, rows, columns] = tiling.size;
     let output = Tiles::new(output.split(1, sets, set_len), [images, task_sets, width, rows, columns])?;
 
-    executor::for_each(0..tiling.len() * set_pieces * filter_pieces, plan.cycles(), |task| {
-        let (tile, piece) = (tiling.tile(task % tiling.len()), task / tiling.len());
-        let [image, row, column] = tile.position;
-        let mut target = output.claim([image, piece / filter_pieces, piece % filter_pieces, row, column]);
-        let (first_set, first) = (piece / filter_pieces * task_sets, piece % filter_pieces * width);
-        let filters = first..first + target.shape()[2];
+    // A task has a run of tiles, so that it can fetch each one's input while it works on the one before.
+    let pieces = set_pieces * filter_pieces;
+    let task_tiles = (tiling.len() * pieces / (4 * enough_tasks)).clamp(1, tiling.len());
+    let runs = tiling.len().div_ceil(task_tiles);
 
-        let mut sampler = Sampler::new(plan, inputs, &tiling, false)?;
-        let mut columns = Scratch::<F>::new(&[tiling.capacity(), PITCH])?;
+    executor::for_each(0..runs * pieces, plan.cycles(), |task| {
+        let (piece, tiles) = (task / runs, task % runs * task_tiles..tiling.len().min((task % runs + 1) * task_tiles));
+        let (first_set, first) = (piece / filter_pieces * task_sets, piece % filter_pieces * width);
         let pitch = gemm::pitch(width);
-        let mut sums = Scratch::<F>::new(&[tiling.capacity(), pitch])?;
-        for set in first_set..first_set + target.shape()[1] {
-            sums[..pitch].fill(F::ZERO);
-            if let Some(bias) = &bias {
-                sums[..filters.len()].copy_from_slice(&bias[set * set_len..][filters.clone()]);
+        let mut work = Workspace {
+            sampler: Sampler::new(plan, inputs, &tiling, false)?,
+            columns: Scratch::<F>::new(&[tiling.capacity(), PITCH])?,
+            sums: Scratch::<F>::new(&[tiling.capacity(), pitch])?,
+            pitch,
+            upcoming: Upcoming::new()?,
+        };
+        for index in tiles.clone() {
+            let (tile, next) = (tiling.tile(index), (index + 1 < tiles.end).then(|| tiling.tile(index + 1)));
+            let [image, row, column] = tile.position;
+            let mut target = output.claim([image, piece / filter_pieces, piece % filter_pieces, row, column]);
+            let filters = first..first + target.shape()[2];
+            for set in first_set..first_set + target.shape()[1] {
+                work.sums[..pitch].fill(F::ZERO);
+                if let Some(bias) = &bias {
+                    work.sums[..filters.len()].copy_from_slice(&bias[set * set_len..][filters.clone()]);
+                }
+                (1..tiling.capacity()).for_each(|pixel| work.sums.copy_within(..pitch, pixel * pitch));
+                let target = target.reborrow().select(1, set - first_set);
+                if plan.is_depthwise() {
+                    forward.add_depthwise(&tile, set, filters.clone(), &mut work)?;
+                } else {
+                    forward.add_dense((&tile, next.as_ref()), set, filters.clone(), &mut work)?;
+                }
+                let (shape, strides) = tile.axes(filters.len(), 1, pitch);
+                copy(View::with_strides(&work.sums, &shape, &strides)?, target);
             }
-            (1..tiling.capacity()).for_each(|pixel| sums.copy_within(..pitch, pixel * pitch));
-            let add = if plan.is_depthwise() { Forward::add_depthwise } else { Forward::add_dense };
-            add(&forward, &tile, set, filters.clone(), &mut sampler, &mut columns, &mut sums)?;
-            let (shape, strides) = tile.axes(filters.len(), 1, pitch);
-            copy(View::with_strides(&sums, &shape, &strides)?, target.reborrow().select(1, set - first_set));
         }
         Ok(())
     })
 }
 
 impl<F: Real> Forward<'_, F> {
-    /// Adds `filters` of `group` to `sums`, which has as many rows as `columns`.
+    /// Adds `filters` of `group` to the sums of the first tile. The second is the one that follows.
     fn add_dense(
         &self,
-        tile: &Tile,
+        (tile, next): (&Tile, Option<&Tile>),
         group: usize,
         filters: Range<usize>,
-        sampler: &mut Sampler<F>,
-        columns: &mut [F],
-        sums: &mut [F],
+        work: &mut Workspace<F>,
     ) -> Result<()> {
-        let Self { plan, slabs, .. } = self;
-        let pitch = sums.len() / (columns.len() / PITCH);
+        let &Self { plan, ref slabs, precision, .. } = self;
         let strip = plan.channels / plan.groups * plan.taps() * LANES;
         let mut weights =
             &self.weights[(group * slabs.group_filters.div_ceil(LANES) + filters.start / LANES) * strip..];
-        let mut multiply = |columns: &[F], steps: usize| {
-            let (left, right) = (
-                Factor { data: columns, outer: PITCH, shared: 1 },
-                Factor { data: weights, outer: strip, shared: LANES },
-            );
-            Product { left, right, rows: tile.pixels(), columns: filters.len(), steps }.add_to(sums, pitch);
-            weights = &weights[steps * LANES..];
+        let mut multiply = |work: &mut Workspace<F>, steps: usize| {
+            let (rows, columns, upcoming) = (tile.pixels(), filters.len(), work.upcoming.take());
+            precision.prepare_rows(&mut work.columns, [rows.next_multiple_of(2), steps], PITCH);
+            let left = Factor { data: &work.columns[..], outer: PITCH, shared: 1 };
+            let right = Factor { data: weights, outer: strip, shared: LANES };
+            Product { left, right, rows, columns, steps, precision, upcoming }.add_to(&mut work.sums, work.pitch);
+            weights = &weights[precision.steps(steps) * LANES..];
         };
-        let mut filled = 0;
-        for slab in group * slabs.per_group()..(group + 1) * slabs.per_group() {
-            sampler.aim(tile, slab / slabs.per_offset_group)?;
+        let (own, mut filled) = (group * slabs.per_group()..(group + 1) * slabs.per_group(), 0);
+        for slab in own.clone() {
             let channels = slabs.channels(slab).len();
             for taps in slabs.tap_runs(plan.taps()) {
                 let steps = taps.len() * channels;
                 if filled + steps > PASS {
-                    multiply(columns, std::mem::take(&mut filled));
+                    if taps.start == 0 {
+                        self.list_pass(tile, slab..own.end, &mut work.upcoming);
+                    }
+                    multiply(work, std::mem::take(&mut filled));
                 }
-                sampler.gather(self.maps.of(slab, tile), slabs.depth, taps, channels, &mut columns[filled..]);
+                work.sampler.aim(tile, slab / slabs.per_offset_group)?;
+                work.sampler.gather(self.maps.of(slab, tile), slabs.depth, taps, channels, &mut work.columns[filled..]);
                 filled += steps;
             }
         }
-        multiply(columns, filled);
+        if let Some(next) = next {
+            self.list_pass(next, own, &mut work.upcoming);
+        }
+        multiply(work, filled);
         Ok(())
     }
 
-    /// Adds `channels` of `offset_group` to `sums`, which has as many rows as `columns`.
+    /// Lists what the first pass over `own` slabs will read.
+    fn list_pass(&self, tile: &Tile, own: Range<usize>, upcoming: &mut Upcoming) {
+        let Self { plan, slabs, .. } = self;
+        for slab in own.take((PASS / (plan.taps() * slabs.depth)).max(1)) {
+            if slab % slabs.per_offset_group == 0 {
+                upcoming.add_positions(plan, self.inputs, tile, slab / slabs.per_offset_group);
+            }
+            upcoming.add_pixels(plan, (slabs, &self.maps), tile, slab);
+        }
+    }
+
+    /// Adds `channels` of `offset_group` to the sums.
     fn add_depthwise(
         &self,
         tile: &Tile,
         offset_group: usize,
         channels: Range<usize>,
-        sampler: &mut Sampler<F>,
-        columns: &mut [F],
-        sums: &mut [F],
+        work: &mut Workspace<F>,
     ) -> Result<()> {
         let (Self { plan, slabs, .. }, depth) = (self, self.slabs.depth);
-        let pitch = sums.len() / (columns.len() / PITCH);
+        let (sampler, columns, sums, pitch) =
+            (&mut work.sampler, &mut work.columns[..], &mut work.sums[..], work.pitch);
         sampler.aim(tile, offset_group)?;
         for first in channels.clone().step_by(depth) {
             let slab = offset_group * slabs.per_offset_group + first / depth;
@@ -166,11 +216,12 @@ impl<F: Real> Forward<'_, F> {
     }
 }
 
-fn pack_dense<F: Real>(plan: &Plan, slabs: &Slabs, weight: View) -> Result<Scratch<F>> {
+fn pack_dense<F: Real>(plan: &Plan, slabs: &Slabs, weight: View, precision: Precision) -> Result<Scratch<F>> {
     let (vectors, strip) = (slabs.group_filters.div_ceil(LANES), plan.channels / plan.groups * plan.taps() * LANES);
     let mut packed = Scratch::new(&[plan.groups, vectors, strip])?;
     let cycles = packed.len();
-    executor::for_each(packed.chunks_exact_mut(strip).enumerate(), cycles, |(index, mut strip)| {
+    executor::for_each(packed.chunks_exact_mut(strip).enumerate(), cycles, |(index, whole)| {
+        let mut strip = &mut *whole;
         let (group, first) = (index / vectors, index % vectors * LANES);
         let filters = first..slabs.group_filters.min(first + LANES);
         if filters.len() < LANES {
@@ -182,6 +233,7 @@ fn pack_dense<F: Real>(plan: &Plan, slabs: &Slabs, weight: View) -> Result<Scrat
             copy(source, ViewMut::with_strides(strip, source.shape(), &[1, LANES, plan.kernel[1] * tap, tap])?);
             strip = &mut strip[plan.taps() * tap..];
         }
+        precision.prepare_steps(whole, [whole.len() / LANES, LANES], LANES);
         Ok(())
     })?;
     Ok(packed)

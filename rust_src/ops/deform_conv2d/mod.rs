@@ -9,6 +9,7 @@ mod forward;
 mod plan;
 pub(crate) mod shape;
 mod tiling;
+mod upcoming;
 
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::real::with_real;

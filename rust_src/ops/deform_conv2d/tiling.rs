@@ -2,19 +2,26 @@
 
 use std::ops::Range;
 
-use super::Plan;
+use super::{DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::OCTET;
 use crate::cpu::copy::copy;
-use crate::cpu::gemm::PASS;
+use crate::cpu::gemm::{PASS, Precision};
+use crate::dtype::DType;
 use crate::real::Real;
 use crate::{Result, View, ViewMut};
 
 /// With this many pixels, a tile's columns and sums fit L2, and each weight is used often enough to hide its fetch.
 const TILE_PIXELS: usize = 200;
+/// With fewer, fetching the weights would take longer than using them.
+const LEAST_TILE_PIXELS: usize = 48;
+/// A tile of one long row would sample over ten times its own area. Narrower ones would cut the tensors' rows too short.
+const TILE_COLUMNS: usize = 40;
 /// A 3x3 kernel over a slab this deep is one pass of the matrix product.
 const SLAB_CHANNELS: usize = 32;
+/// With fewer filters in a group, rounding the samples to bfloat16 would take as long as it saves.
+const LEAST_ROUNDED_FILTERS: usize = 32;
 
-/// Tiles are part of a row, whole rows, or whole images. Arrays are (image, row, column).
+/// Tiles are rectangles of an image, or whole images. Arrays are (image, row, column).
 pub(super) struct Tiling {
     whole: [usize; 3],
     pub size: [usize; 3],
@@ -30,18 +37,28 @@ pub(super) struct Tile {
 
 impl Tiling {
     pub fn new(plan: &Plan) -> Self {
+        Self::with_at_least(plan, 1)
+    }
+
+    /// About this many `tiles`, if they do not become too small.
+    pub fn with_at_least(plan: &Plan, tiles: usize) -> Self {
         let whole = [plan.images, plan.output[0], plan.output[1]];
+        let pixels = (whole.iter().product::<usize>() / tiles).clamp(LEAST_TILE_PIXELS, TILE_PIXELS);
         let evenly = |len: usize, most: usize| len.div_ceil(len.div_ceil(most.max(1)).max(1)).max(1);
-        let columns = evenly(whole[2], TILE_PIXELS);
-        let rows = evenly(whole[1], TILE_PIXELS / whole[2]);
+        let columns = evenly(whole[2], TILE_COLUMNS.max(pixels / whole[1]));
+        let rows = evenly(whole[1], pixels / columns);
         // A sample's index, which counts from the tile's first image, is an `i32`.
-        let images = evenly(whole[0], (TILE_PIXELS / whole[2] / whole[1]).min(i32::MAX as usize / plan.map.len()));
+        let images = evenly(whole[0], (pixels / whole[2] / whole[1]).min(i32::MAX as usize / plan.map.len()));
         let size = [images, rows, columns];
         Self { whole, size, counts: [0, 1, 2].map(|axis| whole[axis].div_ceil(size[axis])) }
     }
 
     pub fn len(&self) -> usize {
         self.counts.iter().product()
+    }
+
+    pub fn per_image(&self) -> usize {
+        self.counts[1] * self.counts[2]
     }
 
     /// The most pixels in a tile, rounded up to whole octets.
@@ -105,6 +122,18 @@ impl Slabs {
         let per_unit = unit.div_ceil(depth);
         let count = plan.channels / unit * per_unit;
         Self { unit, per_unit, depth, count, per_offset_group: count / plan.offset_groups, groups, group_filters }
+    }
+
+    /// That of the matrix products. The backward pass also multiplies by a gradient.
+    pub fn precision<F: Real>(&self, inputs: &DeformConv2dInputs, gradient: Option<DType>) -> Precision {
+        if self.group_filters < LEAST_ROUNDED_FILTERS {
+            return Precision::Full;
+        }
+        Precision::fastest::<F>(&[
+            inputs.input.dtype(),
+            inputs.weight.dtype(),
+            gradient.unwrap_or(inputs.input.dtype()),
+        ])
     }
 
     pub fn per_group(&self) -> usize {

@@ -5,6 +5,7 @@
 //! again, for the weights' gradient. It sums into memory of its own. A second round adds those sums up in a fixed
 //! order, so there are no atomics, and the number of threads has no say.
 
+mod shares;
 mod totals;
 
 use std::ops::Range;
@@ -14,29 +15,31 @@ use fearless_simd::prelude::*;
 use super::columns::{Maps, PITCH, Sampler};
 use super::few_pixels::{self, Columns};
 use super::tiling::{Slabs, Tile, Tiling};
+use super::upcoming::Upcoming;
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{Eight, OCTET, load};
 use crate::cpu::copy::copy;
 use crate::cpu::executor;
-use crate::cpu::gemm::{self, Factor, Product};
+use crate::cpu::gemm::{self, Factor, Precision, Product};
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::real::Real;
 use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
+use shares::Share;
 
-/// Tiles are shared out until there are this many tasks. Splitting an image costs a second sum of its gradient, so
-/// that is done only to reach half as many.
-const ENOUGH_TASKS: usize = 16;
+/// Tiles are shared out until there are about this many tasks, each of at least `LEAST_TASK_CYCLES`.
+const ENOUGH_TASKS: usize = 32;
+const LEAST_TASK_CYCLES: usize = 500_000;
 
 /// One task's sums. Those that nobody wants are empty.
-struct Sums<F> {
-    /// `[slab][image][bordered map]`, for the images of its tiles.
-    input: Scratch<F>,
+struct Sums<'a, F> {
+    /// `[slab][image][bordered band]`.
+    input: &'a mut [F],
     /// `[slab][tap][padded channel][padded filter]`.
-    weight: Scratch<F>,
+    weight: &'a mut [F],
     /// `[tile][tap][row, column, mask][pixel]`.
-    positions: Scratch<F>,
+    positions: &'a mut [F],
 }
 
 struct Backward<'a, F> {
@@ -47,8 +50,8 @@ struct Backward<'a, F> {
     tiling: Tiling,
     /// Runs of slabs within one offset group.
     bundles: Vec<Range<usize>>,
-    /// Runs of tiles.
-    shares: Vec<Range<usize>>,
+    shares: Vec<Share>,
+    precision: Precision,
     maps: Option<Maps<F>>,
     /// With few pixels, the gradient of all columns is worked out beforehand.
     grad_columns: Option<Columns<'a, F>>,
@@ -86,9 +89,9 @@ pub(super) fn run<F: Real>(
             |within: usize| bundle / per_group * slabs.per_offset_group + within * slabs.per_offset_group / per_group;
         start(bundle % per_group)..start(bundle % per_group + 1)
     }))?;
-    let by_image = ENOUGH_TASKS.div_ceil(bundles.len()).min(plan.images);
-    let count = (ENOUGH_TASKS / 2).div_ceil(bundles.len()).max(by_image).min(tiling.len()).max(1);
-    let shares = (0..count).map(|share| share * tiling.len() / count..(share + 1) * tiling.len() / count).collect();
+    let cycles = plan.cycles().saturating_mul(2);
+    let most_shares = (ENOUGH_TASKS.min(2 + cycles / LEAST_TASK_CYCLES) / bundles.len()).max(1);
+    let shares = shares::cut::<F>(plan, &tiling, wants_input.then_some(inputs.offset), most_shares, bundles.len())?;
 
     let maps = (wants_weight || wants_positions).then(|| Maps::new(plan, &slabs, inputs.input)).transpose()?;
     let filter_pitch = if plan.is_depthwise() { 1 } else { gemm::pitch(slabs.group_filters) };
@@ -100,6 +103,7 @@ pub(super) fn run<F: Real>(
         tiling,
         bundles,
         shares,
+        precision: slabs.precision::<F>(inputs, Some(grad_output.dtype())),
         maps,
         grad_columns: has_few_pixels.then(|| Columns::gradient(plan, inputs.weight, grad_output)).transpose()?,
         wants_input,
@@ -107,39 +111,54 @@ pub(super) fn run<F: Real>(
         wants_positions,
         filter_pitch,
     };
-    let cycles = plan.cycles().saturating_mul(2);
-    let mut sums =
-        executor::map(backward.bundles.len() * count, cycles, |task| backward.sum(task / count, task % count))?;
+    let count = backward.shares.len();
+    let lens =
+        memory::collect((0..backward.bundles.len() * count).map(|task| backward.lens(task / count, task % count)))?;
+    // In one piece, it gets huge pages.
+    let mut all = Scratch::<F>::new(&[lens.as_flattened().iter().fold(0, |sum, &len| len.saturating_add(sum))])?;
+    let mut rest = &mut all[..];
+    let mut sums = memory::collect(lens.iter().map(|lens| {
+        let [input, weight, positions] = lens.map(|len| rest.split_off_mut(..len).expect("it holds them all"));
+        Sums { input, weight, positions }
+    }))?;
+    executor::for_each(sums.iter_mut().enumerate(), cycles, |(task, sums)| {
+        backward.sum(task / count, task % count, sums)
+    })?;
     backward.write_positions(&sums, offset, mask)?;
-    backward.write_input_and_weight(&mut sums, input, weight)
+    input.map_or(Ok(()), |input| backward.write_input(&sums, input))?;
+    weight.map_or(Ok(()), |weight| backward.write_weight(&sums, weight))
 }
 
 impl<F: Real> Backward<'_, F> {
-    fn images(&self, share: usize) -> Range<usize> {
-        let Range { start, end } = self.shares[share];
-        if start == end {
-            0..0
-        } else {
-            self.tiling.tile(start).ranges[0].start..self.tiling.tile(end - 1).ranges[0].end
-        }
+    /// Of one slab in `Sums::weight`.
+    fn weight_len(&self) -> usize {
+        self.plan.taps() * self.slabs.depth * self.filter_pitch
     }
 
-    /// The lengths of one map, one slab and one tile in the three [`Sums`].
-    fn lens(&self) -> [usize; 3] {
-        let (taps, depth) = (self.plan.taps(), self.slabs.depth);
-        [self.plan.map.len() * depth, taps * depth * self.filter_pitch, 3 * taps * self.tiling.capacity()]
+    /// Of one tile in `Sums::positions`.
+    fn positions_len(&self) -> usize {
+        3 * self.plan.taps() * self.tiling.capacity()
     }
 
-    fn sum(&self, bundle: usize, share: usize) -> Result<Sums<F>> {
-        let Self { plan, slabs, tiling, .. } = self;
-        let (bundle, tiles, images) = (self.bundles[bundle].clone(), self.shares[share].clone(), self.images(share));
+    /// Of a task's three [`Sums`], in whole vectors.
+    fn lens(&self, bundle: usize, share: usize) -> [usize; 3] {
+        let (slabs, share) = (self.bundles[bundle].len(), &self.shares[share]);
+        let input = [slabs, share.images.len(), share.band(self.plan).len(), self.slabs.depth];
+        [
+            if self.wants_input { input.into_iter().fold(1, usize::saturating_mul) } else { 0 },
+            if self.wants_weight { slabs * self.weight_len() } else { 0 },
+            if self.wants_positions { share.tiles.len() * self.positions_len() } else { 0 },
+        ]
+        .map(|len| len.div_ceil(LANES).saturating_mul(LANES))
+    }
+
+    fn sum(&self, bundle: usize, share: usize, sums: &mut Sums<F>) -> Result<()> {
+        let &Self { plan, ref slabs, ref tiling, precision, .. } = self;
+        let (bundle, share) = (self.bundles[bundle].clone(), &self.shares[share]);
         let (taps, depth, capacity) = (plan.taps(), slabs.depth, tiling.capacity());
-        let [map_len, weight_len, positions_len] = self.lens();
-        let mut sums = Sums {
-            input: Scratch::zeroed(&[self.wants_input.into(), bundle.len(), images.len(), map_len])?,
-            weight: Scratch::zeroed(&[self.wants_weight.into(), bundle.len(), weight_len])?,
-            positions: Scratch::<F>::zeroed(&[self.wants_positions.into(), tiles.len(), positions_len])?,
-        };
+        let (Share { tiles, images, .. }, map_len) = (share, share.band(plan).len() * depth);
+        sums.input.fill(F::ZERO);
+        sums.weight.fill(F::ZERO);
 
         // `[slab][filter][tap][padded channel]`, with room to read a whole vector from any tap.
         let weight_pitch = gemm::pitch(taps * depth + LANES);
@@ -148,12 +167,16 @@ impl<F: Real> Backward<'_, F> {
             Scratch::<F>::zeroed(&[wants_columns.into(), bundle.len(), slabs.group_filters, weight_pitch])?;
         for (slab, target) in bundle.clone().zip(weights.chunks_exact_mut(slabs.group_filters * weight_pitch)) {
             slabs.copy_weights(plan, self.inputs.weight, slab, target, weight_pitch)?;
+            precision.prepare_steps(target, [slabs.group_filters, taps * depth], weight_pitch);
         }
 
         let mut sampler = Sampler::new(plan, self.inputs, tiling, true)?;
         let grad_pitch = self.filter_pitch.max(depth);
         let mut grad = Scratch::<F>::zeroed(&[capacity, grad_pitch])?;
+        // One product sums over the filters and the other over the pixels, so each may need a form of its own.
+        let mut over_pixels = Scratch::<F>::new(&[(!precision.is_full()).into(), capacity, grad_pitch])?;
         let mut columns = Scratch::<F>::zeroed(&[capacity, PITCH])?;
+        let mut upcoming = Upcoming::new()?;
         let mut dots = Scratch::<[Eight<F>; 4]>::new(&[capacity / OCTET, taps])?;
         for index in tiles.clone() {
             let tile = tiling.tile(index);
@@ -169,9 +192,21 @@ impl<F: Real> Backward<'_, F> {
                         grad.fill(F::ZERO);
                     }
                     let (shape, strides) = tile.axes(filters.len(), 1, grad_pitch);
-                    copy(tile.of(self.grad_output, filters), ViewMut::with_strides(&mut grad, &shape, &strides)?);
+                    copy(
+                        tile.of(self.grad_output, filters.clone()),
+                        ViewMut::with_strides(&mut grad, &shape, &strides)?,
+                    );
+                    if !precision.is_full() {
+                        over_pixels.copy_from_slice(&grad);
+                        precision.prepare_steps(&mut over_pixels, [tile.pixels(), filters.len()], grad_pitch);
+                        precision.prepare_rows(&mut grad, [capacity, filters.len()], grad_pitch);
+                    }
                 }
                 let grad = Factor { data: &grad[..], outer: grad_pitch, shared: 1 };
+                let over_pixels = if precision.is_full() { grad } else { Factor { data: &over_pixels[..], ..grad } };
+                if let Some(maps) = self.maps.as_ref().filter(|_| !plan.is_depthwise()) {
+                    upcoming.add_pixels(plan, (slabs, maps), &tile, slab);
+                }
                 let maps = self.maps.as_ref().map_or(&[][..], |maps| maps.of(slab, &tile));
                 for run in slabs.tap_runs(taps) {
                     let (start, len) = (run.start * depth, run.len() * depth);
@@ -185,6 +220,7 @@ impl<F: Real> Backward<'_, F> {
                             Factor { data: weights, outer: LANES, shared: weight_pitch },
                             len,
                             &mut columns,
+                            upcoming.take(),
                         );
                     }
                     if self.wants_positions {
@@ -192,17 +228,23 @@ impl<F: Real> Backward<'_, F> {
                     }
                     if self.wants_input {
                         let first = nth * images.len() + tile.ranges[0].start - images.start;
-                        sampler.scatter(&columns, depth, run.clone(), sums.input[first * map_len..].as_chunks_mut().0);
+                        let band = sums.input[first * map_len..][..tile.ranges[0].len() * map_len].as_chunks_mut().0;
+                        sampler.scatter(&columns, depth, run.clone(), band, share.rows.start * plan.map.pitch());
                     }
                     if self.wants_weight {
+                        if slab + 1 == bundle.end && run.end == taps && index + 1 < tiles.end && !plan.is_depthwise() {
+                            let next = tiling.tile(index + 1);
+                            upcoming.add_positions(plan, self.inputs, &next, slab / slabs.per_offset_group);
+                            upcoming.add_tile(next.of(self.grad_output, loaded.clone()));
+                        }
                         sampler.gather(maps, depth, run, depth, &mut columns);
-                        let target = &mut sums.weight[nth * weight_len + start * self.filter_pitch..];
-                        self.add_weight_gradient(&tile, grad, &columns, len, target);
+                        let target = &mut sums.weight[nth * self.weight_len() + start * self.filter_pitch..];
+                        self.add_weight_gradient(&tile, over_pixels, &mut columns, len, target, upcoming.take());
                     }
                 }
             }
             if self.wants_positions {
-                let planes = sums.positions[(index - tiles.start) * positions_len..].as_chunks_mut::<OCTET>().0;
+                let planes = sums.positions[(index - tiles.start) * self.positions_len()..].as_chunks_mut::<OCTET>().0;
                 dispatch!(simd => for (at, samples) in sampler.samples().iter().enumerate() {
                     for (kind, gradient) in samples.position_gradients(simd, &dots[at]).iter().enumerate() {
                         gradient.store_slice(&mut planes[(3 * (at % taps) + kind) * (capacity / OCTET) + at / taps]);
@@ -210,15 +252,31 @@ impl<F: Real> Backward<'_, F> {
                 });
             }
         }
-        Ok(sums)
+        Ok(())
     }
 
     /// Writes the gradient of the first `len` columns, given the output's, which is `[pixel][filter]`.
-    fn column_gradient(&self, tile: &Tile, grad: Factor<F>, weights: Factor<F>, len: usize, columns: &mut [F]) {
+    fn column_gradient(
+        &self,
+        tile: &Tile,
+        grad: Factor<F>,
+        weights: Factor<F>,
+        len: usize,
+        columns: &mut [F],
+        upcoming: &[usize],
+    ) {
         if !self.plan.is_depthwise() {
-            let steps = self.slabs.group_filters;
-            return Product { left: grad, right: weights, rows: tile.pixels(), columns: len, steps }
-                .write_to(columns, PITCH);
+            let (steps, precision) = (self.slabs.group_filters, self.precision);
+            return Product {
+                left: grad,
+                right: weights,
+                rows: tile.pixels(),
+                columns: len,
+                steps,
+                precision,
+                upcoming,
+            }
+            .write_to(columns, PITCH);
         }
         let weights = weights.data[..len].as_chunks::<OCTET>().0;
         dispatch!(simd => for pixel in 0..tile.pixels() {
@@ -233,11 +291,22 @@ impl<F: Real> Backward<'_, F> {
     }
 
     /// Adds the gradient of the weights that meet the first `len` columns to `target`.
-    fn add_weight_gradient(&self, tile: &Tile, grad: Factor<F>, columns: &[F], len: usize, target: &mut [F]) {
+    fn add_weight_gradient(
+        &self,
+        tile: &Tile,
+        grad: Factor<F>,
+        columns: &mut [F],
+        len: usize,
+        target: &mut [F],
+        upcoming: &[usize],
+    ) {
         if !self.plan.is_depthwise() {
-            let left = Factor { data: columns, outer: 1, shared: PITCH };
+            let (steps, precision) = (tile.pixels(), self.precision);
+            precision.prepare_steps(columns, [steps, len], PITCH);
+            let left = Factor { data: &*columns, outer: 1, shared: PITCH };
             let right = Factor { data: grad.data, outer: LANES, shared: grad.outer };
-            let product = Product { left, right, rows: len, columns: self.slabs.group_filters, steps: tile.pixels() };
+            let product =
+                Product { left, right, rows: len, columns: self.slabs.group_filters, steps, precision, upcoming };
             return product.add_to(target, self.filter_pitch);
         }
         // A tile is summed on its own first, which keeps rounding errors small.

@@ -1,10 +1,11 @@
 //! The second round of the backward pass: adds up the tasks' sums in a fixed order, and writes the gradients.
 
+use super::super::columns::PART_ELEMENTS;
 use super::super::tiling::Tiling;
 use super::{Backward, Sums, add};
 use crate::cpu::copy::copy;
-use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
+use crate::cpu::{executor, pages};
 use crate::memory::Scratch;
 use crate::real::Real;
 use crate::tensor::Tiles;
@@ -19,7 +20,7 @@ impl<F: Real> Backward<'_, F> {
         mask: Option<ViewMut>,
     ) -> Result<()> {
         let Self { plan, tiling, .. } = self;
-        let (taps, [.., len], [images, rows, columns]) = (plan.taps(), self.lens(), tiling.size);
+        let (taps, len, [images, rows, columns]) = (plan.taps(), self.positions_len(), tiling.size);
         let cut = |target, kinds: usize| Tiles::new(target, [images, kinds * taps, rows, columns]);
         let targets = [
             (offset.map(|offset| cut(offset, 2)).transpose()?, 0..2),
@@ -29,12 +30,13 @@ impl<F: Real> Backward<'_, F> {
         let tasks = if self.wants_positions { tiling.len() * plan.offset_groups } else { 0 };
         executor::for_each(0..tasks, tasks * per_group * len, |task| {
             let (group, index) = (task / tiling.len(), task % tiling.len());
-            let (tile, share) = (tiling.tile(index), self.shares.partition_point(|share| share.end <= index));
+            let (tile, share) = (tiling.tile(index), self.shares.partition_point(|share| share.tiles.end <= index));
             let mut total = Scratch::<F>::zeroed(&[len])?;
             for bundle in group * per_group..(group + 1) * per_group {
                 add(
                     &mut total,
-                    &sums[bundle * self.shares.len() + share].positions[(index - self.shares[share].start) * len..],
+                    &sums[bundle * self.shares.len() + share].positions
+                        [(index - self.shares[share].tiles.start) * len..],
                 );
             }
             let (shape, strides) = tile.axes(3 * taps, tiling.capacity(), 1);
@@ -52,77 +54,70 @@ impl<F: Real> Backward<'_, F> {
         })
     }
 
-    pub(super) fn write_input_and_weight(
-        &self,
-        sums: &mut [Sums<F>],
-        input: Option<ViewMut>,
-        weight: Option<ViewMut>,
-    ) -> Result<()> {
-        let Self { plan, slabs, .. } = self;
-        let ([map_len, weight_len, _], depth) = (self.lens(), slabs.depth);
-        let input = input
-            .map(|input| Tiles::new(input.split(1, plan.channels / slabs.unit, slabs.unit), [1, 1, depth]))
-            .transpose()?;
-        let weight = weight
-            .map(|weight| {
-                let weight = if plan.is_depthwise() { weight.permute([1, 0, 2, 3]) } else { weight };
-                Tiles::new(
-                    weight.split(1, slabs.per_group() / slabs.per_unit, slabs.unit),
-                    [slabs.group_filters, 1, depth],
-                )
-            })
-            .transpose()?;
+    /// The sums of every share for the bundle that has `slab`, and its place in that bundle.
+    fn of_slab<'s, 'm>(&self, sums: &'s [Sums<'m, F>], slab: usize) -> (&'s [Sums<'m, F>], usize) {
+        let bundle = self.bundles.partition_point(|bundle| bundle.end <= slab);
+        (&sums[bundle * self.shares.len()..][..self.shares.len()], slab - self.bundles[bundle].start)
+    }
 
-        let cycles = sums.iter().map(|sums| sums.input.len() + sums.weight.len()).sum();
-        executor::for_each(
-            self.bundles.iter().zip(sums.chunks_exact_mut(self.shares.len())),
-            cycles,
-            |(bundle, sums)| {
-                for (nth, slab) in bundle.clone().enumerate() {
-                    let within = slab % slabs.per_unit;
-                    if let Some(weight) = &weight {
-                        let (first, others) = sums.split_first_mut().expect("there is a share");
-                        let total = &mut first.weight[nth * weight_len..][..weight_len];
-                        others.iter().for_each(|other| add(total, &other.weight[nth * weight_len..]));
-                        let target = weight
-                            .claim([slab / slabs.per_group(), slab % slabs.per_group() / slabs.per_unit, within])
-                            .select(1, 0);
-                        let tap = depth * self.filter_pitch;
-                        copy(
-                            View::with_strides(
-                                total,
-                                target.shape(),
-                                &[1, self.filter_pitch, plan.kernel[1] * tap, tap],
-                            )?,
-                            target,
-                        );
-                    }
-                    let Some(input) = &input else { continue };
-                    // An image that several shares have is carried forward to the last of them.
-                    for share in 0..sums.len() {
-                        let images = self.images(share);
-                        for image in images.clone() {
-                            let (own, later) = sums[share..].split_first_mut().expect("the share exists");
-                            let map = &own.input[(nth * images.len() + image - images.start) * map_len..][..map_len];
-                            let next = later.first_mut().map(|next| (next, self.images(share + 1)));
-                            if let Some((next, images)) = next.filter(|(_, images)| images.contains(&image)) {
-                                add(
-                                    &mut next.input[(nth * images.len() + image - images.start) * map_len..][..map_len],
-                                    map,
-                                );
-                            } else {
-                                plan.map.drain(
-                                    map,
-                                    depth,
-                                    input.claim([image, slab / slabs.per_unit, within]).select(1, 0).select(0, 0),
-                                )?;
-                            }
-                        }
-                    }
-                }
-                Ok(())
-            },
-        )
+    pub(super) fn write_input(&self, sums: &[Sums<F>], mut input: ViewMut) -> Result<()> {
+        pages::fault_in(&mut input)?;
+        let (Self { plan, slabs, .. }, depth, cycles) = (self, self.slabs.depth, input.layout().len());
+        let row_len = plan.map.pitch() * depth;
+        let part_rows = PART_ELEMENTS.div_ceil(row_len);
+        let parts = plan.map.height.div_ceil(part_rows);
+        let input = Tiles::new(input.split(1, plan.channels / slabs.unit, slabs.unit), [1, 1, depth, part_rows])?;
+        executor::for_each(0..plan.images * slabs.count * parts, cycles, |task| {
+            let (image, slab, part) = (task / parts / slabs.count, task / parts % slabs.count, task % parts);
+            let target =
+                input.claim([image, slab / slabs.per_unit, slab % slabs.per_unit, part]).select(1, 0).select(0, 0);
+            let (rows, (sums, nth)) =
+                (part * part_rows..part * part_rows + target.shape()[1], self.of_slab(sums, slab));
+            // Each share's sums for these rows, and how many of them come before its band.
+            let mut terms = self.shares.iter().zip(sums).filter_map(|(share, sums)| {
+                let [start, end] = [rows.start.max(share.rows.start), rows.end.min(share.rows.end)];
+                (start < end && share.images.contains(&image)).then(|| {
+                    let band = share.band(plan);
+                    let map =
+                        &sums.input[(nth * share.images.len() + image - share.images.start) * band.len() * depth..];
+                    let pixels = band.pixels_of(start - share.rows.start..end - share.rows.start);
+                    (&map[pixels.start * depth..pixels.end * depth], start - rows.start)
+                })
+            });
+            let first = terms.next();
+            if let Some((only, _)) =
+                first.filter(|(term, _)| term.len() == rows.len() * row_len && terms.clone().next().is_none())
+            {
+                return plan.map.drain(only, depth, target);
+            }
+            let mut total = Scratch::<F>::zeroed(&[rows.len(), row_len])?;
+            first
+                .into_iter()
+                .chain(terms)
+                .for_each(|(term, above)| add(&mut total[above * row_len..][..term.len()], term));
+            plan.map.drain(&total, depth, target)
+        })
+    }
+
+    pub(super) fn write_weight(&self, sums: &[Sums<F>], weight: ViewMut) -> Result<()> {
+        let (Self { plan, slabs, .. }, depth) = (self, self.slabs.depth);
+        let weight = if plan.is_depthwise() { weight.permute([1, 0, 2, 3]) } else { weight };
+        let weight = Tiles::new(
+            weight.split(1, slabs.per_group() / slabs.per_unit, slabs.unit),
+            [slabs.group_filters, 1, depth, 1],
+        )?;
+        let (tap, row_len) = (depth * self.filter_pitch, self.weight_len() / plan.kernel[0]);
+        let cycles = sums.iter().map(|sums| sums.weight.len()).sum();
+        // A task has one row of the kernel.
+        executor::for_each(0..slabs.count * plan.kernel[0], cycles, |task| {
+            let (slab, row) = (task / plan.kernel[0], task % plan.kernel[0]);
+            let ((sums, nth), mut total) = (self.of_slab(sums, slab), Scratch::<F>::zeroed(&[row_len])?);
+            sums.iter().for_each(|sums| add(&mut total, &sums.weight[nth * self.weight_len() + row * row_len..]));
+            let unit = slab % slabs.per_group() / slabs.per_unit;
+            let target = weight.claim([slab / slabs.per_group(), unit, slab % slabs.per_unit, row]).select(1, 0);
+            copy(View::with_strides(&total, target.shape(), &[1, self.filter_pitch, row_len, tap])?, target);
+            Ok(())
+        })
     }
 }
 
