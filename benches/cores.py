@@ -3,10 +3,9 @@
 import argparse
 import heapq
 import itertools
-import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,15 +53,20 @@ def trace_once(call: Call, threads: int) -> Trace:
     return Trace(serial, [[after - before for before, after in itertools.pairwise(job)] for job in jobs])
 
 
-def trace(call: Call, threads: int) -> Trace:
-    """Each task's median over a few rounds, or one interruption of a short task would pass for a long task."""
-    rounds = [trace_once(call, threads) for _ in range(ROUNDS)]
+def fastest(rounds: Sequence[Trace]) -> Trace:
+    """Each part's least time, or an interruption of a short task would pass for a long task."""
 
-    def medians(lists: Sequence[Sequence[float]]) -> list[float]:
-        return [statistics.median(times) for times in zip(*lists, strict=True)]
+    def least(lists: Iterable[Sequence[float]]) -> list[float]:
+        return [min(times) for times in zip(*lists, strict=True)]
 
     jobs = zip(*(each.jobs for each in rounds), strict=True)
-    return Trace(medians([each.serial for each in rounds]), [medians(job) for job in jobs])
+    return Trace(least(each.serial for each in rounds), [least(job) for job in jobs])
+
+
+def trace(call: Call) -> dict[int, Trace]:
+    """For each number of cores, because a few kernels cut their work by it, which may add to the work."""
+    rounds = [{cores: trace_once(call, cores) for cores in (1, *LEAST_SPEEDUPS)} for _ in range(ROUNDS)]
+    return {cores: fastest([each[cores] for each in rounds]) for cores in rounds[0]}
 
 
 def describe(traced: Trace) -> str:
@@ -76,7 +80,7 @@ def describe(traced: Trace) -> str:
 def is_long(call: Call) -> bool:
     """On the threads of the benchmark's targets."""
     torch.set_num_threads(TARGET_THREADS)
-    seconds = statistics.median(CLOCKS["cpu"](call)[0] for _ in range(ROUNDS))
+    seconds = min(CLOCKS["cpu"](call)[0] for _ in range(ROUNDS))
     torch.set_num_threads(1)
     time.sleep(0.05)  # Until the other workers have stopped spinning.
     return seconds > SPEEDUP_APPLIES_ABOVE_SECONDS
@@ -93,8 +97,7 @@ def main() -> None:
         call = next(each for each in row.build().contestants if each.name == BOXWOOD).prepare()
         if not (is_long(call) or args.jobs):
             continue
-        # A few kernels cut their work by the number of threads, which may add to it.
-        traces = {cores: trace(call, cores) for cores in (1, *LEAST_SPEEDUPS)}
+        traces = trace(call)
         alone, most = traces[1].seconds(1), traces[max(LEAST_SPEEDUPS)]
         speedups = {cores: min(alone / traces[cores].seconds(cores), cores) for cores in LEAST_SPEEDUPS}
         misses += [row.name] if any(speedups[cores] < least for cores, least in LEAST_SPEEDUPS.items()) else []

@@ -1,7 +1,7 @@
 //! Runs independent tasks on whichever threads the caller has.
 //!
-//! A kernel only lists its tasks. If it rounds, it never lets the list depend on the number of threads: that is what
-//! makes results repeatable. Workers take the next task as they become free.
+//! A kernel only lists its tasks. Where the list has a say in rounding, it never depends on the number of threads: that
+//! is what makes results repeatable. Workers take the next task as they become free.
 
 use std::cell::Cell;
 use std::sync::{Mutex, OnceLock};
@@ -87,7 +87,7 @@ pub(crate) fn map<T: Send>(count: usize, cycles: usize, run: impl Fn(usize) -> R
     crate::memory::collect(results.into_iter().map(|result| result.expect("every task has run")))
 }
 
-/// How many threads a large job would get now. Only a kernel whose result is exact may let this decide its tasks.
+/// How many threads a large job would get now. It may decide a kernel's tasks only if they have no say in rounding.
 pub(crate) fn threads() -> usize {
     match HOST.get() {
         _ if IS_WORKING.get() => 1,

@@ -42,10 +42,19 @@ impl Tiling {
 
     /// About this many `tiles`, if they do not become too small.
     pub fn with_at_least(plan: &Plan, tiles: usize) -> Self {
+        let pixels = plan.images * plan.output[0] * plan.output[1] / tiles;
+        Self::of_size(plan, pixels.clamp(LEAST_TILE_PIXELS, TILE_PIXELS), TILE_COLUMNS)
+    }
+
+    /// For passes that only stream through a tensor, and so want long runs of it.
+    pub fn in_rows(plan: &Plan) -> Self {
+        Self::of_size(plan, 2 * TILE_PIXELS, 2 * TILE_PIXELS)
+    }
+
+    fn of_size(plan: &Plan, pixels: usize, columns: usize) -> Self {
         let whole = [plan.images, plan.output[0], plan.output[1]];
-        let pixels = (whole.iter().product::<usize>() / tiles).clamp(LEAST_TILE_PIXELS, TILE_PIXELS);
         let evenly = |len: usize, most: usize| len.div_ceil(len.div_ceil(most.max(1)).max(1)).max(1);
-        let columns = evenly(whole[2], TILE_COLUMNS.max(pixels / whole[1]));
+        let columns = evenly(whole[2], columns.max(pixels / whole[1]));
         let rows = evenly(whole[1], pixels / columns);
         // A sample's index, which counts from the tile's first image, is an `i32`.
         let images = evenly(whole[0], (pixels / whole[2] / whole[1]).min(i32::MAX as usize / plan.map.len()));

@@ -12,6 +12,7 @@ from tests.contract.cases.roi_align_rotated import rotated
 from tests.references import multiclass_nms, soft_nms
 from tests.references import nms as reference
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.settings import torch_threads
 from tests.support.stand_in import also_on_stand_in, not_on_stand_in
 
 
@@ -44,6 +45,24 @@ class TestRotated:
         boxes = torch.tensor([[5.0, 7, 60, 20, 30]]).repeat(4, 1)
         boxes[::2, column] = value
         assert ops.nms_rotated(boxes, torch.ones(4), 0).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("best_class", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("scores", ["random", "tied", "rising", "nan"])
+@pytest.mark.parametrize("side", [20, 5000], ids=["heaped", "apart"])
+def test_threads_that_share_an_image_find_what_one_does(best_class, transposed, scores, side):
+    """Of heaped boxes so few are kept that the first shortlist is not enough."""
+    count, drawn = 60_001, torch.rand(1, 60_001, 7)
+    rising = torch.linspace(0, 1, drawn.numel()).view_as(drawn)
+    scores = {"random": drawn, "tied": drawn.round(), "rising": rising, "nan": drawn.where(drawn < 0.9, nan)}[scores]
+    corners, scores = side * torch.rand(1, count, 2), scores.mT.contiguous().mT if transposed else scores
+    found = []
+    for threads in (1, 3):
+        with torch_threads(threads):
+            boxes = torch.cat([corners, corners + 100], 2)
+            found.append(ops.multiclass_nms(boxes, scores, 0.5, 50, best_class=best_class))
+    assert_identical(*found)
 
 
 @also_on_stand_in

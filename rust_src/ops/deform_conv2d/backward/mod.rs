@@ -27,6 +27,7 @@ use crate::real::Real;
 use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 use shares::Share;
+use totals::Positions;
 
 /// Tiles are shared out until there are about this many tasks, each of at least `LEAST_TASK_CYCLES`.
 const ENOUGH_TASKS: usize = 32;
@@ -55,6 +56,7 @@ struct Backward<'a, F> {
     maps: Option<Maps<F>>,
     /// With few pixels, the gradient of all columns is worked out beforehand.
     grad_columns: Option<Columns<'a, F>>,
+    positions: Positions<'a>,
     wants_input: bool,
     wants_weight: bool,
     wants_positions: bool,
@@ -70,7 +72,7 @@ pub(super) fn run<F: Real>(
 ) -> Result<()> {
     let DeformConv2dGradients { input, offset, mut weight, bias, mask } = gradients;
     let (slabs, tiling) = (Slabs::new(plan), Tiling::new(plan));
-    bias.map_or(Ok(()), |bias| totals::sum_bias::<F>(&tiling, grad_output, bias))?;
+    bias.map_or(Ok(()), |bias| totals::sum_bias::<F>(&Tiling::in_rows(plan), grad_output, bias))?;
     let has_few_pixels = few_pixels::suits(plan);
     if let Some(weight) = weight.take_if(|_| has_few_pixels) {
         few_pixels::weight_gradient::<F>(plan, inputs, grad_output, weight)?;
@@ -99,6 +101,7 @@ pub(super) fn run<F: Real>(
         plan,
         inputs,
         grad_output,
+        positions: Positions::new(plan, &tiling, offset, mask)?,
         slabs,
         tiling,
         bundles,
@@ -124,7 +127,7 @@ pub(super) fn run<F: Real>(
     executor::for_each(sums.iter_mut().enumerate(), cycles, |(task, sums)| {
         backward.sum(task / count, task % count, sums)
     })?;
-    backward.write_positions(&sums, offset, mask)?;
+    backward.write_positions(&sums)?;
     input.map_or(Ok(()), |input| backward.write_input(&sums, input))?;
     weight.map_or(Ok(()), |weight| backward.write_weight(&sums, weight))
 }
@@ -140,6 +143,11 @@ impl<F: Real> Backward<'_, F> {
         3 * self.plan.taps() * self.tiling.capacity()
     }
 
+    /// Whether `Sums::positions` is needed. A bundle that is a whole offset group writes those gradients at once.
+    fn keeps_positions(&self) -> bool {
+        self.wants_positions && self.bundles.len() > self.plan.offset_groups
+    }
+
     /// Of a task's three [`Sums`], in whole vectors.
     fn lens(&self, bundle: usize, share: usize) -> [usize; 3] {
         let (slabs, share) = (self.bundles[bundle].len(), &self.shares[share]);
@@ -147,7 +155,7 @@ impl<F: Real> Backward<'_, F> {
         [
             if self.wants_input { input.into_iter().fold(1, usize::saturating_mul) } else { 0 },
             if self.wants_weight { slabs * self.weight_len() } else { 0 },
-            if self.wants_positions { share.tiles.len() * self.positions_len() } else { 0 },
+            if self.keeps_positions() { share.tiles.len() * self.positions_len() } else { 0 },
         ]
         .map(|len| len.div_ceil(LANES).saturating_mul(LANES))
     }
@@ -176,7 +184,7 @@ impl<F: Real> Backward<'_, F> {
         // One product sums over the filters and the other over the pixels, so each may need a form of its own.
         let mut over_pixels = Scratch::<F>::new(&[(!precision.is_full()).into(), capacity, grad_pitch])?;
         let mut columns = Scratch::<F>::zeroed(&[capacity, PITCH])?;
-        let mut upcoming = Upcoming::new()?;
+        let (mut upcoming, mut positions) = (Upcoming::new()?, Scratch::<F>::new(&[self.positions_len()])?);
         let mut dots = Scratch::<[Eight<F>; 4]>::new(&[capacity / OCTET, taps])?;
         for index in tiles.clone() {
             let tile = tiling.tile(index);
@@ -244,12 +252,19 @@ impl<F: Real> Backward<'_, F> {
                 }
             }
             if self.wants_positions {
-                let planes = sums.positions[(index - tiles.start) * self.positions_len()..].as_chunks_mut::<OCTET>().0;
-                dispatch!(simd => for (at, samples) in sampler.samples().iter().enumerate() {
-                    for (kind, gradient) in samples.position_gradients(simd, &dots[at]).iter().enumerate() {
-                        gradient.store_slice(&mut planes[(3 * (at % taps) + kind) * (capacity / OCTET) + at / taps]);
+                let kept = (index - tiles.start) * positions.len();
+                let planes = if self.keeps_positions() { &mut sums.positions[kept..] } else { &mut positions[..] };
+                let planes = planes.as_chunks_mut::<OCTET>().0;
+                dispatch!(simd => for (octet, (samples, dots)) in sampler.samples().chunks(taps).zip(dots.chunks(taps)).enumerate() {
+                    for (tap, (samples, dots)) in samples.iter().zip(dots).enumerate() {
+                        for (kind, gradient) in samples.position_gradients(simd, dots).iter().enumerate() {
+                            gradient.store_slice(&mut planes[(3 * tap + kind) * (capacity / OCTET) + octet]);
+                        }
                     }
                 });
+                if !self.keeps_positions() {
+                    self.write_tile_positions(&tile, bundle.start / slabs.per_offset_group, &positions)?;
+                }
             }
         }
         Ok(())

@@ -7,17 +7,19 @@ use std::ops::Range;
 
 use super::super::Plan;
 use super::super::tiling::{Tile, Tiling};
-use crate::cpu::bilinear::Bordered;
+use crate::cpu::bilinear::{Bordered, OCTET};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory;
 use crate::real::Real;
+use crate::vector::LANES;
 use crate::{Result, View};
 
-/// The bands of an image may add up to this many times its rows,
-const MOST_OVERLAP: usize = 3;
-/// unless that would leave fewer tasks than this.
+/// The bands of an image may add up to this many times its rows, or all bands to this many elements.
+const MOST_OVERLAP: usize = 2;
+const FEW_ELEMENTS: usize = 2 << 20;
+/// They may be larger, rather than leave fewer tasks than this.
 const LEAST_TASKS: usize = 8;
 
 pub(super) struct Share {
@@ -70,7 +72,9 @@ pub(super) fn cut<F: Real>(
             Share { rows: own.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0), ..whole(tiles) }
         }))?;
         let rows: usize = shares.iter().map(|share| share.rows.len()).sum();
-        if rows <= MOST_OVERLAP * sets * height || sets * (pieces / 2) * bundles < LEAST_TASKS {
+        let is_small =
+            rows <= MOST_OVERLAP * sets * height || rows * plan.map.pitch() <= FEW_ELEMENTS / plan.channels.max(OCTET);
+        if is_small || sets * (pieces / 2) * bundles < LEAST_TASKS {
             return Ok(shares);
         }
         pieces /= 2;
@@ -82,8 +86,8 @@ fn reach<F: Real>(plan: &Plan, tile: &Tile, offset: View) -> Result<Range<usize>
     let planes = offset.shape()[1];
     let shifts = RowMajor::<F>::of(tile.of(offset, 0..planes).split(1, planes / 2, 2).select(2, 0))?;
     // NaN, which reads no pixel, is passed over.
-    let (mut lowest, mut highest) = ([F::ZERO; 16], [F::ZERO; 16]);
-    dispatch!(_simd => for shifts in shifts.chunks(16) {
+    let (mut lowest, mut highest) = ([F::ZERO; LANES], [F::ZERO; LANES]);
+    dispatch!(_simd => for shifts in shifts.chunks(LANES) {
         for ((lowest, highest), &shift) in lowest.iter_mut().zip(&mut highest).zip(shifts) {
             (*lowest, *highest) = (lowest.at_most(shift), highest.at_least(shift));
         }

@@ -1,8 +1,11 @@
 //! The second round of the backward pass: adds up the tasks' sums in a fixed order, and writes the gradients.
 
+use std::ops::Range;
+
+use super::super::Plan;
 use super::super::columns::PART_ELEMENTS;
-use super::super::tiling::Tiling;
-use super::{Backward, Sums, add};
+use super::super::tiling::{Tile, Tiling};
+use super::{Backward, ENOUGH_TASKS, Sums, add};
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::cpu::{executor, pages};
@@ -12,45 +15,46 @@ use crate::tensor::Tiles;
 use crate::vector::LANES;
 use crate::{Result, View, ViewMut};
 
+/// The wanted gradients of offset and mask, each with its planes among a tap's three.
+pub(super) struct Positions<'a>([Option<(Tiles<'a, 4>, Range<usize>)>; 2]);
+
+impl<'a> Positions<'a> {
+    pub fn new(plan: &Plan, tiling: &Tiling, offset: Option<ViewMut<'a>>, mask: Option<ViewMut<'a>>) -> Result<Self> {
+        let [images, rows, columns] = tiling.size;
+        let [offset, mask] = [(offset, 0..2), (mask, 2..3)].map(|(target, kinds)| {
+            target.map(|target| Ok((Tiles::new(target, [images, kinds.len() * plan.taps(), rows, columns])?, kinds)))
+        });
+        Ok(Self([offset.transpose()?, mask.transpose()?]))
+    }
+}
+
 impl<F: Real> Backward<'_, F> {
-    pub(super) fn write_positions(
-        &self,
-        sums: &[Sums<F>],
-        offset: Option<ViewMut>,
-        mask: Option<ViewMut>,
-    ) -> Result<()> {
-        let Self { plan, tiling, .. } = self;
-        let (taps, len, [images, rows, columns]) = (plan.taps(), self.positions_len(), tiling.size);
-        let cut = |target, kinds: usize| Tiles::new(target, [images, kinds * taps, rows, columns]);
-        let targets = [
-            (offset.map(|offset| cut(offset, 2)).transpose()?, 0..2),
-            (mask.map(|mask| cut(mask, 1)).transpose()?, 2..3),
-        ];
+    /// `total` is one tile of `Sums::positions`, summed over an offset group.
+    pub(super) fn write_tile_positions(&self, tile: &Tile, group: usize, total: &[F]) -> Result<()> {
+        let (taps, [image, row, column]) = (self.plan.taps(), tile.position);
+        let (shape, strides) = tile.axes(3 * taps, self.tiling.capacity(), 1);
+        let total = View::with_strides(total, &shape, &strides)?.split(1, taps, 3);
+        for (target, kinds) in self.positions.0.iter().flatten() {
+            copy(total.narrow(2, kinds.clone()), target.claim([image, group, row, column]).split(1, taps, kinds.len()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_positions(&self, sums: &[Sums<F>]) -> Result<()> {
+        let (Self { plan, tiling, shares, .. }, len) = (self, self.positions_len());
         let per_group = self.bundles.len() / plan.offset_groups;
-        let tasks = if self.wants_positions { tiling.len() * plan.offset_groups } else { 0 };
+        let tasks = if self.keeps_positions() { tiling.len() * plan.offset_groups } else { 0 };
         executor::for_each(0..tasks, tasks * per_group * len, |task| {
             let (group, index) = (task / tiling.len(), task % tiling.len());
-            let (tile, share) = (tiling.tile(index), self.shares.partition_point(|share| share.tiles.end <= index));
-            let mut total = Scratch::<F>::zeroed(&[len])?;
+            let (share, mut total) =
+                (shares.partition_point(|share| share.tiles.end <= index), Scratch::zeroed(&[len])?);
             for bundle in group * per_group..(group + 1) * per_group {
                 add(
                     &mut total,
-                    &sums[bundle * self.shares.len() + share].positions
-                        [(index - self.shares[share].tiles.start) * len..],
+                    &sums[bundle * shares.len() + share].positions[(index - shares[share].tiles.start) * len..],
                 );
             }
-            let (shape, strides) = tile.axes(3 * taps, tiling.capacity(), 1);
-            let total = View::with_strides(&total, &shape, &strides)?.split(1, taps, 3);
-            let [image, row, column] = tile.position;
-            for (target, kinds) in &targets {
-                if let Some(target) = target {
-                    copy(
-                        total.narrow(2, kinds.clone()),
-                        target.claim([image, group, row, column]).split(1, taps, kinds.len()),
-                    );
-                }
-            }
-            Ok(())
+            self.write_tile_positions(&tiling.tile(index), group, &total)
         })
     }
 
@@ -122,21 +126,25 @@ impl<F: Real> Backward<'_, F> {
 }
 
 pub(super) fn sum_bias<F: Real>(tiling: &Tiling, grad_output: View, bias: ViewMut) -> Result<()> {
-    let (filters, bias) = (bias.shape()[0], Tiles::new(bias, [LANES])?);
-    executor::for_each(0..filters.div_ceil(LANES), grad_output.layout().len(), |task| {
-        let filters = task * LANES..filters.min((task + 1) * LANES);
+    let (filters, vectors) = (bias.shape()[0], bias.shape()[0].div_ceil(LANES));
+    let runs = ENOUGH_TASKS.div_ceil(vectors).min(tiling.len());
+    let sums = executor::map(runs * vectors, grad_output.layout().len(), |task| {
+        let (run, first) = (task / vectors, task % vectors * LANES);
+        let (own, mut totals) = (first..filters.min(first + LANES), [0.0; LANES]);
         let mut pixels = Scratch::<F>::zeroed(&[tiling.capacity(), LANES])?;
-        let mut totals = [0.0; LANES];
-        for tile in (0..tiling.len()).map(|index| tiling.tile(index)) {
-            let (shape, strides) = tile.axes(filters.len(), 1, LANES);
-            copy(tile.of(grad_output, filters.clone()), ViewMut::with_strides(&mut pixels, &shape, &strides)?);
+        for tile in (run * tiling.len() / runs..(run + 1) * tiling.len() / runs).map(|index| tiling.tile(index)) {
+            let (shape, strides) = tile.axes(own.len(), 1, LANES);
+            copy(tile.of(grad_output, own.clone()), ViewMut::with_strides(&mut pixels, &shape, &strides)?);
             dispatch!(_simd => for pixel in &pixels.as_chunks::<LANES>().0[..tile.pixels()] {
                 for lane in 0..LANES {
                     totals[lane] += pixel[lane].to_f64();
                 }
             });
         }
-        copy(View::new(&totals[..filters.len()], &[filters.len()])?, bias.claim([task]));
-        Ok(())
-    })
+        Ok(totals)
+    })?;
+    let mut totals = Scratch::<f64>::zeroed(&[filters])?;
+    sums.chunks(vectors).for_each(|run| add(&mut totals, run.as_flattened()));
+    copy(View::new(&totals, &[filters])?, bias);
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Multi-class NMS on the CPU. Each image is a task.
+//! Multi-class NMS on the CPU. Each image is a task, or several if there are more threads than images.
 //!
 //! One pass over the scores, in pieces as they lie, makes a shortlist. If that grows long, the bar to get on it is
 //! raised. The shortlist is a prefix of the ranking, so the pass is repeated only if too few of it survive.
@@ -24,6 +24,8 @@ use crate::{Result, View, ViewMut};
 const PIECE: usize = 4096;
 /// The least length at which a shortlist is cut down, to a quarter.
 const LONG_SHORTLIST: usize = 16_384;
+/// A thread's part of an image has at least this many scores.
+const LEAST_PART: usize = 1 << 17;
 
 pub(super) fn run(
     plan: &Plan,
@@ -36,9 +38,8 @@ pub(super) fn run(
     let [images, max_output] = indices.layout().dims("indices", "[B, max_output]")?;
     let (classes, corner_dtype) = (scores.shape()[2], corner_dtype(boxes)?);
     let [indices, labels, counts] = [Tiles::new(indices, [1])?, Tiles::new(labels, [1])?, Tiles::new(counts, [1])?];
-    executor::for_each(0..images, scores.layout().len(), |nth| {
-        let image = Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), options, corner_dtype };
-        let kept = with_real!([sort::score_dtype(scores.dtype())], S => image.detect::<S>())?;
+    let image = |nth| Image { plan, boxes: boxes.select(0, nth), scores: scores.select(0, nth), options, corner_dtype };
+    let write = |nth: usize, kept: Vec<usize>| {
         let mut line = memory::filled(-1, max_output)?;
         for (target, part) in [(&indices, 0), (&labels, 1)] {
             line.iter_mut().zip(&kept).for_each(|(entry, id)| *entry = [id / classes, id % classes][part] as i64);
@@ -46,6 +47,21 @@ pub(super) fn run(
         }
         copy(View::new(&[kept.len() as i64], &[1])?, counts.claim([nth]));
         Ok(())
+    };
+    let (cycles, count) = (scores.layout().len(), scores.shape()[1]);
+    // The result is exact, so the threads may decide the parts.
+    let parts = (executor::threads() / images.max(1)).min(count * classes / LEAST_PART).min(count);
+    with_real!([sort::score_dtype(scores.dtype())], S => {
+        if parts < 2 {
+            return executor::for_each(0..images, cycles, |nth| write(nth, image(nth).detect::<S>(None)?));
+        }
+        let lists = executor::map(images * parts, cycles, |task| {
+            let (image, part) = (image(task / parts), task % parts);
+            image.shortlist::<S>(part * count / parts..(part + 1) * count / parts, image.first_limit())
+        })?;
+        executor::for_each(lists.chunks(parts).enumerate(), cycles, |(nth, lists)| {
+            write(nth, image(nth).detect(Some(Shortlist::joined(lists)?))?)
+        })
     })
 }
 
@@ -68,15 +84,28 @@ struct Image<'a> {
 }
 
 impl Image<'_> {
-    /// The ids of the kept candidates, best first.
-    fn detect<S: Real>(&self) -> Result<Vec<usize>> {
+    fn first_limit(&self) -> usize {
+        self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST)
+    }
+
+    fn shortlist<S: Real>(&self, boxes: Range<usize>, limit: usize) -> Result<Shortlist<S>> {
+        let mut list = Shortlist::new(self.plan.cutoff::<S>(), limit);
+        if self.options.takes_best_class() {
+            self.list_best_classes(boxes, &mut list)
+        } else {
+            self.list_all(boxes, &mut list)
+        }?;
+        Ok(list)
+    }
+
+    /// The ids of the kept candidates, best first. The `first` shortlist may have been made already.
+    fn detect<S: Real>(&self, mut first: Option<Shortlist<S>>) -> Result<Vec<usize>> {
         if self.plan.max_output == 0 {
             return Ok(Vec::new());
         }
-        let mut limit = self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST);
+        let mut limit = self.first_limit();
         loop {
-            let mut list = Shortlist::new(self.plan.cutoff::<S>(), limit);
-            if self.options.takes_best_class() { self.list_best_classes(&mut list) } else { self.list_all(&mut list) }?;
+            let list = first.take().map_or_else(|| self.shortlist(0..self.scores.shape()[0], limit), Ok)?;
             let kept = select_from_best(self.plan, &list.scores, &|order| self.suppress(&list, order))?;
             if list.is_complete() || kept.len() == self.plan.max_output {
                 return Ok(kept);
@@ -85,13 +114,12 @@ impl Image<'_> {
         }
     }
 
-    fn list_all<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
-        let ([count, classes], strides) =
-            (self.scores.layout().dims("scores", "[N, C]")?, self.scores.layout().strides());
+    fn list_all<S: Real>(&self, Range { start, end }: Range<usize>, list: &mut Shortlist<S>) -> Result<()> {
+        let (classes, strides) = (self.scores.shape()[1], self.scores.layout().strides());
         let is_by_class = strides[0] < strides[1];
         // The first boxes win all ties. If they come first, equal scores do not keep pushing each other off the list.
-        let head = if is_by_class { list.limit.div_ceil(classes).next_multiple_of(LANES).min(count) } else { 0 };
-        [0..head, head..count]
+        let head = if is_by_class { list.limit.div_ceil(classes).next_multiple_of(LANES).min(end - start) } else { 0 };
+        [start..start + head, start + head..end]
             .into_iter()
             .filter(|boxes| !boxes.is_empty())
             .try_for_each(|boxes| self.list_boxes(boxes, is_by_class, list))
@@ -117,12 +145,12 @@ impl Image<'_> {
         Ok(())
     }
 
-    fn list_best_classes<S: Real>(&self, list: &mut Shortlist<S>) -> Result<()> {
+    fn list_best_classes<S: Real>(&self, boxes: Range<usize>, list: &mut Shortlist<S>) -> Result<()> {
         const BOXES: usize = 128;
-        let [count, classes] = self.scores.layout().dims("scores", "[N, C]")?;
+        let classes = self.scores.shape()[1];
         let mut by_class = Scratch::<[S; BOXES]>::zeroed(&[classes.min(PIECE / BOXES * 4)])?;
-        for first in (0..count).step_by(BOXES) {
-            let (mut best, mut labels, len) = ([-S::INFINITY; BOXES], [0u32; BOXES], BOXES.min(count - first));
+        for first in boxes.clone().step_by(BOXES) {
+            let (mut best, mut labels, len) = ([-S::INFINITY; BOXES], [0u32; BOXES], BOXES.min(boxes.end - first));
             for first_class in (0..classes).step_by(by_class.len()) {
                 let some = by_class.len().min(classes - first_class);
                 let piece = self.scores.narrow(0, first..first + len).narrow(1, first_class..first_class + some);

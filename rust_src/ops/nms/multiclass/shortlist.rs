@@ -33,6 +33,21 @@ impl<S: Real> Shortlist<S> {
         Self { scores: Vec::new(), ids: Vec::new(), limit, required, bar: None }
     }
 
+    /// The shortlist of all that was offered to any of `parts`, of which there is at least one.
+    pub fn joined(parts: &[Self]) -> Result<Self> {
+        let bar = parts.iter().filter_map(|part| part.bar).min_by(|&a, &b| ranking(a, b));
+        let len = parts.iter().map(|part| part.scores.len()).sum();
+        let (scores, ids) = (memory::with_capacity(len)?, memory::with_capacity(len)?);
+        let mut all = Self { scores, ids, limit: parts[0].limit.max(len), required: parts[0].required, bar };
+        for (&score, &id) in parts.iter().flat_map(|part| part.scores.iter().zip(&part.ids)) {
+            if bar.is_none_or(|bar| ranking((score, id), bar).is_lt()) {
+                all.scores.push(score);
+                all.ids.push(id);
+            }
+        }
+        Ok(all)
+    }
+
     /// Whether it has every candidate that meets the required cutoff.
     pub fn is_complete(&self) -> bool {
         self.bar.is_none()
