@@ -160,6 +160,35 @@ pub struct RotatedParams {
 }
 const _: () = assert!(size_of::<RotatedParams>() == 320);
 
+// scatter_bins.cuh
+pub const COUNTING_THREADS: usize = 1024;
+pub const GROUP_TAPS: usize = 4;
+pub const SLOTS_BYTES: usize = 8;
+pub const RANK_BYTES: usize = 8;
+pub const SPAN_BYTES: usize = 8;
+pub const AXIS_BYTES: usize = 72;
+pub const TAPS_BYTES: usize = 32;
+pub const TALLY_BYTES: usize = 8;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RoiScatterParams {
+    pub pooling: RoiParams,
+    pub slots: u64,
+    pub ranks: u64,
+    pub rois: u64,
+    pub spans: u64,
+    pub axes: u64,
+    pub tallies: u64,
+    pub taps: u64,
+    pub tap_groups: u64,
+    pub tile: [u64; 2],
+    pub tiles: [u64; 2],
+}
+const _: () = assert!(size_of::<RoiScatterParams>() == 1904);
+
+// scatter_tile.cuh
+pub const TILE_WORDS: usize = 4096;
+
 // shortlist.cuh
 pub const SHORTLIST: usize = 1024;
 pub const DEPTH: usize = 32;
@@ -516,5 +545,6 @@ pub mod roi_backward {
 pub mod roi_scatter {
     #[allow(unused_imports)]
     use super::*;
-    pub const TILE_WORDS: usize = 4096;
+    pub const POOL_THREADS: usize = 256;
+    pub const SENSITIVE_THREADS: usize = 128;
 }

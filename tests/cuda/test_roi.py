@@ -8,7 +8,7 @@ import torchvision
 
 from boxwood import _native, ops
 from tests.ops.roi.test_edges import every_operator, on_maps, pooled
-from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
@@ -71,13 +71,72 @@ def test_each_way_to_gather(bins, count, layout):
     assert_accurate(gradient_of("roi_align", features, rois, grad, 1.0, 2), truth)
 
 
-@pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align", "ps_roi_pool"])
+every_scatter = pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align", "ps_roi_pool"])
+
+
+def scatter_input(name, size, count, dtype=torch.float32, bins=2):
+    """Features, RoIs and an incoming gradient. The RoIs keep off the edges, where torchvision's `ps_roi_pool` differs."""
+    features, rois = torch.randn(2, bins**2, *size), shuffled_rois(count, size[0] - 2, size[1] - 2)
+    grad = torch.randn(count, bins**2 if name == "roi_pool" else 1, bins, bins)
+    # On this grid, float32 and float64 place the samples alike.
+    rois[:, 1:] = rois[:, 1:].mul(4).floor() / 4 + torch.tensor([0, 0, 0.25, 0.25])
+    return features.to(dtype), rois.to(torch.promote_types(dtype, torch.float32)), grad.to(dtype)
+
+
+def assert_scatters(name, features, rois, grad, *settings):
+    truth, peer = (
+        gradient_of(name, features.to(dtype), rois.to(dtype), grad.to(dtype), *settings, library=torchvision.ops)
+        for dtype in (torch.float64, torch.float32)
+    )
+    assert_accurate(gradient_of(name, features, rois, grad, *settings), truth, peer)
+
+
+@every_scatter
 @pytest.mark.parametrize("size", [(70, 90), (6, 4200)], ids=str)
-def test_scatter_over_several_tiles(name, size):
-    features, rois = torch.randn(2, 4, *size).double(), shuffled_rois(9, size[0] - 2, size[1] - 2).double()
-    grad = torch.randn(9, 4 if name == "roi_pool" else 1, 2, 2).double()
-    truth = gradient_of(name, features, rois, grad, library=torchvision.ops)
-    assert_accurate(gradient_of(name, features, rois, grad), truth)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_scatter_over_several_tiles(name, size, dtype):
+    assert_scatters(name, *scatter_input(name, size, 9, dtype))
+
+
+@every_scatter
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_scatter_of_more_rois_than_a_block_takes_at_once(name, layout):
+    features, rois, grad = scatter_input(name, (19, 23), 1300)
+    features = features.contiguous(memory_format=layout)
+    assert_scatters(name, features, rois, grad)
+    order = torch.randperm(len(rois))
+    assert_identical(gradient_of(name, features, rois[order], grad[order]), gradient_of(name, features, rois, grad))
+
+
+def test_scatter_of_more_bins_than_threads():
+    features, rois = torch.randn(2, 2, 30, 30), shuffled_rois(7, 28, 28)
+    assert_scatters("roi_pool", features, rois, torch.randn(7, 2, 16, 32))
+
+
+@pytest.mark.parametrize("ratio", [1, 2, 4, 16, -1])
+def test_scatter_with_each_number_of_taps(ratio):
+    """From a part of one group of taps to more than are stored."""
+    assert_scatters("ps_roi_align", *scatter_input("ps_roi_align", (66, 70), 40), 1.0, ratio)
+
+
+@every_scatter
+@pytest.mark.parametrize("size", [1e-42, 1e-36, 1e35])
+def test_scatter_of_tiny_and_huge_gradients(name, size):
+    features, rois, grad = scatter_input(name, (9, 11), 20)
+    assert_scatters(name, features, rois, grad * size)
+
+
+@every_scatter
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_scatter_spoils_only_the_pixels_that_a_term_reaches(name, dtype):
+    features, rois, grad = scatter_input(name, (70, 90), 12, dtype)
+    finite = grad.clone()
+    grad[:4], finite[:4] = torch.tensor([inf, -inf, inf, nan]).view(4, 1, 1, 1), 0
+    expected = gradient_of(name, features, rois, finite)
+    for row in range(4):
+        reached = gradient_of(name, features.double(), rois[row, None], torch.ones_like(grad[row, None]).double()) != 0
+        expected[reached] += grad[row, 0, 0, 0]
+    torch.testing.assert_close(gradient_of(name, features, rois, grad), expected, equal_nan=True)
 
 
 @pytest.mark.parametrize(("terms", "total"), [((inf, 1), inf), ((1, -inf), -inf), ((inf, -inf), nan), ((nan, 1), nan)])

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, PATCH_BINS, TILE};
-use crate::cuda::generated::roi_scatter::TILE_WORDS;
 use crate::cuda::generated::{
     GEOMETRY_BYTES, ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RANGE_BYTES, RoiBackwardParams, RoiParams,
     SAMPLED, WINDOW_BYTES,
@@ -17,13 +16,12 @@ use crate::{Error, Result, View, ViewMut};
 
 static FORWARD: Module = module!("roi_forward");
 static BACKWARD: Module = module!("roi_backward");
-static SCATTER: Module = module!("roi_scatter");
 
 /// A few for each multiprocessor of the largest cards.
 const ENOUGH_BLOCKS: usize = 1024;
 
 impl RoiParams {
-    fn new(
+    pub(super) fn new(
         plan: &Plan,
         maps: Vec<(Layout, Tensor)>,
         boxes: View,
@@ -167,34 +165,4 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
     let records = Records::new(&context, plan, &pooling, PATCH_BINS)?;
     // SAFETY: every tensor is a view whose shape the plan has checked, and a block writes only pixels of its map.
     unsafe { context.launch(&BACKWARD, &kernel, blocks, BLOCK, &records.params) }
-}
-
-/// Backward of the position-sensitive operators, and with `argmax` that of `roi_pool`.
-pub(super) fn scatter(
-    gpu: &Gpu,
-    plan: &Plan,
-    grad_output: View,
-    boxes: View,
-    argmax: Option<View>,
-    grad_map: ViewMut,
-) -> Result<()> {
-    let (layout, context) = (*grad_map.layout(), Context::enter(gpu)?);
-    let kernel = match plan.rule {
-        BinRule::Sampled(_) => "roi_scatter_samples",
-        BinRule::Mean => "roi_scatter_mean",
-        BinRule::Max => "roi_scatter_max",
-    };
-    let kernel = for_access(kernel, [layout.dtype, grad_output.dtype()]);
-    let (pooled, argmax) = ((*grad_output.layout(), grad_output.into()), argmax.map(Tensor::from).unwrap_or_default());
-    let pooling = RoiParams::new(plan, vec![(layout, grad_map.into())], boxes, pooled, argmax)?;
-    if layout.len() == 0 {
-        return Ok(());
-    }
-    let mut records = Records::new(&context, plan, &pooling, plan.bins[0].max(plan.bins[1]))?;
-    let (pixels, [height, width]) = (TILE_WORDS / if kernel.ends_with("_any") { 2 } else { 1 }, plan.levels[0].size);
-    let (rows, columns) = ((pixels / width).max(1), width.min(pixels));
-    records.params.tile = [rows as u64, columns as u64];
-    let blocks = product([plan.images, layout.shape()[1], height.div_ceil(rows), width.div_ceil(columns)]);
-    // SAFETY: every tensor is a view whose shape has been checked, and a block drops what falls outside its tile.
-    unsafe { context.launch(&SCATTER, &kernel, blocks, BLOCK, &records.params) }
 }

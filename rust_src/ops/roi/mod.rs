@@ -9,6 +9,8 @@ mod bins;
 pub(crate) mod crop;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(feature = "cuda")]
+mod cuda_scatter;
 mod direct;
 mod linear;
 mod plan;

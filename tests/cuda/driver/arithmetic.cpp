@@ -154,6 +154,7 @@ template <class Visit> void for_each_integer(Visit visit) {
 template <class I, class F> void add_conversions(Handlers& handlers, std::string integer, std::string real) {
     Table{handlers, real + integer}("cvt.rn", [](I a) { return F(a); });
     Table{handlers, integer + real}("cvt.rzi", [](F a) { return saturated<I>(std::trunc(a)); });
+    Table{handlers, integer + real}("cvt.rni", [](F a) { return saturated<I>(std::nearbyint(a)); });
 }
 
 }  // namespace

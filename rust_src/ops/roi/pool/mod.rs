@@ -131,7 +131,7 @@ pub fn roi_pool_backward(
         ("grad_input", grad_input.gpu()),
     ])?;
     return_on_gpu!(gpu => {
-        cuda::scatter(gpu, &plan, grad_output, boxes, Some(argmax), grad_input)
+        super::cuda_scatter::scatter(gpu, &plan, grad_output, boxes, Some(argmax), grad_input)
     });
     let set = plan.read(boxes)?;
     with_real!([plan.sum_dtype], F => match direct::suits_backward::<F>(grad_output.layout(), grad_input.layout()) {
