@@ -75,7 +75,7 @@ every_scatter = pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align", "ps
 
 
 def scatter_input(name, size, count, dtype=torch.float32, bins=2):
-    """Features, RoIs and an incoming gradient. The RoIs keep off the edges, where torchvision's `ps_roi_pool` differs."""
+    """Features, RoIs and a gradient. The RoIs keep off the edges, where torchvision's `ps_roi_pool` differs."""
     features, rois = torch.randn(2, bins**2, *size), shuffled_rois(count, size[0] - 2, size[1] - 2)
     grad = torch.randn(count, bins**2 if name == "roi_pool" else 1, bins, bins)
     # On this grid, float32 and float64 place the samples alike.
