@@ -197,6 +197,13 @@ template <class F> DEVICE F weight(const Axis& axis, i64 bin, int pixel) {
     return F(sum > 0 ? sum * axis.inverse_samples : 0);
 }
 
+// `threadIdx.x`, read anew. Otherwise the compiler holds all that follows from it in registers, from one phase to the next.
+DEVICE u32 own_thread() {
+    u32 thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
+
 // Reads `count` of `N` channels that are `step` apart, and leaves the other values alone.
 template <class T, int N, class F> DEVICE void get_channels(const Tensor& tensor, i64 at, i64 step, int count, F (&values)[N]) {
     if constexpr (sizeof(F) == 4) {

@@ -1,8 +1,9 @@
 // Backward of RoIAlign, as a gather: no atomics on the gradient, no zeroing pass, and the same bits on every run.
 //
-// A block owns a tile of pixels and a run of channels of one image. It lists the records that reach the tile, in order,
-// and takes one for each of its warps at a time. A warp works out its record's weight for every row and column of the
-// tile in every bin. Then each thread goes through those records, and adds up the few bins that read its own pixel.
+// The records are first sorted into a list for each level of each image. A block owns a tile of pixels and a run of
+// channels. It picks from its list the records that reach the tile, in order, and takes one for each of its warps at a
+// time. A warp works out its record's weight for every row and column of the tile in every bin. Then each thread goes
+// through those records, and adds up the few bins that read its own pixel.
 #include "roi_records.cuh"
 
 EXPORT constexpr int TILE = 16;        // pixels along each axis
@@ -11,6 +12,17 @@ EXPORT constexpr int BLOCK_CHANNELS = 32;
 constexpr int FEW_CHANNELS = 8;  // that a block takes at a time if it cannot take all
 constexpr int WARPS = BLOCK / 32;
 static_assert(TILE * TILE == BLOCK && 2 * TILE == 32, "a thread for each pixel, and a lane for each row and column");
+
+EXPORT constexpr int SORTING_WARPS = 32;
+
+EXPORT struct GatherParams {
+    RoiBackwardParams recorded;
+    u32* order;    // the records, list by list, and in their own order within each
+    u32* bounds;   // where each list starts and ends in `order`
+    u32* cursors;  // [sorting warp][list], zero at first
+};
+
+DEVICE i64 list_of(const RoiParams& p, int image, int level) { return image * p.level_count + level; }
 
 // A thread for each axis of each record.
 LEAN_KERNEL(BLOCK) roi_records(const RoiBackwardParams params) {
@@ -41,6 +53,63 @@ LEAN_KERNEL(BLOCK) roi_records(const RoiBackwardParams params) {
     if (axis == 0) atomicMax(&range.inverted_first, ~record), atomicMax(&range.end, record + 1);
 }
 
+// The lanes of the warp that have the same `key`, which is from 0 to `most`.
+DEVICE u32 lanes_with_same(i64 key, i64 most) {
+    u32 same = ~0u;
+#pragma unroll 1
+    for (; most; most >>= 1, key >>= 1) {
+        const u32 odd = __ballot_sync(~0u, key & 1);
+        same &= key & 1 ? odd : ~odd;
+    }
+    return same;
+}
+
+// A stable counting sort in one block. Each warp has a stretch of the records, and a part of its own in every list.
+LEAN_KERNEL(32 * SORTING_WARPS) roi_lists(const GatherParams params) {
+    const RoiBackwardParams& recorded = params.recorded;
+    const i64 lists = recorded.pooling.images * recorded.pooling.level_count;
+    const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, stretch = (u32(recorded.records) + blockDim.x - 1) / blockDim.x * 32;
+    // Moves the warp's cursors past its records, and calls `visit(record, list, the cursor's value for it)` for each.
+    auto advance_cursors = [&](auto visit) {
+#pragma unroll 1
+        for (u32 first = warp * stretch, end = min(first + stretch, u32(recorded.records)); first < end; first += 32) {
+            const Window& window = window_of(recorded, min(first + lane, end - 1));
+            const i64 list = first + lane < end && window.image >= 0 ? list_of(recorded.pooling, window.image, window.level) : lists;
+            const u32 peers = lanes_with_same(list, lists), leader = 31 - __clz(peers);
+            u32 cursor = 0;
+            if (list < lists && lane == leader) cursor = atomicAdd(&params.cursors[warp * lists + list], __popc(peers));
+            cursor = __shfl_sync(~0u, cursor, leader) + __popc(peers & (1u << lane) - 1);
+            if (list < lists) visit(first + lane, list, cursor);
+        }
+    };
+    __shared__ u32 used;
+    if (threadIdx.x == 0) used = 0;
+    advance_cursors([](u32, i64, u32) {});
+    __syncthreads();
+#pragma unroll 1
+    for (i64 list = threadIdx.x; list < lists; list += blockDim.x) {
+        u32 length = 0;
+#pragma unroll 1
+        for (u32* cursor = params.cursors + list; cursor < params.cursors + SORTING_WARPS * lists; cursor += lists) {
+            const u32 count = *cursor;
+            *cursor = length, length += count;
+        }
+        // Where a list lies can vary from run to run, but what it holds cannot.
+        const u32 start = atomicAdd(&used, length);
+        params.bounds[2 * list] = start, params.bounds[2 * list + 1] = start + length;
+    }
+    __syncthreads();
+    advance_cursors([&](u32 record, i64 list, u32 cursor) { params.order[params.bounds[2 * list] + cursor] = record; });
+}
+
+// A thread's pixel of the tile. A warp has 4 x 8 pixels, so that few warps have a part in a RoI.
+struct Pixel { u32 row, column; };
+
+DEVICE Pixel own_pixel() {
+    const u32 thread = own_thread(), warp = thread / 32, lane = thread % 32;
+    return {warp / 2 * 4 + lane / 8, warp % 2 * 8 + lane % 8};
+}
+
 // The weights of one record. Lines are the tile's rows, and then its columns.
 template <class F> struct Weights {
     F of[PATCH_BINS][2 * TILE];  // [bin][line], and unset where it is zero
@@ -68,28 +137,31 @@ template <class F> struct Weights {
     }
 };
 
+// Where a block has got to in its list. This is in shared memory, to leave the registers to the sums.
+struct Scan {
+    u32 next;  // in `order`
+    int count;
+    u32 picked[BLOCK];
+};
+
 template <class F> struct Batch {
-    u32 list[BLOCK];
+    Scan scan;
     Weights<F> weights[WARPS];
 };
 
 // Calls `add(weight, offset in the incoming gradient)` for each bin of these records that reads a pixel of the tile.
-template <class F, class Add> DEVICE void for_each_bin(const Tensor& pooled, const Weights<F>* weights, int records, int row, int column, Add add) {
+template <class F, class Add> DEVICE void for_each_bin(const Tensor& pooled, const Weights<F>* weights, int records, Add add) {
+    const auto [row, column] = own_pixel();
 #pragma unroll 1
-    for (const Weights<F>* own = weights; own < weights + records; own++) {
+    for (const Weights<F>* own = weights; records > 0; records--, own++) {
         const u32 columns = own->nonzero[TILE + column];
+        // One loop for both axes, because two would hold a row's weight and offset in registers.
 #pragma unroll 1
-        for (u32 rows_left = columns ? own->nonzero[row] : 0; rows_left;) {
-            const u32 i = 31 - __clz(rows_left);
-            rows_left ^= 1 << i;
-            const F down = own->of[i][row];
-            const i64 line = own->first + i * pooled.strides[2];
-#pragma unroll 1
-            for (u32 columns_left = columns; columns_left;) {
-                const u32 j = 31 - __clz(columns_left);
-                columns_left ^= 1 << j;
-                add(down * own->of[j][TILE + column], line + j * pooled.strides[3]);
-            }
+        for (u32 rows_left = columns ? own->nonzero[row] : 0, columns_left = columns; rows_left;) {
+            const u32 i = 31 - __clz(rows_left), j = 31 - __clz(columns_left);
+            columns_left ^= 1 << j;
+            if (!columns_left) rows_left ^= 1 << i, columns_left = columns;
+            add(own->of[i][row] * own->of[j][TILE + column], own->first + i * pooled.strides[2] + j * pooled.strides[3]);
         }
     }
 }
@@ -98,10 +170,10 @@ template <class F, class Add> DEVICE void for_each_bin(const Tensor& pooled, con
 struct Tile {
     int level, image, channel, channels;
     Span spans[2];
-    u32 first_record, end_record, needs_double;
+    u32 list_start, list_end, needs_double;
 
-    DEVICE void set(const RoiBackwardParams& params) {
-        const RoiParams& p = params.pooling;
+    DEVICE void set(const GatherParams& params) {
+        const RoiParams& p = params.recorded.pooling;
         u32 index = blockIdx.x;
         channel = peel(index, (u32(p.channels) - 1) / BLOCK_CHANNELS + 1) * BLOCK_CHANNELS;
         channels = min(u32(p.channels) - channel, u32(BLOCK_CHANNELS));
@@ -114,65 +186,75 @@ struct Tile {
             const u32 size = p.levels[nth].size[axis], first = peel(index, (size + TILE - 1) / TILE) * TILE;
             spans[axis] = {int(first), int(min(first + TILE, size))};
         }
-        const Range range = range_of(params, index, nth);
-        level = nth, image = index, first_record = range.first(), end_record = range.end, needs_double = range.needs_double;
+        const u32* bounds = params.bounds + 2 * list_of(p, index, nth);
+        level = nth, image = index, list_start = bounds[0], list_end = bounds[1];
+        needs_double = range_of(params.recorded, index, nth).needs_double;
     }
 };
 
-// Lists those of the block's next records that reach `tile`, in order, and returns how many there are.
-DEVICE int list_records(const RoiBackwardParams& params, const Tile& tile, u32 first, u32* list) {
+// Picks those of the list's next records that reach `tile`, in order.
+DEVICE void pick_records(const GatherParams& params, const Tile& tile, Scan& scan) {
     __shared__ u32 counts[WARPS];
-    const u32 record = first + threadIdx.x, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const u32 thread = own_thread(), warp = thread / 32, lane = thread % 32;
+    u32 record = 0;
     bool is_hit = false;
-    if (record < tile.end_record) {
-        const Window window = window_of(params, record);
-        is_hit = window.level == tile.level && window.image == tile.image && meet(window.spans[0], tile.spans[0]) && meet(window.spans[1], tile.spans[1]);
+    if (scan.next + thread < tile.list_end) {
+        record = params.order[scan.next + thread];
+        const Window window = window_of(params.recorded, record);
+        is_hit = meet(window.spans[0], tile.spans[0]) && meet(window.spans[1], tile.spans[1]);
     }
     const u32 hits = __ballot_sync(~0u, is_hit);
     if (lane == 0) counts[warp] = __popc(hits);
     __syncthreads();
     u32 total = 0, before = 0;
     for (int nth = 0; nth < WARPS; nth++) before = nth == warp ? total : before, total += counts[nth];
-    if (is_hit) list[before + __popc(hits & (1u << lane) - 1)] = record;
+    if (is_hit) scan.picked[before + __popc(hits & (1u << lane) - 1)] = record;
+    if (thread == 0) scan.count = total, scan.next += BLOCK;
     __syncthreads();
-    return total;
 }
 
 // Sets `CHANNELS` channels of the tile, from `channel` on. `add_bins(for_each_bin, sums)` adds up a batch of records.
 template <class T, int CHANNELS, bool MAY_NEED_DOUBLE, class F, class AddBins>
-DEVICE void gather_channels(const RoiBackwardParams& params, const Tile& tile, int channel, Batch<F>& batch, AddBins add_bins) {
-    const RoiParams& p = params.pooling;
-    // A warp has 4 x 8 pixels, so that few warps have a part in a RoI.
-    const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, row = warp / 2 * 4 + lane / 8, column = warp % 2 * 8 + lane % 8;
+DEVICE void gather_channels(const GatherParams& params, const Tile& tile, int channel, Batch<F>& batch, AddBins add_bins) {
+    const RoiParams& p = params.recorded.pooling;
+    Scan& scan = batch.scan;
     F sums[CHANNELS] = {};
 #pragma unroll 1
-    for (u32 first = tile.first_record; first < tile.end_record; first += BLOCK) {
-        const int listed = list_records(params, tile, first, batch.list);
+    while (scan.next < tile.list_end) {
+        pick_records(params, tile, scan);
 #pragma unroll 1
-        for (int done = 0; done < listed; done += WARPS) {
-            if (done + warp < listed) {
-                const Geometry& geometry = geometry_of(params, batch.list[done + warp]);
+        for (int done = 0; done < scan.count; done += WARPS) {
+            if (const u32 thread = own_thread(), warp = thread / 32, lane = thread % 32; done + warp < scan.count) {
+                const Geometry& geometry = geometry_of(params.recorded, scan.picked[done + warp]);
                 Weights<F>& own = batch.weights[warp];
                 if (lane == 0) own.first = p.pooled.at(geometry.roi, tile.channel + channel, geometry.first_bin[0], geometry.first_bin[1]);
                 own.template set_line<MAY_NEED_DOUBLE>(p, geometry, lane, tile.spans[lane / TILE].first + lane % TILE);
             }
             __syncthreads();
-            add_bins([&](auto add) { for_each_bin(p.pooled, batch.weights, min(listed - done, WARPS), row, column, add); }, sums);
+            add_bins([&](auto add) { for_each_bin(p.pooled, batch.weights, min(scan.count - done, WARPS), add); }, sums);
             __syncthreads();
         }
     }
+    const auto [row, column] = own_pixel();
     const u32 y = tile.spans[0].first + row, x = tile.spans[1].first + column;
     if (y >= tile.spans[0].end || x >= tile.spans[1].end) return;
     const Tensor map = p.levels[tile.level].map;
-    StoreChannels<T>()(map, map.at(tile.image, tile.channel + channel, y, x), tile.channels - channel, sums);
+    const i64 at = map.at(tile.image, tile.channel + channel, y, x);
+    const int count = tile.channels - channel;
+    // A few at a time, because the addresses of all would not fit in registers.
+    for (int first = 0; first < CHANNELS; first += FEW_CHANNELS) {
+        F few[FEW_CHANNELS];
+        for (int k = 0; k < FEW_CHANNELS; k++) few[k] = sums[first + k];
+        StoreChannels<T>()(map, at + first * map.strides[1], count - first, few);
+    }
 }
 
-template <class T> DEVICE void roi_gather(const RoiBackwardParams& params) {
+template <class T> DEVICE void roi_gather(const GatherParams& params) {
     typedef typename Access<T>::Real F;
-    const Tensor& pooled = params.pooling.pooled;
+    const Tensor& pooled = params.recorded.pooling.pooled;
     __shared__ Tile tile;
     __shared__ Batch<F> batch;
-    if (threadIdx.x == 0) tile.set(params);
+    if (threadIdx.x == 0) tile.set(params), batch.scan.next = tile.list_start;
     __syncthreads();
 
     // There are registers for all channels at once if the geometry is in float and loads need no addresses of their own.
@@ -207,6 +289,9 @@ template <class T> DEVICE void roi_gather(const RoiBackwardParams& params) {
                 for (int k = 0; k < FEW_CHANNELS; k++) sums[k] = fma(weight, grads[k], sums[k]);
             });
         });
+        __syncthreads();
+        if (threadIdx.x == 0) batch.scan.next = tile.list_start;
+        __syncthreads();
     }
 }
-FOR_EACH_ACCESS(roi_gather, RoiBackwardParams, ROOMY_KERNEL)
+FOR_EACH_ACCESS(roi_gather, GatherParams, LEAN_KERNEL)

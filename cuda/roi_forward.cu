@@ -2,7 +2,7 @@
 #include "roi_patch.cuh"
 
 template <class T> DEVICE void roi_linear(const RoiParams& p) { pool_linear<T, ITEM_CHANNELS>(p, StoreChannels<T>()); }
-FOR_EACH_ACCESS(roi_linear, RoiParams, ROOMY_KERNEL)
+FOR_EACH_ACCESS(roi_linear, RoiParams, LEAN_KERNEL)
 
 template <class T> DEVICE void roi_max(const RoiParams& p) {
     typedef typename Access<T>::Real F;

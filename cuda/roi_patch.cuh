@@ -34,19 +34,21 @@ struct Job {
     DEVICE int items(int width) const { return u32(channels + width - 1) / width * bins[0] * bins[1]; }
 };
 
-// One bin of the patch, for `count` channels: at most `WIDTH`.
-template <int WIDTH> struct Item {
+// One bin of the patch, for `count` channels: at most `WIDTH`, and none past the job's last item.
+template <int WIDTH> struct __align__(16) Item {
     int row, column, count;
     u32 channel;
 
+    Item() = default;
     DEVICE Item(const RoiParams& p, const Job& job, u32 index) {
+        const bool exists = index < job.items(WIDTH);
         bool channels_are_adjacent = p.pooled.strides[1] == 1 && p.parts == 1;
         u32 inner = peel(index, channels_are_adjacent ? u32(job.channels + WIDTH - 1) / WIDTH : job.bins[0] * job.bins[1]);
         u32 group = channels_are_adjacent ? inner : index, bin = channels_are_adjacent ? index : inner;
         column = peel(bin, u32(job.bins[1]));
         row = bin;
         channel = job.first_channel + WIDTH * group;
-        count = min(WIDTH, job.channels - WIDTH * int(group));
+        count = exists ? min(WIDTH, job.channels - WIDTH * int(group)) : 0;
     }
 
     DEVICE i64 in(const Tensor& tensor, const Job& job) const {
@@ -86,6 +88,7 @@ template <class T, int WIDTH, class Finish> DEVICE void pool_linear(const RoiPar
     __shared__ Taps taps[2];
     __shared__ int room[2];  // how many of each bin's taps the cache holds
     __shared__ Tap<F> cache[2][CACHED_TAPS];
+    __shared__ Item<WIDTH> items[BLOCK];  // one for each thread, because filling the cache leaves no registers for it
     if (const int axis = threadIdx.x; axis < 2) job.set(p, axis);
     __syncthreads();
     if (const int axis = threadIdx.x; axis < 2) {
@@ -95,20 +98,20 @@ template <class T, int WIDTH, class Finish> DEVICE void pool_linear(const RoiPar
     __syncthreads();
 
     const Tensor& map = p.levels[job.level].map;
-    const bool all_fit = room[0] == taps[0].per_bin && room[1] == taps[1].per_bin;
+    auto all_fit = [&] { return room[0] == taps[0].per_bin && room[1] == taps[1].per_bin; };
     auto fill_cache = [&](int first_down, int first_across) {
         // Half the block for each axis.
-        const u32 half = blockDim.x / 2, axis = threadIdx.x >= half;
+        const u32 thread = own_thread(), half = blockDim.x / 2, axis = thread >= half;
         __syncthreads();
 #pragma unroll 1
-        for (int at = threadIdx.x - axis * half; at < job.bins[axis] * room[axis]; at += half) {
+        for (int at = thread - axis * half; at < job.bins[axis] * room[axis]; at += half) {
             const i64 bin = job.first_bin[axis] + at / room[axis];
             const int k = (axis ? first_across : first_down) + at % room[axis];
             cache[axis][at] = k < taps[axis].per_bin ? make_tap<F>(p.rule, job.axes[axis], taps[axis], bin, k, map.strides[2 + axis]) : Tap<F>{0, 0};
         }
         __syncthreads();
     };
-    auto add_taps = [&](const Item<WIDTH>& item, F* sums) {
+    auto add_taps = [&](const Item<WIDTH> item, F* sums) {
         const i64 part = p.parts == 1 ? 0 : (job.first_bin[0] + item.row) * p.bins[1] + job.first_bin[1] + item.column;
         const Tensor source = map;
         const i64 start = source.at(job.image, item.channel * p.parts + part), step = p.parts * source.strides[1];
@@ -130,18 +133,17 @@ template <class T, int WIDTH, class Finish> DEVICE void pool_linear(const RoiPar
 
 #pragma unroll 1
     for (int first = 0; first < job.items(WIDTH); first += blockDim.x) {
-        const bool has_item = first + threadIdx.x < job.items(WIDTH);
-        const Item<WIDTH> item(p, job, first + threadIdx.x);
+        const Item<WIDTH>& item = items[threadIdx.x] = Item<WIDTH>(p, job, first + threadIdx.x);
         F sums[WIDTH];
         for (int k = 0; k < WIDTH; k++) sums[k] = job.image < 0 ? not_a_number<F>() : F(0);
 #pragma unroll 1
         for (int first_down = 0; first_down < taps[0].per_bin; first_down += room[0]) {
 #pragma unroll 1
             for (int first_across = 0; first_across < taps[1].per_bin; first_across += room[1]) {
-                if (first == 0 || !all_fit) fill_cache(first_down, first_across);
-                if (has_item) add_taps(item, sums);
+                if (first == 0 || !all_fit()) fill_cache(first_down, first_across);
+                if (item.count > 0) add_taps(item, sums);
             }
         }
-        if (has_item) finish(p.pooled, item.in(p.pooled, job), item.count, sums);
+        if (item.count > 0) finish(p.pooled, item.in(p.pooled, job), item.count, sums);
     }
 }

@@ -511,6 +511,16 @@ pub mod roi_backward {
     pub const TILE: usize = 16;
     pub const PATCH_BINS: usize = 16;
     pub const BLOCK_CHANNELS: usize = 32;
+    pub const SORTING_WARPS: usize = 32;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct GatherParams {
+        pub recorded: RoiBackwardParams,
+        pub order: u64,
+        pub bounds: u64,
+        pub cursors: u64,
+    }
+    const _: () = assert!(size_of::<GatherParams>() == 1904);
 }
 
 pub mod roi_scatter {

@@ -7,6 +7,7 @@ import torch
 import torchvision
 
 from boxwood import _native, ops
+from tests.cuda import standin
 from tests.ops.roi.test_edges import every_operator, on_maps, pooled
 from tests.support.accuracy import assert_accurate, assert_identical
 
@@ -50,10 +51,10 @@ def test_offsets_past_2_to_the_31(host, name, settings):
     assert_identical(output, expected)
 
 
-def shuffled_rois(count, height, width):
-    """On two images, in no order."""
+def shuffled_rois(count, height, width, images=2):
+    """In no order."""
     corners = (torch.rand(count, 2, 2) * torch.tensor([width, height])).sort(1).values
-    return torch.column_stack([torch.randint(2, (count,)), corners.flatten(1)])
+    return torch.column_stack([torch.randint(images, (count,)), corners.flatten(1)])
 
 
 def gradient_of(name, features, rois, grad, *settings, library=ops):
@@ -69,6 +70,25 @@ def test_each_way_to_gather(bins, count, layout):
     grad = torch.randn(count, 36, bins, bins).contiguous(memory_format=layout)
     truth = gradient_of("roi_align", features.double(), rois.double(), grad.double(), 1.0, 2, library=torchvision.ops)
     assert_accurate(gradient_of("roi_align", features, rois, grad, 1.0, 2), truth)
+
+
+@pytest.mark.parametrize(("images", "count"), [(3, 2_100), (520, 300)])
+def test_gather_from_shuffled_rois(images, count):
+    """More RoIs, or more maps, than the sort has threads. Each map's RoIs are summed in the order that they came in."""
+    maps, scales = [torch.zeros(images, 1, side, side, requires_grad=True) for side in (12, 6)], [1.0, 0.5]
+    rois, grad = shuffled_rois(count, 12, 12, images), torch.randn(count, 1, 2, 2)
+    levels = ((rois[:, 3:] - rois[:, 1:3]).prod(1) >= 4**2).long()
+
+    def gradients(rows):
+        output = ops.multi_scale_roi_align(maps, rois[rows], 2, scales, 2, canonical_scale=4, canonical_level=1)
+        return torch.autograd.grad(output, maps, grad[rows])
+
+    results = gradients(torch.arange(count))
+    for level, (features, scale) in enumerate(zip(maps, scales, strict=True)):
+        own = [each.double() for each in (features, rois[levels == level], grad[levels == level])]
+        assert_accurate(results[level], gradient_of("roi_align", *own, scale, 2, library=torchvision.ops))
+    with standin.setting("is_reversed", True):
+        assert_identical(gradients((2 * rois[:, 0] + levels).argsort(stable=True)), results)
 
 
 @pytest.mark.parametrize("name", ["roi_pool", "ps_roi_align", "ps_roi_pool"])

@@ -85,10 +85,12 @@ def stride_16(name: str, channels: int, images: int, is_backward: bool) -> Rival
     )
 
 
-def pyramid(images: int, is_backward: bool) -> Rivals:
+def pyramid(images: int, is_backward: bool, is_shuffled: bool = False) -> Rivals:
     maps = [torch.randn(images, 32, -(-400 // stride), 608 // stride) for stride in STRIDES]
     rois, scales = proposals(images, 128, 400, 608, 500), [1 / stride for stride in STRIDES]
     rois[::128, 1:] = torch.tensor([8, 8, 600, 392])  # So small an image would else leave the coarsest level unused.
+    if is_shuffled:
+        rois = rois[torch.randperm(len(rois))]
     grad, settings = torch.randn(len(rois), 32, BINS, BINS), (scales, RATIO, True, 224.0, 4)
     # The plain side is spared the work of choosing levels, and of copying each level's rows.
     levels = (4 + torch.log2((rois[:, 3:] - rois[:, 1:3]).prod(1).sqrt() / 224) + 1e-6).floor().clamp(2, 5) - 2
@@ -144,6 +146,13 @@ def both_ways(name: str, build: Callable[..., Rivals], share_of_instructions: fl
 JOBS = [
     *both_ways("roi_align box head", finest_level, 0.5),
     *both_ways("multi_scale_roi_align", pyramid, 0.5),
+    Job(
+        "multi_scale_roi_align shuffled backward",
+        partial(pyramid, is_backward=True, is_shuffled=True),
+        TRAINING_BATCHES,
+        0.5,
+        MOST_REGISTERS,
+    ),
     *both_ways("roi_pool vgg", partial(stride_16, "roi_pool", 16)),
     *both_ways("ps_roi_align rfcn", partial(stride_16, "ps_roi_align", 8 * BINS**2)),
     *both_ways("ps_roi_pool rfcn", partial(stride_16, "ps_roi_pool", 8 * BINS**2)),

@@ -1,7 +1,7 @@
 //! Launches the RoI operators whose boxes are upright.
 #![allow(unsafe_code)]
 
-use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, PATCH_BINS, TILE};
+use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, GatherParams, PATCH_BINS, SORTING_WARPS, TILE};
 use crate::cuda::generated::roi_scatter::TILE_WORDS;
 use crate::cuda::generated::{
     GEOMETRY_BYTES, ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RANGE_BYTES, RoiBackwardParams, RoiParams,
@@ -165,8 +165,18 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
         return Ok(());
     }
     let records = Records::new(&context, plan, &pooling, PATCH_BINS)?;
-    // SAFETY: every tensor is a view whose shape the plan has checked, and a block writes only pixels of its map.
-    unsafe { context.launch(&BACKWARD, &kernel, blocks, BLOCK, &records.params) }
+    let lists = product([plan.images, plan.levels.len()]);
+    let sizes = [records.params.records as usize, product([lists, 2]), product([lists, SORTING_WARPS])]
+        .map(|words| product([words, size_of::<u32>()]));
+    let (_lists, [order, bounds, cursors]) = context.allocate_each(sizes)?;
+    let params = GatherParams { recorded: records.params, order, bounds, cursors };
+    // SAFETY: the arrays have the sizes that `params` implies, every tensor is a view whose shape the plan has checked,
+    // and a block writes only pixels of its map.
+    unsafe {
+        context.zero(cursors, sizes[2])?;
+        context.launch(&BACKWARD, "roi_lists", 1, 32 * SORTING_WARPS, &params)?;
+        context.launch(&BACKWARD, &kernel, blocks, BLOCK, &params)
+    }
 }
 
 /// Backward of the position-sensitive operators, and with `argmax` that of `roi_pool`.
