@@ -69,17 +69,20 @@ LEAN_KERNEL(32 * SORTING_WARPS) roi_lists(const GatherParams params) {
     const RoiBackwardParams& recorded = params.recorded;
     const i64 lists = recorded.pooling.images * recorded.pooling.level_count;
     const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32, stretch = (u32(recorded.records) + blockDim.x - 1) / blockDim.x * 32;
+    u32* cursors = params.cursors + warp * lists;
     // Moves the warp's cursors past its records, and calls `visit(record, list, the cursor's value for it)` for each.
     auto advance_cursors = [&](auto visit) {
 #pragma unroll 1
-        for (u32 first = warp * stretch, end = min(first + stretch, u32(recorded.records)); first < end; first += 32) {
-            const Window& window = window_of(recorded, min(first + lane, end - 1));
-            const i64 list = first + lane < end && window.image >= 0 ? list_of(recorded.pooling, window.image, window.level) : lists;
+        for (u32 done = 0; done < stretch; done += 32) {
+            const u32 record = warp * stretch + done + lane;
+            const Window* window = record < recorded.records ? &window_of(recorded, record) : nullptr;
+            const i64 list = window && window->image >= 0 ? list_of(recorded.pooling, window->image, window->level) : lists;
             const u32 peers = lanes_with_same(list, lists), leader = 31 - __clz(peers);
             u32 cursor = 0;
-            if (list < lists && lane == leader) cursor = atomicAdd(&params.cursors[warp * lists + list], __popc(peers));
+            if (list < lists && lane == leader) cursor = cursors[list], cursors[list] = cursor + __popc(peers);
             cursor = __shfl_sync(~0u, cursor, leader) + __popc(peers & (1u << lane) - 1);
-            if (list < lists) visit(first + lane, list, cursor);
+            if (list < lists) visit(record, list, cursor);
+            __syncthreads();  // Another lane may move the same cursor next.
         }
     };
     __shared__ u32 used;
@@ -114,7 +117,7 @@ DEVICE Pixel own_pixel() {
 template <class F> struct Weights {
     F of[PATCH_BINS][2 * TILE];  // [bin][line], and unset where it is zero
     u32 nonzero[2 * TILE];       // for each line, a bit for each bin
-    i64 first;                   // the offset of the patch in the incoming gradient
+    i64 starts[PATCH_BINS];      // the offset of each row of bins in the incoming gradient
 
     template <bool MAY_NEED_DOUBLE> DEVICE void set_line(const RoiParams& p, const Geometry& geometry, int line, int pixel) {
         const Axis& axis = geometry.axes[line / TILE];
@@ -144,11 +147,6 @@ struct Scan {
     u32 picked[BLOCK];
 };
 
-template <class F> struct Batch {
-    Scan scan;
-    Weights<F> weights[WARPS];
-};
-
 // Calls `add(weight, offset in the incoming gradient)` for each bin of these records that reads a pixel of the tile.
 template <class F, class Add> DEVICE void for_each_bin(const Tensor& pooled, const Weights<F>* weights, int records, Add add) {
     const auto [row, column] = own_pixel();
@@ -161,7 +159,7 @@ template <class F, class Add> DEVICE void for_each_bin(const Tensor& pooled, con
             const u32 i = 31 - __clz(rows_left), j = 31 - __clz(columns_left);
             columns_left ^= 1 << j;
             if (!columns_left) rows_left ^= 1 << i, columns_left = columns;
-            add(own->of[i][row] * own->of[j][TILE + column], own->first + i * pooled.strides[2] + j * pooled.strides[3]);
+            add(own->of[i][row] * own->of[j][TILE + column], own->starts[i] + j * pooled.strides[3]);
         }
     }
 }
@@ -213,11 +211,11 @@ DEVICE void pick_records(const GatherParams& params, const Tile& tile, Scan& sca
     __syncthreads();
 }
 
-// Sets `CHANNELS` channels of the tile, from `channel` on. `add_bins(for_each_bin, sums)` adds up a batch of records.
+// Sets up to `CHANNELS` channels of the tile, from `channel` on: `BLOCK_CHANNELS` only if it has so many.
+// `add_bins(for_each_bin, sums)` adds up a batch of records.
 template <class T, int CHANNELS, bool MAY_NEED_DOUBLE, class F, class AddBins>
-DEVICE void gather_channels(const GatherParams& params, const Tile& tile, int channel, Batch<F>& batch, AddBins add_bins) {
+DEVICE void gather_channels(const GatherParams& params, const Tile& tile, int channel, Scan& scan, Weights<F>* weights, AddBins add_bins) {
     const RoiParams& p = params.recorded.pooling;
-    Scan& scan = batch.scan;
     F sums[CHANNELS] = {};
 #pragma unroll 1
     while (scan.next < tile.list_end) {
@@ -226,12 +224,14 @@ DEVICE void gather_channels(const GatherParams& params, const Tile& tile, int ch
         for (int done = 0; done < scan.count; done += WARPS) {
             if (const u32 thread = own_thread(), warp = thread / 32, lane = thread % 32; done + warp < scan.count) {
                 const Geometry& geometry = geometry_of(params.recorded, scan.picked[done + warp]);
-                Weights<F>& own = batch.weights[warp];
-                if (lane == 0) own.first = p.pooled.at(geometry.roi, tile.channel + channel, geometry.first_bin[0], geometry.first_bin[1]);
+                Weights<F>& own = weights[warp];
+                if (lane < PATCH_BINS) {
+                    own.starts[lane] = p.pooled.at(geometry.roi, tile.channel + channel, geometry.first_bin[0] + lane, geometry.first_bin[1]);
+                }
                 own.template set_line<MAY_NEED_DOUBLE>(p, geometry, lane, tile.spans[lane / TILE].first + lane % TILE);
             }
             __syncthreads();
-            add_bins([&](auto add) { for_each_bin(p.pooled, batch.weights, min(scan.count - done, WARPS), add); }, sums);
+            add_bins([&](auto add) { for_each_bin(p.pooled, weights, min(scan.count - done, WARPS), add); }, sums);
             __syncthreads();
         }
     }
@@ -240,7 +240,7 @@ DEVICE void gather_channels(const GatherParams& params, const Tile& tile, int ch
     if (y >= tile.spans[0].end || x >= tile.spans[1].end) return;
     const Tensor map = p.levels[tile.level].map;
     const i64 at = map.at(tile.image, tile.channel + channel, y, x);
-    const int count = tile.channels - channel;
+    const int count = CHANNELS == BLOCK_CHANNELS ? CHANNELS : tile.channels - channel;
     // A few at a time, because the addresses of all would not fit in registers.
     for (int first = 0; first < CHANNELS; first += FEW_CHANNELS) {
         F few[FEW_CHANNELS];
@@ -253,8 +253,9 @@ template <class T> DEVICE void roi_gather(const GatherParams& params) {
     typedef typename Access<T>::Real F;
     const Tensor& pooled = params.recorded.pooling.pooled;
     __shared__ Tile tile;
-    __shared__ Batch<F> batch;
-    if (threadIdx.x == 0) tile.set(params), batch.scan.next = tile.list_start;
+    __shared__ Scan scan;
+    __shared__ Weights<F> weights[WARPS];
+    if (threadIdx.x == 0) tile.set(params), scan.next = tile.list_start;
     __syncthreads();
 
     // There are registers for all channels at once if the geometry is in float and loads need no addresses of their own.
@@ -262,7 +263,7 @@ template <class T> DEVICE void roi_gather(const GatherParams& params) {
     const i64 step = pooled.strides[1];
     if constexpr (sizeof(F) == 4) {
         if (tile.channels == BLOCK_CHANNELS && !tile.needs_double && (step == 7 * 7 || step == 14 * 14 || pooled.has_quads)) {
-            return gather_channels<T, BLOCK_CHANNELS, false>(params, tile, 0, batch, [&](auto for_each_bin, F* sums) {
+            return gather_channels<T, BLOCK_CHANNELS, false>(params, tile, 0, scan, weights, [&](auto for_each_bin, F* sums) {
                 auto with_step = [&](auto type, int step) {
                     for_each_bin([&](F weight, i64 at) {
                         typedef decltype(type) Piece;
@@ -282,7 +283,7 @@ template <class T> DEVICE void roi_gather(const GatherParams& params) {
     }
 #pragma unroll 1
     for (int channel = 0; channel < tile.channels; channel += FEW_CHANNELS) {
-        gather_channels<T, FEW_CHANNELS, true>(params, tile, channel, batch, [&](auto for_each_bin, F* sums) {
+        gather_channels<T, FEW_CHANNELS, true>(params, tile, channel, scan, weights, [&](auto for_each_bin, F* sums) {
             for_each_bin([&](F weight, i64 at) {
                 F grads[FEW_CHANNELS] = {};
                 get_channels<T>(pooled, at, step, tile.channels - channel, grads);
@@ -290,7 +291,7 @@ template <class T> DEVICE void roi_gather(const GatherParams& params) {
             });
         });
         __syncthreads();
-        if (threadIdx.x == 0) batch.scan.next = tile.list_start;
+        if (threadIdx.x == 0) scan.next = tile.list_start;
         __syncthreads();
     }
 }
