@@ -41,7 +41,8 @@ template <class T> DEVICE T* row_of(const RoiScatterParams& params, char* array,
     return reinterpret_cast<T*>(array) + row * params.pooling.rois;
 }
 
-// The work of one block.
+// The work of one block. RoIAlign's `roi_lists` could do it too, but it keeps an order that only sums of floats need, and
+// that costs compiling time, of which `ps_roi_align` has none to spare.
 DEVICE void share_out_slots(const RoiScatterParams& params) {
     const RoiParams& p = params.pooling;
     Slots* slots = row_of<Slots>(params, params.slots);

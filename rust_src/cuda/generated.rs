@@ -117,24 +117,6 @@ const _: () = assert!(size_of::<RoiParams>() == 1808);
 pub const PATCH: usize = 32;
 pub const ITEM_CHANNELS: usize = 8;
 
-// roi_records.cuh
-pub const WINDOW_BYTES: usize = 32;
-pub const GEOMETRY_BYTES: usize = 168;
-pub const RANGE_BYTES: usize = 12;
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct RoiBackwardParams {
-    pub pooling: RoiParams,
-    pub records: u64,
-    pub patches: [u64; 2],
-    pub patch_bins: u64,
-    pub windows: u64,
-    pub geometry: u64,
-    pub ranges: u64,
-    pub tile: [u64; 2],
-}
-const _: () = assert!(size_of::<RoiBackwardParams>() == 1880);
-
 // rotated.cuh
 pub const ROTATED_BOX_BYTES: usize = 48;
 
@@ -540,6 +522,23 @@ pub mod roi_backward {
     pub const TILE: usize = 16;
     pub const PATCH_BINS: usize = 16;
     pub const BLOCK_CHANNELS: usize = 32;
+    pub const SORTING_WARPS: usize = 32;
+    pub const WINDOW_BYTES: usize = 32;
+    pub const GEOMETRY_BYTES: usize = 168;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct GatherParams {
+        pub pooling: RoiParams,
+        pub records: u64,
+        pub patches: [u64; 2],
+        pub windows: u64,
+        pub geometry: u64,
+        pub order: u64,
+        pub bounds: u64,
+        pub needs_double: u64,
+        pub cursors: u64,
+    }
+    const _: () = assert!(size_of::<GatherParams>() == 1880);
 }
 
 pub mod roi_scatter {

@@ -1,13 +1,12 @@
 //! Launches the RoI operators whose boxes are upright.
 #![allow(unsafe_code)]
 
-use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, PATCH_BINS, TILE};
-use crate::cuda::generated::{
-    GEOMETRY_BYTES, ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RANGE_BYTES, RoiBackwardParams, RoiParams,
-    SAMPLED, WINDOW_BYTES,
+use crate::cuda::Gpu;
+use crate::cuda::generated::roi_backward::{
+    BLOCK_CHANNELS, GEOMETRY_BYTES, GatherParams, PATCH_BINS, SORTING_WARPS, TILE, WINDOW_BYTES,
 };
+use crate::cuda::generated::{ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RoiParams, SAMPLED};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
-use crate::cuda::{Buffer, Gpu};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::{Region, Upright};
@@ -105,46 +104,6 @@ pub(super) fn forward_params(
     Ok((params, product([patches, channels.div_ceil(block_channels)])))
 }
 
-/// The records of the boxes, which either kind of backward pass reads.
-struct Records {
-    params: RoiBackwardParams,
-    _memory: Buffer,
-}
-
-impl Records {
-    /// A record has at most `patch_bins` bins of a RoI along each axis.
-    fn new(context: &Context, plan: &Plan, pooling: &RoiParams, patch_bins: usize) -> Result<Self> {
-        let patches = plan.bins.map(|bins| bins.div_ceil(patch_bins));
-        let records = product([pooling.rois as usize, patches[0], patches[1]]);
-        let sizes = [
-            product([records, WINDOW_BYTES]),
-            product([records, GEOMETRY_BYTES]),
-            product([plan.images, plan.levels.len(), RANGE_BYTES]),
-        ];
-        // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
-        if records > i32::MAX as usize {
-            return Err(Error::OutOfMemory { bytes: sizes[1] });
-        }
-        let (memory, [windows, geometry, ranges]) = context.allocate_each(sizes)?;
-        let params = RoiBackwardParams {
-            pooling: *pooling,
-            records: records as u64,
-            patches: patches.map(|count| count as u64),
-            patch_bins: patch_bins as u64,
-            windows,
-            geometry,
-            ranges,
-            tile: [0; 2],
-        };
-        // SAFETY: the plan has checked the boxes' shape, and the arrays have the sizes that `params` implies.
-        unsafe {
-            context.zero(ranges, sizes[2])?;
-            context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
-        }
-        Ok(Self { params, _memory: memory })
-    }
-}
-
 /// Backward of `roi_align`, from any number of levels.
 pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
     let (channels, context) = (grad_maps[0].shape()[1], Context::enter(gpu)?);
@@ -162,7 +121,33 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
     if blocks == 0 {
         return Ok(());
     }
-    let records = Records::new(&context, plan, &pooling, PATCH_BINS)?;
-    // SAFETY: every tensor is a view whose shape the plan has checked, and a block writes only pixels of its map.
-    unsafe { context.launch(&BACKWARD, &kernel, blocks, BLOCK, &records.params) }
+    let patches = plan.bins.map(|bins| bins.div_ceil(PATCH_BINS));
+    let records = product([pooling.rois as usize, patches[0], patches[1]]);
+    let lists = product([plan.images, plan.levels.len()]);
+    let sizes = [
+        product([records, WINDOW_BYTES]),
+        product([records, GEOMETRY_BYTES]),
+        product([records, size_of::<u32>()]),
+        product([lists, 2, size_of::<u32>()]),
+        product([lists, size_of::<u32>()]),
+        product([lists, SORTING_WARPS, size_of::<u32>()]),
+    ];
+    // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
+    if records > i32::MAX as usize {
+        return Err(Error::OutOfMemory { bytes: sizes[1] });
+    }
+    let (_memory, [windows, geometry, order, bounds, needs_double, cursors]) = context.allocate_each(sizes)?;
+    let params = {
+        let (records, patches) = (records as u64, patches.map(|count| count as u64));
+        GatherParams { pooling, records, patches, windows, geometry, order, bounds, needs_double, cursors }
+    };
+    // SAFETY: the arrays have the sizes that `params` implies, every tensor is a view whose shape the plan has checked,
+    // and a block writes only pixels of its map.
+    unsafe {
+        context.zero(needs_double, sizes[4])?;
+        context.zero(cursors, sizes[5])?;
+        context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
+        context.launch(&BACKWARD, "roi_lists", 1, 32 * SORTING_WARPS, &params)?;
+        context.launch(&BACKWARD, &kernel, blocks, BLOCK, &params)
+    }
 }
