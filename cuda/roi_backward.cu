@@ -26,7 +26,7 @@ EXPORT struct GatherParams {
 };
 
 // The pixels that a record may read.
-struct __align__(16) Window {
+struct Window {
     Span spans[2];
     i64 list;  // for a RoI that is not valid, one past the last
 };

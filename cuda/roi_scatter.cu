@@ -272,7 +272,6 @@ template <class T, class Terms> DEVICE void roi_scatter(const RoiScatterParams& 
 }
 
 LEAN_KERNEL(COUNTING_THREADS) roi_scatter_slots(const RoiScatterParams p) { share_out_slots(p); }
-LEAN_KERNEL(BLOCK) roi_scatter_taps(const RoiScatterParams p) { list_taps(p); }
 
 #define SCATTER_KERNELS(name, RULE, Terms, threads)                                                       \
     LEAN_KERNEL(BLOCK) name##_lines(const RoiScatterParams p) { describe_lines<RULE>(p); }                \

@@ -10,7 +10,7 @@ EXPORT constexpr int GROUP_TAPS = 4;
 
 EXPORT struct RoiScatterParams {
     RoiParams pooling;
-    char* slots;    // `Slots` for each image, and then for all together
+    char* slots;    // `Slots` for each image
     char* ranks;    // a `Rank` for each RoI
     char* rois;     // for each slot, a `u32`: its RoI
     char* spans;    // for each line and slot, a `Span`. Under `MAX` there is one line, which stands for all rows
@@ -60,42 +60,9 @@ DEVICE void share_out_slots(const RoiScatterParams& params) {
     __syncthreads();
 #pragma unroll 1
     for (u32 image = threadIdx.x; image < p.images; image += COUNTING_THREADS) slots[image].first = atomicAdd(&taken, slots[image].count);
-    __syncthreads();
-    if (threadIdx.x == 0) slots[p.images] = {0, taken};
 }
 
-// A thread for each axis of each RoI, or under `MAX` for its rows alone.
-template <Rule RULE> DEVICE void describe_lines(const RoiScatterParams& params) {
-    const RoiParams& p = params.pooling;
-    // These leave less for the driver to compile.
-    __builtin_assume(p.rule == RULE), __builtin_assume(p.level_count == 1);
-    if (thread_index() >= p.rois * (RULE == MAX ? 1 : 2)) return;
-    const u32 side = thread_index() >= p.rois, row = thread_index() - side * p.rois;
-    const Rank rank = row_of<Rank>(params, params.ranks)[row];
-    if (rank.image < 0) return;
-    const u32 slot = row_of<Slots>(params, params.slots)[rank.image].first + rank.nth;
-    const Roi roi = read_roi(p, row, side);
-    if (side == 0) row_of<u32>(params, params.rois)[slot] = row;
-    if (RULE == SAMPLED) row_of<Axis>(params, params.axes, side)[slot] = roi.axis;
-    Span hull = {roi.axis.size, 0};
-#pragma unroll 1
-    for (i64 bin = 0; bin < p.bins[side]; bin++) {
-        const Span pixels = roi.image < 0 ? Span{0, 0} : span(RULE, roi.axis, bin);
-        const i64 line = side * p.bins[0] + bin;
-        if (RULE != MAX) row_of<StoredSpan>(params, params.spans, line)[slot] = {pixels};
-        else if (pixels.first < pixels.end) hull = {min(hull.first, pixels.first), max(hull.end, pixels.end)};
-    }
-    if (RULE == MAX) row_of<StoredSpan>(params, params.spans)[slot] = {hull};
-}
-
-// A thread for each line of each slot.
-DEVICE void list_taps(const RoiScatterParams& params) {
-    const RoiParams& p = params.pooling;
-    i64 line = thread_index();
-    const u32 slot = peel(line, p.rois), side = line >= p.bins[0];
-    if (line >= p.bins[0] + p.bins[1] || slot >= row_of<Slots>(params, params.slots)[p.images].count) return;
-    const Axis& axis = row_of<Axis>(params, params.axes, side)[slot];
-    const Span pixels = row_of<StoredSpan>(params, params.spans, line)[slot].pixels;
+DEVICE void list_taps(const RoiScatterParams& params, const Axis& axis, i64 bin, Span pixels, i64 line, u32 slot) {
     // With a floor under the heaviest weight, a gradient that is scaled by its inverse stays finite.
     TapTally tally = {0, 1e-18f};
     Taps group = {};
@@ -106,7 +73,7 @@ DEVICE void list_taps(const RoiScatterParams& params) {
     };
 #pragma unroll 1
     for (int pixel = pixels.first; pixel < pixels.end; pixel++) {
-        const float share = weight<float>(axis, line - side * p.bins[0], pixel);
+        const float share = weight<float>(axis, bin, pixel);
         if (share != 0) push(pixel, share), tally.heaviest = fmaxf(tally.heaviest, share);
         if (filled == GROUP_TAPS || (filled && pixel == pixels.end - 1)) {
             if (tally.groups < params.tap_groups) row_of<Taps>(params, params.taps, line * params.tap_groups + tally.groups)[slot] = group;
@@ -114,4 +81,37 @@ DEVICE void list_taps(const RoiScatterParams& params) {
         }
     }
     row_of<TapTally>(params, params.tallies, line)[slot] = tally;
+}
+
+// A thread for each axis of each RoI, or under `MAX` for its rows alone. Listing taps takes longer, so under `SAMPLED`
+// there is a thread for each line.
+template <Rule RULE> DEVICE void describe_lines(const RoiScatterParams& params) {
+    const RoiParams& p = params.pooling;
+    // These leave less for the driver to compile.
+    __builtin_assume(p.rule == RULE), __builtin_assume(p.level_count == 1);
+    i64 nth = thread_index();
+    const u32 row = peel(nth, p.rois), side = nth >= (RULE == SAMPLED ? p.bins[0] : 1);
+    if (nth >= (RULE == SAMPLED ? p.bins[0] + p.bins[1] : RULE == MEAN ? 2 : 1)) return;
+    const Rank rank = row_of<Rank>(params, params.ranks)[row];
+    if (rank.image < 0) return;
+    const u32 slot = row_of<Slots>(params, params.slots)[rank.image].first + rank.nth;
+    const Roi roi = read_roi(p, row, side);
+    if (nth == 0) row_of<u32>(params, params.rois)[slot] = row;
+    auto pixels_of = [&](i64 bin) { return roi.image < 0 ? Span{0, 0} : span(RULE, roi.axis, bin); };
+    if constexpr (RULE == SAMPLED) {
+        const i64 bin = nth - side * p.bins[0];
+        const Span pixels = pixels_of(bin);
+        if (bin == 0) row_of<Axis>(params, params.axes, side)[slot] = roi.axis;
+        row_of<StoredSpan>(params, params.spans, nth)[slot] = {pixels};
+        list_taps(params, roi.axis, bin, pixels, nth, slot);
+    } else {
+        Span hull = {roi.axis.size, 0};
+#pragma unroll 1
+        for (i64 bin = 0; bin < p.bins[side]; bin++) {
+            const Span pixels = pixels_of(bin);
+            if (RULE == MEAN) row_of<StoredSpan>(params, params.spans, side * p.bins[0] + bin)[slot] = {pixels};
+            else if (pixels.first < pixels.end) hull = {min(hull.first, pixels.first), max(hull.end, pixels.end)};
+        }
+        if (RULE == MAX) row_of<StoredSpan>(params, params.spans)[slot] = {hull};
+    }
 }

@@ -523,7 +523,7 @@ pub mod roi_backward {
     pub const PATCH_BINS: usize = 16;
     pub const BLOCK_CHANNELS: usize = 32;
     pub const SORTING_WARPS: usize = 32;
-    pub const WINDOW_BYTES: usize = 32;
+    pub const WINDOW_BYTES: usize = 24;
     pub const GEOMETRY_BYTES: usize = 168;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]

@@ -40,8 +40,8 @@ pub(super) fn scatter(
         return Ok(());
     }
     let (rois, all_lines) = (pooling.rois as usize, plan.bins[0].saturating_add(plan.bins[1]));
-    let (stem, threads, axes, lines) = match plan.rule {
-        BinRule::Sampled(_) => ("roi_scatter_samples", SENSITIVE_THREADS, 2, all_lines),
+    let (stem, threads, threads_per_roi, lines) = match plan.rule {
+        BinRule::Sampled(_) => ("roi_scatter_samples", SENSITIVE_THREADS, all_lines, all_lines),
         BinRule::Mean => ("roi_scatter_mean", SENSITIVE_THREADS, 2, all_lines),
         BinRule::Max => ("roi_scatter_max", POOL_THREADS, 1, 1),
     };
@@ -51,11 +51,11 @@ pub(super) fn scatter(
     // Stored weights are float32, so sums of doubles do without them.
     let tap_groups = if sums_doubles { 0 } else { tap_groups(plan, pooling.ratio as usize) };
     let sizes = [
-        product([plan.images + 1, SLOTS_BYTES]),
+        product([plan.images, SLOTS_BYTES]),
         product([rois, RANK_BYTES]),
         product([rois, size_of::<u32>()]),
         product([rois, lines, SPAN_BYTES]),
-        product([sampled_rois, axes, AXIS_BYTES]),
+        product([sampled_rois, 2, AXIS_BYTES]),
         product([sampled_rois, lines, TALLY_BYTES]),
         product([sampled_rois, lines, tap_groups, TAPS_BYTES]),
     ];
@@ -75,13 +75,13 @@ pub(super) fn scatter(
         let (tap_groups, [tile, tiles]) = (tap_groups as u64, [tile, tiles].map(|pair| pair.map(|each| each as u64)));
         RoiScatterParams { pooling, slots, ranks, rois, spans, axes, tallies, taps, tap_groups, tile, tiles }
     };
+    let line_blocks = product([rois, threads_per_roi]).div_ceil(BLOCK);
     let blocks = product([plan.images, layout.shape()[1], tiles[0], tiles[1]]);
     // SAFETY: every tensor is a view whose shape has been checked, the arrays have the sizes that `params` implies, and
     // a block drops what falls outside its tile.
     unsafe {
         context.launch(&SCATTER, "roi_scatter_slots", 1, COUNTING_THREADS, &params)?;
-        context.launch(&SCATTER, &format!("{stem}_lines"), (axes * rois).div_ceil(BLOCK), BLOCK, &params)?;
-        context.launch(&SCATTER, "roi_scatter_taps", product([sampled_rois, lines]).div_ceil(BLOCK), BLOCK, &params)?;
+        context.launch(&SCATTER, &format!("{stem}_lines"), line_blocks, BLOCK, &params)?;
         context.launch(&SCATTER, &kernel, blocks, threads, &params)
     }
 }
