@@ -42,7 +42,7 @@ template <class T> DEVICE T* row_of(const RoiScatterParams& params, char* array,
 }
 
 // The work of one block. RoIAlign's `roi_lists` could do it too, but it keeps an order that only sums of floats need, and
-// that costs compiling time, of which `ps_roi_align` has none to spare.
+// for that it needs cleared memory and a barrier for every 1,024 RoIs. Nor can this serve there, as its order varies.
 DEVICE void share_out_slots(const RoiScatterParams& params) {
     const RoiParams& p = params.pooling;
     Slots* slots = row_of<Slots>(params, params.slots);
