@@ -6,6 +6,7 @@
 // If the search is not greedy, every box has a say, so `nms_compare` settles all and `nms_resolve` only counts.
 #include "gaussian.cuh"
 #include "nms.cuh"
+#include "rotated_sketch.cuh"
 
 EXPORT constexpr int CHUNK = 4096;
 EXPORT constexpr int WORD = 64;
@@ -13,6 +14,20 @@ constexpr int WORDS = CHUNK / WORD;
 
 EXPORT_BYTES(FLOAT_BOX_BYTES, sizeof(Box<float>));
 EXPORT_BYTES(DOUBLE_BOX_BYTES, sizeof(Box<double>));
+
+struct SketchedBox {
+    Sketch sketch;
+    RotatedBox exact;
+
+    static DEVICE SketchedBox read(const Tensor& boxes, i64 at, i64 step) {
+        const RotatedBox box = RotatedBox::read(boxes, at, step);
+        return {Sketch::of(box), box};
+    }
+};
+EXPORT_BYTES(SKETCHED_BOX_BYTES, sizeof(SketchedBox));
+
+// A rotated box that is compared by ProbIoU. It has a kernel of its own, so that the others need no more registers.
+struct GaussianBox : SketchedBox {};
 
 EXPORT struct NmsParams {
     Tensor boxes, idxs;
@@ -37,45 +52,69 @@ EXPORT struct NmsParams {
 #define FOR_EACH_SHAPE(name, threads)                                       \
     KERNEL(threads) name##_f32(const NmsParams p) { name<Box<float>>(p); }  \
     KERNEL(threads) name##_f64(const NmsParams p) { name<Box<double>>(p); } \
-    KERNEL(threads) name##_rotated(const NmsParams p) { name<RotatedBox>(p); }
+    KERNEL(threads) name##_rotated(const NmsParams p) { name<SketchedBox>(p); }
 
-DEVICE bool suppresses(const RotatedBox& a, const RotatedBox& b, const Criterion& criterion, bool) {
-    return overlap(a, b, criterion.metric) > criterion.threshold;
+// The area that a box must share to suppress. A union is no smaller than the box, and the limit is lowered by more than
+// rounding and underflow can move it.
+template <class F> DEVICE F least_to_share(F area, const Criterion& criterion) {
+    return criterion.metric == IOU ? fmax(F(criterion.threshold * (1 - 1e-5)) * area - F(1e-37), F(0)) : 0;
 }
 
-// A rotated box that is compared by ProbIoU. It has a kernel of its own, so that the others need no more registers.
-struct GaussianBox : RotatedBox {};
+// Compares one box with others, whose `Outline`s are in shared memory. `passes` is a quick test that every box passes
+// whose overlap is above a threshold of 0 or more, and `is_suppressed` decides.
+template <class Shape> struct Judge;
 
-DEVICE bool suppresses(const GaussianBox& a, const GaussianBox& b, const Criterion& criterion, bool) { return probiou(a, b) > criterion.threshold; }
-
-// A quick test that every box passes whose overlap with `box` is above a threshold of 0 or more.
-template <class Shape> struct Screen;
-
-template <class F> struct Screen<Box<F>> {
+template <class F> struct Judge<Box<F>> {
+    typedef Box<F> Outline;
     Box<F> box;
     F least_shared;
+    bool narrows;
 
-    // A union is no smaller than the box. The limit is lowered by more than rounding and underflow can move it.
-    DEVICE Screen(const Box<F>& box, const Criterion& criterion)
-        : box(box), least_shared(criterion.metric == IOU ? fmax(F(criterion.threshold * (1 - 1e-5)) * box.area() - F(1e-37), F(0)) : 0) {}
+    DEVICE Judge(const Box<F>& own, const Criterion& criterion)
+        : box(own), least_shared(least_to_share(box.area(), criterion)), narrows(criterion.narrows()) {}
 
-    DEVICE bool passes(const Box<F> other) const {
+    DEVICE Outline outline(const Box<F>& other) const { return other; }
+
+    DEVICE bool passes(const Outline other) const {
         const F width = fmin(box.x2, other.x2) - fmax(box.x1, other.x1), height = fmin(box.y2, other.y2) - fmax(box.y1, other.y1);
         return fmax(width, F(0)) * height > least_shared;
     }
+
+    DEVICE bool is_suppressed(const Outline& other, const Box<F>&, const Criterion& criterion) const { return suppresses(box, other, criterion, narrows); }
 };
 
-template <> struct Screen<RotatedBox> {
-    RotatedBox box;
+// It reads the float64 boxes only for the pairs that float32 leaves in doubt.
+template <bool IS_GAUSSIAN> struct RotatedJudge {
+    struct Outline {
+        Bounds bounds;
+        Sketch sketch;
+    };
+    const RotatedBox& exact;
+    float threshold, stretch;
+    Outline box;
+    float least_shared;
 
-    DEVICE Screen(const RotatedBox& box, const Criterion&) : box(box) {}
-    DEVICE bool passes(const RotatedBox& other) const { return box.is_near(other); }
+    DEVICE RotatedJudge(const SketchedBox& own, const Criterion& criterion)
+        : exact(own.exact), threshold(criterion.threshold), stretch(IS_GAUSSIAN ? gaussian_stretch(criterion.threshold) : 1),
+          box(outline(own)), least_shared(least_to_share(box.sketch.area(), criterion)) {}
+
+    DEVICE Outline outline(const SketchedBox& other) const {
+        const Sketch sketch = other.sketch;
+        return {sketch.bounds(stretch), sketch};
+    }
+
+    DEVICE bool passes(const Outline& other) const { return box.bounds.shared_with(other.bounds) > least_shared; }
+
+    DEVICE bool is_suppressed(const Outline& outline, const SketchedBox& other, const Criterion& criterion) const {
+        bool is_above;
+        if (!IS_GAUSSIAN && settles(box.sketch, Sketch(outline.sketch), criterion.metric, threshold, is_above)) return is_above;
+        const RotatedBox first = exact, second = other.exact;
+        return (IS_GAUSSIAN ? probiou(first, second) : overlap(first, second, criterion.metric)) > criterion.threshold;
+    }
 };
 
-template <> struct Screen<GaussianBox> {
-    DEVICE Screen(const GaussianBox&, const Criterion&) {}
-    DEVICE bool passes(const GaussianBox&) const { return true; }
-};
+template <> struct Judge<SketchedBox> : RotatedJudge<false> { using RotatedJudge::RotatedJudge; };
+template <> struct Judge<GaussianBox> : RotatedJudge<true> { using RotatedJudge::RotatedJudge; };
 
 template <class Shape> DEVICE void nms_gather(const NmsParams& p) {
     i64 at = thread_index();
@@ -93,33 +132,31 @@ DEVICE bool is_finished(const NmsParams& p) { return p.totals[0] >= p.max_output
 // A block has one word of the chunk's boxes. The first `words` blocks of each compare it with another word of the
 // chunk, and the rest share out the kept boxes.
 template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
-    __shared__ Shape others[WORD];
+    __shared__ typename Judge<Shape>::Outline others[WORD];
     __shared__ i64 other_labels[WORD];
     if (is_finished(p)) return;
     const Shape* ranked = reinterpret_cast<const Shape*>(p.ranked);
     const int len = chunk_len(p), words = (len + WORD - 1) / WORD, word = blockIdx.x % words, partner = blockIdx.x / words;
     const int row = word * WORD + threadIdx.x;
     if (partner < word) return;
-    const Shape box = ranked[p.first + min(row, len - 1)];
+    const Judge<Shape> judge(ranked[p.first + min(row, len - 1)], p.criterion);
     const i64 label = p.label(p.first + min(row, len - 1));
-    const bool narrows = p.criterion.narrows();
     const bool is_own_chunk = partner < words;
     const i64 end = is_own_chunk ? p.first + min((partner + 1) * WORD, len) : p.is_greedy ? p.totals[0] : p.first;
-    const Screen<Shape> screen(box, p.criterion);
     u64 bits = 0;
 #pragma unroll 1
     for (i64 start = is_own_chunk ? p.first + partner * WORD : (partner - words) * WORD; start < end; start += max(p.shares, 1ll) * WORD) {
         const i64 at = min(start + threadIdx.x, end - 1);
-        others[threadIdx.x] = ranked[at], other_labels[threadIdx.x] = p.label(at);
+        others[threadIdx.x] = judge.outline(ranked[at]), other_labels[threadIdx.x] = p.label(at);
         __syncthreads();
-        // Few pairs pass the screen, and only those are worked out.
+        // Few pairs pass the quick test, and only those are worked out.
         u64 near = 0;
         if (!bits) {
 #pragma unroll 1
             for (int k = 0; k < WORD; k += 16) {
                 u32 passed = 0;
 #pragma unroll
-                for (int nth = 0; nth < 16; nth++) passed |= screen.passes(others[k + nth]) ? 1u << nth : 0;
+                for (int nth = 0; nth < 16; nth++) passed |= judge.passes(others[k + nth]) ? 1u << nth : 0;
                 near |= u64(passed) << k;
             }
             if (p.criterion.threshold < 0) near = ~0ull;
@@ -130,7 +167,7 @@ template <class Shape> DEVICE void nms_compare(const NmsParams& p) {
         for (; near; near &= near - 1) {
             const int k = __ffsll(near) - 1;
             // Every metric here is symmetric.
-            if (other_labels[k] != label || !suppresses(box, others[k], p.criterion, narrows)) continue;
+            if (other_labels[k] != label || !judge.is_suppressed(others[k], ranked[start + k], p.criterion)) continue;
             bits |= 1ull << k;
         }
         __syncthreads();

@@ -4,7 +4,7 @@
 
 constexpr double DEGREE = 3.14159265358979323846 / 180;
 
-DEVICE double clamped(double value, double limit) { return at_most(at_least(value, -limit), limit); }
+template <class F> DEVICE F clamped(F value, F limit) { return at_most(at_least(value, -limit), limit); }
 
 // `degrees` must be finite.
 DEVICE void direction(double degrees, double& cosine, double& sine) {
@@ -34,9 +34,14 @@ struct __align__(16) RotatedBox {
 
     // From five numbers that are `step` apart.
     static DEVICE RotatedBox read(const Tensor& boxes, i64 at, i64 step) {
-        double values[5];
+        double values[5] = {};
         bool is_valid = true;
-        for (int k = 0; k < 5; k++) is_valid &= is_finite(values[k] = load_number(boxes, at + k * step));
+        // Each number is shifted in, because five copies of the branches on the dtype would take long to compile.
+#pragma unroll 1
+        for (int k = 0; k < 5; k++) {
+            for (int place = 0; place < 4; place++) values[place] = values[place + 1];
+            is_valid &= is_finite(values[4] = load_number(boxes, at + k * step));
+        }
         if (!(is_valid && values[2] > 0 && values[3] > 0)) return {};
         RotatedBox box = {values[0], values[1], values[2] / 2, values[3] / 2};
         direction(values[4], box.cos, box.sin);
@@ -56,7 +61,36 @@ struct __align__(16) RotatedBox {
         return fabs(x - other.x) < reach && fabs(y - other.y) < reach;
     }
 };
-EXPORT_BYTES(ROTATED_BOX_BYTES, sizeof(RotatedBox));
+
+template <class F> DEVICE F swept(F a, F b, const F (&from)[2], const F (&to)[2]) {
+    F start = clamped(from[1], b), end = clamped(to[1], b);
+    if (start == end) return 0;
+    F slope = (to[0] - from[0]) / (to[1] - from[1]);
+    F first = from[0] + (start - from[1]) * slope, last = to[0] + (end - to[1]) * slope;
+    F low = at_most(first, last), high = at_least(last, first), least = clamped(low, a), most = clamped(high, a);
+    F beyond = (at_least(high, a) - at_least(low, a)) - (at_most(high, -a) - at_most(low, -a));
+    return (end - start) * (most > least ? ((most - least) * (most + least) * F(0.5) + a * beyond) / (high - low) : least);
+}
+
+// What an upright box at the origin, with the half sides `a` and `b`, shares with another.
+template <class F> DEVICE F shared_area(F a, F b, F x, F y, F w, F h, F cos, F sin) {
+    if (!(fabs(x) < a + (fabs(cos) * w + fabs(sin) * h) && fabs(y) < b + (fabs(sin) * w + fabs(cos) * h) &&
+          fabs(x * cos + y * sin) < w + (fabs(cos) * a + fabs(sin) * b) && fabs(y * cos - x * sin) < h + (fabs(sin) * a + fabs(cos) * b))) return 0;
+    const F wide[2] = {w * cos, w * sin}, high[2] = {-h * sin, h * cos};
+    // From the centre to the ends of an edge. Opposite edges are added first, as on the CPU.
+    F from[2] = {wide[0] - high[0], wide[1] - high[1]}, to[2] = {wide[0] + high[0], wide[1] + high[1]}, sums[2] = {};
+    // Unrolled, its divisions would take long to compile.
+#pragma unroll 1
+    for (int edge = 0; edge < 4; edge++) {
+        const F sum = sums[0] + swept<F>(a, b, {x + from[0], y + from[1]}, {x + to[0], y + to[1]});
+        sums[0] = sums[1], sums[1] = sum;
+        for (int axis = 0; axis < 2; axis++) {
+            const F next = -from[axis];
+            from[axis] = to[axis], to[axis] = next;
+        }
+    }
+    return at_most(sums[0] + sums[1], at_most(4 * a * b, 4 * w * h));
+}
 
 struct Pair {
     double a, b, scale;
@@ -71,26 +105,7 @@ struct Pair {
         a = frame.half_width * scale, b = frame.half_height * scale;
     }
 
-    DEVICE double swept(const double (&from)[2], const double (&to)[2]) const {
-        double start = clamped(from[1], b), end = clamped(to[1], b);
-        if (start == end) return 0;
-        double slope = (to[0] - from[0]) / (to[1] - from[1]);
-        double first = from[0] + (start - from[1]) * slope, last = to[0] + (end - to[1]) * slope;
-        double low = at_most(first, last), high = at_least(last, first), least = clamped(low, a), most = clamped(high, a);
-        double beyond = (at_least(high, a) - at_least(low, a)) - (at_most(high, -a) - at_most(low, -a));
-        return (end - start) * (most > least ? ((most - least) * (most + least) * 0.5 + a * beyond) / (high - low) : least);
-    }
-
-    DEVICE double intersection() const {
-        const double x = moved.x, y = moved.y, w = moved.half_width, h = moved.half_height, cos = moved.cos, sin = moved.sin;
-        if (!(fabs(x) < a + (fabs(cos) * w + fabs(sin) * h) && fabs(y) < b + (fabs(sin) * w + fabs(cos) * h) &&
-              fabs(x * cos + y * sin) < w + (fabs(cos) * a + fabs(sin) * b) && fabs(y * cos - x * sin) < h + (fabs(sin) * a + fabs(cos) * b))) return 0;
-        const double wide[2] = {w * cos, w * sin}, high[2] = {-h * sin, h * cos};
-        const double corners[4][2] = {{x + (wide[0] - high[0]), y + (wide[1] - high[1])}, {x + (wide[0] + high[0]), y + (wide[1] + high[1])},
-                                      {x - (wide[0] - high[0]), y - (wide[1] - high[1])}, {x - (wide[0] + high[0]), y - (wide[1] + high[1])}};
-        double area = (swept(corners[0], corners[1]) + swept(corners[2], corners[3])) + (swept(corners[1], corners[2]) + swept(corners[3], corners[0]));
-        return at_most(area, at_most(4 * a * b, moved.area()));
-    }
+    DEVICE double intersection() const { return shared_area(a, b, moved.x, moved.y, moved.half_width, moved.half_height, moved.cos, moved.sin); }
 
     // Returns the length, and adds to `moment`.
     DEVICE double inside(double normal_x, double normal_y, double distance, double half_length, double& moment) const {

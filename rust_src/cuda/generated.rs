@@ -135,9 +135,6 @@ pub struct RoiBackwardParams {
 }
 const _: () = assert!(size_of::<RoiBackwardParams>() == 1880);
 
-// rotated.cuh
-pub const ROTATED_BOX_BYTES: usize = 48;
-
 // rotated_samples.cuh
 pub const ROTATED_BLOCK_CHANNELS: usize = 128;
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -198,6 +195,13 @@ pub mod box_iou {
     use super::*;
     pub const FLOAT_UPRIGHT_BYTES: usize = 32;
     pub const DOUBLE_UPRIGHT_BYTES: usize = 48;
+}
+
+pub mod box_iou_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const ROTATED_ROWS_PER_THREAD: usize = 8;
+    pub const BOUNDED_BOX_BYTES: usize = 64;
 }
 
 pub mod crop_boxes {
@@ -434,6 +438,7 @@ pub mod nms {
     pub const WORD: usize = 64;
     pub const FLOAT_BOX_BYTES: usize = 16;
     pub const DOUBLE_BOX_BYTES: usize = 32;
+    pub const SKETCHED_BOX_BYTES: usize = 80;
     pub const RESOLVERS: usize = 1024;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::{Kind, Plan};
-use crate::cuda::generated::nms::{CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, WORD};
-use crate::cuda::generated::{Criterion, ROTATED_BOX_BYTES};
+use crate::cuda::generated::Criterion;
+use crate::cuda::generated::nms::{
+    CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, SKETCHED_BOX_BYTES, WORD,
+};
 use crate::cuda::kept::Kept;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, metric_code, module};
 use crate::cuda::ranking::Ranking;
@@ -56,7 +58,7 @@ pub(crate) fn run<'a>(
     let box_bytes = match kind {
         Kind::Upright if comparison.dtype == DType::F64 => DOUBLE_BOX_BYTES,
         Kind::Upright => FLOAT_BOX_BYTES,
-        Kind::Rotated => ROTATED_BOX_BYTES,
+        Kind::Rotated => SKETCHED_BOX_BYTES,
     };
     let kernel =
         |name| if kind == Kind::Rotated { format!("{name}_rotated") } else { for_real(name, comparison.dtype) };

@@ -3,7 +3,8 @@
 
 use super::Plan;
 use crate::cuda::generated::box_iou::{DOUBLE_UPRIGHT_BYTES, FLOAT_UPRIGHT_BYTES};
-use crate::cuda::generated::{IouParams, ROTATED_BOX_BYTES, ROWS_PER_THREAD, TEAM};
+use crate::cuda::generated::box_iou_rotated::{BOUNDED_BOX_BYTES, ROTATED_ROWS_PER_THREAD};
+use crate::cuda::generated::{IouParams, ROWS_PER_THREAD, TEAM};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, format_code, metric_code, module, product};
 use crate::cuda::{Buffer, Gpu};
 use crate::dtype::DType;
@@ -32,8 +33,8 @@ struct Prepared {
 fn prepare(context: &Context, plan: Plan, format: Option<BoxFormat>, iou: Tensor, dtype: DType) -> Result<Prepared> {
     let dtypes = [plan.boxes[0].dtype(), plan.boxes[1].dtype(), dtype];
     let (module, kernels, bytes): (_, &[Kernels], _) = match format {
-        None if plan.metric == OverlapMetric::ProbIou => (&ROTATED, &[GAUSSIANS], ROTATED_BOX_BYTES),
-        None => (&ROTATED, &[POLYGONS], ROTATED_BOX_BYTES),
+        None if plan.metric == OverlapMetric::ProbIou => (&ROTATED, &[GAUSSIANS], BOUNDED_BOX_BYTES),
+        None => (&ROTATED, &[POLYGONS], BOUNDED_BOX_BYTES),
         _ if dtypes.contains(&DType::F64) => (&UPRIGHT, &[DOUBLE], DOUBLE_UPRIGHT_BYTES),
         _ if dtypes.iter().any(|dtype| dtype.is_wide_integer()) => (&UPRIGHT, &[FLOAT, DOUBLE], DOUBLE_UPRIGHT_BYTES),
         _ if plan.metric == OverlapMetric::Iou => (&UPRIGHT, &[FLOAT_IOU], FLOAT_UPRIGHT_BYTES),
@@ -67,7 +68,8 @@ pub(super) fn forward(gpu: &Gpu, plan: Plan, format: Option<BoxFormat>, output: 
     let (context, [images, rows, columns, _], dtype) =
         (Context::enter(gpu)?, output.layout().padded_shape(), output.dtype());
     let prepared = prepare(&context, plan, format, output.into(), dtype)?;
-    let bands = if format.is_none() || plan.aligned { rows } else { rows.div_ceil(ROWS_PER_THREAD) };
+    let rows_per_thread = if format.is_some() { ROWS_PER_THREAD } else { ROTATED_ROWS_PER_THREAD };
+    let bands = if plan.aligned { rows } else { rows.div_ceil(rows_per_thread) };
     let blocks = (images * bands * columns).div_ceil(BLOCK);
     prepared.kernels.iter().try_for_each(|names| {
         // SAFETY: as in `prepare`, and the output is a view whose shape has been checked against the boxes.
