@@ -47,6 +47,7 @@ lint: $(VENV)/group-dev
 
 ptx: $(VENV)/group-dev
 	$(BIN)/python cuda/build.py
+	$(BIN)/python -m benches.plain_kernels.build
 
 check-ptx: $(VENV)/group-dev
 	$(BIN)/python cuda/build.py --check

@@ -15,6 +15,7 @@ BOXWOOD = "boxwood"
 TORCHVISION = "torchvision"
 MMCV = "mmcv"
 GRID_SAMPLE = "grid_sample"
+PLAIN = "plain kernels"
 BEST_PEER = "best peer"
 TENFOLD = "boxwood at 10x"
 
@@ -46,7 +47,7 @@ class Contestant:
 
     A result that differs from the first peer's is an error in "ours" and is flagged in a "peer".
     A "yardstick", such as a plain convolution, does another job: it is only timed.
-    One that is `cpu_only` sits out on a GPU, and so does one that `needs` a package which is not installed.
+    One that is `cpu_only` or `gpu_only` sits out elsewhere, as does one that `needs` a package which is not installed.
     """
 
     name: str
@@ -54,13 +55,18 @@ class Contestant:
     prepare: Callable[[], Call]
     cpu_only: bool = False
     needs: Sequence[str] = ()
+    gpu_only: bool = False
 
     def runs_on(self, device: str) -> bool:
-        return (device == "cpu" or not self.cpu_only) and all(map(find_spec, self.needs))
+        return not (self.gpu_only if device == "cpu" else self.cpu_only) and all(map(find_spec, self.needs))
 
 
 def cpu_peer(name: str, prepare: Callable[[], Call], *needs: str) -> Contestant:
     return Contestant(name, "peer", prepare, cpu_only=True, needs=needs)
+
+
+def plain_peer(prepare: Callable[[], Call]) -> Contestant:
+    return Contestant(PLAIN, "peer", prepare, gpu_only=True)
 
 
 def mmcv_peer(prepare: Callable[[Any], Call]) -> Contestant:

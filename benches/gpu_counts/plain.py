@@ -1,35 +1,27 @@
-"""Compiles the plain kernels, and launches them on the stand-in driver."""
+"""Launches the plain kernels on the stand-in driver."""
 
 import ctypes
 import re
-import struct
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cuda.build import OPTIONS, compile_ptx
 from tests.cuda import standin
 from tests.cuda.host import DeviceTensor, Host
 
-FOLDER = Path(__file__).parent
-# As many tensors, integers and floats as `Arguments` in plain.cuh holds.
-TENSORS, INTEGERS, FLOATS = 12, 24, 4
+from ..plain_kernels.build import SOURCES, compiled
+from ..plain_kernels.launcher import packed
 
 
-@cache
-def _compiled(source: Path) -> str:
-    options = [option for option in OPTIONS if option != "--fmad=false"]  # As others compile theirs.
-    ptx = compile_ptx((FOLDER / "plain.cuh").read_text() + source.read_text(), source.name, options)
-    # The stand-in wants each rounding spelled out. The compiler has already fused what it can.
+def for_the_stand_in(ptx: str) -> str:
+    """The stand-in wants each rounding spelled out. The compiler has already fused what it can."""
     return re.sub(r"(?<![.\w])(add|sub|mul)\.(f32|f64)\b", r"\1.rn.\2", ptx)
 
 
 def ptx_of(kernel: str) -> str:
-    (source,) = (path for path in (FOLDER / "jobs").glob("*.cu") if f"PLAIN_KERNEL({kernel})" in path.read_text())
-    return _compiled(source)
+    (source,) = (path for path in SOURCES.glob("*.cu") if f"PLAIN_KERNEL({kernel})" in path.read_text())
+    return for_the_stand_in(compiled(source))
 
 
 class Plain:
@@ -60,9 +52,7 @@ class Plain:
     ) -> None:
         """With at least so many `threads`. Tensors that are on the host are uploaded first."""
         addresses = [(self.upload(each) if isinstance(each, Tensor) else each).address for each in tensors]
-        groups = (addresses, TENSORS), (integers, INTEGERS), (floats, FLOATS)
-        numbers = [number for group, room in groups for number in [*group, *[0] * (room - len(group))]]
-        arguments = ctypes.c_char_p(struct.pack(f"{TENSORS}Q{INTEGERS}i{FLOATS}f", *numbers))
+        arguments = packed(addresses, integers, floats)
         function = standin.get(
             "cuModuleGetFunction", standin.get("cuModuleLoadData", ptx_of(kernel).encode()), kernel.encode()
         )

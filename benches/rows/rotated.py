@@ -41,7 +41,7 @@ def for_mmcv(boxes: Tensor) -> Tensor:
 
 def iou_difference(result: Tensor, expected: Tensor) -> str | None:
     """The peers are wrong on a few pairs in a million, so those are left to the tests."""
-    strays = int(((result - expected).abs() > 1e-4).sum())
+    strays = int(((result - expected.to(result.device)).abs() > 1e-4).sum())
     return f"{strays:,} pairs" if strays > 1e-4 * expected.numel() else None
 
 

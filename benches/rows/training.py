@@ -1,8 +1,9 @@
 """The sizes that people train with on a GPU, in float32 and under bfloat16 autocast."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 import boxwood.ops
 
 from .. import grid_sample_attention, workloads
-from ..row import BOXWOOD, GRID_SAMPLE, TORCHVISION, Contest, Contestant, Row, Target
+from ..plain_kernels import ops as plain
+from ..row import BOXWOOD, GRID_SAMPLE, PLAIN, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, plain_peer
 from ..variants import PASSES, channels_last, leaf, one_pass
 from . import ms_deform_attn, nms, postprocessing
+from .rotated import iou_difference
 
 HEIGHT, WIDTH, ROIS, CHANNELS = 800, 1_216, 512, 256
 BATCHES = [2, 16]
@@ -76,18 +79,32 @@ def on_one_map(operator: str, direction: str, images: int) -> Contest:
 
 def rotated(direction: str, images: int) -> Contest:
     """torchvision has no such operator, so the CPU is the judge."""
-    features, (index, near, far) = feature_map(images, CHANNELS, STRIDE), table_of_rois(images).split([1, 2, 2], 1)
-    rois = torch.cat([index, (near + far) / 2, far - near, 360 * torch.rand(len(index), 1) - 180], 1)
-    prepare = partial(
-        one_pass,
-        partial(boxwood.ops.roi_align_rotated, output_size=BINS, spatial_scale=1 / STRIDE, sampling_ratio=2),
-        direction,
-    )
+    features, upright = feature_map(images, CHANNELS, STRIDE), table_of_rois(images)
+    rois = torch.column_stack([upright[:, 0], workloads.turned(upright[:, 1:])])
+
+    def prepare(ops: ModuleType, features: Tensor, rois: Tensor) -> Callable[[], Call]:
+        return one_pass(ops.roi_align_rotated, direction, features, rois, BINS, 1 / STRIDE, 2)
+
     contestants = [
-        Contestant(BOXWOOD, "ours", prepare(features, rois)),
-        Contestant(CHANNELS_LAST, "ours", prepare(channels_last(features), rois)),
+        Contestant(BOXWOOD, "ours", prepare(boxwood.ops, features, rois)),
+        Contestant(CHANNELS_LAST, "ours", prepare(boxwood.ops, channels_last(features), rois)),
+        plain_peer(prepare(plain, features, rois)),
     ]
-    return Contest([features, rois], contestants, on_cpu=lambda: prepare(features.cpu(), rois.cpu())()())
+    return Contest([features, rois], contestants, on_cpu=lambda: prepare(boxwood.ops, features.cpu(), rois.cpu())()())
+
+
+def rotated_anchors() -> Contest:
+    sets = [workloads.turned(boxes) for boxes in workloads.anchors()]
+    ours, theirs = (bound(ops.box_iou_rotated, *sets) for ops in (boxwood.ops, plain))
+    contestants = [Contestant(BOXWOOD, "ours", ours), plain_peer(theirs)]
+    return Contest(sets, contestants, iou_difference, lambda: boxwood.ops.box_iou_rotated(*map(Tensor.cpu, sets)))
+
+
+def rotated_suppression(workload: str) -> Contest:
+    *operands, threshold = workloads.rotated_nms(workload)
+    ours, theirs = (bound(ops.nms_rotated, *operands, threshold) for ops in (boxwood.ops, plain))
+    contestants = [Contestant(BOXWOOD, "ours", ours), plain_peer(theirs)]
+    return nms.judged(operands, contestants, partial(boxwood.ops.nms_rotated, iou_threshold=threshold))
 
 
 def in_float32(input: Tensor, *others: Any) -> Tensor:
@@ -116,15 +133,21 @@ def attention(passes: str, autocast: bool) -> Contest:
         ms_deform_attn.PASSES[passes](in_precision(ops.ms_deform_attn, autocast), *operands)
         for ops in (boxwood.ops, grid_sample_attention)
     )
-    return Contest(operands, [Contestant(BOXWOOD, "ours", ours), Contestant(GRID_SAMPLE, "peer", theirs)])
+    levels = plain.attention_levels(shapes[0])
+    contestants = [
+        Contestant(BOXWOOD, "ours", ours),
+        Contestant(GRID_SAMPLE, "peer", theirs),
+        plain_peer(ms_deform_attn.PASSES[passes](plain.ms_deform_attn, operands[0], levels, *operands[2:])),
+    ]
+    return Contest(operands, contestants)
 
 
 def suppression(workload: str) -> Contest:
     return nms.contest(*workloads.nms(workload))
 
 
-def row(name: str, build: Callable[..., Contest], *args: Any, rival: str = TORCHVISION) -> Row:
-    return Row(f"training {name}", partial(build, *args), [Target(rival, 2)], is_training=True)
+def row(name: str, build: Callable[..., Contest], *args: Any, rivals: Sequence[str] = (TORCHVISION,)) -> Row:
+    return Row(f"training {name}", partial(build, *args), [Target(rival, 2) for rival in rivals], is_training=True)
 
 
 PRECISIONS = {False: "", True: ", autocast"}
@@ -144,7 +167,13 @@ ROWS = [
         for autocast, direction in product(PRECISIONS, PASSES)
     ),
     *(
-        row(f"ms_deform_attn {passes} encoder{PRECISIONS[autocast]}", attention, passes, autocast, rival=GRID_SAMPLE)
+        row(
+            f"ms_deform_attn {passes} encoder{PRECISIONS[autocast]}",
+            attention,
+            passes,
+            autocast,
+            rivals=[GRID_SAMPLE, PLAIN],
+        )
         for autocast, passes in product(PRECISIONS, ms_deform_attn.PASSES)
     ),
     *(row(f"nms of {workloads.NMS[name][0]:,} boxes", suppression, name) for name in ("frame", "proposals", "crowded")),
@@ -154,7 +183,12 @@ ROWS = [
         for operator, images, direction in product(["roi_pool", "ps_roi_align", "ps_roi_pool"], BATCHES, PASSES)
     ),
     *(
-        row(f"roi_align_rotated {direction}, {images} images", rotated, direction, images)
+        row(f"roi_align_rotated {direction}, {images} images", rotated, direction, images, rivals=[PLAIN])
         for images, direction in product(BATCHES, PASSES)
+    ),
+    row("box_iou_rotated anchors", rotated_anchors, rivals=[PLAIN]),
+    *(
+        row(f"nms_rotated of {workloads.NMS[name][0]:,} boxes", rotated_suppression, name, rivals=[PLAIN])
+        for name in ("frame", "proposals", "crowded")
     ),
 ]

@@ -10,7 +10,7 @@ from benches.gpu_counts.jobs import overlap
 
 pytestmark = pytest.mark.stand_in
 
-(JOB,) = overlap.JOBS
+JOB = overlap.JOBS[0]
 
 
 def outcome(job, monkeypatch):

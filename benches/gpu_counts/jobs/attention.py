@@ -9,6 +9,7 @@ from boxwood import ops
 from tests.cuda.host import DeviceTensor
 
 from ... import workloads
+from ...plain_kernels.ops import attention_levels
 from ..job import TRAINING_BATCHES, Job, Rivals
 from ..plain import Plain
 
@@ -23,10 +24,8 @@ def encoder(images: int) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], list[Te
     # The offsets shrink with the maps, or most samples would miss them.
     centres = locations.mean((0, 2, 3, 4), keepdim=True)
     locations = centres + (locations - centres) * LEVELS[0][0] / workloads.ATTENTION_LEVELS[0][0]
-    areas = shapes[0].prod(1)
-    levels = torch.column_stack([shapes[0], areas.cumsum(0) - areas]).int()
     sizes = [*value.shape, weights.shape[1], *weights.shape[3:]]
-    return (value, shapes[0], locations, weights), [value, levels, locations, weights], sizes
+    return (value, shapes[0], locations, weights), [value, attention_levels(shapes[0]), locations, weights], sizes
 
 
 def forward(images: int) -> Rivals:

@@ -17,7 +17,8 @@ MOST_DETECTIONS = 300
 def plain_nms(device: Plain, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     order, words = scores.argsort(descending=True, stable=True), -(-len(boxes) // 64)
     bits, is_kept = device.empty(len(boxes), words, dtype=torch.int64), device.empty(len(boxes), dtype=torch.bool)
-    device.launch("plain_nms_mask", 64 * words**2, [boxes[order], bits], [len(boxes)], [threshold], block=64)
+    mask = "plain_nms_rotated_mask" if boxes.shape[1] == 5 else "plain_nms_mask"
+    device.launch(mask, 64 * words**2, [boxes[order], bits], [len(boxes)], [threshold], block=64)
     device.launch("plain_nms_walk", 64, [bits, is_kept], [len(boxes)], block=64)
     return order[is_kept.download()]
 
@@ -25,6 +26,11 @@ def plain_nms(device: Plain, boxes: Tensor, scores: Tensor, threshold: float) ->
 def nms(name: str, _images: int) -> Rivals:
     arguments = workloads.nms(name)
     return Rivals(partial(ops.nms, *arguments), lambda device: plain_nms(device, *arguments))
+
+
+def rotated(name: str, _images: int) -> Rivals:
+    arguments = workloads.rotated_nms(name)
+    return Rivals(partial(ops.nms_rotated, *arguments), lambda device: plain_nms(device, *arguments))
 
 
 def multiclass(count: int, threshold: float, images: int) -> Rivals:
@@ -54,6 +60,7 @@ def multiclass(count: int, threshold: float, images: int) -> Rivals:
 
 JOBS = [
     *(Job(f"nms {workloads.NMS[name][0]:,} boxes", partial(nms, name)) for name in ("frame", "proposals", "crowded")),
+    *(Job(f"nms_rotated {workloads.NMS[name][0]:,} boxes", partial(rotated, name)) for name in ("frame", "proposals")),
     Job("multiclass_nms 8,400 x 80 above 0.25", partial(multiclass, 8_400, 0.25), [32], most_bytes=32 * 10**6),
     Job("multiclass_nms 3,000 x 80 above 0.01", partial(multiclass, 3_000, 0.01), TRAINING_BATCHES),
 ]
