@@ -34,20 +34,40 @@ def selections(draw: Draw) -> Iterator[Case]:
         return ops.nms_rotated(boxes, scores, 0.5, labels)
 
     def multiclass(boxes: Tensor, scores: Tensor) -> Tensor:
-        # So few boxes survive that the whole ranking is walked.
+        # So few boxes survive that the shortlist is refilled until every candidate has been seen.
         return torch.stack(ops.multiclass_nms(boxes, scores, 0.01, 1_000)[:2])
 
     yield beside_the_cpu("batched_nms", partial(ops.batched_nms, iou_threshold=0.5), [], [boxes, scores, labels])
     yield beside_the_cpu("nms_rotated", rotated, [], [turned, scores[:4_200], torch.arange(4_200) % 60])
+    yield beside_the_cpu("nms_rotated in doubt", rotated, [], close_calls(draw))
     yield beside_the_cpu("multiclass_nms", multiclass, [], head)
+    # More scores than the list of candidates holds.
+    yield beside_the_cpu("multiclass_nms unlisted", multiclass, [], [boxes[None, :900], draw.uniform(1, 900, 80)])
     yield beside_the_cpu("mask_nms", partial(ops.mask_nms, iou_threshold=0.9), [], masks)
 
 
+def close_calls(draw: Draw) -> list[Tensor]:
+    """Boxes, scores and labels of pairs whose IoU is a half but for rounding, so that only float64 can judge them."""
+    first = draw.rotated_boxes(600)
+    first[::3, 3] *= 1e-6  # These are too thin for float32 at any threshold.
+    second, angle = first.clone(), first[:, 4].deg2rad()
+    second[:, :2] += first[:, 2:3] / 3 * torch.column_stack([angle.cos(), -angle.sin()])
+    return [torch.cat([first, second]), draw.uniform(1_200), torch.arange(600).repeat(2)]
+
+
+def overlaps(draw: Draw) -> Case:
+    """So many pairs meet that each block goes through its queue several times."""
+    return beside_the_cpu("box_iou_rotated", ops.box_iou_rotated, [draw.rotated_boxes(n) for n in (70, 300)], [])
+
+
 def poolings(draw: Draw) -> Iterator[Case]:
-    """More RoIs in each image than a block has threads, on several tiles and several blocks of channels."""
+    """More RoIs in each image than a block has threads, on several tiles and several blocks of channels.
+
+    The largest tile has 4,096 pixels, and the largest block has 128 channels.
+    """
     images = torch.arange(1_100)[:, None] % 2
     rois, turned = (torch.cat([images, boxes(1_100)], 1) for boxes in (draw.boxes, draw.rotated_boxes))
-    features, bins = draw.normal(2, 72, 22, 28), {"output_size": (2, 3), "spatial_scale": 0.5}
+    features, bins = draw.normal(2, 132, 66, 84), {"output_size": (2, 3), "spatial_scale": 1.5}
     for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_rotated"):
         settings = bins | ({"sampling_ratio": 2} if "align" in name else {})
         boxes = turned if name.endswith("rotated") else rois
@@ -65,7 +85,7 @@ def convolution(draw: Draw) -> Case:
 def large_cases() -> list[tuple[Case, torch.dtype]]:
     # The convolution's sums are so long that two orders of them agree to the trial's bound only in float64.
     return [
-        *((case, torch.float32) for case in [*selections(Draw()), *poolings(Draw())]),
+        *((case, torch.float32) for case in [*selections(Draw()), overlaps(Draw()), *poolings(Draw())]),
         (convolution(Draw()), torch.float64),
     ]
 

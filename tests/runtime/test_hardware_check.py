@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from boxwood import ops
 from boxwood._check import cases
-from boxwood._check.case import Case
+from boxwood._check.case import Case, Draw
 from scripts import check_large, check_streams
 from scripts.hardware.report import MOST_LINES, Report
 from scripts.hardware.runner import ROOT, Outcome, run
@@ -66,6 +67,12 @@ def test_steps_name_files_that_exist(device, brief):
 def test_every_operator_that_does_not_wait_is_captured():
     captured = {case.name.split()[0] for case in cases.all_cases() if check_streams.can_be_captured(case)}
     assert captured == {case.name for case in CASES if case.has_cuda_kernel and not case.length_depends_on_data}
+
+
+def test_the_close_calls_of_large_input_fall_on_both_sides_of_the_threshold():
+    overlaps = ops.box_iou_rotated(*check_large.close_calls(Draw())[0].chunk(2), aligned=True)
+    close = overlaps[(overlaps - 0.5).abs() < 1e-6]
+    assert min((close > 0.5).sum(), (close <= 0.5).sum()) > 30
 
 
 def test_the_check_of_large_input_can_fail():
