@@ -47,18 +47,21 @@ class Assembly:
 
 @cache
 def assembly(kernel: str) -> Assembly:
-    """What `ptxas` makes of one kernel, and the processor time that it takes."""
+    """What `ptxas` makes of one kernel, and the least processor time that it takes in a few runs."""
     shipped = [path.read_text() for path in sorted(Path(build.FOLDER, "ptx").iterdir())]
     ptx = next((text for text in shipped if f".entry {kernel}(" in text), None) or plain.ptx_of(kernel)
     ptx = build.alone(ptx, kernel)
     options = [f"--gpu-name={ARCHITECTURE}", "--verbose", "--output-file", os.devnull]
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    log = subprocess.run([build.ptxas(), *options, "/dev/stdin"], input=ptx, capture_output=True, text=True, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command, seconds = [build.ptxas(), *options, "/dev/stdin"], []
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        log = subprocess.run(command, input=ptx, capture_output=True, text=True, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
     (registers,), (spilled,) = (
         re.findall(each, log.stderr) for each in (r"Used (\d+) registers", r"(\d+) bytes spill stores")
     )
-    return Assembly(int(registers), spilled != "0", after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+    return Assembly(int(registers), spilled != "0", min(seconds))
 
 
 @dataclass(frozen=True)

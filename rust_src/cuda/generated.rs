@@ -117,9 +117,6 @@ const _: () = assert!(size_of::<RoiParams>() == 1808);
 pub const PATCH: usize = 32;
 pub const ITEM_CHANNELS: usize = 8;
 
-// rotated.cuh
-pub const ROTATED_BOX_BYTES: usize = 48;
-
 // rotated_samples.cuh
 pub const ROTATED_BLOCK_CHANNELS: usize = 128;
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -209,6 +206,13 @@ pub mod box_iou {
     use super::*;
     pub const FLOAT_UPRIGHT_BYTES: usize = 32;
     pub const DOUBLE_UPRIGHT_BYTES: usize = 48;
+}
+
+pub mod box_iou_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const ROTATED_ROWS_PER_THREAD: usize = 8;
+    pub const BOUNDED_BOX_BYTES: usize = 64;
 }
 
 pub mod crop_boxes {
@@ -445,6 +449,7 @@ pub mod nms {
     pub const WORD: usize = 64;
     pub const FLOAT_BOX_BYTES: usize = 16;
     pub const DOUBLE_BOX_BYTES: usize = 32;
+    pub const SKETCHED_BOX_BYTES: usize = 80;
     pub const RESOLVERS: usize = 1024;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
