@@ -18,11 +18,8 @@ typedef unsigned int u32;
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 // This one has at most 64 registers for each thread, so that 1,024 threads are resident. `build.py` refuses a spill.
 #define LEAN_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1024 / (threads))
-// For a kernel that would spill at 64. Three resident blocks of 256 threads leave it 80.
-#define ROOMY_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 3)
 #else
 #define LEAN_KERNEL KERNEL
-#define ROOMY_KERNEL KERNEL
 #endif
 
 EXPORT constexpr int BLOCK = 256;

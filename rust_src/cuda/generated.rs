@@ -117,27 +117,6 @@ const _: () = assert!(size_of::<RoiParams>() == 1808);
 pub const PATCH: usize = 32;
 pub const ITEM_CHANNELS: usize = 8;
 
-// roi_records.cuh
-pub const WINDOW_BYTES: usize = 32;
-pub const GEOMETRY_BYTES: usize = 168;
-pub const RANGE_BYTES: usize = 12;
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct RoiBackwardParams {
-    pub pooling: RoiParams,
-    pub records: u64,
-    pub patches: [u64; 2],
-    pub patch_bins: u64,
-    pub windows: u64,
-    pub geometry: u64,
-    pub ranges: u64,
-    pub tile: [u64; 2],
-}
-const _: () = assert!(size_of::<RoiBackwardParams>() == 1880);
-
-// rotated.cuh
-pub const ROTATED_BOX_BYTES: usize = 48;
-
 // rotated_samples.cuh
 pub const ROTATED_BLOCK_CHANNELS: usize = 128;
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -159,6 +138,35 @@ pub struct RotatedParams {
     pub sums: Sums,
 }
 const _: () = assert!(size_of::<RotatedParams>() == 320);
+
+// scatter_bins.cuh
+pub const COUNTING_THREADS: usize = 1024;
+pub const GROUP_TAPS: usize = 4;
+pub const SLOTS_BYTES: usize = 8;
+pub const RANK_BYTES: usize = 8;
+pub const SPAN_BYTES: usize = 8;
+pub const AXIS_BYTES: usize = 72;
+pub const TAPS_BYTES: usize = 32;
+pub const TALLY_BYTES: usize = 8;
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct RoiScatterParams {
+    pub pooling: RoiParams,
+    pub slots: u64,
+    pub ranks: u64,
+    pub rois: u64,
+    pub spans: u64,
+    pub axes: u64,
+    pub tallies: u64,
+    pub taps: u64,
+    pub tap_groups: u64,
+    pub tile: [u64; 2],
+    pub tiles: [u64; 2],
+}
+const _: () = assert!(size_of::<RoiScatterParams>() == 1904);
+
+// scatter_tile.cuh
+pub const TILE_WORDS: usize = 4096;
 
 // shortlist.cuh
 pub const SHORTLIST: usize = 1024;
@@ -198,6 +206,13 @@ pub mod box_iou {
     use super::*;
     pub const FLOAT_UPRIGHT_BYTES: usize = 32;
     pub const DOUBLE_UPRIGHT_BYTES: usize = 48;
+}
+
+pub mod box_iou_rotated {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const ROTATED_ROWS_PER_THREAD: usize = 8;
+    pub const BOUNDED_BOX_BYTES: usize = 64;
 }
 
 pub mod crop_boxes {
@@ -434,6 +449,7 @@ pub mod nms {
     pub const WORD: usize = 64;
     pub const FLOAT_BOX_BYTES: usize = 16;
     pub const DOUBLE_BOX_BYTES: usize = 32;
+    pub const SKETCHED_BOX_BYTES: usize = 80;
     pub const RESOLVERS: usize = 1024;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
@@ -511,10 +527,28 @@ pub mod roi_backward {
     pub const TILE: usize = 16;
     pub const PATCH_BINS: usize = 16;
     pub const BLOCK_CHANNELS: usize = 32;
+    pub const SORTING_WARPS: usize = 32;
+    pub const WINDOW_BYTES: usize = 24;
+    pub const GEOMETRY_BYTES: usize = 168;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct GatherParams {
+        pub pooling: RoiParams,
+        pub records: u64,
+        pub patches: [u64; 2],
+        pub windows: u64,
+        pub geometry: u64,
+        pub order: u64,
+        pub bounds: u64,
+        pub needs_double: u64,
+        pub cursors: u64,
+    }
+    const _: () = assert!(size_of::<GatherParams>() == 1880);
 }
 
 pub mod roi_scatter {
     #[allow(unused_imports)]
     use super::*;
-    pub const TILE_WORDS: usize = 4096;
+    pub const POOL_THREADS: usize = 256;
+    pub const SENSITIVE_THREADS: usize = 128;
 }

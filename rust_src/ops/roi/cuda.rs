@@ -1,14 +1,12 @@
 //! Launches the RoI operators whose boxes are upright.
 #![allow(unsafe_code)]
 
-use crate::cuda::generated::roi_backward::{BLOCK_CHANNELS, PATCH_BINS, TILE};
-use crate::cuda::generated::roi_scatter::TILE_WORDS;
-use crate::cuda::generated::{
-    GEOMETRY_BYTES, ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RANGE_BYTES, RoiBackwardParams, RoiParams,
-    SAMPLED, WINDOW_BYTES,
+use crate::cuda::Gpu;
+use crate::cuda::generated::roi_backward::{
+    BLOCK_CHANNELS, GEOMETRY_BYTES, GatherParams, PATCH_BINS, SORTING_WARPS, TILE, WINDOW_BYTES,
 };
+use crate::cuda::generated::{ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RoiParams, SAMPLED};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
-use crate::cuda::{Buffer, Gpu};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::{Region, Upright};
@@ -17,13 +15,12 @@ use crate::{Error, Result, View, ViewMut};
 
 static FORWARD: Module = module!("roi_forward");
 static BACKWARD: Module = module!("roi_backward");
-static SCATTER: Module = module!("roi_scatter");
 
 /// A few for each multiprocessor of the largest cards.
 const ENOUGH_BLOCKS: usize = 1024;
 
 impl RoiParams {
-    fn new(
+    pub(super) fn new(
         plan: &Plan,
         maps: Vec<(Layout, Tensor)>,
         boxes: View,
@@ -107,46 +104,6 @@ pub(super) fn forward_params(
     Ok((params, product([patches, channels.div_ceil(block_channels)])))
 }
 
-/// The records of the boxes, which either kind of backward pass reads.
-struct Records {
-    params: RoiBackwardParams,
-    _memory: Buffer,
-}
-
-impl Records {
-    /// A record has at most `patch_bins` bins of a RoI along each axis.
-    fn new(context: &Context, plan: &Plan, pooling: &RoiParams, patch_bins: usize) -> Result<Self> {
-        let patches = plan.bins.map(|bins| bins.div_ceil(patch_bins));
-        let records = product([pooling.rois as usize, patches[0], patches[1]]);
-        let sizes = [
-            product([records, WINDOW_BYTES]),
-            product([records, GEOMETRY_BYTES]),
-            product([plan.images, plan.levels.len(), RANGE_BYTES]),
-        ];
-        // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
-        if records > i32::MAX as usize {
-            return Err(Error::OutOfMemory { bytes: sizes[1] });
-        }
-        let (memory, [windows, geometry, ranges]) = context.allocate_each(sizes)?;
-        let params = RoiBackwardParams {
-            pooling: *pooling,
-            records: records as u64,
-            patches: patches.map(|count| count as u64),
-            patch_bins: patch_bins as u64,
-            windows,
-            geometry,
-            ranges,
-            tile: [0; 2],
-        };
-        // SAFETY: the plan has checked the boxes' shape, and the arrays have the sizes that `params` implies.
-        unsafe {
-            context.zero(ranges, sizes[2])?;
-            context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
-        }
-        Ok(Self { params, _memory: memory })
-    }
-}
-
 /// Backward of `roi_align`, from any number of levels.
 pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
     let (channels, context) = (grad_maps[0].shape()[1], Context::enter(gpu)?);
@@ -164,37 +121,33 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
     if blocks == 0 {
         return Ok(());
     }
-    let records = Records::new(&context, plan, &pooling, PATCH_BINS)?;
-    // SAFETY: every tensor is a view whose shape the plan has checked, and a block writes only pixels of its map.
-    unsafe { context.launch(&BACKWARD, &kernel, blocks, BLOCK, &records.params) }
-}
-
-/// Backward of the position-sensitive operators, and with `argmax` that of `roi_pool`.
-pub(super) fn scatter(
-    gpu: &Gpu,
-    plan: &Plan,
-    grad_output: View,
-    boxes: View,
-    argmax: Option<View>,
-    grad_map: ViewMut,
-) -> Result<()> {
-    let (layout, context) = (*grad_map.layout(), Context::enter(gpu)?);
-    let kernel = match plan.rule {
-        BinRule::Sampled(_) => "roi_scatter_samples",
-        BinRule::Mean => "roi_scatter_mean",
-        BinRule::Max => "roi_scatter_max",
-    };
-    let kernel = for_access(kernel, [layout.dtype, grad_output.dtype()]);
-    let (pooled, argmax) = ((*grad_output.layout(), grad_output.into()), argmax.map(Tensor::from).unwrap_or_default());
-    let pooling = RoiParams::new(plan, vec![(layout, grad_map.into())], boxes, pooled, argmax)?;
-    if layout.len() == 0 {
-        return Ok(());
+    let patches = plan.bins.map(|bins| bins.div_ceil(PATCH_BINS));
+    let records = product([pooling.rois as usize, patches[0], patches[1]]);
+    let lists = product([plan.images, plan.levels.len()]);
+    let sizes = [
+        product([records, WINDOW_BYTES]),
+        product([records, GEOMETRY_BYTES]),
+        product([records, size_of::<u32>()]),
+        product([lists, 2, size_of::<u32>()]),
+        product([lists, size_of::<u32>()]),
+        product([lists, SORTING_WARPS, size_of::<u32>()]),
+    ];
+    // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
+    if records > i32::MAX as usize {
+        return Err(Error::OutOfMemory { bytes: sizes[1] });
     }
-    let mut records = Records::new(&context, plan, &pooling, plan.bins[0].max(plan.bins[1]))?;
-    let (pixels, [height, width]) = (TILE_WORDS / if kernel.ends_with("_any") { 2 } else { 1 }, plan.levels[0].size);
-    let (rows, columns) = ((pixels / width).max(1), width.min(pixels));
-    records.params.tile = [rows as u64, columns as u64];
-    let blocks = product([plan.images, layout.shape()[1], height.div_ceil(rows), width.div_ceil(columns)]);
-    // SAFETY: every tensor is a view whose shape has been checked, and a block drops what falls outside its tile.
-    unsafe { context.launch(&SCATTER, &kernel, blocks, BLOCK, &records.params) }
+    let (_memory, [windows, geometry, order, bounds, needs_double, cursors]) = context.allocate_each(sizes)?;
+    let params = {
+        let (records, patches) = (records as u64, patches.map(|count| count as u64));
+        GatherParams { pooling, records, patches, windows, geometry, order, bounds, needs_double, cursors }
+    };
+    // SAFETY: the arrays have the sizes that `params` implies, every tensor is a view whose shape the plan has checked,
+    // and a block writes only pixels of its map.
+    unsafe {
+        context.zero(needs_double, sizes[4])?;
+        context.zero(cursors, sizes[5])?;
+        context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
+        context.launch(&BACKWARD, "roi_lists", 1, 32 * SORTING_WARPS, &params)?;
+        context.launch(&BACKWARD, &kernel, blocks, BLOCK, &params)
+    }
 }
