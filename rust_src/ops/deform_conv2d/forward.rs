@@ -110,11 +110,11 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
                     work.sums[..filters.len()].copy_from_slice(&bias[set * set_len..][filters.clone()]);
                 }
                 (1..tiling.capacity()).for_each(|pixel| work.sums.copy_within(..pitch, pixel * pitch));
-                let target = target.reborrow().select(1, set - first_set);
+                let mut target = target.reborrow().select(1, set - first_set);
                 if plan.is_depthwise() {
                     forward.add_depthwise(&tile, set, filters.clone(), &mut work)?;
                 } else {
-                    forward.add_dense((&tile, next.as_ref()), set, filters.clone(), &mut work)?;
+                    forward.add_dense((&tile, next.as_ref()), &mut target, set, filters.clone(), &mut work)?;
                 }
                 let (shape, strides) = tile.axes(filters.len(), 1, pitch);
                 copy(View::with_strides(&work.sums, &shape, &strides)?, target);
@@ -125,10 +125,11 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
 }
 
 impl<F: Real> Forward<'_, F> {
-    /// Adds `filters` of `group` to the sums of the first tile. The second is the one that follows.
+    /// Adds `filters` of `group` to the sums of the first tile. The second is the one that follows, and the sums will go to `target`.
     fn add_dense(
         &self,
         (tile, next): (&Tile, Option<&Tile>),
+        target: &mut ViewMut,
         group: usize,
         filters: Range<usize>,
         work: &mut Workspace<F>,
@@ -161,6 +162,7 @@ impl<F: Real> Forward<'_, F> {
                 filled += steps;
             }
         }
+        work.upcoming.add_tile(target.as_mut_ptr(), target.layout());
         if let Some(next) = next {
             self.list_pass(next, own, &mut work.upcoming);
         }

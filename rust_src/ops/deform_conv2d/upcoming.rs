@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::columns::Maps;
 use super::tiling::{Slabs, Tile};
 use super::{DeformConv2dInputs, Plan};
-use crate::View;
 use crate::memory::{CACHE_LINE, Scratch};
 use crate::real::Real;
+use crate::tensor::Layout;
 
 /// Most offsets are within this many pixels.
-const USUAL_OFFSET: usize = 3;
-/// A quarter of L2, or so. What does not fit in the list is not fetched.
-const MOST_LINES: usize = 4096;
+const USUAL_OFFSET: usize = 4;
+/// Half of L2, or so. What does not fit in the list is not fetched.
+const MOST_LINES: usize = 8192;
 
 pub(super) struct Upcoming {
     addresses: Scratch<usize>,
@@ -37,20 +37,21 @@ impl Upcoming {
     }
 
     /// A tile of a tensor that is `[image, channel, row, column]`.
-    pub fn add_tile(&mut self, tile: View) {
-        let (size, mut axes) =
-            (tile.dtype().size(), [0, 1, 2, 3].map(|axis| (tile.layout().strides()[axis], tile.shape()[axis])));
+    pub fn add_tile(&mut self, start: *const u8, tile: &Layout) {
+        let (size, mut axes) = (tile.dtype.size(), [0, 1, 2, 3].map(|axis| (tile.strides()[axis], tile.shape()[axis])));
         axes.sort_unstable_by_key(|&(stride, len)| (len == 1, stride));
         let [(1, run), a, b, c] = axes else { return };
         for outer in (0..c.1).flat_map(|k| (0..b.1).map(move |j| k * c.0 + j * b.0)) {
-            (0..a.1).for_each(|i| self.add_bytes(tile.as_ptr().addr() + (outer + i * a.0) * size, run * size));
+            (0..a.1).for_each(|i| self.add_bytes(start.addr() + (outer + i * a.0) * size, run * size));
         }
     }
 
     /// The offsets and the mask of one offset group.
     pub fn add_positions(&mut self, plan: &Plan, inputs: &DeformConv2dInputs, tile: &Tile, group: usize) {
         for (tensor, planes) in [(Some(inputs.offset), 2 * plan.taps()), (inputs.mask, plan.taps())] {
-            tensor.inspect(|&tensor| self.add_tile(tile.of(tensor, group * planes..(group + 1) * planes)));
+            if let Some(own) = tensor.map(|tensor| tile.of(tensor, group * planes..(group + 1) * planes)) {
+                self.add_tile(own.as_ptr(), own.layout());
+            }
         }
     }
 

@@ -243,7 +243,8 @@ impl<F: Real> Backward<'_, F> {
                         if slab + 1 == bundle.end && run.end == taps && index + 1 < tiles.end && !plan.is_depthwise() {
                             let next = tiling.tile(index + 1);
                             upcoming.add_positions(plan, self.inputs, &next, slab / slabs.per_offset_group);
-                            upcoming.add_tile(next.of(self.grad_output, loaded.clone()));
+                            let grads = next.of(self.grad_output, loaded.clone());
+                            upcoming.add_tile(grads.as_ptr(), grads.layout());
                         }
                         sampler.gather(maps, depth, run, depth, &mut columns);
                         let target = &mut sums.weight[nth * self.weight_len() + start * self.filter_pitch..];
