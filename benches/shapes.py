@@ -45,21 +45,25 @@ def in_each_pass(name: str, draw: Callable[[str], Pair]) -> dict[str, Draw]:
     return {f"{name} {direction}": partial(draw, direction) for direction in SWEPT_PASSES}
 
 
-def roi_sweep(name: str, *, is_sampled: bool, is_position_sensitive: bool = False) -> dict[str, Draw]:
+def random_roi_arguments(name: str, direction: str) -> tuple:
+    """For the RoI operator of that name, on one map."""
+    is_position_sensitive = name.startswith("ps_")
+    # The most RoIs, bins along a side, and channels: of a detector's head, of many small crops, and of large ones.
+    count, side, depth = random.choice([(300, 14, 300), (300, 14, 300), (10_000, 7, 4), (8, 200, 4)])
+    images, height, width, count = map(random_size, (4, 120, 120, count))
+    bins = tuple(random_size(min(side, 14) if is_position_sensitive else side) for _ in range(2))
+    channels = random_size(min(depth, 12)) * math.prod(bins) if is_position_sensitive else random_size(depth)
+    rois = torch.column_stack([torch.randint(images, (count,)), random_boxes(count, 8 * width, 8 * height)])
+    ratio = [random.choice([-1, 1, 2, 4])] if "align" in name else []
+    features = random_features(direction, images, channels, height, width)
+    return features, workloads.turned_rois(rois) if "rotated" in name else rois, bins, 1 / 8, *ratio
+
+
+def roi_sweep(name: str) -> dict[str, Draw]:
     """The entries of `SWEEP` for a RoI operator that torchvision has."""
-
-    def draw(direction: str) -> Pair:
-        # The most RoIs, bins along a side, and channels: of a detector's head, of many small crops, and of large ones.
-        count, side, depth = random.choice([(300, 14, 300), (300, 14, 300), (10_000, 7, 4), (8, 200, 4)])
-        images, height, width, count = map(random_size, (4, 120, 120, count))
-        bins = tuple(random_size(min(side, 14) if is_position_sensitive else side) for _ in range(2))
-        channels = random_size(min(depth, 12)) * math.prod(bins) if is_position_sensitive else random_size(depth)
-        rois = torch.column_stack([torch.randint(images, (count,)), random_boxes(count, 8 * width, 8 * height)])
-        ratio = [random.choice([-1, 1, 2, 4])] if is_sampled else []
-        features = random_features(direction, images, channels, height, width)
-        return in_both_libraries(name, direction, features, rois, bins, 1 / 8, *ratio)
-
-    return in_each_pass(name, draw)
+    return in_each_pass(
+        name, lambda direction: in_both_libraries(name, direction, *random_roi_arguments(name, direction))
+    )
 
 
 def large_output(name: str, *angle: float) -> MakeCliff:

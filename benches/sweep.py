@@ -4,14 +4,15 @@ import argparse
 import random
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
 from .clock import CLOCKS
 from .measure import SCRATCH_PER_THREAD
 from .memory import peak_memory
-from .row import Call, Draw, MakeCliff, Pair, tensors
+from .row import Call, Draw, MakeCliff, tensors
 from .rows import all_cliffs, all_draws
 
 ALLOWED_SECONDS = 10e-6
@@ -19,6 +20,8 @@ ALLOWED_SECONDS = 10e-6
 ALLOWED_GROWTH = 12
 # A cliff counts if it shows this many times in a row, so that a noisy moment does not decide.
 ATTEMPTS = 3
+
+Drawn = TypeVar("Drawn")
 
 
 def medians(calls: Sequence[Call], budget: float) -> list[float]:
@@ -30,7 +33,7 @@ def medians(calls: Sequence[Call], budget: float) -> list[float]:
     return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
 
-def drawn(family: str, draw: Draw, seed: int) -> Pair:
+def drawn(family: str, draw: Callable[[], Drawn], seed: int) -> Drawn:
     random.seed(f"{family} {seed}")
     torch.manual_seed(seed)
     return draw()

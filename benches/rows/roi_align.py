@@ -85,6 +85,6 @@ ROWS = [
     Row("MultiScaleRoIAlign forward pyramid", partial(pyramid, "forward"), targets(15)),
     Row("MultiScaleRoIAlign backward pyramid", partial(pyramid, "backward"), targets(40)),
 ]
-SWEEP = roi_sweep("roi_align", is_sampled=True) | in_each_pass("MultiScaleRoIAlign", random_pyramid)
+SWEEP = roi_sweep("roi_align") | in_each_pass("MultiScaleRoIAlign", random_pyramid)
 PEER_PACKAGES = ["onnxruntime", "openvino"]
 CLIFFS = {"roi_align backward of a large output": large_output("roi_align")}

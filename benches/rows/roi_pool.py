@@ -86,9 +86,9 @@ ROWS = [
     row(ps_roi_pool, "rfcn", "backward", 2),
 ]
 SWEEP = {
-    **roi_sweep("roi_pool", is_sampled=False),
-    **roi_sweep("ps_roi_align", is_sampled=True, is_position_sensitive=True),
-    **roi_sweep("ps_roi_pool", is_sampled=False, is_position_sensitive=True),
+    **roi_sweep("roi_pool"),
+    **roi_sweep("ps_roi_align"),
+    **roi_sweep("ps_roi_pool"),
 }
 PEER_PACKAGES = ["onnxruntime", "openvino"]
 CLIFFS = {

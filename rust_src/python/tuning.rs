@@ -60,7 +60,7 @@ pub(super) fn time_tasks(call: &Bound<PyAny>, threads: usize) -> PyResult<(f64, 
 #[pyfunction]
 pub(super) fn with_routes<'py>(
     call: &Bound<'py, PyAny>,
-    forced: Vec<bool>,
+    forced: Vec<usize>,
 ) -> PyResult<(Bound<'py, PyAny>, Vec<route::Choice>)> {
     let (result, choices) = route::forcing(forced, || call.call0());
     Ok((result?, choices))

@@ -10,7 +10,7 @@ use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::ops::roi::bins::{BinRule, BinWeights, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet};
-use crate::ops::roi::route;
+use crate::ops::roi::route::Job;
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
@@ -41,44 +41,9 @@ pub(crate) struct Direct<'a> {
 }
 
 impl<'a> Direct<'a> {
-    /// `None` unless this way is possible, and the cheaper one. The pooled tensor has `channels`, which is not 0.
-    pub fn for_forward<F: Real>(set: &'a RoiSet, maps: &[View], channels: usize) -> Option<Self> {
-        let is_possible = maps.iter().all(|map| map.span::<F>().is_some());
-        is_possible.then(|| Self::if_cheaper(set, channels, maps[0].shape()[1] / channels, 0))?
-    }
-
-    /// As [`Self::for_forward`].
-    pub fn for_backward<F: Real>(set: &'a RoiSet, maps: &[ViewMut], channels: usize) -> Option<Self> {
-        let elements = maps.iter().map(|map| map.layout().len()).sum();
-        let is_possible = maps.iter().all(|map| can_write::<F>(map.layout()));
-        is_possible.then(|| Self::if_cheaper(set, channels, maps[0].shape()[1] / channels, elements))?
-    }
-
-    /// The other way would also pass over `spared_elements` of the maps.
-    fn if_cheaper(set: &'a RoiSet, channels: usize, parts: usize, spared_elements: usize) -> Option<Self> {
-        let ratio = if set.rule.ratio() > 0 { set.rule.ratio() } else { u32::MAX };
-        let taps = |roi| {
-            set.extents(roi).into_iter().flatten().fold(1.0, |taps, extent| {
-                let side = ((extent.corners[1] - extent.corners[0]) * extent.scale).abs().min(extent.size as f64);
-                taps * (side + 1.5 * extent.bins as f64).min(2.0 * f64::from(ratio) * extent.bins as f64)
-            })
-        };
-        let [count, bins, depth] = [set.rois.len(), set.bins[0] * set.bins[1], channels].map(|size| size as f64);
-        let taps: f64 = set.rois.iter().map(taps).sum();
-        let is_backward = spared_elements > 0;
-        let has_weights = matches!(set.rule, BinRule::Sampled(_)) || is_backward;
-        let cycles =
-            depth * if has_weights { 3.0 * taps + 16.0 * count * bins } else { 2.0 * taps + 8.0 * count * bins };
-        let by_bin = if parts > 1 { bins * (1_500.0 + 200.0 * count) } else { 0.0 };
-        let per_bin = if set.rule == BinRule::Max { 20.0 } else { 8.0 };
-        let pooling = depth.min(4.0 + depth / 6.0) * (taps / 2.0 + per_bin * count * bins);
-        let scheduled = 15_000.0 + 2_000.0 * count + by_bin + pooling + spared_elements as f64;
-        route::takes("direct", cycles < scheduled).then_some(Self {
-            set,
-            channels,
-            parts,
-            cycles: cycles as usize + 500 * set.rois.len(),
-        })
+    /// The pooled tensor has `channels`, and the maps have `map_channels`.
+    pub fn new(set: &'a RoiSet, job: &Job, channels: usize, map_channels: usize) -> Self {
+        Self { set, channels, parts: map_channels / channels, cycles: job.direct_cycles() }
     }
 
     /// Calls `visit` for each bin of every `step`th channel, with that channel, the bin's place among the RoI's results,
@@ -175,7 +140,7 @@ impl<'a> Direct<'a> {
                 rois.iter().zip(values.chunks_exact_mut(len)).zip(places.chunks_exact_mut(len))
             {
                 let map = &maps[roi.level];
-                let (data, strides) = (map.span::<F>().expect("`for_forward` has checked"), map.layout().strides());
+                let (data, strides) = (map.span::<F>().expect("the job allows this route"), map.layout().strides());
                 if roi.region.is_none() {
                     values.fill(roi.value_without_pixels());
                     places.fill(-1);

@@ -8,7 +8,10 @@ use crate::real::Real;
 pub(crate) trait Region: Copy + Sync {
     /// How many numbers describe one.
     const NUMBERS: usize;
+    const IS_UPRIGHT: bool;
     fn new(numbers: &[f64]) -> Self;
+    /// Its height and its width.
+    fn sides(&self) -> [f64; 2];
     /// Computed in float64 if `double`, and in float32 otherwise.
     fn area(&self, double: bool) -> f64;
 }
@@ -23,9 +26,14 @@ fn fit_float32(corners: &[f64]) -> bool {
 
 impl Region for Upright {
     const NUMBERS: usize = 4;
+    const IS_UPRIGHT: bool = true;
 
     fn new(numbers: &[f64]) -> Self {
         [numbers[0], numbers[1], numbers[2], numbers[3]]
+    }
+
+    fn sides(&self) -> [f64; 2] {
+        [self[3] - self[1], self[2] - self[0]]
     }
 
     fn area(&self, double: bool) -> f64 {

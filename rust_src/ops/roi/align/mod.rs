@@ -8,7 +8,7 @@ use super::crop::cpu::{self as crop, Normalisation};
 use super::direct::Direct;
 use super::linear::{self, Kernels};
 use super::regions::{RoiSet, Upright};
-use super::route;
+use super::route::{Job, Route, costs};
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
@@ -110,9 +110,6 @@ pub fn roi_align_output_shape(input: &[usize], boxes: &[usize], output_size: [us
     shape::of_output::<RoiAlignOptions>(&[input], boxes, output_size)
 }
 
-/// With fewer bins along a side, the kernels for crops would leave most of each vector unused.
-const LEAST_CROP_SIDE: usize = 8;
-
 /// The kernels, for one map or several. They weigh rows and columns separately.
 struct Separable;
 
@@ -120,20 +117,19 @@ impl Kernels for Separable {
     type Region = Upright;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
-        let has_many_bins = set.bins.iter().all(|&bins| bins >= LEAST_CROP_SIDE);
-        if crop::can_pool(maps, F::DTYPE) && route::takes("crops", has_many_bins) {
-            return crop::forward(set, maps, &Normalisation::NONE, output);
-        }
-        match Direct::for_forward::<F>(set, maps, output.shape()[1]) {
-            Some(direct) => direct.forward::<F>(maps, output),
-            None => pooling::forward::<F>(set, &Weights::new(set)?, maps, output),
+        let (job, channels) = (Job::forward::<F>(set, maps, output.shape()[1]), output.shape()[1]);
+        match costs::ALIGN_FORWARD.choose(&job) {
+            Route::Crops => crop::forward(set, maps, &Normalisation::NONE, output),
+            Route::Direct => Direct::new(set, &job, channels, channels).forward::<F>(maps, output),
+            route => pooling::forward::<F>(set, &Weights::new(set)?, route.order(), maps, output),
         }
     }
 
     fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
-        match Direct::for_backward::<F>(set, &grad_maps, grad_output.shape()[1]) {
-            Some(direct) => direct.backward::<F>(grad_output, grad_maps),
-            None => pooling::backward::<F>(set, &Weights::new(set)?, grad_output, grad_maps),
+        let (job, channels) = (Job::backward::<F>(set, &grad_maps, grad_output.shape()[1]), grad_output.shape()[1]);
+        match costs::ALIGN_BACKWARD.choose(&job) {
+            Route::Direct => Direct::new(set, &job, channels, channels).backward::<F>(grad_output, grad_maps),
+            route => pooling::backward::<F>(set, &Weights::new(set)?, route.order(), grad_output, grad_maps),
         }
     }
 

@@ -55,6 +55,7 @@ impl Edges {
 
 pub(super) fn forward<F: Real>(
     set: &RoiSet,
+    order: Order,
     input: View,
     mut output: ViewMut,
     mut argmax: Option<ViewMut>,
@@ -63,7 +64,7 @@ pub(super) fn forward<F: Real>(
     argmax.as_mut().map_or(Ok(()), pages::fault_in)?;
     let (edges, maps) = (Edges::new(set)?, [input]);
     let workload = Workload::new(set, &edges.footprints, 1)?;
-    let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
+    let schedule = forward::Schedule::new::<F>(&workload, order, &maps)?;
     let output = Tiles::new(output, [1, schedule.width])?;
     let argmax = argmax.map(|argmax| Tiles::new(argmax, [1, schedule.width])).transpose()?;
     schedule.run::<F>(&|data, pixels, block, rois| {
@@ -223,15 +224,21 @@ impl<F: Real> Source<'_, F> {
     }
 }
 
-pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {
+pub(super) fn backward<F: Real>(
+    set: &RoiSet,
+    order: Order,
+    grad_output: View,
+    argmax: View,
+    grad_input: ViewMut,
+) -> Result<()> {
     let mut edges = Edges::new(set)?;
     // Going backward, a bin touches one pixel.
     edges.footprints.iter_mut().for_each(|footprint| footprint.reads = 0);
     let workload = Workload::new(set, &edges.footprints, 1)?;
-    let schedule = backward::Schedule::new(&workload, &[*grad_input.layout()]);
+    let schedule = backward::Schedule::new(&workload, order, &[*grad_input.layout()]);
     // Tiles are read in the order in which the gradient lies.
     let by_bin = grad_output.layout().strides()[1] == 1;
-    let order = if by_bin { [1, 2, 0] } else { [0, 1, 2] };
+    let axes = if by_bin { [1, 2, 0] } else { [0, 1, 2] };
     schedule.run::<F>(vec![grad_input], &|sums, pixels, block, rois| {
         let channels = block.index * schedule.width..block.index * schedule.width + pixels.channels;
         let (first, area) = (pixels.window.rows.start * pixels.window.columns.len(), pixels.window.area());
@@ -239,8 +246,8 @@ pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, g
         let bins_ahead = workload.bins.div_ceil(outers);
         let (grad_output, argmax) = (grad_output.narrow(1, channels.clone()), argmax.narrow(1, channels));
         for (position, &roi) in rois.iter().enumerate() {
-            let grads = RowMajor::<F>::of(grad_output.select(0, roi).permute(order))?;
-            let places = RowMajor::<i32>::of(argmax.select(0, roi).permute(order))?;
+            let grads = RowMajor::<F>::of(grad_output.select(0, roi).permute(axes))?;
+            let places = RowMajor::<i32>::of(argmax.select(0, roi).permute(axes))?;
             let next = [grad_output, argmax].map(|view| view.select(0, *rois.get(position + 1).unwrap_or(&roi)));
             let prefetcher = next.map(|next| Prefetcher::new(next.as_ptr(), next.layout()));
             for outer in 0..outers {

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use crate::cpu::copy::RowMajor;
-use crate::ops::roi::direct::{Direct, Planes, can_write, zeroed};
+use crate::ops::roi::direct::{Direct, Planes, zeroed};
 use crate::ops::roi::regions::RoiSet;
-use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
@@ -99,12 +98,9 @@ impl<F: Real> Bins<'_, F> {
     }
 }
 
-/// Whether one plain pass beats tasks that each have a block of channels.
-pub(super) fn suits_backward<F: Real>(pooled: &Layout, map: &Layout) -> bool {
-    let (&[_, channels, rows, columns], strides) = (pooled.shape(), map.strides()) else { return false };
-    let is_little = channels.min(32) * rows * columns < 600 || pooled.len() < 20_000 + map.len() / 2;
-    let has_even_pixels = map.shape()[2] == 1 || map.shape()[3] == 1 || strides[2] == map.shape()[3] * strides[3];
-    has_even_pixels && can_write::<F>(map) && route::takes("direct", is_little)
+/// Whether all pixels of a plane are one stride apart, as [`backward`] needs them to be.
+pub(super) fn has_even_pixels(map: &Layout) -> bool {
+    map.shape()[2] == 1 || map.shape()[3] == 1 || map.strides()[2] == map.shape()[3] * map.strides()[3]
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {

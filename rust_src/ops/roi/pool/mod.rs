@@ -10,6 +10,7 @@ use super::cuda;
 use super::direct::Direct;
 use super::plan::Plan;
 use super::regions::Upright;
+use super::route::{Job, Route, costs};
 use super::shape;
 use super::variant::{Direction, Variant};
 use crate::device::{self, return_on_gpu};
@@ -107,9 +108,14 @@ pub fn roi_pool(
     if output.layout().len() == 0 {
         return Ok(());
     }
-    with_real!([plan.sum_dtype], F => match Direct::for_forward::<F>(&set, &[input], output.shape()[1]) {
-        Some(plain) => direct::forward::<F>(&plain, input, output, argmax),
-        None => cpu::forward::<F>(&set, input, output, argmax),
+    let (channels, costs) =
+        (output.shape()[1], if argmax.is_some() { costs::MAX_WITH_PLACES } else { costs::MAX_FORWARD });
+    with_real!([plan.sum_dtype], F => {
+        let job = Job::forward::<F>(&set, &[input], channels);
+        match costs.choose(&job) {
+            Route::Direct => direct::forward::<F>(&Direct::new(&set, &job, channels, channels), input, output, argmax),
+            route => cpu::forward::<F>(&set, route.order(), input, output, argmax),
+        }
     })
 }
 
@@ -134,10 +140,17 @@ pub fn roi_pool_backward(
         super::cuda_scatter::scatter(gpu, &plan, grad_output, boxes, Some(argmax), grad_input)
     });
     let set = plan.read(boxes)?;
-    with_real!([plan.sum_dtype], F => match direct::suits_backward::<F>(grad_output.layout(), grad_input.layout()) {
-        _ if grad_input.layout().len() == 0 => Ok(()),
-        true => direct::backward::<F>(&set, grad_output, argmax, grad_input),
-        false => cpu::backward::<F>(&set, grad_output, argmax, grad_input),
+    if grad_input.layout().len() == 0 {
+        return Ok(());
+    }
+    let (is_even, maps) = (direct::has_even_pixels(grad_input.layout()), [grad_input]);
+    with_real!([plan.sum_dtype], F => {
+        let job = Job::backward::<F>(&set, &maps, grad_output.shape()[1]).direct_only_if(is_even);
+        let [grad_input] = maps;
+        match costs::MAX_BACKWARD.choose(&job) {
+            Route::Direct => direct::backward::<F>(&set, grad_output, argmax, grad_input),
+            route => cpu::backward::<F>(&set, route.order(), grad_output, argmax, grad_input),
+        }
     })
 }
 

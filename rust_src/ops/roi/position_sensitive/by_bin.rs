@@ -8,7 +8,7 @@ use crate::cpu::copy::copy_in_parallel;
 use crate::cpu::simd::dispatch;
 use crate::memory::Scratch;
 use crate::ops::roi::regions::RoiSet;
-use crate::ops::roi::schedule::{GROUP, Workload, backward, forward};
+use crate::ops::roi::schedule::{GROUP, Order, Workload, backward, forward};
 use crate::ops::roi::weights::Weights;
 use crate::real::Real;
 use crate::tensor::Tiles;
@@ -24,9 +24,15 @@ fn by_bin_strides(pooled: &[usize]) -> [usize; 4] {
     [pooled[1], 1, pooled[3] * bin, bin]
 }
 
-pub(super) fn forward<F: Real>(set: &RoiSet, weights: &Weights<F>, map: View, output: ViewMut) -> Result<()> {
+pub(super) fn forward<F: Real>(
+    set: &RoiSet,
+    weights: &Weights<F>,
+    order: Order,
+    map: View,
+    output: ViewMut,
+) -> Result<()> {
     let (workload, maps) = (workload(set, weights)?, [map]);
-    let schedule = forward::Schedule::new::<F>(&workload, &maps)?;
+    let schedule = forward::Schedule::new::<F>(&workload, order, &maps)?;
     let mut by_bin = Scratch::<F>::new(output.shape())?;
     let shape = [workload.bins, set.rois.len(), output.shape()[1]];
     let tiles = Tiles::new(ViewMut::new(&mut by_bin, &shape)?.permute([1, 2, 0]), [1, schedule.width, 1])?;
@@ -52,11 +58,12 @@ pub(super) fn forward<F: Real>(set: &RoiSet, weights: &Weights<F>, map: View, ou
 pub(super) fn backward<F: Real>(
     set: &RoiSet,
     weights: &Weights<F>,
+    order: Order,
     grad_output: View,
     grad_input: ViewMut,
 ) -> Result<()> {
     let workload = workload(set, weights)?;
-    let schedule = backward::Schedule::new(&workload, &[*grad_input.layout()]);
+    let schedule = backward::Schedule::new(&workload, order, &[*grad_input.layout()]);
     let strides = by_bin_strides(grad_output.shape());
     let by_bin = bin::padded_gradient::<F>(grad_output, strides)?;
     schedule.run::<F>(vec![grad_input], &|sums, pixels, block, rois| {

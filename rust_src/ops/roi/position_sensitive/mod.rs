@@ -9,26 +9,22 @@ mod by_bin;
 mod by_row;
 pub(crate) mod pool;
 
+use super::bins::BinRule;
 use super::direct::Direct;
 use super::linear::Kernels;
 use super::regions::{RoiSet, Upright};
-use super::route;
+use super::route::{Job, Route, costs};
 use super::weights::Weights;
 #[cfg(feature = "cuda")]
 use super::{cuda, plan::Plan};
 #[cfg(feature = "cuda")]
 use crate::device::Gpu;
 use crate::real::Real;
-use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 
 /// A channel of the result takes one of the map's for each bin.
 fn parts([rows, columns]: [usize; 2]) -> usize {
     rows.saturating_mul(columns)
-}
-
-fn mixes_bins(set: &RoiSet, map: &Layout) -> bool {
-    set.bins != [1, 1] && map.strides()[1] == 1 && map.shape()[2..] != [1, 1]
 }
 
 /// The kernels, for any rule of bins.
@@ -38,30 +34,23 @@ impl Kernels for PositionSensitive {
     type Region = Upright;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
-        if let Some(direct) = Direct::for_forward::<F>(set, maps, output.shape()[1]) {
-            return direct.forward::<F>(maps, output);
+        let (channels, map) = (output.shape()[1], maps[0]);
+        let job = Job::forward::<F>(set, maps, channels);
+        match if set.rule == BinRule::Mean { costs::PS_POOL_FORWARD } else { costs::PS_ALIGN_FORWARD }.choose(&job) {
+            Route::Direct => Direct::new(set, &job, channels, map.shape()[1]).forward::<F>(maps, output),
+            Route::ByRow => by_row::forward(set, &Weights::<F>::new(set)?, map, output),
+            route => by_bin::forward(set, &Weights::<F>::new(set)?, route.order(), map, output),
         }
-        let (map, weights) = (maps[0], Weights::<F>::new(set)?);
-        let reads = weights.footprints.iter().map(|footprint| footprint.reads).sum::<usize>() / parts(set.bins);
-        let is_mostly_read = reads > map.layout().len() / map.shape()[1] / 8;
-        let forward = if mixes_bins(set, map.layout()) && route::takes("by row", is_mostly_read) {
-            by_row::forward
-        } else {
-            by_bin::forward
-        };
-        forward(set, &weights, map, output)
     }
 
     fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, mut grad_maps: Vec<ViewMut>) -> Result<()> {
-        if let Some(direct) = Direct::for_backward::<F>(set, &grad_maps, grad_output.shape()[1]) {
-            return direct.backward::<F>(grad_output, grad_maps);
+        let (channels, map_channels) = (grad_output.shape()[1], grad_maps[0].shape()[1]);
+        let job = Job::backward::<F>(set, &grad_maps, channels);
+        match if set.rule == BinRule::Mean { costs::PS_POOL_BACKWARD } else { costs::PS_ALIGN_BACKWARD }.choose(&job) {
+            Route::Direct => Direct::new(set, &job, channels, map_channels).backward::<F>(grad_output, grad_maps),
+            Route::ByRow => by_row::backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0)),
+            route => by_bin::backward(set, &Weights::<F>::new(set)?, route.order(), grad_output, grad_maps.remove(0)),
         }
-        let backward = if mixes_bins(set, grad_maps[0].layout()) && route::takes("by row", true) {
-            by_row::backward
-        } else {
-            by_bin::backward
-        };
-        backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0))
     }
 
     #[cfg(feature = "cuda")]

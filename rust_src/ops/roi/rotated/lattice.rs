@@ -20,9 +20,14 @@ pub(crate) struct Rotated {
 
 impl Region for Rotated {
     const NUMBERS: usize = 5;
+    const IS_UPRIGHT: bool = false;
 
     fn new(numbers: &[f64]) -> Self {
         Self { x: numbers[0], y: numbers[1], width: numbers[2], height: numbers[3], degrees: numbers[4] }
+    }
+
+    fn sides(&self) -> [f64; 2] {
+        [self.height, self.width]
     }
 
     fn area(&self, double: bool) -> f64 {

@@ -13,6 +13,7 @@ use super::linear::{self, Kernels};
 #[cfg(feature = "cuda")]
 use super::plan::Plan;
 use super::regions::RoiSet;
+use super::route::{Job, Route, costs};
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
@@ -99,14 +100,17 @@ impl Kernels for Sampled {
     type Region = Rotated;
 
     fn forward_on_cpu<F: Real>(set: &RoiSet<Rotated>, maps: &[View], output: ViewMut) -> Result<()> {
-        if crop::can_pool(maps, F::DTYPE) && super::route::takes("crops", true) {
-            return crop::forward(set, maps, &Normalisation::NONE, output);
+        let channels = output.shape()[1];
+        match costs::ROTATED_FORWARD.choose(&Job::forward::<F>(set, maps, channels)) {
+            Route::Crops => crop::forward(set, maps, &Normalisation::NONE, output),
+            route => pooling::forward::<F>(set, &Lattices::new(set, channels)?, route.order(), maps, output),
         }
-        pooling::forward::<F>(set, &Lattices::new(set, output.shape()[1])?, maps, output)
     }
 
     fn backward_on_cpu<F: Real>(set: &RoiSet<Rotated>, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
-        pooling::backward::<F>(set, &Lattices::new(set, grad_output.shape()[1])?, grad_output, grad_maps)
+        let channels = grad_output.shape()[1];
+        let order = costs::ROTATED_BACKWARD.choose(&Job::backward::<F>(set, &grad_maps, channels)).order();
+        pooling::backward::<F>(set, &Lattices::new(set, channels)?, order, grad_output, grad_maps)
     }
 
     #[cfg(feature = "cuda")]

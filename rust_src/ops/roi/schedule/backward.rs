@@ -7,7 +7,6 @@ use super::{Block, GROUP, Order, Pixels, Window, Workload};
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::memory::{self, Scratch};
-use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
@@ -35,21 +34,17 @@ pub(crate) struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     /// `maps` are the layouts of the gradients, as `[image, channel, row, column]`. None may be empty.
-    pub fn new(workload: &'a Workload<'a>, maps: &[Layout]) -> Self {
+    pub fn new(workload: &'a Workload<'a>, order: Order, maps: &[Layout]) -> Self {
         let channels = maps[0].shape()[1] / workload.parts;
-        let [interleaved, planar] = [Order::Interleaved, Order::Planar].map(|order| {
-            let pooling = (0..workload.maps.len()).map(|roi| workload.cycles(roi, order, channels));
-            let copying =
-                maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
-            let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
-            let width = match order {
-                Order::Planar => 4,
-                Order::Interleaved if maps[0].strides()[1] == 1 => channels_last_width(maps, channels),
-                Order::Interleaved => GROUP,
-            };
-            Self { workload, order, channels, width, cycles }
-        });
-        if route::takes("planar", planar.cycles < interleaved.cycles) { planar } else { interleaved }
+        let pooling = (0..workload.maps.len()).map(|roi| workload.cycles(roi, order, channels));
+        let copying = maps.iter().map(|map| map.len() / map.shape()[1] * order.copy_cycles(channels, map.strides()));
+        let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
+        let width = match order {
+            Order::Planar => 4,
+            Order::Interleaved if maps[0].strides()[1] == 1 => channels_last_width(maps, channels),
+            Order::Interleaved => GROUP,
+        };
+        Self { workload, order, channels, width, cycles }
     }
 
     fn band_rows<F>(&self, level: usize, [height, width]: [usize; 2]) -> usize {

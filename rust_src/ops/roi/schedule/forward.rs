@@ -9,7 +9,6 @@ use super::{Block, GROUP, Order, Pixels, Window, Workload};
 use crate::cpu::copy::copy;
 use crate::cpu::executor;
 use crate::memory::{self, Scratch};
-use crate::ops::roi::route;
 use crate::real::Real;
 use crate::{Result, View, ViewMut};
 
@@ -52,31 +51,18 @@ pub(crate) struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     /// There must be at least one map and one channel.
-    pub fn new<F: Real>(workload: &'a Workload<'a>, maps: &'a [View<'a>]) -> Result<Self> {
+    pub fn new<F: Real>(workload: &'a Workload<'a>, order: Order, maps: &'a [View<'a>]) -> Result<Self> {
         let channels = maps[0].shape()[1] / workload.parts;
         let rois = workload.order()?;
-        let mut schedule = Self {
-            workload,
-            maps,
-            rois,
-            order: Order::Planar,
-            runs: Vec::new(),
-            channels,
-            width: 1,
-            cycles: usize::MAX,
+        let mut schedule = Self { workload, maps, rois, order, runs: Vec::new(), channels, width: GROUP, cycles: 0 };
+        let in_place = maps.iter().all(|map| schedule.is_readable_in_place::<F>(map, order));
+        schedule.width = match order {
+            Order::Interleaved if in_place => IN_PLACE_WIDTH,
+            Order::Planar if !in_place => 4,
+            _ => GROUP,
         };
-        for order in [Order::Interleaved, Order::Planar] {
-            let in_place = maps.iter().all(|map| schedule.is_readable_in_place::<F>(map, order));
-            let width = match order {
-                Order::Interleaved if in_place => IN_PLACE_WIDTH,
-                Order::Planar if !in_place => 4,
-                _ => GROUP,
-            };
-            let (runs, cycles) = schedule.cut(order, width.min(channels), in_place, size_of::<F>())?;
-            if order == Order::Interleaved || route::takes("planar", cycles <= schedule.cycles) {
-                (schedule.order, schedule.runs, schedule.width, schedule.cycles) = (order, runs, width, cycles);
-            }
-        }
+        (schedule.runs, schedule.cycles) =
+            schedule.cut(order, schedule.width.min(channels), in_place, size_of::<F>())?;
         Ok(schedule)
     }
 

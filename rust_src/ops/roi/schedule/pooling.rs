@@ -1,6 +1,6 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
-use super::{Footprint, Pixels, Prefetcher, Workload, backward, forward};
+use super::{Footprint, Order, Pixels, Prefetcher, Workload, backward, forward};
 use crate::cpu::copy::copy;
 use crate::cpu::pages;
 use crate::memory::Scratch;
@@ -31,12 +31,13 @@ pub(crate) trait Pooling<F>: Sync {
 pub(crate) fn forward<F: Real>(
     set: &RoiSet<impl Region>,
     pooling: &dyn Pooling<F>,
+    order: Order,
     maps: &[View],
     mut output: ViewMut,
 ) -> Result<()> {
     pages::fault_in(&mut output)?;
     let workload = Workload::new(set, pooling.footprints(), 1)?;
-    let schedule = forward::Schedule::new::<F>(&workload, maps)?;
+    let schedule = forward::Schedule::new::<F>(&workload, order, maps)?;
     let output = Tiles::new(output, [1, schedule.width])?;
     schedule.run::<F>(&|data, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
@@ -65,12 +66,13 @@ pub(crate) fn forward<F: Real>(
 pub(crate) fn backward<F: Real>(
     set: &RoiSet<impl Region>,
     pooling: &dyn Pooling<F>,
+    order: Order,
     grad_output: View,
     grad_maps: Vec<ViewMut>,
 ) -> Result<()> {
     let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
     let workload = Workload::new(set, pooling.footprints(), 1)?;
-    let schedule = backward::Schedule::new(&workload, &layouts);
+    let schedule = backward::Schedule::new(&workload, order, &layouts);
     schedule.run::<F>(grad_maps, &|sums, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
         let mut tile = Scratch::<F>::zeroed(&[workload.bins, pixels.depth])?;
