@@ -40,3 +40,13 @@ impl<'a, const N: usize> Tiles<'a, N> {
         view
     }
 }
+
+impl ViewMut<'_> {
+    /// The parts before and from `index` of `axis`, for tiles that are not all of one size.
+    pub(crate) fn split_at(self, axis: usize, index: usize) -> (Self, Self) {
+        // The two copies of the view are cut down to parts that share no element.
+        let (twin, len) =
+            (Self { data: self.data, layout: self.layout, gpu: self.gpu, borrow: PhantomData }, self.shape()[axis]);
+        (twin.narrow(axis, 0..index), self.narrow(axis, index..len))
+    }
+}

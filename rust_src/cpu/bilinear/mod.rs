@@ -2,10 +2,7 @@
 //!
 //! A map is held pixel by pixel, inside a border of zeros. Then a sample needs one index and no bounds logic, and one
 //! that is outside just points at the border. Positions are handled eight at a time, and channels eight at a time.
-//! A map that is not worth copying is read where it lies: see [`Unbordered`].
 #![allow(unsafe_code)]
-
-mod unbordered;
 
 use std::ops::Range;
 
@@ -16,7 +13,6 @@ use super::copy::copy;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
 use crate::{Result, View, ViewMut};
-pub(crate) use unbordered::{ChannelRun, StridedPixels, Unbordered};
 
 pub(crate) const OCTET: usize = 8;
 pub(crate) type Eight<F> = [F; OCTET];
@@ -119,7 +115,7 @@ impl<F: Real> Samples<F> {
     /// Everything but `corner`, and the row and column of each sample's lower right pixel. For a sample that is
     /// outside, they are `outside_row` and 0.
     #[inline(always)]
-    fn weigh<S: Simd>(
+    pub fn weigh<S: Simd>(
         simd: S,
         [height, width]: [Octet<F, S>; 2],
         [y, x, scale]: [Octet<F, S>; 3],
@@ -249,7 +245,7 @@ fn neighbours<T>(maps: &[T], corner: i32, pitch: usize, depth: usize) -> (&[T], 
 
 /// The sum of each octet's lanes. Summing eight together takes a third of the work of summing each alone.
 #[inline(always)]
-fn sum_each<S: Simd, F: Real>(mut sums: [Octet<F, S>; OCTET]) -> Octet<F, S> {
+pub(crate) fn sum_each<S: Simd, F: Real>(mut sums: [Octet<F, S>; OCTET]) -> Octet<F, S> {
     for count in [4, 2, 1] {
         for nth in 0..count {
             let (even, odd) = sums[2 * nth].deinterleave(sums[2 * nth + 1]);

@@ -1,10 +1,14 @@
 //! Multi-scale deformable attention.
 
 mod backward;
+mod blocks;
+mod channels;
+mod corners;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod forward;
 mod plan;
+mod rows;
 mod sampler;
 mod shape;
 mod value;

@@ -1,7 +1,10 @@
 //! Checks the arguments of deformable attention.
 
+use std::ops::Range;
+
 use super::shape::Sizes;
 use super::{MsDeformAttnInputs, MsDeformAttnOptions};
+use crate::cpu::bilinear::OCTET;
 use crate::cpu::copy::RowMajor;
 use crate::dtype::DType;
 use crate::tensor::Layout;
@@ -24,6 +27,16 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// A head's channels, padded to whole octets.
+    pub fn depth(&self) -> usize {
+        self.channels.next_multiple_of(OCTET)
+    }
+
+    /// Which of a head's points are on these `levels`.
+    pub fn points_of(&self, levels: Range<usize>) -> Range<usize> {
+        self.level_points[..levels.start].iter().sum()..self.level_points[..levels.end].iter().sum()
+    }
+
     /// Whether a head is worth a dense copy. In place, its pixels fall into few of the caches' sets.
     pub fn rereads_pixels(&self) -> bool {
         self.queries * self.points / 4 > self.pixels

@@ -1,108 +1,126 @@
 //! Gives the kernels the value as they read it: of one type, with each head's channels adjacent and in whole octets.
 
-use std::ops::Range;
-
 use super::Plan;
-use crate::cpu::bilinear::{OCTET, StridedPixels, Unbordered};
+use super::corners::{Corners, HeadOffsets, StridedPixels};
+use super::sampler::{Block, with_storage};
 use crate::cpu::convert::Stored;
-use crate::cpu::copy::copy_in_parallel;
+use crate::cpu::copy::copy;
+use crate::cpu::{executor, pages};
 use crate::dtype::{Scalar, with_element};
 use crate::memory::Scratch;
+use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
+
+/// Elements that a task copies. They stay in L2 while it takes out one head after another.
+const COPIED_ELEMENTS: usize = 1 << 14;
 
 pub(super) enum Value<'a, T> {
     /// That is how it came, as it usually does. The strides are those of images, pixels and heads.
     InPlace(&'a [T], [usize; 3]),
     /// A copy of all of it, in which each head's pixels are adjacent.
     Copied(Scratch<T>, [usize; 3]),
-    /// So little of it is read that each row of samples copies its own pixels.
+    /// So little of it is read that each pass copies its own pixels.
     Sparse(View<'a>),
 }
 
-/// Where a row of samples puts its pixels, and itself with those pixels' new numbers.
-pub(super) struct Gathered<T: Stored> {
-    placed: Scratch<Unbordered<T::Real>>,
-    pixels: Scratch<T>,
-}
-
 impl<'a, T: Stored> Value<'a, T> {
-    /// `by_head` asks for a copy.
-    pub fn new(plan: &Plan, value: View<'a>, by_head: bool) -> Result<Self> {
+    pub fn new(plan: &Plan, value: View<'a>) -> Result<Self> {
         let (&Plan { images, pixels, heads, channels, .. }, strides) = (plan, value.layout().strides());
-        let is_usable = strides[3] == 1 && strides[1] > 0 && channels.is_multiple_of(OCTET);
-        if let Some(original) = value.span().filter(|_| is_usable && !by_head) {
+        let (depth, is_usable) = (plan.depth(), strides[3] == 1 && channels == plan.depth());
+        if let Some(original) = value.span().filter(|_| is_usable && !plan.rereads_pixels()) {
             return Ok(Self::InPlace(original, [strides[0], strides[1], strides[2]]));
         }
         if plan.reads_few_pixels() && with_element!(value.dtype(), U => value.span::<U>().is_some()) {
             return Ok(Self::Sparse(value));
         }
-        let shape = [images, heads, pixels, channels.next_multiple_of(OCTET)];
-        let mut copy = if shape[3] > channels { Scratch::zeroed(&shape)? } else { Scratch::new(&shape)? };
-        for image in 0..images {
-            let target = ViewMut::new(&mut copy, &shape)?.select(0, image).narrow(2, 0..channels);
-            copy_in_parallel(value.select(0, image).permute([1, 0, 2]), target)?;
-        }
-        Ok(Self::Copied(copy, [heads * pixels * shape[3], shape[3], pixels * shape[3]]))
+        let (shape, step) = ([images, heads, pixels, depth], COPIED_ELEMENTS.div_ceil(heads * depth));
+        let mut all = if depth > channels { Scratch::zeroed(&shape)? } else { Scratch::new(&shape)? };
+        let mut target = ViewMut::new(&mut all, &shape)?;
+        pages::fault_in(&mut target)?;
+        let (tiles, bands) =
+            (Tiles::new(target.narrow(3, 0..channels).swap_axes(1, 2), [1, step])?, pixels.div_ceil(step));
+        executor::for_each(0..images * bands, value.layout().len(), |task| {
+            let (image, band) = (task / bands, task % bands);
+            let source = value.select(0, image).narrow(0, band * step..pixels.min((band + 1) * step));
+            copy(source, tiles.claim([image, band]).select(0, 0));
+            Ok(())
+        })?;
+        Ok(Self::Copied(all, [heads * pixels * depth, depth, pixels * depth]))
     }
 
-    /// Working memory for [`Self::read`], with rows in passes of `pass_octets`. It is empty unless the value is sparse.
-    pub fn gathered(&self, plan: &Plan, pass_octets: usize) -> Result<Option<Gathered<T>>> {
-        let Self::Sparse(_) = self else { return Ok(None) };
-        let pixels = Scratch::zeroed(&[plan.points.max(1), 4, plan.channels.next_multiple_of(OCTET)])?;
-        Ok(Some(Gathered { placed: Scratch::new(&[pass_octets])?, pixels }))
-    }
-
-    /// The pixels of one head for these `samples` of `placed`, and the samples that point into them.
-    #[inline(always)]
-    pub fn read<'b>(
-        &'b self,
-        plan: &Plan,
-        [image, head]: [usize; 2],
-        (placed, samples): (&'b [Unbordered<T::Real>], Range<usize>),
-        gathered: &'b mut Option<Gathered<T>>,
-    ) -> (&'b [Unbordered<T::Real>], StridedPixels<'b, T>) {
-        let (all, strides) = match self {
-            Self::InPlace(all, strides) => (*all, strides),
-            Self::Copied(all, strides) => (&all[..], strides),
-            Self::Sparse(value) => {
-                let gathered = gathered.as_mut().expect("`gathered` has made it");
-                return gathered.fill(value, [image, head], placed, samples);
+    /// For passes of up to `samples` in `block`.
+    pub fn reader<'b>(&'b self, plan: &'b Plan, block: &'b Block, samples: usize) -> Result<Reader<'b, T>> {
+        let (head_stride, gathered) = match self {
+            Self::InPlace(_, strides) | Self::Copied(_, strides) => (strides[2], None),
+            Self::Sparse(_) => {
+                (0, Some((Scratch::new(&[4, samples])?, Scratch::zeroed(&[4 * samples + 1, plan.depth()])?)))
             }
         };
-        let data = &all[image * strides[0] + head * strides[2]..];
-        (placed, StridedPixels { data, count: plan.pixels, stride: strides[1] })
+        let heads = HeadOffsets::new(samples, [block.heads.len(), plan.points], head_stride)?;
+        let (zeros, addresses) = (Scratch::zeroed(&[plan.depth()])?, Scratch::new(&[4, samples])?);
+        Ok(Reader { value: self, plan, block, heads, zeros, addresses, gathered })
     }
 }
 
-impl<T: Stored> Gathered<T> {
-    #[inline(never)]
-    fn fill(
-        &mut self,
-        value: &View,
-        [image, head]: [usize; 2],
-        placed: &[Unbordered<T::Real>],
-        samples: Range<usize>,
-    ) -> (&[Unbordered<T::Real>], StridedPixels<'_, T>) {
-        let (&[_, pixels, _, channels], strides) = (value.shape(), value.layout().strides()) else {
-            unreachable!("the plan has checked the axes")
-        };
-        let (octets, depth) = (samples.start / OCTET..samples.end.div_ceil(OCTET), channels.next_multiple_of(OCTET));
-        self.placed[octets.clone()].copy_from_slice(&placed[octets]);
-        let corners = samples.flat_map(|sample| (0..4).map(move |corner| (sample, corner)));
-        for (nth, ((sample, corner), target)) in corners.zip(self.pixels.chunks_exact_mut(depth)).enumerate() {
-            let pixel = placed[sample / OCTET].pixel(corner, sample % OCTET);
-            if pixel >= pixels {
-                continue;
+/// Finds the pixels of one block's passes.
+pub(super) struct Reader<'a, T> {
+    value: &'a Value<'a, T>,
+    plan: &'a Plan,
+    block: &'a Block,
+    heads: HeadOffsets,
+    zeros: Scratch<T>,
+    addresses: Scratch<usize>,
+    /// For a sparse value, the new number of each corner's pixel, and copies of those pixels.
+    gathered: Option<(Scratch<u32>, Scratch<T>)>,
+}
+
+impl<T: Stored> Reader<'_, T> {
+    #[inline(always)]
+    pub fn corners(&mut self, pixels: [&[u32]; 4]) -> Corners<'_, T> {
+        let (block, zeros) = (self.block, &self.zeros[..]);
+        let (all, strides) = match self.value {
+            Value::InPlace(all, strides) => (*all, strides),
+            Value::Copied(all, strides) => (&all[..], strides),
+            Value::Sparse(value) => {
+                let (numbers, copies) = self.gathered.as_mut().expect("`Value::reader` has made it");
+                let numbers = gather(self.plan, block, value, pixels, numbers, copies);
+                let copies =
+                    StridedPixels { data: copies, count: copies.len() / zeros.len(), stride: zeros.len(), zeros };
+                return copies.locate(numbers, &self.heads, &mut self.addresses);
             }
-            self.placed[sample / OCTET].set_pixel(corner, sample % OCTET, nth);
-            let first = image * strides[0] + pixel * strides[1] + head * strides[2];
-            super::sampler::with_storage!(value.dtype(), U => {
-                let elements = value.span::<U>().expect("`Value::new` has checked");
-                for (channel, target) in target[..channels].iter_mut().enumerate() {
-                    *target = T::from_f64(Scalar::to_f64(elements[first + channel * strides[3]]));
-                }
-            });
-        }
-        (&self.placed, StridedPixels { data: &self.pixels, count: self.pixels.len() / depth, stride: depth })
+        };
+        let data = &all[block.image * strides[0] + block.heads.start * strides[2]..];
+        let map = StridedPixels { data, count: self.plan.pixels, stride: strides[1], zeros };
+        map.locate(pixels, &self.heads, &mut self.addresses)
     }
+}
+
+/// Fills `copies` with `pixels`, and gives the places that they have there.
+#[inline(never)]
+fn gather<'a, T: Stored>(
+    plan: &Plan,
+    block: &Block,
+    value: &View,
+    pixels: [&[u32]; 4],
+    numbers: &'a mut [u32],
+    copies: &mut [T],
+) -> [&'a [u32]; 4] {
+    let (strides, samples, depth) = (value.layout().strides(), pixels[0].len(), plan.depth());
+    with_storage!(value.dtype(), U => {
+        let elements = value.span::<U>().expect("`Value::new` has checked");
+        for (row, head) in (0..samples).step_by(plan.points.max(1)).zip(block.heads.clone().cycle()) {
+            for (sample, corner) in (row..row + plan.points).flat_map(|sample| (0..4).map(move |corner| (sample, corner))) {
+                let (pixel, nth) = (pixels[corner][sample] as usize, corner * samples + sample);
+                numbers[nth] = if pixel < plan.pixels { nth as u32 } else { u32::MAX };
+                if pixel < plan.pixels {
+                    let first = block.image * strides[0] + pixel * strides[1] + head * strides[2];
+                    for (channel, target) in copies[nth * depth..][..plan.channels].iter_mut().enumerate() {
+                        *target = T::from_f64(Scalar::to_f64(elements[first + channel * strides[3]]));
+                    }
+                }
+            }
+        }
+    });
+    let numbers = &*numbers;
+    std::array::from_fn(|corner| &numbers[corner * samples..][..samples])
 }
