@@ -248,8 +248,8 @@ fn neighbours<T>(maps: &[T], corner: i32, pitch: usize, depth: usize) -> (&[T], 
 pub(crate) fn sum_each<S: Simd, F: Real>(mut sums: [Octet<F, S>; OCTET]) -> Octet<F, S> {
     for count in [4, 2, 1] {
         for nth in 0..count {
-            let (even, odd) = sums[2 * nth].deinterleave(sums[2 * nth + 1]);
-            sums[nth] = even + odd;
+            let (low, high) = sums[nth].interleave(sums[nth + count]);
+            sums[nth] = low + high;
         }
     }
     sums[0]

@@ -1,26 +1,35 @@
 //! Cuts the kernels that read the value into tasks of some queries of one image, in one head or all.
+//!
+//! A value that is copied is copied a few heads at a time, just before their tasks. Samples first touch its pixels in
+//! no order that the hardware foresees, so they must find them in L3: from memory they take more than twice as long.
+
+use std::ops::Range;
 
 use super::Plan;
 use super::sampler::Block;
+use super::value::Value;
 use crate::cpu::bilinear::OCTET;
+use crate::cpu::convert::Stored;
 use crate::cpu::{executor, pages};
 use crate::tensor::Tiles;
-use crate::{Result, ViewMut};
+use crate::{Result, View, ViewMut};
 
 /// Samples times octets in a task: some tens of microseconds.
 const TASK_WORK: usize = 8192;
+/// A thread's share of L3, for the heads that are copied together.
+const COPIED_BYTES: usize = 1 << 20;
 
 /// Calls `run` on each block, with its parts of `results`. They are `[B, Q, heads, ...]` and not empty.
-pub(super) fn for_each<const N: usize>(
+pub(super) fn for_each<T: Stored, const N: usize>(
     plan: &Plan,
+    value: View,
     results: [Option<ViewMut>; N],
-    run: impl Fn(&Block, [Option<ViewMut>; N]) -> Result<()> + Sync,
+    run: impl Fn(&Value<T>, &Block, [Option<ViewMut>; N]) -> Result<()> + Sync,
 ) -> Result<()> {
     // With one head at a time, the pixels around neighbouring queries stay in L2.
-    let (heads, head_tasks) = if plan.rereads_pixels() { (1, plan.heads) } else { (plan.heads, 1) };
+    let (heads, image_groups) = if plan.rereads_pixels() { (1, plan.heads) } else { (plan.heads, 1) };
     let query_work = (heads * plan.points.max(1)).saturating_mul(plan.depth() / OCTET);
-    let queries = (TASK_WORK * head_tasks.min(8)).div_ceil(query_work);
-    let query_tasks = plan.queries.div_ceil(queries);
+    let queries = (TASK_WORK * image_groups.min(8)).div_ceil(query_work);
     let mut tiles = [const { None }; N];
     for (tiles, result) in tiles.iter_mut().zip(results) {
         if let Some(mut result) = result {
@@ -28,11 +37,25 @@ pub(super) fn for_each<const N: usize>(
             *tiles = Some(Tiles::new(result, [1, queries, heads])?);
         }
     }
-    let cycles = (plan.images * plan.queries * head_tasks).saturating_mul(query_work).saturating_mul(10);
-    executor::for_each(0..plan.images * head_tasks * query_tasks, cycles, |task| {
-        let (image, head, nth) = (task / query_tasks / head_tasks, task / query_tasks % head_tasks, task % query_tasks);
-        let queries = nth * queries..plan.queries.min((nth + 1) * queries);
-        let block = Block { image, queries, heads: head..head + heads, levels: 0..plan.shapes.len() };
-        run(&block, tiles.each_ref().map(|tiles| Some(tiles.as_ref()?.claim([image, nth, head]).select(0, 0))))
+    let (groups, group_tasks) = (plan.images * image_groups, plan.queries.div_ceil(queries));
+    let run_groups = |value: &Value<T>, groups: Range<usize>| {
+        let cycles = (groups.len() * plan.queries).saturating_mul(query_work).saturating_mul(10);
+        executor::for_each(groups.start * group_tasks..groups.end * group_tasks, cycles, |task| {
+            let (group, nth) = (task / group_tasks, task % group_tasks);
+            let (image, head) = (group / image_groups, group % image_groups);
+            let queries = nth * queries..plan.queries.min((nth + 1) * queries);
+            let block = Block { image, queries, heads: head..head + heads, levels: 0..plan.shapes.len() };
+            let own = tiles.each_ref().map(|tiles| Some(tiles.as_ref()?.claim([image, nth, head]).select(0, 0)));
+            run(value, &block, own)
+        })
+    };
+    if let Some(value) = Value::borrow(plan, value) {
+        return run_groups(&value, 0..groups);
+    }
+    let group_bytes = (heads * plan.pixels).saturating_mul(plan.depth()).saturating_mul(size_of::<T>());
+    let step = (executor::threads() * COPIED_BYTES / group_bytes).max(1);
+    (0..groups).step_by(step).try_for_each(|first| {
+        let groups = first..groups.min(first + step);
+        run_groups(&Value::copy(plan, value, groups.clone(), heads)?, groups)
     })
 }

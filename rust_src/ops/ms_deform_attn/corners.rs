@@ -48,11 +48,10 @@ impl<'a, T> StridedPixels<'a, T> {
         let offsets = &heads.offsets[..len];
         for corner in 0..4 {
             let (addresses, pixels) = (&mut addresses[corner * len..][..len], &pixels[corner][..len]);
-            for sample in 0..len {
-                let pixel = pixels[sample] as usize;
-                let element = pixel.wrapping_mul(stride).wrapping_add(offsets[sample]);
+            for ((address, &pixel), &offset) in addresses.iter_mut().zip(pixels).zip(offsets) {
+                let element = (pixel as usize).wrapping_mul(stride).wrapping_add(offset);
                 let on_map = start.wrapping_add(element.wrapping_mul(size_of::<T>()));
-                addresses[sample] = std::hint::select_unpredictable(pixel < count, on_map, outside);
+                *address = std::hint::select_unpredictable((pixel as usize) < count, on_map, outside);
             }
         }
         let addresses = &*addresses;

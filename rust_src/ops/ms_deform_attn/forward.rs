@@ -8,7 +8,6 @@ use super::channels::{Channel, Run, for_each_run};
 use super::corners::{Corners, parts};
 use super::rows::StagedRows;
 use super::sampler::Sampler;
-use super::value::Value;
 use super::{MsDeformAttnInputs, Plan, blocks};
 use crate::cpu::simd::dispatch;
 use crate::{Result, ViewMut};
@@ -18,8 +17,8 @@ pub(super) fn run<T: Channel>(plan: &Plan, inputs: &MsDeformAttnInputs, output: 
     if output.layout().len() == 0 {
         return Ok(());
     }
-    let (value, points, depth) = (Value::<T>::new(plan, inputs.value)?, plan.points, plan.depth());
-    blocks::for_each(plan, [Some(output)], |block, [output]| {
+    let (points, depth) = (plan.points, plan.depth());
+    blocks::for_each::<T, _>(plan, inputs.value, [Some(output)], |value, block, [output]| {
         let mut output = StagedRows::padded(output.expect("it was given"), depth)?;
         let mut sampler = Sampler::<T::Real>::new(plan, inputs, block)?;
         let mut reader = value.reader(plan, block, sampler.pass_queries * sampler.query_samples)?;

@@ -1,57 +1,64 @@
 //! Gives the kernels the value as they read it: of one type, with each head's channels adjacent and in whole octets.
 
+use std::ops::Range;
+
 use super::Plan;
 use super::corners::{Corners, HeadOffsets, StridedPixels};
 use super::sampler::{Block, with_storage};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
-use crate::cpu::{executor, pages};
+use crate::cpu::executor;
 use crate::dtype::{Scalar, with_element};
 use crate::memory::Scratch;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
 
-/// Elements that a task copies. They stay in L2 while it takes out one head after another.
+/// Elements that a task copies.
 const COPIED_ELEMENTS: usize = 1 << 14;
 
 pub(super) enum Value<'a, T> {
     /// That is how it came, as it usually does. The strides are those of images, pixels and heads.
     InPlace(&'a [T], [usize; 3]),
-    /// A copy of all of it, in which each head's pixels are adjacent.
-    Copied(Scratch<T>, [usize; 3]),
+    /// A copy of some maps from the `first` on, in which each one's pixels are adjacent. A map is a head of an image.
+    Copied { maps: Scratch<T>, first: usize },
     /// So little of it is read that each pass copies its own pixels.
     Sparse(View<'a>),
 }
 
 impl<'a, T: Stored> Value<'a, T> {
-    pub fn new(plan: &Plan, value: View<'a>) -> Result<Self> {
-        let (&Plan { images, pixels, heads, channels, .. }, strides) = (plan, value.layout().strides());
-        let (depth, is_usable) = (plan.depth(), strides[3] == 1 && channels == plan.depth());
-        if let Some(original) = value.span().filter(|_| is_usable && !plan.rereads_pixels()) {
-            return Ok(Self::InPlace(original, [strides[0], strides[1], strides[2]]));
+    /// `None` if it should be copied.
+    pub fn borrow(plan: &Plan, value: View<'a>) -> Option<Self> {
+        let strides = value.layout().strides();
+        let is_usable = strides[3] == 1 && plan.channels == plan.depth() && !plan.rereads_pixels();
+        if let Some(original) = value.span().filter(|_| is_usable) {
+            return Some(Self::InPlace(original, [strides[0], strides[1], strides[2]]));
         }
-        if plan.reads_few_pixels() && with_element!(value.dtype(), U => value.span::<U>().is_some()) {
-            return Ok(Self::Sparse(value));
-        }
-        let (shape, step) = ([images, heads, pixels, depth], COPIED_ELEMENTS.div_ceil(heads * depth));
-        let mut all = if depth > channels { Scratch::zeroed(&shape)? } else { Scratch::new(&shape)? };
-        let mut target = ViewMut::new(&mut all, &shape)?;
-        pages::fault_in(&mut target)?;
-        let (tiles, bands) =
-            (Tiles::new(target.narrow(3, 0..channels).swap_axes(1, 2), [1, step])?, pixels.div_ceil(step));
-        executor::for_each(0..images * bands, value.layout().len(), |task| {
-            let (image, band) = (task / bands, task % bands);
-            let source = value.select(0, image).narrow(0, band * step..pixels.min((band + 1) * step));
-            copy(source, tiles.claim([image, band]).select(0, 0));
+        let is_sparse = plan.reads_few_pixels() && with_element!(value.dtype(), U => value.span::<U>().is_some());
+        is_sparse.then_some(Self::Sparse(value))
+    }
+
+    /// Copies these `groups` of `heads` maps each. `heads` is one or all.
+    pub fn copy(plan: &Plan, value: View, groups: Range<usize>, heads: usize) -> Result<Self> {
+        let (&Plan { pixels, channels, .. }, depth) = (plan, plan.depth());
+        let (shape, step) = ([groups.len(), heads, pixels, depth], COPIED_ELEMENTS.div_ceil(heads * depth));
+        let mut maps = if depth > channels { Scratch::zeroed(&shape)? } else { Scratch::new(&shape)? };
+        let (bands, cycles) = (pixels.div_ceil(step), maps.len());
+        let tiles = Tiles::new(ViewMut::new(&mut maps, &shape)?.narrow(3, 0..channels).swap_axes(1, 2), [1, step])?;
+        executor::for_each(0..groups.len() * bands, cycles, |task| {
+            let (group, band) = (task / bands, task % bands);
+            let map = (groups.start + group) * heads;
+            let source = value.select(0, map / plan.heads).narrow(1, map % plan.heads..map % plan.heads + heads);
+            copy(source.narrow(0, band * step..pixels.min((band + 1) * step)), tiles.claim([group, band]).select(0, 0));
             Ok(())
         })?;
-        Ok(Self::Copied(all, [heads * pixels * depth, depth, pixels * depth]))
+        Ok(Self::Copied { maps, first: groups.start * heads })
     }
 
     /// For passes of up to `samples` in `block`.
     pub fn reader<'b>(&'b self, plan: &'b Plan, block: &'b Block, samples: usize) -> Result<Reader<'b, T>> {
         let (head_stride, gathered) = match self {
-            Self::InPlace(_, strides) | Self::Copied(_, strides) => (strides[2], None),
+            Self::InPlace(_, strides) => (strides[2], None),
+            Self::Copied { .. } => (plan.pixels * plan.depth(), None),
             Self::Sparse(_) => {
                 (0, Some((Scratch::new(&[4, samples])?, Scratch::zeroed(&[4 * samples + 1, plan.depth()])?)))
             }
@@ -78,9 +85,14 @@ impl<T: Stored> Reader<'_, T> {
     #[inline(always)]
     pub fn corners(&mut self, pixels: [&[u32]; 4]) -> Corners<'_, T> {
         let (block, zeros) = (self.block, &self.zeros[..]);
-        let (all, strides) = match self.value {
-            Value::InPlace(all, strides) => (*all, strides),
-            Value::Copied(all, strides) => (&all[..], strides),
+        let (data, stride) = match self.value {
+            Value::InPlace(all, strides) => {
+                (&all[block.image * strides[0] + block.heads.start * strides[2]..], strides[1])
+            }
+            Value::Copied { maps, first } => {
+                let map = block.image * self.plan.heads + block.heads.start - first;
+                (&maps[map * self.plan.pixels * zeros.len()..], zeros.len())
+            }
             Value::Sparse(value) => {
                 let (numbers, copies) = self.gathered.as_mut().expect("`Value::reader` has made it");
                 let numbers = gather(self.plan, block, value, pixels, numbers, copies);
@@ -89,8 +101,7 @@ impl<T: Stored> Reader<'_, T> {
                 return copies.locate(numbers, &self.heads, &mut self.addresses);
             }
         };
-        let data = &all[block.image * strides[0] + block.heads.start * strides[2]..];
-        let map = StridedPixels { data, count: self.plan.pixels, stride: strides[1], zeros };
+        let map = StridedPixels { data, count: self.plan.pixels, stride, zeros };
         map.locate(pixels, &self.heads, &mut self.addresses)
     }
 }

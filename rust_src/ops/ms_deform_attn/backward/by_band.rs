@@ -26,14 +26,15 @@ const LIST_SAMPLES: usize = 4096;
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, packed)]
 struct Term<F> {
-    pixel: u32,
-    /// Within its image.
-    query: u32,
-    head: u32,
+    /// The pixel within its band, and the head.
+    target: u32,
+    /// The query within its image, and the head.
+    source: u32,
     weight: F,
 }
 
 /// How an image's terms are held: in `lists` of `list_queries`, each sorted into `bands` of `1 << band_shift` pixels.
+#[derive(Clone, Copy)]
 struct Cut {
     list_queries: usize,
     lists: usize,
@@ -44,8 +45,8 @@ struct Cut {
 
 impl Cut {
     fn new(plan: &Plan) -> Self {
-        let query_samples = (plan.heads * plan.points).max(1);
-        let list_queries = LIST_SAMPLES.div_ceil(query_samples).min(plan.queries).max(1);
+        let query_samples = plan.heads * plan.points;
+        let list_queries = LIST_SAMPLES.div_ceil(query_samples).min(plan.queries);
         let band_shift = BAND_ELEMENTS.div_ceil(plan.heads * plan.channels).ilog2();
         let (lists, bands) = (plan.queries.div_ceil(list_queries), plan.pixels.div_ceil(1 << band_shift));
         Self { list_queries, lists, list_terms: (list_queries * query_samples).saturating_mul(4), band_shift, bands }
@@ -59,13 +60,13 @@ impl Cut {
 
 /// Whether sorting the terms costs less than a dense array for each head would.
 pub(super) fn suits<F>(plan: &Plan) -> bool {
-    plan.queries * plan.points <= plan.pixels / 2 && Cut::new(plan).image_bytes::<F>() <= SORTED_BYTES
+    (1..=plan.pixels / 2).contains(&(plan.queries * plan.points)) && Cut::new(plan).image_bytes::<F>() <= SORTED_BYTES
 }
 
 pub(super) fn run<F: Real>(plan: &Plan, inputs: &MsDeformAttnInputs, grad_output: View, target: ViewMut) -> Result<()> {
     let cut = Cut::new(plan);
     let tiles = Tiles::new(target, [1, 1 << cut.band_shift])?;
-    let step = (SORTED_BYTES / cut.image_bytes::<F>().max(1)).min(plan.images);
+    let step = (SORTED_BYTES / cut.image_bytes::<F>()).min(plan.images);
     for first in (0..plan.images).step_by(step) {
         let images = step.min(plan.images - first);
         let mut terms = Scratch::<Term<F>>::new(&[images, cut.lists, cut.list_terms])?;
@@ -90,10 +91,10 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &MsDeformAttnInputs, grad_output
             });
             let mut target = tiles.claim([first + image, band]);
             if let Some(sums) = target.reborrow().into_slice() {
-                sum_band(plan, lists, grads, band << cut.band_shift, sums);
+                sum_band(plan.channels, lists, grads, sums);
             } else {
                 let mut sums = Scratch::new(target.shape())?;
-                sum_band(plan, lists, grads, band << cut.band_shift, &mut sums);
+                sum_band(plan.channels, lists, grads, &mut sums);
                 copy(View::new(&sums, target.shape())?, target);
             }
             Ok(())
@@ -111,51 +112,46 @@ fn sort<F: Real>(
     starts: &mut [u32],
 ) -> Result<()> {
     let mut sampler = Sampler::<F>::new(plan, inputs, block)?;
-    let mut unsorted = Scratch::<Term<F>>::new(&[block.queries.len(), sampler.query_samples, 4])?;
-    let band_of =
-        |term: &Term<F>| if term.pixel == u32::MAX { cut.bands } else { (term.pixel >> cut.band_shift) as usize };
-    starts.fill(0);
-    let mut samples = unsorted.as_chunks_mut::<4>().0.iter_mut();
-    for queries in sampler.passes() {
-        dispatch!(simd => sampler.place(simd, queries.clone(), true, None));
-        let (pixels, weights, mut sample) = (sampler.pixels(), sampler.weights(), 0);
-        for query in queries.map(|query| (block.queries.start + query) as u32) {
-            for head in 0..plan.heads as u32 {
-                for corners in samples.by_ref().take(plan.points) {
-                    for (corner, term) in corners.iter_mut().enumerate() {
-                        *term = Term { pixel: pixels[corner][sample], query, head, weight: weights[corner][sample] };
-                        starts[band_of(term)] += 1;
-                    }
-                    sample += 1;
-                }
-            }
+    let samples = block.queries.len() * sampler.query_samples;
+    let (mut pixels, mut weights) = (Scratch::<u32>::new(&[4, samples])?, Scratch::<F>::new(&[4, samples])?);
+    dispatch!(simd => for queries in sampler.passes() {
+        let first = queries.start * sampler.query_samples;
+        sampler.place(simd, queries, true, None);
+        for (corner, (placed, weighed)) in sampler.pixels().into_iter().zip(sampler.weights()).enumerate() {
+            pixels[corner * samples + first..][..placed.len()].copy_from_slice(placed);
+            weights[corner * samples + first..][..placed.len()].copy_from_slice(weighed);
         }
+    });
+    let (Cut { band_shift, bands, .. }, heads, points) = (*cut, plan.heads as u32, plan.points);
+    let band_of = |pixel: u32| ((pixel >> band_shift) as usize).min(bands);
+    starts.fill(0);
+    let (next, pixels, weights) = (&mut starts[1..], &pixels[..], &weights[..]);
+    for &pixel in pixels {
+        next[band_of(pixel)] += 1;
     }
-    for band in 1..starts.len() {
-        starts[band] += starts[band - 1];
+    let mut total = 0;
+    for next in next.iter_mut() {
+        total += std::mem::replace(next, total);
     }
-    for term in unsorted.iter().rev() {
-        let start = &mut starts[band_of(term)];
-        *start -= 1;
-        terms[*start as usize] = *term;
+    let sources = block.queries.start as u32 * heads..block.queries.end as u32 * heads;
+    let rows = pixels.chunks_exact(points).zip(weights.chunks_exact(points));
+    for ((pixels, weights), (source, head)) in rows.zip(sources.cycle().zip((0..heads).cycle())) {
+        for (&pixel, &weight) in pixels.iter().zip(weights) {
+            let (next, target) = (&mut next[band_of(pixel)], (pixel & ((1 << band_shift) - 1)) * heads + head);
+            terms[*next as usize] = Term { target, source, weight };
+            *next += 1;
+        }
     }
     Ok(())
 }
 
-/// `sums` are the pixels from `first_pixel` on, and `grads` the output's gradient in their image.
-fn sum_band<'a, F: Real>(
-    plan: &Plan,
-    lists: impl Iterator<Item = &'a [Term<F>]>,
-    grads: &[F],
-    first_pixel: usize,
-    sums: &mut [F],
-) {
-    let (heads, channels) = (plan.heads, plan.channels);
+/// `sums` are the band's pixels, and `grads` the output's gradient in their image.
+fn sum_band<'a, F: Real>(channels: usize, lists: impl Iterator<Item = &'a [Term<F>]>, grads: &[F], sums: &mut [F]) {
     sums.fill(F::ZERO);
     dispatch!(simd => for terms in lists {
-        for &Term { pixel, query, head, weight } in terms {
-            let grad = &grads[(query as usize * heads + head as usize) * channels..][..channels];
-            let sum = &mut sums[((pixel as usize - first_pixel) * heads + head as usize) * channels..][..channels];
+        for &Term { target, source, weight } in terms {
+            let grad = &grads[source as usize * channels..][..channels];
+            let sum = &mut sums[target as usize * channels..][..channels];
             for_each_run!(channels, |first, N| {
                 let (grad, sum) = (Run::<_, F, N>::load(simd, &grad[first..]), &mut sum[first..]);
                 Run::load(simd, sum).plus_scaled(simd, weight, grad).store(sum)

@@ -1,7 +1,7 @@
 //! The gradients of deformable attention on the CPU.
 //!
 //! Those of locations and weights belong to queries, and are cut into tasks as the forward pass is. That of the value
-//! belongs to pixels. Each pixel has one task, which adds its terms in the order of the queries.
+//! belongs to pixels. Each pixel has one task, which adds its terms in an order that follows from the shapes.
 
 mod by_band;
 mod by_head;

@@ -10,7 +10,6 @@ use crate::ops::ms_deform_attn::channels::{Channel, Run, for_each_run};
 use crate::ops::ms_deform_attn::corners::Corners;
 use crate::ops::ms_deform_attn::rows::{Rows, StagedRows};
 use crate::ops::ms_deform_attn::sampler::Sampler;
-use crate::ops::ms_deform_attn::value::Value;
 use crate::ops::ms_deform_attn::{MsDeformAttnInputs, Plan, blocks};
 use crate::real::Real;
 use crate::tensor::MAX_AXES;
@@ -35,8 +34,8 @@ pub(super) fn run<T: Channel>(
         }
         return Ok(());
     }
-    let (value, points, depth) = (Value::<T>::new(plan, inputs.value)?, plan.points, plan.depth());
-    blocks::for_each(plan, targets, |block, targets| {
+    let (points, depth) = (plan.points, plan.depth());
+    blocks::for_each::<T, _>(plan, inputs.value, targets, |value, block, targets| {
         let [of_locations, of_weights] = targets.map(|target| target.map(StagedRows::<T::Real>::new).transpose());
         let (mut of_locations, mut of_weights) = (of_locations?, of_weights?);
         let grads = Rows::<T::Real>::padded(block.of(grad_output), depth)?;
