@@ -86,10 +86,10 @@ def few_queries(channels: int, multiple: int) -> Cliff:
 
 
 ROWS = [
-    row("encoder", "forward", 20).with_headline("ms_deform_attn in an encoder"),
+    row("encoder", "forward", 50).with_headline("ms_deform_attn in an encoder"),
     row("decoder", "forward", 8),
     row("encoder", "both passes", 20).with_headline("ms_deform_attn in an encoder, both passes"),
-    row("decoder", "both passes", 4),
+    row("decoder", "both passes", 12),
     *(scaling(passes) for passes in PASSES),
 ]
 SWEEP = in_each_pass("ms_deform_attn", random_attention)

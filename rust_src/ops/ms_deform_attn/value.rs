@@ -60,7 +60,7 @@ impl<'a, T: Stored> Value<'a, T> {
             Self::InPlace(_, strides) => (strides[2], None),
             Self::Copied { .. } => (plan.pixels * plan.depth(), None),
             Self::Sparse(_) => {
-                (0, Some((Scratch::new(&[4, samples])?, Scratch::zeroed(&[4 * samples + 1, plan.depth()])?)))
+                (0, Some((Scratch::new(&[4, samples])?, Scratch::zeroed(&[(4 * samples).max(1), plan.depth()])?)))
             }
         };
         let heads = HeadOffsets::new(samples, [block.heads.len(), plan.points], head_stride)?;

@@ -11,6 +11,7 @@ from tests.contract.case import cast
 from tests.contract.cases.ms_deform_attn import CASE, layer
 from tests.contract.oracle import Oracle, evaluate
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.settings import torch_threads
 from tests.support.stand_in import also_on_stand_in
 
 
@@ -98,6 +99,33 @@ def test_no_points_give_zeros():
 def test_many_small_gradients_are_summed_in_float32():
     arguments = cast(layer(1, 3000, 1, 8, [(1, 1)], 1, reach=0), torch.bfloat16)
     Oracle(CASE, arguments).check()
+
+
+@pytest.mark.parametrize("points", [3, [2, 0, 9, 1]], ids=str)
+def test_threads_that_share_the_levels_of_a_head_give_the_same_bits(points):
+    arguments = layer(1, 2000, 2, 24, [(20, 31), (9, 14), (5, 7), (2, 3)], points)
+    with torch_threads(1):
+        Oracle(CASE, arguments).check()
+        expected = results(arguments)
+    for count in (4, 6, 8):
+        with torch_threads(count):
+            assert_identical(results(arguments), expected)
+
+
+@pytest.mark.parametrize(("queries", "channels"), [(4200, 32), (1100, 31)], ids=["by head", "by image"])
+def test_a_value_that_is_copied_in_parts(queries, channels):
+    with torch_threads(1):
+        Oracle(CASE, layer(2, queries, 3, channels, [(64, 64)], 4)).check()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("channels", [3, 59])
+def test_few_queries_whose_gradients_fall_in_many_bands(channels, dtype):
+    Oracle(CASE, cast(layer(2, 170, 5, channels, [(50, 61), (9, 9)], [4, 3]), dtype)).check()
+
+
+def test_a_batch_too_large_to_sort_at_once():
+    Oracle(CASE, layer(12, 500, 8, 1, [(128, 64)], 8)).check()
 
 
 @also_on_stand_in

@@ -17,7 +17,7 @@ use crate::{Result, View, ViewMut};
 
 /// A band's sums fit L2.
 const BAND_ELEMENTS: usize = 1 << 15;
-/// The most that the terms of the images in hand may take.
+/// The terms of the images that are sorted together.
 const SORTED_BYTES: usize = 16 << 20;
 /// Samples that one task sorts.
 const LIST_SAMPLES: usize = 4096;
@@ -60,13 +60,16 @@ impl Cut {
 
 /// Whether sorting the terms costs less than a dense array for each head would.
 pub(super) fn suits<F>(plan: &Plan) -> bool {
-    (1..=plan.pixels / 2).contains(&(plan.queries * plan.points)) && Cut::new(plan).image_bytes::<F>() <= SORTED_BYTES
+    let can_be_numbered = u32::try_from(plan.queries.saturating_mul(plan.heads)).is_ok();
+    let has_few_samples = (1..=plan.pixels / 2).contains(&(plan.queries * plan.points));
+    // The terms of very few samples are smaller than the result.
+    can_be_numbered && has_few_samples && (plan.reads_few_pixels() || Cut::new(plan).image_bytes::<F>() <= SORTED_BYTES)
 }
 
 pub(super) fn run<F: Real>(plan: &Plan, inputs: &MsDeformAttnInputs, grad_output: View, target: ViewMut) -> Result<()> {
     let cut = Cut::new(plan);
     let tiles = Tiles::new(target, [1, 1 << cut.band_shift])?;
-    let step = (SORTED_BYTES / cut.image_bytes::<F>()).min(plan.images);
+    let step = (SORTED_BYTES / cut.image_bytes::<F>()).clamp(1, plan.images);
     for first in (0..plan.images).step_by(step) {
         let images = step.min(plan.images - first);
         let mut terms = Scratch::<Term<F>>::new(&[images, cut.lists, cut.list_terms])?;
