@@ -16,6 +16,8 @@ use crate::{Result, View, ViewMut};
 
 /// Samples times octets in a task: some tens of microseconds.
 const TASK_WORK: usize = 8192;
+/// Enough that threads finish a job together.
+const THREAD_TASKS: usize = 16;
 /// A thread's share of L3, for the heads that are copied together.
 const COPIED_BYTES: usize = 1 << 20;
 
@@ -29,7 +31,12 @@ pub(super) fn for_each<T: Stored, const N: usize>(
     // With one head at a time, the pixels around neighbouring queries stay in L2.
     let (heads, image_groups) = if plan.rereads_pixels() { (1, plan.heads) } else { (plan.heads, 1) };
     let query_work = (heads * plan.points.max(1)).saturating_mul(plan.depth() / OCTET);
-    let queries = (TASK_WORK * image_groups.min(8)).div_ceil(query_work);
+    let (groups, threads, borrowed) = (plan.images * image_groups, executor::threads(), Value::borrow(plan, value));
+    let group_bytes = (heads * plan.pixels).saturating_mul(plan.depth()).saturating_mul(size_of::<T>());
+    let step = if borrowed.is_some() { groups } else { (threads * COPIED_BYTES / group_bytes).clamp(1, groups) };
+    // No result depends on the cut, so many threads get shorter tasks.
+    let [fewest, most] = [TASK_WORK / 4, TASK_WORK * image_groups.min(8)].map(|work| work.div_ceil(query_work));
+    let queries = (step * plan.queries / (threads * THREAD_TASKS)).clamp(fewest, most);
     let mut tiles = [const { None }; N];
     for (tiles, result) in tiles.iter_mut().zip(results) {
         if let Some(mut result) = result {
@@ -37,7 +44,7 @@ pub(super) fn for_each<T: Stored, const N: usize>(
             *tiles = Some(Tiles::new(result, [1, queries, heads])?);
         }
     }
-    let (groups, group_tasks) = (plan.images * image_groups, plan.queries.div_ceil(queries));
+    let group_tasks = plan.queries.div_ceil(queries);
     let run_groups = |value: &Value<T>, groups: Range<usize>| {
         let cycles = (groups.len() * plan.queries).saturating_mul(query_work).saturating_mul(10);
         executor::for_each(groups.start * group_tasks..groups.end * group_tasks, cycles, |task| {
@@ -49,11 +56,9 @@ pub(super) fn for_each<T: Stored, const N: usize>(
             run(value, &block, own)
         })
     };
-    if let Some(value) = Value::borrow(plan, value) {
+    if let Some(value) = borrowed {
         return run_groups(&value, 0..groups);
     }
-    let group_bytes = (heads * plan.pixels).saturating_mul(plan.depth()).saturating_mul(size_of::<T>());
-    let step = (executor::threads() * COPIED_BYTES / group_bytes).max(1);
     (0..groups).step_by(step).try_for_each(|first| {
         let groups = first..groups.min(first + step);
         run_groups(&Value::copy(plan, value, groups.clone(), heads)?, groups)

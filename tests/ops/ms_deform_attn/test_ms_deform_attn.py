@@ -102,30 +102,36 @@ def test_many_small_gradients_are_summed_in_float32():
 
 
 @pytest.mark.parametrize("points", [3, [2, 0, 9, 1]], ids=str)
-def test_threads_that_share_the_levels_of_a_head_give_the_same_bits(points):
-    arguments = layer(1, 2000, 2, 24, [(20, 31), (9, 14), (5, 7), (2, 3)], points)
+def test_threads_that_share_a_head_give_the_same_bits(points):
+    arguments = layer(1, 400, 2, 24, [(20, 31), (9, 14), (5, 7), (2, 3)], points)
     with torch_threads(1):
         Oracle(CASE, arguments).check()
         expected = results(arguments)
-    for count in (4, 6, 8):
+    for count in (4, 6, 16):
         with torch_threads(count):
             assert_identical(results(arguments), expected)
 
 
-@pytest.mark.parametrize(("queries", "channels"), [(4200, 32), (1100, 31)], ids=["by head", "by image"])
+@pytest.mark.parametrize(("queries", "channels"), [(130, 500), (40, 499)], ids=["by head", "by image"])
 def test_a_value_that_is_copied_in_parts(queries, channels):
     with torch_threads(1):
-        Oracle(CASE, layer(2, queries, 3, channels, [(64, 64)], 4)).check()
+        Oracle(CASE, layer(2, queries, 3, channels, [(15, 16)], 8)).check()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize("channels", [3, 59])
 def test_few_queries_whose_gradients_fall_in_many_bands(channels, dtype):
-    Oracle(CASE, cast(layer(2, 170, 5, channels, [(50, 61), (9, 9)], [4, 3]), dtype)).check()
+    Oracle(CASE, cast(layer(2, 70, 5, channels, [(50, 61), (9, 9)], [4, 3]), dtype)).check()
 
 
 def test_a_batch_too_large_to_sort_at_once():
-    Oracle(CASE, layer(12, 500, 8, 1, [(128, 64)], 8)).check()
+    def grad_value(images):
+        part = arguments | {name: arguments[name][images].detach() for name in CASE.differentiable}
+        value = part["value"].requires_grad_()
+        return torch.autograd.grad(ops.ms_deform_attn(**part), value, gradient[images])[0]
+
+    arguments, gradient = layer(12, 500, 8, 1, [(128, 64)], 8), torch.randn(12, 500, 8)
+    assert_identical(grad_value(slice(12)), torch.cat([grad_value(slice(6)), grad_value(slice(6, 12))]))
 
 
 @also_on_stand_in

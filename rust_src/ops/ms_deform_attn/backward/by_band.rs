@@ -20,7 +20,7 @@ const BAND_ELEMENTS: usize = 1 << 15;
 /// The terms of the images that are sorted together.
 const SORTED_BYTES: usize = 16 << 20;
 /// Samples that one task sorts.
-const LIST_SAMPLES: usize = 4096;
+const LIST_SAMPLES: usize = 2048;
 
 /// One corner of a sample: it adds `weight` times a row of the output's gradient to a head of a pixel.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
