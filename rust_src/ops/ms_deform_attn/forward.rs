@@ -51,6 +51,7 @@ fn sum<S: Simd, T: Channel, const N: usize>(
 ) -> Run<S, T::Real, N> {
     // Upper and lower corners have sums of their own, so that additions do not wait for each other.
     let mut sums = [Run::zero(simd); 2];
+    #[expect(clippy::needless_range_loop, reason = "it indexes the list of each corner")]
     for sample in 0..weights[0].len() {
         for corner in 0..4 {
             let pixel = Run::widen(simd, corners.read(corner, sample, first));

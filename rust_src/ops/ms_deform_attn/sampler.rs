@@ -153,9 +153,9 @@ impl<'a, F: Real> Sampler<'a, F> {
                 let position = [y * size[0] - F::HALF, x * size[1] - F::HALF, octet_at(simd, factors, first)];
                 let (samples, lower_right) = Samples::weigh(simd, size, position, -F::ONE, for_gradient);
                 let pixels = corner_pixels::<S, F>(simd, size, lower_right, i32x8::from_slice(simd, start));
-                for corner in 0..4 {
+                for (corner, pixels) in pixels.into_iter().enumerate() {
                     let at = corner * pitch + row * self.query_samples + first;
-                    pixels[corner].store_slice(&mut all_pixels[at..at + OCTET]);
+                    pixels.store_slice(&mut all_pixels[at..at + OCTET]);
                     if kept.is_none() {
                         all_weights[at..at + OCTET].copy_from_slice(&samples.weights[corner]);
                     }

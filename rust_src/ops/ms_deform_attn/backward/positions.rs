@@ -97,8 +97,8 @@ fn correlate<S: Simd, T: Channel, const N: usize>(
 ) {
     for (pair, dots) in dots.as_chunks_mut().0[..samples.div_ceil(2)].iter_mut().enumerate() {
         let mut sums = [splat(simd, <T::Real>::ZERO); OCTET];
-        for corner in 0..4 {
-            sums[corner] = Run::widen(simd, corners.read(corner, 2 * pair, first)).partial_dot(simd, grad);
+        for (corner, sum) in sums[..4].iter_mut().enumerate() {
+            *sum = Run::widen(simd, corners.read(corner, 2 * pair, first)).partial_dot(simd, grad);
         }
         if 2 * pair + 1 < samples {
             for corner in 0..4 {
