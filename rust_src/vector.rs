@@ -22,7 +22,7 @@ pub(crate) trait Vector<S: Simd, F>:
     fn store(self, to: &mut Lanes<F>);
     /// `self * factor + addend`, fused where the CPU can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
-    /// Unspecified where either is NaN.
+    /// Unspecified where either is NaN, but for x86, which gives `other` there and where they are equal.
     fn max(self, other: Self) -> Self;
     /// Unspecified where either is NaN.
     fn min(self, other: Self) -> Self;

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 import torchvision
 from torch import Tensor
@@ -10,10 +11,24 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import Call, Contest, Pair, Row, scaling_row
+from ..row import Call, Contest, Contestant, Pair, Row, Target, bound, scaling_row
 from ..runtimes import onnx_peers
 from ..shapes import SWEPT_PASSES, in_each_pass, large_output, random_boxes, random_features, random_size, roi_sweep
 from ..variants import PASSES, beside_torchvision, leaf, targets
+
+FLOOR = "floor"
+MOST_TIMES_FLOOR = {"box_head": 2, "mask_head": 2.5, "c4": 1.6}
+
+
+def floor(features: Tensor, result_shape: tuple[int, ...]) -> Contestant:
+    """The least that any forward pass must do: read the map once, and fill a fresh result on huge pages."""
+
+    def move_bytes() -> Tensor:
+        features.sum()
+        # NumPy asks for huge pages under a large array, and torch does not.
+        return torch.from_numpy(np.empty(result_shape, np.float32)).fill_(1)
+
+    return Contestant(FLOOR, "yardstick", bound(move_bytes), cpu_only=True)
 
 
 def contest(workload: str, direction: str) -> Contest:
@@ -30,11 +45,16 @@ def contest(workload: str, direction: str) -> Contest:
             sampling_ratio=max(ratio, 0),
             spatial_scale=scale,
         )
+        if workload in MOST_TIMES_FLOOR:
+            contestants.append(floor(features, (len(rois), features.shape[1], size, size)))
     return Contest([features, rois], contestants)
 
 
 def row(workload: str, direction: str, *factors: float) -> Row:
-    return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), targets(*factors))
+    goals = targets(*factors)
+    if direction == "forward" and workload in MOST_TIMES_FLOOR:
+        goals.append(Target(FLOOR, MOST_TIMES_FLOOR[workload], at_most="time"))
+    return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), goals)
 
 
 def pyramid(direction: str) -> Contest:

@@ -77,7 +77,7 @@ def few_channels(channels: int, multiple: int) -> Cliff:
 
 
 ROWS = [
-    row(roi_pool, "vgg", "forward", 12, 1).with_headline("roi_pool in Fast R-CNN"),
+    row(roi_pool, "vgg", "forward", 12, 1.6).with_headline("roi_pool in Fast R-CNN"),
     Row("roi_pool forward vgg with argmax", roi_pool_with_argmax, [Target(TORCHVISION, 12)]),
     row(roi_pool, "vgg", "backward", 2),
     row(ps_roi_align, "rfcn", "forward", 5),

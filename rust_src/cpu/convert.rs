@@ -1,12 +1,13 @@
-//! Eight elements at a time: to and from `f32`, and transposed.
+//! Eight or sixteen elements at a time: to and from `f32`, and transposed.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f64x8, u16x8, u32x8};
+use fearless_simd::{f32x8, f32x16, f64x8, u16x8, u16x16, u32x8, u32x16};
 use half::{bf16, f16};
 
 use crate::Element;
 use crate::dtype::Scalar;
 use crate::real::Real;
+use crate::vector::Lanes;
 
 /// A number that a kernel can read where it lies. That is for tensors of which only a small part is read.
 pub(crate) trait Stored: Element {
@@ -40,9 +41,31 @@ pub(super) trait Narrow: Scalar {
     fn widen<S: Simd>(simd: S, values: [Self; 8]) -> f32x8<S>;
     /// Rounds to nearest, ties to even.
     fn narrow<S: Simd>(simd: S, values: f32x8<S>) -> [Self; 8];
+
+    #[inline(always)]
+    fn widen_vector<S: Simd>(simd: S, values: Lanes<Self>) -> f32x16<S> {
+        let halves = values.as_chunks().0;
+        Self::widen(simd, halves[0]).combine(Self::widen(simd, halves[1]))
+    }
+
+    #[inline(always)]
+    fn narrow_vector<S: Simd>(simd: S, values: f32x16<S>) -> Lanes<Self> {
+        let (low, high) = values.split();
+        bytemuck::cast([Self::narrow(simd, low), Self::narrow(simd, high)])
+    }
 }
 
 impl Narrow for f32 {
+    #[inline(always)]
+    fn widen_vector<S: Simd>(simd: S, values: Lanes<Self>) -> f32x16<S> {
+        values.simd_into(simd)
+    }
+
+    #[inline(always)]
+    fn narrow_vector<S: Simd>(_: S, values: f32x16<S>) -> Lanes<Self> {
+        values.into()
+    }
+
     #[inline(always)]
     fn widen<S: Simd>(simd: S, values: [Self; 8]) -> f32x8<S> {
         values.simd_into(simd)
@@ -55,6 +78,20 @@ impl Narrow for f32 {
 }
 
 impl Narrow for bf16 {
+    #[inline(always)]
+    fn widen_vector<S: Simd>(simd: S, values: Lanes<Self>) -> f32x16<S> {
+        let (low, high) = u16x16::simd_from(simd, bytemuck::cast::<_, Lanes<u16>>(values)).widen();
+        (low.combine(high) << 16).bitcast()
+    }
+
+    #[inline(always)]
+    fn narrow_vector<S: Simd>(simd: S, values: f32x16<S>) -> Lanes<Self> {
+        let bits: u32x16<S> = values.bitcast();
+        let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+        let (low, high) = values.simd_eq(values).select(rounded, u32x16::splat(simd, 0x7fc0)).split();
+        bytemuck::cast::<Lanes<u16>, _>(low.narrow(high).into())
+    }
+
     #[inline(always)]
     fn widen<S: Simd>(simd: S, values: [Self; 8]) -> f32x8<S> {
         let values: [u16; 8] = bytemuck::cast(values);

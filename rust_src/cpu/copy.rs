@@ -4,6 +4,8 @@
 //! most kernels need not know about half types and arbitrary strides.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
 use half::{bf16, f16};
@@ -166,8 +168,8 @@ unsafe fn vectors<A: Narrow, B: Narrow>(plane: Plane) {
         if dense_target && inner.from == 1 {
             dispatch!(simd => rows::<_, A, B>(simd, plane))
         } else if dense_target && outer.from == 1 && outer.len >= 8 {
-            dispatch!(simd => if has_wide_squares::<_, A, B>(simd, plane) {
-                transposed_wide(simd, plane)
+            dispatch!(simd => if has_wide_squares(simd, plane) {
+                transposed_wide::<_, A, B>(simd, plane)
             } else {
                 transposed::<_, A, B>(simd, plane)
             })
@@ -243,36 +245,49 @@ unsafe fn transposed<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
     }
 }
 
-/// Whether one side is just a vector long, and a square of that side fits the registers.
+/// Whether both sides are at least a vector long, and a square of that side fits the registers.
 #[inline(always)]
-fn has_wide_squares<S: Simd, A: Narrow, B: Narrow>(_simd: S, plane: Plane) -> bool {
-    let has_registers = S::f32s::LEN == LANES;
-    has_registers && A::DTYPE == DType::F32 && B::DTYPE == DType::F32 && plane.inner.len.min(plane.outer.len) == LANES
+fn has_wide_squares<S: Simd>(_simd: S, plane: Plane) -> bool {
+    S::f32s::LEN == LANES && plane.inner.len.min(plane.outer.len) >= LANES
 }
 
-/// [`transposed`] with whole cache lines, for `f32`.
+/// [`transposed`] with whole cache lines of `f32`.
 ///
 /// # Safety
 /// As for that, but both axes must have at least sixteen elements.
 #[inline(always)]
-unsafe fn transposed_wide<S: Simd>(simd: S, plane: Plane) {
+unsafe fn transposed_wide<S: Simd, A: Narrow, B: Narrow>(simd: S, plane: Plane) {
+    /// The long axis is walked this far for sixteen rows at a time, which is as many streams as memory serves well.
+    const BLOCK: usize = 256;
+    const AHEAD: usize = 4 * LANES;
     let Plane { inner, outer, .. } = plane;
-    for j in groups::<LANES>(0..outer.len) {
-        for i in groups::<LANES>(0..inner.len) {
-            let mut square = [f32x16::splat(simd, 0.0); LANES];
-            for (row, vector) in square.iter_mut().enumerate() {
-                // SAFETY: `(i + row, j..j + 16)` is within the plane.
-                let values =
-                    unsafe { plane.source.cast::<f32>().add((i + row) * inner.from + j).cast::<Lanes<f32>>().read() };
-                *vector = values.simd_into(simd);
-            }
-            // Four perfect shuffles of 256 elements are a transposition.
-            let square = shuffled(shuffled(shuffled(shuffled(square))));
-            for (row, &vector) in square.iter().enumerate() {
-                // SAFETY: `(i..i + 16, j + row)` is within the plane.
-                unsafe {
-                    plane.target.cast::<f32>().add(i + (j + row) * outer.to).cast::<Lanes<f32>>().write(vector.into())
-                };
+    let (long, short) = (inner.len.max(outer.len), inner.len.min(outer.len));
+    for start in (0..long).step_by(BLOCK) {
+        for across in groups::<LANES>(0..short) {
+            for along in groups::<LANES>(start..long.min(start + BLOCK)) {
+                let (i, j) = if outer.len > inner.len { (across, along) } else { (along, across) };
+                let source = plane.source.cast::<A>().wrapping_add(i * inner.from + j);
+                let target = plane.target.cast::<B>().wrapping_add(i + j * outer.to);
+                if long > BLOCK {
+                    for row in 0..LANES {
+                        if outer.len > inner.len {
+                            prefetch(source.wrapping_add(row * inner.from + AHEAD));
+                        } else {
+                            prefetch(target.wrapping_add(row * outer.to + AHEAD));
+                        }
+                    }
+                }
+                let mut square = [f32x16::splat(simd, 0.0); LANES];
+                for (row, vector) in square.iter_mut().enumerate() {
+                    // SAFETY: `(i + row, j..j + 16)` is within the plane.
+                    *vector = A::widen_vector(simd, unsafe { source.add(row * inner.from).cast::<Lanes<A>>().read() });
+                }
+                // Four perfect shuffles of 256 elements are a transposition.
+                let square = shuffled(shuffled(shuffled(shuffled(square))));
+                for (row, &vector) in square.iter().enumerate() {
+                    // SAFETY: `(i..i + 16, j + row)` is within the plane.
+                    unsafe { target.add(row * outer.to).cast::<Lanes<B>>().write(B::narrow_vector(simd, vector)) };
+                }
             }
         }
     }
@@ -285,6 +300,49 @@ fn shuffled<S: Simd>(before: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
         (rows[2 * row], rows[2 * row + 1]) = before[row].interleave(before[row + LANES / 2]);
     }
     rows
+}
+
+/// Writes past the caches, where the CPU can. A store to a result that they cannot hold would first read its line.
+pub(crate) struct Streamer<'a> {
+    /// What it has written is lent to it until it is dropped, on this thread, because only then is that sure to be seen.
+    targets: PhantomData<(&'a mut [u8], *mut u8)>,
+}
+
+impl<'a> Streamer<'a> {
+    /// Calls `write`, and waits for the stores that it has made.
+    pub fn scope<R>(write: impl FnOnce(&mut Self) -> R) -> R {
+        write(&mut Self { targets: PhantomData })
+    }
+
+    /// The lengths must be equal.
+    pub fn copy<T: Element>(&mut self, source: &[T], target: &'a mut [T]) {
+        let (source, target): (&[u8], &mut [u8]) = (bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target));
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{__m128i, _mm_stream_si128};
+            let (head, middle, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
+            let (first, rest) = source.split_at(head.len());
+            let (vectors, last) = rest.split_at(size_of_val(middle));
+            head.copy_from_slice(first);
+            tail.copy_from_slice(last);
+            for (target, &vector) in middle.iter_mut().zip(vectors.as_chunks::<16>().0) {
+                // SAFETY: a reference is aligned, and nothing else can reach the target before the fence in `drop`.
+                unsafe { _mm_stream_si128(target, bytemuck::cast(vector)) };
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        target.copy_from_slice(source);
+    }
+}
+
+impl Drop for Streamer<'_> {
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_sfence();
+        }
+    }
 }
 
 /// The elements of a view as `T`s in row-major order: borrowed if they already are, else copied.
@@ -345,10 +403,29 @@ mod tests {
         assert_eq!(bytemuck::cast_slice::<B, u8>(&target), bytemuck::cast_slice::<B, u8>(&expected));
     }
 
+    #[test]
+    fn long_transpositions_match_an_element_loop() {
+        for (from, to) in [([0, 1, 2], [1, 0, 2]), ([1, 0, 2], [0, 1, 2])] {
+            check::<f32, f32>([515, 19, 2], from, to, 2);
+            check::<bf16, f32>([515, 19, 2], from, to, 0);
+        }
+    }
+
+    #[test]
+    fn streaming_copies_at_any_alignment() {
+        let source: Vec<f32> = (1..40u8).map(f32::from).collect();
+        for (start, len) in (0..4).flat_map(|start| [0, 1, 5, 39].map(|len| (start, len))) {
+            let (mut target, mut expected) = ([0.0; 44], [0.0; 44]);
+            Streamer::scope(|streamer| streamer.copy(&source[..len], &mut target[start..][..len]));
+            expected[start..][..len].copy_from_slice(&source[..len]);
+            assert_eq!(target, expected);
+        }
+    }
+
     proptest! {
         #[test]
         fn matches_an_element_loop_and_leaves_gaps_alone(
-            shape in [1..70usize, 1..20usize, 1..4usize],
+            shape in [1..100usize, 1..36usize, 1..4usize],
             from in Just([0, 1, 2]).prop_shuffle(),
             to in Just([0, 1, 2]).prop_shuffle(),
             gap in 0..3usize,

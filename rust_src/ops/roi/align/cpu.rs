@@ -32,7 +32,11 @@ impl<F: Real> Pooling<F> for Weights<F> {
         prefetcher: Prefetcher,
     ) -> bool {
         let Some(taps) = self.of(roi) else { return false };
-        dispatch!(simd => pool(simd, taps, data, pixels, line, tile, prefetcher));
+        if pixels.is_one_group() {
+            dispatch!(simd => pool::<_, _, true>(simd, taps, data, pixels, line, tile, prefetcher));
+        } else {
+            dispatch!(simd => pool::<_, _, false>(simd, taps, data, pixels, line, tile, prefetcher));
+        }
         true
     }
 
@@ -45,7 +49,7 @@ impl<F: Real> Pooling<F> for Weights<F> {
 
 /// Fills `tile`, which is `[row, column, depth]`. `line` has room for `taps.slots` pixels.
 #[inline(always)]
-fn pool<S: Simd, F: Real>(
+fn pool<S: Simd, F: Real, const ONE_GROUP: bool>(
     simd: S,
     taps: RoiTaps<F>,
     data: &[F],
@@ -54,9 +58,9 @@ fn pool<S: Simd, F: Real>(
     tile: &mut [F],
     prefetcher: Prefetcher,
 ) {
-    let (depth, columns) = (pixels.depth, taps.columns);
-    let tile_row = columns.bins * depth;
-    let (passes, line_depth) = if pixels.order == Order::Planar { (depth, 1) } else { (1, depth) };
+    let (depth, is_planar) = if ONE_GROUP { (GROUP, false) } else { (pixels.depth, pixels.order == Order::Planar) };
+    let (columns, tile_row) = (taps.columns, taps.columns.bins * depth);
+    let (passes, line_depth) = if is_planar { (depth, 1) } else { (1, depth) };
     line[..line_depth].fill(F::ZERO);
     for channel in 0..passes {
         let data = &data[channel * pixels.channel_stride..];
@@ -66,13 +70,13 @@ fn pool<S: Simd, F: Real>(
             if rows.is_empty() {
                 line[..taps.slots * line_depth].fill(F::ZERO);
             }
-            let blend = Blend { simd, taps, data, pixels, line_depth };
+            let blend = Blend::<_, _, ONE_GROUP> { simd, taps, data, pixels, line_depth };
             let (first, rest) = rows.split_at(rows.len().min(4));
             blend.rows::<false>(first, line);
             for more in rest.chunks(4) {
                 blend.rows::<true>(more, line);
             }
-            if pixels.order == Order::Planar {
+            if is_planar {
                 for bin in 0..columns.bins {
                     bins[bin * depth + channel] =
                         columns.padded(bin).iter().fold(F::ZERO, |sum, tap| sum + tap.weight * line[tap.slot as usize]);
@@ -91,7 +95,7 @@ fn pool<S: Simd, F: Real>(
     }
 }
 
-struct Blend<'a, S, F> {
+struct Blend<'a, S, F, const ONE_GROUP: bool> {
     simd: S,
     taps: RoiTaps<'a, F>,
     data: &'a [F],
@@ -99,7 +103,7 @@ struct Blend<'a, S, F> {
     line_depth: usize,
 }
 
-impl<S: Simd, F: Real> Blend<'_, S, F> {
+impl<S: Simd, F: Real, const ONE_GROUP: bool> Blend<'_, S, F, ONE_GROUP> {
     /// Sets the line to the blend of up to four rows, or with `ADD`, adds that to it.
     #[inline(always)]
     fn rows<const ADD: bool>(&self, rows: &[Tap<F>], line: &mut [F]) {
@@ -124,7 +128,7 @@ impl<S: Simd, F: Real> Blend<'_, S, F> {
         let mut filled = line_depth;
         for stretch in self.taps.stretches {
             // Pixels with a gap between them are each a piece of their own.
-            let is_dense = pixels.pixel_stride == line_depth;
+            let is_dense = ONE_GROUP || pixels.pixel_stride == line_depth;
             let (pieces, len) = if is_dense { (1, stretch.len() * line_depth) } else { (stretch.len(), line_depth) };
             for piece in 0..pieces {
                 let start = pixels.column_offset(stretch.start + piece);
@@ -135,8 +139,8 @@ impl<S: Simd, F: Real> Blend<'_, S, F> {
                     sources[row] = &self.data[offsets[row] + start..][..len];
                 }
                 for (index, lanes) in target.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-                    // The next row of bins will want the rows below these.
-                    for below in 1..N.max(2) {
+                    // The next row of bins will want the rows below these. A single group's are in cache already.
+                    for below in 1..if ONE_GROUP { 0 } else { N.max(2) } {
                         prefetch(sources[N - 1].as_ptr().wrapping_add(below * pixels.row_stride + index * LANES));
                     }
                     let first = V::<F, S>::load(simd, &sources[0].as_chunks().0[index]);

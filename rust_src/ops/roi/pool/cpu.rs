@@ -125,16 +125,20 @@ impl<F: Real> Source<'_, F> {
         prefetcher: Prefetcher,
     ) {
         // Every bin takes as many steps across as the widest, repeating its last column: such loops are predictable.
-        match self.edges[1].iter().map(Range::len).max().unwrap_or(0) {
-            ..=2 => self.pool_in_steps::<S, PLACES>(simd, 2, maxima, places, prefetcher),
-            3 => self.pool_in_steps::<S, PLACES>(simd, 3, maxima, places, prefetcher),
-            4 => self.pool_in_steps::<S, PLACES>(simd, 4, maxima, places, prefetcher),
-            steps => self.pool_in_steps::<S, PLACES>(simd, steps, maxima, places, prefetcher),
+        match (self.edges[1].iter().map(Range::len).max().unwrap_or(0), self.pixels.is_one_group()) {
+            (..=2, true) => self.pool_in_steps::<S, PLACES, true>(simd, 2, maxima, places, prefetcher),
+            (3, true) => self.pool_in_steps::<S, PLACES, true>(simd, 3, maxima, places, prefetcher),
+            (4, true) => self.pool_in_steps::<S, PLACES, true>(simd, 4, maxima, places, prefetcher),
+            (steps, true) => self.pool_in_steps::<S, PLACES, true>(simd, steps, maxima, places, prefetcher),
+            (..=2, false) => self.pool_in_steps::<S, PLACES, false>(simd, 2, maxima, places, prefetcher),
+            (3, false) => self.pool_in_steps::<S, PLACES, false>(simd, 3, maxima, places, prefetcher),
+            (4, false) => self.pool_in_steps::<S, PLACES, false>(simd, 4, maxima, places, prefetcher),
+            (steps, false) => self.pool_in_steps::<S, PLACES, false>(simd, steps, maxima, places, prefetcher),
         }
     }
 
     #[inline(always)]
-    fn pool_in_steps<S: Simd, const PLACES: bool>(
+    fn pool_in_steps<S: Simd, const PLACES: bool, const ONE_GROUP: bool>(
         &self,
         simd: S,
         steps: usize,
@@ -143,7 +147,8 @@ impl<F: Real> Source<'_, F> {
         prefetcher: Prefetcher,
     ) {
         let &Self { data, pixels, edges: [bin_rows, bin_columns], .. } = self;
-        let (lowest, depth) = (V::<F, S>::splat(simd, -F::INFINITY), pixels.depth);
+        let (depth, pixel_stride) = if ONE_GROUP { (GROUP, GROUP) } else { (pixels.depth, pixels.pixel_stride) };
+        let lowest = V::<F, S>::splat(simd, -F::INFINITY);
         for (bin_row, rows) in bin_rows.iter().enumerate() {
             for (columns, bin) in bin_columns.iter().zip(bin_row * bin_columns.len()..) {
                 let at = bin * depth;
@@ -153,20 +158,25 @@ impl<F: Real> Source<'_, F> {
                     continue;
                 }
                 let mut is_settled = true;
+                let (left, last_step) = (pixels.column_offset(columns.start as usize), columns.len() - 1);
                 for group in 0..depth / GROUP {
                     prefetcher.fetch(bin, group);
                     let (mut best, mut found) = ([lowest; 2], [lowest; 2]);
                     for row in rows.start as usize..rows.end as usize {
-                        let start = pixels.row_offset(row) + group * GROUP;
-                        for step in 0..steps {
-                            let column = (columns.start as usize + step).min(columns.end as usize - 1);
-                            let values = &groups(&data[start + pixels.column_offset(column)..][..GROUP])[0];
-                            let place = Vector::splat(simd, F::carrying((row * self.map_width + column) as i32));
+                        let start = pixels.row_offset(row) + left + group * GROUP;
+                        let stretch = &data[start..start + last_step * pixel_stride + GROUP];
+                        for step in (0..steps).map(|step| step.min(last_step)) {
+                            let values = if ONE_GROUP {
+                                &groups(stretch)[step]
+                            } else {
+                                &groups(&stretch[step * pixel_stride..][..GROUP])[0]
+                            };
+                            let place = row * self.map_width + columns.start as usize + step;
+                            let place = Vector::splat(simd, F::carrying(place as i32));
                             for half in 0..2 {
                                 let value = V::<F, S>::load(simd, &values[half]);
-                                let is_better = value.gt(best[half]);
-                                best[half] = Vector::select(is_better, value, best[half]);
-                                found[half] = Vector::select(is_better, place, found[half]);
+                                found[half] = Vector::select(value.gt(best[half]), place, found[half]);
+                                best[half] = raised(best[half], value);
                             }
                         }
                     }
@@ -221,6 +231,13 @@ impl<F: Real> Source<'_, F> {
             *target = place;
         }
     }
+}
+
+/// `value` where it is greater than `best`, and `best` elsewhere, so also where `value` is NaN.
+#[inline(always)]
+fn raised<S: Simd, F, T: Vector<S, F>>(best: T, value: T) -> T {
+    // On x86 every level has one instruction for the maximum, and that is its rule.
+    if cfg!(target_arch = "x86_64") { value.max(best) } else { T::select(value.gt(best), value, best) }
 }
 
 pub(super) fn backward<F: Real>(set: &RoiSet, grad_output: View, argmax: View, grad_input: ViewMut) -> Result<()> {

@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::lattice::{Lattice, Rotated};
 use super::samples::{List, Lists, Sample, for_each_sample};
+use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
 use crate::ops::roi::regions::RoiSet;
@@ -32,22 +33,32 @@ pub(crate) struct Lattices<F> {
 
 impl<F: Real> Lattices<F> {
     pub fn new(set: &RoiSet<Rotated>, channels: usize) -> Result<Self> {
-        let lattices = memory::collect(set.rois.iter().map(|roi| Lattice::new(set, roi)))?;
-        let footprints = memory::collect(lattices.iter().map(|lattice| {
-            lattice.as_ref().map_or_else(Footprint::default, |lattice| {
-                let [rows, columns] = lattice.window.clone();
-                let per_row = (2.0 * lattice.sides[1].half).min(1024.0 + 2.0 * columns.len() as f64) as usize;
-                // A read here takes about twice the cycles of a separable one.
-                Footprint {
-                    window: Window { rows, columns },
-                    reads: (8 * per_row).saturating_mul(lattice.rows().count).min(1 << 28),
-                }
-            })
-        }))?;
+        const BATCH: usize = 32;
+        let count = set.rois.len();
+        let (mut lattices, mut footprints) =
+            (memory::collect((0..count).map(|_| None))?, memory::filled(Footprint::default(), count)?);
+        let batches = set.rois.chunks(BATCH).zip(lattices.chunks_mut(BATCH)).zip(footprints.chunks_mut(BATCH));
+        executor::for_each(batches, count.saturating_mul(500), |((rois, lattices), footprints)| {
+            for ((roi, lattice), footprint) in rois.iter().zip(lattices).zip(footprints) {
+                *lattice = Lattice::new(set, roi);
+                *footprint = lattice.as_ref().map_or_else(Footprint::default, footprint_of);
+            }
+            Ok(())
+        })?;
         // The lists are no larger than the result.
         let most = if channels > GROUP { (channels / CHANNELS_PER_SAMPLE).min(LONG_SUM.into()) } else { 0 };
         let lists = Lists::new(&lattices, set.bins, most as u8)?;
         Ok(Self { lattices, lists, footprints, bins: set.bins })
+    }
+}
+
+fn footprint_of(lattice: &Lattice) -> Footprint {
+    let [rows, columns] = lattice.window.clone();
+    let per_row = (2.0 * lattice.sides[1].half).min(1024.0 + 2.0 * columns.len() as f64) as usize;
+    // A read here takes about twice the cycles of a separable one.
+    Footprint {
+        window: Window { rows, columns },
+        reads: (8 * per_row).saturating_mul(lattice.rows().count).min(1 << 28),
     }
 }
 

@@ -3,7 +3,7 @@
 //! A task owns a block of channels over a band of rows of one image. It sums the gradients of every RoI that reaches
 //! the band into scratch, in an order that the RoIs alone decide, and then writes the band out once.
 
-use super::{Block, GROUP, Order, Pixels, Window, Workload};
+use super::{Block, GROUP, Order, Pixels, Window, Workload, useful_threads};
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::memory::{self, Scratch};
@@ -52,7 +52,7 @@ impl<'a> Schedule<'a> {
         if route::takes("planar", planar.cycles < interleaved.cycles) { planar } else { interleaved }
     }
 
-    fn band_rows<F>(&self, level: usize, [height, width]: [usize; 2]) -> usize {
+    fn band_rows<F>(&self, level: usize, [images, height, width]: [usize; 3]) -> usize {
         let Workload { maps, footprints, .. } = self.workload;
         let depth = Pixels::packed(self.order, Window::default(), self.width.min(self.channels)).depth;
         let fitting = |bytes: usize| (bytes / (depth * size_of::<F>()) / width).max(1);
@@ -64,7 +64,20 @@ impl<'a> Schedule<'a> {
                 on_level.fold((0, 0), |(count, rows), (_, each)| (count + 1, rows + each.window.rows.len()));
             (2 * rows / count.max(1)).clamp(fitting(BAND_BYTES[0]), fitting(BAND_BYTES[1]))
         };
+        let most = most.min(height.div_ceil(self.bands_for_threads(level, images, height * width)));
         height.div_ceil(height.div_ceil(most.max(self.rows_for_bins(level, height * width))))
+    }
+
+    /// The fewest bands in which no task of this level has more than a thread's share of the work. No result depends on
+    /// the bands, as each pixel sums its RoIs in the same order in any of them.
+    fn bands_for_threads(&self, level: usize, images: usize, pixels: usize) -> usize {
+        let maps = &self.workload.maps;
+        let on_level = (0..maps.len()).filter(|&roi| maps[roi].0 == level);
+        let pooling =
+            on_level.map(|roi| self.workload.cycles(roi, self.order, self.channels)).fold(0, usize::saturating_add);
+        let copying = pixels.saturating_mul(self.order.copy_cycles(self.channels, &[1; 4]));
+        let per_task = (pooling / images).saturating_add(copying) / self.channels.div_ceil(self.width);
+        per_task.div_ceil(self.cycles.div_ceil(useful_threads(self.cycles)).max(1)).max(1)
     }
 
     /// Each band reads the gradient of every bin of the RoIs that reach it. In bands of this many rows, that is no more
@@ -89,7 +102,7 @@ impl<'a> Schedule<'a> {
         for (level, mut map) in maps.into_iter().enumerate() {
             pages::fault_in(&mut map)?;
             let [images, _, height, map_width] = map.layout().dims("input", "[N, C, H, W]")?;
-            let band_rows = self.band_rows::<F>(level, [height, map_width]);
+            let band_rows = self.band_rows::<F>(level, [images, height, map_width]);
             let counts = [images, blocks, workload.parts, height.div_ceil(band_rows)];
             levels.push((
                 Tiles::new(map.split(1, channels, workload.parts), [1, width, 1, band_rows])?,

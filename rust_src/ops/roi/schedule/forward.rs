@@ -3,26 +3,29 @@
 //! A task is a block of channels and a run of neighbouring RoIs. It reads the map in place if dtype and layout allow.
 //! Otherwise it copies the window around all its RoIs to scratch, or each RoI's own if that is less.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::{Block, GROUP, Order, Pixels, Window, Workload};
-use crate::cpu::copy::copy;
+use super::staging::{Sweep, with_pixels};
+use super::{Block, GROUP, Order, Pixels, Window, Workload, useful_threads};
 use crate::cpu::executor;
-use crate::memory::{self, Scratch};
+use crate::memory;
 use crate::ops::roi::route;
 use crate::real::Real;
-use crate::{Result, View, ViewMut};
+use crate::{Result, View};
 
-/// A shared window stays within this, unless one RoI alone needs half as much: a thread's share of L3, or so.
+/// The part of a shared window that is in scratch stays within this, unless one RoI alone needs half as much: a thread's
+/// share of L3, or so.
 const WINDOW_BYTES: usize = 12 << 20;
-/// With fewer tasks than this, runs of RoIs are cut further, as long as copying their windows again is cheap.
-const ENOUGH_TASKS: usize = 32;
+/// Runs of RoIs are cut until each thread has this many tasks, as long as copying their windows again is cheap.
+const TASKS_PER_THREAD: usize = 8;
 /// Channels per block when they are read in place: mostly all, so that a task writes whole RoIs. Its line still fits L2.
 const IN_PLACE_WIDTH: usize = 32 * GROUP;
 
+#[derive(Clone, Copy, PartialEq)]
 enum Source {
     InPlace,
-    Shared(Window),
+    Shared,
     PerRoi,
 }
 
@@ -31,6 +34,15 @@ struct Run {
     /// A range of the schedule's `rois`.
     rois: Range<usize>,
     source: Source,
+    /// Rough cycles for one block.
+    pooling: usize,
+    copying: usize,
+}
+
+impl Run {
+    fn cycles(&self) -> usize {
+        self.pooling.saturating_add(self.copying)
+    }
 }
 
 /// Pools `rois` from `data`, which holds a block's `Pixels`.
@@ -98,68 +110,79 @@ impl<'a> Schedule<'a> {
         let most_pixels = WINDOW_BYTES / (Pixels::packed(order, Window::default(), width).depth * element_size);
         let window_of = |position: usize| &workload.footprints[rois[position]].window;
 
-        // The longest run from `start` that ends by `end`, with its cycles of pooling and of copying.
-        let longest_run = |start: usize, end: usize| {
+        // The longest run from `start`.
+        let longest_run = |start: usize| {
             let (level, image) = workload.map_of(rois[start]);
             let pixel_cycles = order.copy_cycles(width, self.maps[level].layout().strides());
             let copy_cycles = |window: &Window| {
                 (window.rows.len() * (window.columns.len() + 8)).saturating_mul(pixel_cycles).saturating_add(200)
             };
-            let (mut window, mut largest, mut pooling, mut per_roi) = (Window::default(), 0, 0usize, 0usize);
+            let (mut sweep, mut largest, mut pooling, mut per_roi) = (Sweep::default(), 0, 0usize, 0usize);
             let mut stop = start;
-            while stop < end && workload.map_of(rois[stop]) == (level, image) {
-                let wider = window.union(window_of(stop));
+            while stop < rois.len() && workload.map_of(rois[stop]) == (level, image) {
+                let wider = sweep.then(window_of(stop));
                 largest = window_of(stop).area().max(largest);
-                if !in_place && wider.area() > most_pixels.max(2 * largest) {
+                if !in_place && wider.held_rows(order) * wider.window.columns.len() > most_pixels.max(2 * largest) {
                     break;
                 }
                 pooling = pooling.saturating_add(workload.cycles(rois[stop], order, width));
                 per_roi = per_roi.saturating_add(copy_cycles(window_of(stop)));
-                (window, stop) = (wider, stop + 1);
+                (sweep, stop) = (wider, stop + 1);
             }
-            let (source, copying) = match copy_cycles(&window) {
+            let (source, copying) = match copy_cycles(&sweep.window) {
                 _ if in_place => (Source::InPlace, 0),
-                shared if shared <= per_roi => (Source::Shared(window), shared),
+                shared if shared <= per_roi => (Source::Shared, shared),
                 _ => (Source::PerRoi, per_roi),
             };
-            (Run { rois: start..stop, source }, pooling, copying)
+            Run { rois: start..stop, source, pooling, copying }
         };
 
         let (mut runs, mut cycles, mut start) = (Vec::new(), 0usize, 0);
         while start < rois.len() {
-            let (run, pooling, copying) = longest_run(start, rois.len());
-            let Range { end, .. } = run.rois;
-            cycles = cycles.saturating_add(pooling.saturating_add(copying).saturating_mul(blocks));
-            let wanted = (ENOUGH_TASKS * run.rois.len()).div_ceil(blocks * rois.len());
-            let affordable = if matches!(run.source, Source::Shared(_)) { pooling / 4 / copying } else { wanted };
-            let pieces = wanted.min(affordable).clamp(1, run.rois.len());
-            let piece_len = run.rois.len().div_ceil(pieces);
-            memory::reserve(&mut runs, pieces)?;
-            if pieces == 1 {
-                runs.push(run);
-                start = end;
-            }
-            while start < end {
-                let piece = longest_run(start, end.min(start + piece_len)).0;
-                start = piece.rois.end;
-                runs.push(piece);
-            }
+            let run = longest_run(start);
+            (start, cycles) = (run.rois.end, cycles.saturating_add(run.cycles().saturating_mul(blocks)));
+            memory::reserve(&mut runs, 1)?;
+            runs.push(run);
         }
         Ok((runs, cycles))
+    }
+
+    /// The runs in pieces that keep every thread busy, the longest first. No result depends on this cut.
+    fn pieces(&self) -> Result<Vec<Run>> {
+        let (threads, mut pieces) = (useful_threads(self.cycles), Vec::new());
+        for run in &self.runs {
+            // With this many pieces of each run, there is one task for each thread.
+            let fair = threads as f64 * run.cycles() as f64 / self.cycles as f64;
+            let affordable = if run.source == Source::Shared { run.pooling / 8 / run.copying } else { usize::MAX };
+            let count = affordable.min((TASKS_PER_THREAD as f64 * fair) as usize).max((fair - 0.01).ceil() as usize);
+            let count = count.clamp(1, run.rois.len());
+            let edge = |piece: usize| run.rois.start + run.rois.len() * piece / count;
+            let (pooling, copying) = (run.pooling / count, run.copying / count);
+            memory::reserve(&mut pieces, count)?;
+            pieces.extend((0..count).map(|piece| Run { rois: edge(piece)..edge(piece + 1), pooling, copying, ..*run }));
+        }
+        pieces.sort_unstable_by_key(|piece| (Reverse(piece.cycles()), piece.rois.start));
+        Ok(pieces)
     }
 
     /// Calls `kernel` so that it sees every pair of a RoI and a block once.
     pub fn run<F: Real>(&self, kernel: &Kernel<F>) -> Result<()> {
         let (parts, blocks) = (self.workload.parts, self.channels.div_ceil(self.width));
-        executor::for_each(0..self.runs.len() * blocks * parts, self.cycles, |task| {
-            let run = &self.runs[task / parts / blocks];
+        let pieces = self.pieces()?;
+        executor::for_each(0..pieces.len() * blocks * parts, self.cycles, |task| {
+            let run = &pieces[task / parts / blocks];
             let block = Block { part: task % parts, index: task / parts % blocks };
             let rois = &self.rois[run.rois.clone()];
             let (level, image) = self.workload.map_of(rois[0]);
             let first = block.index * self.width;
             let map = self.maps[level].select(0, image).split(0, self.channels, parts).select(1, block.part);
             let map = map.narrow(0, first..self.channels.min(first + self.width));
-            match &run.source {
+            let staged = |rois: &[usize]| {
+                with_pixels(map, self.order, self.workload.footprints, rois, &|data, pixels, rois| {
+                    kernel(data, pixels, block, rois)
+                })
+            };
+            match run.source {
                 Source::InPlace => {
                     let (&[channels, height, width], strides) = (map.shape(), map.layout().strides()) else {
                         unreachable!("a block has three axes")
@@ -173,37 +196,9 @@ impl<'a> Schedule<'a> {
                     };
                     kernel(map.span().expect("the whole map has been checked"), &pixels, block, rois)
                 }
-                Source::Shared(window) => {
-                    let (data, pixels) = stage(map, self.order, window)?;
-                    kernel(&data, &pixels, block, rois)
-                }
-                Source::PerRoi => rois.iter().try_for_each(|&roi| {
-                    let (data, pixels) = stage(map, self.order, &self.workload.footprints[roi].window)?;
-                    kernel(&data, &pixels, block, &[roi])
-                }),
+                Source::Shared => staged(rois),
+                Source::PerRoi => rois.chunks(1).try_for_each(staged),
             }
         })
     }
-}
-
-/// Copies a window of `map`, which is `[channel, row, column]`, to scratch. All of it is copied at once: bringing rows in
-/// just before RoIs need them, or in windows that fit L2, gains nothing.
-fn stage<F: Real>(map: View, order: Order, window: &Window) -> Result<(Scratch<F>, Pixels)> {
-    let (mut window, width) = (window.clone(), map.shape()[2]);
-    if window.columns.len() + 8 > width || window.columns.len() * 8 > width * 7 {
-        // Whole rows run on from each other, and copy faster.
-        window.columns = 0..width;
-    } else if window.columns.len() < 8 {
-        // Fewer columns could not be transposed as vectors.
-        let start = window.columns.start.min(width - 8);
-        window.columns = start..start + 8;
-    }
-    let map = map.narrow(1, window.rows.clone()).narrow(2, window.columns.clone());
-    let pixels = Pixels::packed(order, window, map.shape()[0]);
-    // Padding is computed with and thrown away, but a stale subnormal in it would be slow.
-    let allocate = if pixels.depth > pixels.channels { Scratch::zeroed } else { Scratch::new };
-    let mut data = allocate(&[pixels.window.area(), pixels.depth])?;
-    let (shape, strides) = pixels.axes();
-    copy(map, ViewMut::with_strides(&mut data, &shape, &strides)?);
-    Ok((data, pixels))
 }

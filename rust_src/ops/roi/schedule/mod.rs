@@ -7,9 +7,11 @@
 pub(crate) mod backward;
 pub(crate) mod forward;
 pub(crate) mod pooling;
+mod staging;
 
 use std::ops::Range;
 
+use crate::cpu::executor;
 use crate::memory::prefetch;
 use crate::ops::roi::regions::RoiSet;
 use crate::real::{Real, V};
@@ -43,6 +45,12 @@ pub(crate) fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, tar
     for (&source, target) in source_tail.iter().zip(target_tail) {
         *target += weight * source;
     }
+}
+
+/// How many threads a job of so many `cycles` is cut for. A finer cut repeats some work, which a small job would notice.
+fn useful_threads(cycles: usize) -> usize {
+    const LEAST_CYCLES_PER_THREAD: usize = 200_000;
+    executor::threads().min(cycles / LEAST_CYCLES_PER_THREAD).max(1)
 }
 
 /// A rectangle of a map.
@@ -207,6 +215,8 @@ pub(crate) struct Pixels {
     pub row_stride: usize,
     pub pixel_stride: usize,
     pub channel_stride: usize,
+    /// All ones, unless the slice is a ring that holds only a power of two of the window's rows at a time.
+    pub row_mask: usize,
 }
 
 impl Pixels {
@@ -217,7 +227,14 @@ impl Pixels {
             Order::Interleaved => (channels.next_multiple_of(GROUP), channels.next_multiple_of(GROUP), 1),
             Order::Planar => (channels, 1, window.area()),
         };
-        Self { order, window, channels, depth, row_stride: width * pixel_stride, pixel_stride, channel_stride }
+        let (row_stride, row_mask) = (width * pixel_stride, usize::MAX);
+        Self { order, window, channels, depth, row_stride, pixel_stride, channel_stride, row_mask }
+    }
+
+    /// Whether each pixel is one group, and follows the last. Kernels are compiled for this usual case on its own.
+    #[inline(always)]
+    pub fn is_one_group(&self) -> bool {
+        self.order == Order::Interleaved && self.depth == GROUP && self.pixel_stride == GROUP
     }
 
     /// The shape and strides of these pixels as `[channel, row, column]`.
@@ -230,7 +247,7 @@ impl Pixels {
 
     #[inline(always)]
     pub fn row_offset(&self, row: usize) -> usize {
-        (row - self.window.rows.start) * self.row_stride
+        ((row - self.window.rows.start) & self.row_mask) * self.row_stride
     }
 
     #[inline(always)]

@@ -1,13 +1,19 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
 use super::{Footprint, Pixels, Prefetcher, Workload, backward, forward};
-use crate::cpu::copy::copy;
+use crate::cpu::copy::{Streamer, copy};
 use crate::cpu::pages;
 use crate::memory::Scratch;
 use crate::ops::roi::regions::{Region, RoiSet};
+use crate::ops::roi::route;
 use crate::real::Real;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
+
+/// Most of a result of this size has left the caches before anything reads it.
+const STREAMED_BYTES: usize = 16 << 20;
+/// A RoI's share of a block waits in scratch to be streamed, which pays only while it fits L2.
+const MOST_SHARE_BYTES: usize = 1 << 20;
 
 /// How one RoI's bins come from a block's pixels. A `tile` is `[row, column, depth]`, and `line` is scratch.
 pub(crate) trait Pooling<F>: Sync {
@@ -37,12 +43,16 @@ pub(crate) fn forward<F: Real>(
     pages::fault_in(&mut output)?;
     let workload = Workload::new(set, pooling.footprints(), 1)?;
     let schedule = forward::Schedule::new::<F>(&workload, maps)?;
+    // Each RoI's share of a block is then one stretch. Streaming gains nothing for a channels-last result.
+    let can_stream = output.dtype() == F::DTYPE && output.layout().is_row_major();
+    let is_large = output.layout().len() * size_of::<F>() >= STREAMED_BYTES;
+    let share_bytes = schedule.width.min(output.shape()[1]) * workload.bins * size_of::<F>();
+    let is_streamed = can_stream && route::takes("streamed", is_large && share_bytes <= MOST_SHARE_BYTES);
     let output = Tiles::new(output, [1, schedule.width])?;
     schedule.run::<F>(&|data, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
         let mut tile = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
-        for &roi in rois {
-            let mut target = output.claim([roi, block.index]).select(0, 0);
+        let mut fill = |roi: usize, mut target: ViewMut| {
             let prefetcher = Prefetcher::new(target.as_mut_ptr(), target.layout());
             let mut pool = |tile: &mut [F], prefetcher| {
                 if !pooling.pool(roi, data, pixels, &mut line, tile, prefetcher) {
@@ -57,8 +67,20 @@ pub(crate) fn forward<F: Real>(
                     copy(pixels.tile(&tile, set.bins)?, target);
                 }
             }
+            Ok(())
+        };
+        let mut targets = rois.iter().map(|&roi| (roi, output.claim([roi, block.index]).select(0, 0)));
+        if !is_streamed {
+            return targets.try_for_each(|(roi, target)| fill(roi, target));
         }
-        Ok(())
+        let mut share = Scratch::<F>::new(&[pixels.channels, workload.bins])?;
+        Streamer::scope(|streamer| {
+            targets.try_for_each(|(roi, target)| {
+                fill(roi, ViewMut::new(&mut share, target.shape())?)?;
+                streamer.copy(&share, target.into_slice().expect("the result is row-major"));
+                Ok(())
+            })
+        })
     })
 }
 
