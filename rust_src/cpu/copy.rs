@@ -304,7 +304,7 @@ fn shuffled<S: Simd>(before: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
 
 /// Writes past the caches, where the CPU can. A store to a result that they cannot hold would first read its line.
 pub(crate) struct Streamer<'a> {
-    /// What it has written is lent to it until it is dropped, on this thread, because only then is that sure to be seen.
+    /// It keeps what it has written until it is dropped, on this thread: only then are the stores sure to be seen.
     targets: PhantomData<(&'a mut [u8], *mut u8)>,
 }
 

@@ -14,8 +14,7 @@ use crate::ops::roi::route;
 use crate::real::Real;
 use crate::{Result, View};
 
-/// The part of a shared window that is in scratch stays within this, unless one RoI alone needs half as much: a thread's
-/// share of L3, or so.
+/// What scratch holds of a window stays within this, unless one RoI alone needs half as much: a thread's share of L3.
 const WINDOW_BYTES: usize = 12 << 20;
 /// Runs of RoIs are cut until each thread has this many tasks, as long as copying their windows again is cheap.
 const TASKS_PER_THREAD: usize = 8;

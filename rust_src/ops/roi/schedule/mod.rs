@@ -47,7 +47,7 @@ pub(crate) fn add_scaled<S: Simd, F: Real>(simd: S, source: &[F], weight: F, tar
     }
 }
 
-/// How many threads a job of so many `cycles` is cut for. A finer cut repeats some work, which a small job would notice.
+/// How many threads a job of so many `cycles` is cut for. A finer cut repeats work, which a small job notices.
 fn useful_threads(cycles: usize) -> usize {
     const LEAST_CYCLES_PER_THREAD: usize = 200_000;
     executor::threads().min(cycles / LEAST_CYCLES_PER_THREAD).max(1)
