@@ -19,6 +19,9 @@ MOST_ROUNDS = 31
 SETTLE_SECONDS = 0.01
 # A short call is repeated to fill its turn, or it would mostly measure the cold core that the pause leaves.
 TURN_SECONDS = 0.005
+# A call of up to this long is run once more before it is timed. A virtual machine may have handed the pages that the
+# last contestant left free to its host, and getting those back can take ten times as long as the call.
+REHEARSED_SECONDS = 0.1
 # A queue of calls lasts about this long, so that filling and draining it are a small part of its time.
 QUEUE_SECONDS, LONGEST_QUEUE, QUEUE_ROUNDS = 0.02, 200, 3
 SCRATCH_PER_THREAD = 32_000_000
@@ -134,9 +137,11 @@ def _interleave(calls: dict[str, Call], first_seconds: dict[str, float], setting
             for name in order.sample(list(calls), len(calls)):
                 typical = min(samples[name] or [first_seconds[name]])
                 least = 1 if typical > settings.budget else settings.least_rounds
-                rounds = min(max(int(share / (max(typical, TURN_SECONDS) + SETTLE_SECONDS)), least), MOST_ROUNDS)
+                is_rehearsed = settings.device == "cpu" and typical < REHEARSED_SECONDS
+                turn = max(typical, TURN_SECONDS) + is_rehearsed * typical + SETTLE_SECONDS
+                rounds = min(max(int(share / turn), least), MOST_ROUNDS)
                 if len(samples[name]) * MOST_ROUNDS < rounds * (done + 1):
-                    samples[name].append(_turn(calls[name], CLOCKS[settings.device]))
+                    samples[name].append(_turn(calls[name], CLOCKS[settings.device], is_rehearsed))
     finally:
         gc.enable()
     return samples
@@ -162,8 +167,10 @@ def _queued(calls: dict[str, Call], latencies: dict[str, float], settings: Setti
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _turn(call: Call, timed: Clock) -> float:
+def _turn(call: Call, timed: Clock, is_rehearsed: bool) -> float:
     time.sleep(SETTLE_SECONDS)
+    if is_rehearsed:
+        call()
     seconds, end = [], time.perf_counter() + TURN_SECONDS
     while not seconds or time.perf_counter() < end:
         seconds.append(timed(call)[0])

@@ -15,9 +15,8 @@ use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
 
-/// The least RoIs in a task. It has more if they are so small that setting it up would show.
-const LEAST_BATCH: usize = 16;
-const LEAST_TASK_BINS: usize = 512;
+/// A task has about this much work, so that setting it up does not show.
+const TASK_CYCLES: usize = 30_000;
 /// Channels whose gradients are spread in one walk over a bin. Their cache lines may all fall in one set.
 const TOGETHER: usize = 6;
 
@@ -130,7 +129,7 @@ impl<'a> Direct<'a> {
     ) -> Result<()> {
         let [height, width] = self.set.bins;
         let len = self.channels * height * width;
-        let batch = LEAST_BATCH.max((LEAST_TASK_BINS / len).min(self.set.rois.len() / 4));
+        let batch = self.set.rois.len().div_ceil((self.cycles / TASK_CYCLES).max(1));
         let (output, argmax) =
             (Tiles::new(output, [batch])?, argmax.map(|argmax| Tiles::new(argmax, [batch])).transpose()?);
         executor::for_each(self.set.rois.chunks(batch).enumerate(), self.cycles, |(nth, rois)| {
