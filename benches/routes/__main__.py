@@ -28,7 +28,7 @@ def measure(family: str, draw: Callable[[], Call], seeds: range, is_judged: bool
     """The operator's own choice comes first in each."""
     for seed in seeds:
         call = drawn(family, draw, seed)
-        routes = list(every_route(call))
+        routes = [route for route in every_route(call) if is_judged or not route.is_forced_later]
         times = time_routes(call, routes, 0.005)
         if is_judged and is_behind(times):
             times = time_routes(call, routes, 0.2)  # Again, so that a noisy moment does not decide.

@@ -25,9 +25,8 @@ def weights_of(calls: list[Times]) -> dict[str, np.ndarray]:
     nanoseconds = np.full(terms.shape[:2], np.nan)
     for nth, times in enumerate(calls):
         for route, seconds in times.items():
-            if not route.is_forced_later:
-                at = nth, names.index(route.names[0])
-                terms[at], nanoseconds[at] = route.terms, 1e9 * seconds
+            at = nth, names.index(route.names[0])
+            terms[at], nanoseconds[at] = route.terms, 1e9 * seconds
     is_timed = ~np.isnan(nanoseconds)
     # In these units a right cost is 1, and the terms of a route are of one size.
     relative = np.where(is_timed[..., None], terms / nanoseconds[..., None], 0)

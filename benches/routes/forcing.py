@@ -1,6 +1,5 @@
 """Finds and times every route that a call can take."""
 
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,7 +41,7 @@ def every_route(call: Call, start: tuple[int, ...] = ()) -> Iterator[Route]:
 
 
 def time_routes(call: Call, routes: list[Route], budget: float) -> dict[Route, float]:
-    """Medians of interleaved rounds. A route that is far behind drops out."""
+    """The least of interleaved rounds, which are too few for a median to be steady. Laggards drop out."""
     samples: dict[Route, list[float]] = {route: [] for route in routes}
     running, spent, rounds = routes, 0.0, 0
     while rounds < 3 or spent < budget:
@@ -51,4 +50,4 @@ def time_routes(call: Call, routes: list[Route], budget: float) -> dict[Route, f
         spent, rounds = spent + sum(samples[route][-1] for route in running), rounds + 1
         best = min(map(min, samples.values()))
         running = [route for route in running if min(samples[route]) < (3 if rounds > 1 else 10) * best]
-    return {route: statistics.median(seconds) for route, seconds in samples.items()}
+    return {route: min(seconds) for route, seconds in samples.items()}

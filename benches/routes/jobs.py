@@ -1,4 +1,4 @@
-"""The calls whose routes are compared: the sweep's shapes, the same in bfloat16, and larger ones."""
+"""The calls whose routes are compared: the sweep's shapes and two larger kinds, in float32 and bfloat16."""
 
 import math
 import random
@@ -18,19 +18,30 @@ from ..variants import leaf
 OPERATORS = ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "roi_align_rotated"]
 
 
-def detector_arguments(name: str, direction: str) -> tuple:
-    """Nearer to a detector's head than most of the sweep's shapes."""
-    side, count, bins = 12 * random_size(10), 8 * random_size(40), random.choice([3, 7, 7, 14])
-    channels = random_size(24) * bins**2 if name.startswith("ps_") else 8 * random_size(48)
-    features = random_features(direction, 1, channels, side, math.ceil(1.5 * side))
+def arguments(name: str, direction: str, shape: tuple[int, int], count: int, bins: int) -> tuple:
+    """For one map with the `shape`'s channels and height."""
+    channels, side = shape
+    features = random_features(direction, 1, channels * (bins**2 if "ps_" in name else 1), side, math.ceil(1.5 * side))
     rois = torch.column_stack([torch.zeros(count), random_boxes(count, 12 * side, 8 * side)])
     ratio = [random.choice([-1, 2])] if "align" in name else []
     return features, workloads.turned_rois(rois) if "rotated" in name else rois, bins, 1 / 8, *ratio
 
 
+def like_a_head(name: str, direction: str) -> tuple:
+    channels = random_size(24) if "ps_" in name else 8 * random_size(48)
+    return arguments(name, direction, (channels, 12 * random_size(10)), 8 * random_size(40), random.choice([3, 7, 14]))
+
+
+def like_an_image(name: str, direction: str) -> tuple:
+    channels, bins = (random_size(3), random_size(3)) if "ps_" in name else (random_size(12), random_size(56))
+    return arguments(name, direction, (channels, 80 * random_size(8)), random_size(200), bins)
+
+
 def draw(name: str, direction: str) -> Call:
-    features, *others = random.choices([random_roi_arguments, detector_arguments], [5, 1])[0](name, direction)
-    features = leaf(features.to(random.choices([torch.float32, torch.bfloat16], [5, 1])[0]), direction)
+    features, *others = random.choices([random_roi_arguments, like_a_head, like_an_image], [4, 1, 1])[0](
+        name, direction
+    )
+    features = leaf(features.to(random.choices([torch.float32, torch.bfloat16], [4, 1])[0]), direction)
     return SWEPT_PASSES[direction](getattr(boxwood.ops, name), features, *others)()
 
 

@@ -2,7 +2,7 @@
 //!
 //! Each variant has a folder with its options and its kernels. It describes itself as a [`variant::Variant`], from which
 //! [`plan`] checks a call. On the CPU its kernels then run [`direct`]ly if there is little to do for each RoI, and on a
-//! [`schedule`] otherwise. [`crop`] has the kernels for few channels and many bins.
+//! [`schedule`] otherwise. [`crop`] has the kernels for few channels and many bins. [`route`] chooses among them.
 
 pub(crate) mod align;
 mod bins;

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from benches import workloads
+from benches.routes.forcing import every_route
 from boxwood import _native, ops
 
 OPERATORS = ["roi_align", "roi_pool", "roi_align_rotated", "ps_roi_align"]
@@ -55,6 +56,5 @@ def test_the_cut_for_many_threads_changes_no_bit(operator, channels):
 def test_a_streamed_result_is_the_same(dtype, channels, size):
     features, rois = scene("roi_align", channels, 20, 30, 40)
     pool = partial(ops.roi_align, features.to(dtype), rois, size)
-    plain, streamed = (_native.with_routes(pool, [False, False, is_streamed]) for is_streamed in (False, True))
-    assert streamed[1][-1] == ("streamed", True)
-    assert torch.equal(streamed[0], plain[0])
+    routes = {str(route): route for route in every_route(pool)}
+    assert torch.equal(routes["Interleaved, streamed"].forced(pool)(), routes["Interleaved"].forced(pool)())

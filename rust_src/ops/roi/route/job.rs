@@ -10,8 +10,10 @@ use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{View, ViewMut};
 
-pub(super) const TERMS: usize = 16;
+pub(super) const TERMS: usize = 19;
 pub(super) type Terms = [f32; TERMS];
+
+const CACHED_ELEMENTS: f32 = 250_000.0;
 
 #[derive(Default)]
 pub(crate) struct Job {
@@ -114,6 +116,8 @@ impl Job {
         let is_whole = !is_interleaved || (self.parts == 1 && self.channels.is_multiple_of(GROUP));
         let copied = if self.is_forward && self.is_plain && lies_well && is_whole { 0.0 } else { parts * pixels };
         let [straight, transposed] = if lies_well { [copied, 0.0] } else { [0.0, copied] };
+        // How likely a pixel is to have left L2.
+        let uncached = (1.0 - CACHED_ELEMENTS / (channels * parts * pixels)).max(0.0);
         [
             1.0,
             parts,
@@ -131,6 +135,9 @@ impl Job {
             channels * straight,
             channels * transposed,
             if is_channels_last { passes * taps } else { 0.0 },
+            passes * down * columns,
+            uncached * passes * down * columns,
+            uncached * channels * copied,
         ]
     }
 }

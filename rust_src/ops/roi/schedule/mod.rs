@@ -2,7 +2,7 @@
 //!
 //! Work is cut into blocks of channels. A kernel sees a block as [`Pixels`] in one of two orders: interleaved, to
 //! vectorise across channels, or planar, to vectorise along rows when channels are few. [`forward`] and [`backward`]
-//! choose the order, cut the work into tasks, and bring the pixels in or out.
+//! cut the work into tasks, and bring the pixels in or out.
 
 pub(crate) mod backward;
 pub(crate) mod forward;
