@@ -8,9 +8,11 @@ from .verdicts import speedup
 
 CPU_METHOD = """\
 Each time is the median of up to 31 interleaved rounds of the public Python call, allocation included. A parallel torch
-operation runs just before each call, as it would in a model. On the CPU, a call of under 0.1 s is rehearsed before each
-round, so that it does not pay for fetching pages that a virtual machine has handed back. Slow contestants get fewer rounds,
-and one that takes seconds gets one. Input is contiguous float32 unless the contestant's name says otherwise. Ratios are taken within one
+operation runs just before each call, as it would in a model. On the CPU, a call of under 0.1 s is rehearsed before
+each round, so that it does not pay for pages that a virtual machine has handed back. Slow contestants get fewer rounds,
+and one that takes seconds gets one.
+
+Input is contiguous float32 unless the contestant's name says otherwise. Ratios are taken within one
 run, and carry over to other machines better than milliseconds do.
 
 Results are first compared with the first peer's. A peer that differs is marked, and still counts towards the best peer.

@@ -38,9 +38,8 @@ def like_an_image(name: str, direction: str) -> tuple:
 
 
 def draw(name: str, direction: str) -> Call:
-    features, *others = random.choices([random_roi_arguments, like_a_head, like_an_image], [4, 1, 1])[0](
-        name, direction
-    )
+    (kind,) = random.choices([random_roi_arguments, like_a_head, like_an_image], [4, 1, 1])
+    features, *others = kind(name, direction)
     features = leaf(features.to(random.choices([torch.float32, torch.bfloat16], [4, 1])[0]), direction)
     return SWEPT_PASSES[direction](getattr(boxwood.ops, name), features, *others)()
 
