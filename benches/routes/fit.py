@@ -53,6 +53,7 @@ def write(calls: list[Times]) -> None:
         by_table[next(iter(times)).table].append(times)
     lines = [
         "//! Written by `python -m benches.routes --fit`. These are nanoseconds for a unit of each of `Job::terms`.",
+        '#![allow(clippy::approx_constant, reason = "they are measured")]',
         "",
         "use super::Costs;",
         "use super::Route::*;",

@@ -9,7 +9,8 @@ use std::sync::LazyLock;
 
 use bytemuck::cast;
 
-use super::{Product, Registers};
+use super::Product;
+use super::zmm::Zmm;
 use crate::cpu::simd;
 use crate::vector::{LANES, Lanes};
 
@@ -33,11 +34,12 @@ impl Bfloat16 {
 
     pub(super) fn run(self, product: Product<f32>, result: &mut [f32], pitch: usize, add: bool) {
         #[target_feature(enable = "avx512bw,avx512bf16")]
-        fn run(cpu: Bfloat16, product: Product<f32>, result: &mut [f32], pitch: usize, add: bool) {
-            product.in_blocks::<_, 6, 4>(cpu, result, pitch, add);
+        fn run(product: Product<f32>, result: &mut [f32], pitch: usize, add: bool) {
+            // SAFETY: this function has the features.
+            product.in_blocks::<_, 6, 4>(unsafe { Zmm::<true>::new() }, result, pitch, add);
         }
         // SAFETY: `self` shows that the CPU has the features.
-        unsafe { run(self, Product { steps: product.steps.div_ceil(2), ..product }, result, pitch, add) }
+        unsafe { run(Product { steps: product.steps.div_ceil(2), ..product }, result, pitch, add) }
     }
 
     /// Moves numbers `2n` and `2n + 1` of each row to its place `n`. The rest of that vector of places becomes zero.
@@ -94,32 +96,4 @@ fn padded(values: &[f32]) -> __m512 {
 fn rounded(low: __m512, high: __m512) -> __m512i {
     // SAFETY: any bits are valid in both types.
     unsafe { transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high, low)) }
-}
-
-impl Registers<f32> for Bfloat16 {
-    type Vector = __m512;
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> __m512 {
-        // SAFETY: `self` shows that the CPU has the instruction.
-        unsafe { _mm512_set1_ps(value) }
-    }
-    #[inline(always)]
-    fn load(self, from: &Lanes<f32>) -> __m512 {
-        cast(*from)
-    }
-    #[inline(always)]
-    fn store(self, vector: __m512, to: &mut Lanes<f32>) {
-        *to = cast(vector);
-    }
-    #[inline(always)]
-    fn mul_add(self, a: __m512, b: __m512, addend: __m512) -> __m512 {
-        // SAFETY: as in `splat`, and any bits are valid in both types.
-        unsafe { _mm512_dpbf16_ps(addend, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b)) }
-    }
-    #[inline(always)]
-    fn add(self, a: __m512, b: __m512) -> __m512 {
-        // SAFETY: as in `splat`.
-        unsafe { _mm512_add_ps(a, b) }
-    }
 }

@@ -12,6 +12,8 @@ mod avx512f;
 #[cfg(target_arch = "x86_64")]
 mod bfloat16;
 mod precision;
+#[cfg(target_arch = "x86_64")]
+mod zmm;
 
 use std::slice::Chunks;
 

@@ -1,4 +1,5 @@
 //! Written by `python -m benches.routes --fit`. These are nanoseconds for a unit of each of `Job::terms`.
+#![allow(clippy::approx_constant, reason = "they are measured")]
 
 use super::Costs;
 use super::Route::*;

@@ -39,13 +39,15 @@ impl Sweep {
     }
 }
 
+type Pool<'a, F> = dyn Fn(&[F], &Pixels, &[usize]) -> Result<()> + 'a;
+
 /// Calls `pool` with each of `rois` once, while its pixels of `map`, which is `[channel, row, column]`, are in scratch.
 pub(super) fn with_pixels<F: Real>(
     map: View,
     order: Order,
     footprints: &[Footprint],
     mut rois: &[usize],
-    pool: &dyn Fn(&[F], &Pixels, &[usize]) -> Result<()>,
+    pool: &Pool<F>,
 ) -> Result<()> {
     let sweep = rois.iter().fold(Sweep::default(), |sweep, &roi| sweep.then(&footprints[roi].window));
     let (held_rows, Window { rows, columns }) = (sweep.held_rows(order), sweep.window);
