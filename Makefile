@@ -29,6 +29,8 @@ build: $(VENV)/group-dev
 demo: build
 	$(BIN)/python examples/demo.py
 
+# Optimising the crate twice more would take minutes longer than these few tests do without it.
+test: export CARGO_PROFILE_TEST_OPT_LEVEL = 0
 test: build $(VENV)/group-mmdet
 	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \

@@ -14,6 +14,9 @@ use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
 use crate::{Result, View, ViewMut};
 
+/// Up to here, float32 holds every whole position.
+pub(crate) const LARGEST_FLOAT32_SIDE: usize = 1 << 23;
+
 pub(crate) const OCTET: usize = 8;
 pub(crate) type Eight<F> = [F; OCTET];
 pub(crate) type Octet<F, S> = <F as Real>::Octet<S>;

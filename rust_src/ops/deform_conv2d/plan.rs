@@ -1,7 +1,7 @@
 //! Checks a call of deformable convolution.
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, shape};
-use crate::cpu::bilinear::Bordered;
+use crate::cpu::bilinear::{Bordered, LARGEST_FLOAT32_SIDE};
 use crate::dtype::DType;
 use crate::tensor::Layout;
 use crate::{Result, View};
@@ -22,9 +22,6 @@ pub(crate) struct Plan {
     pub dilation: [usize; 2],
     pub sum_dtype: DType,
 }
-
-/// Up to here, float32 holds every whole position.
-const LARGEST_FLOAT32_SIDE: usize = 1 << 23;
 
 impl Plan {
     /// `result` is the output or its gradient, with its name.

@@ -64,6 +64,10 @@ impl Upcoming {
             start.saturating_sub(plan.padding[axis]).min(size)..end.saturating_sub(plan.padding[axis]).min(size)
         };
         let (rows, columns, bytes) = (near(0, plan.map.height), near(1, plan.map.width), slabs.depth * size_of::<F>());
+        // Taps so far apart read little of what lies between them.
+        if rows.len() * columns.len().max(1) > MOST_LINES {
+            return;
+        }
         let start = maps.of(slab, tile).as_ptr().addr();
         for image in 0..tile.ranges[0].len() {
             for row in rows.clone() {

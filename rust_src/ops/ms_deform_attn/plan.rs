@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::shape::Sizes;
 use super::{MsDeformAttnInputs, MsDeformAttnOptions};
+use crate::cpu::bilinear::LARGEST_FLOAT32_SIDE;
 use crate::cpu::bilinear::OCTET;
 use crate::cpu::copy::RowMajor;
 use crate::dtype::DType;
@@ -22,7 +23,7 @@ pub(super) struct Plan {
     pub level_points: Vec<usize>,
     /// Each level's height and width. Empty if they are on a GPU, where reading them would mean waiting.
     pub shapes: Vec<[usize; 2]>,
-    /// What the value is read as: float64 if any input is, else its own dtype.
+    /// What the value is read as: float64 if any input is or the CPU meets a vast side, else its own dtype.
     pub storage: DType,
 }
 
@@ -70,7 +71,9 @@ impl Plan {
 
         let is_on_gpu = inputs.spatial_shapes.gpu().is_some();
         let shapes = if is_on_gpu { Vec::new() } else { read_shapes(inputs.spatial_shapes, pixels)? };
-        let is_double = inputs.floats().iter().any(|(_, view)| view.dtype() == DType::F64);
+        let is_vast =
+            inputs.value.gpu().is_none() && shapes.as_flattened().iter().any(|&side| side > LARGEST_FLOAT32_SIDE);
+        let is_double = is_vast || inputs.floats().iter().any(|(_, view)| view.dtype() == DType::F64);
         let storage = if is_double { DType::F64 } else { value.dtype };
         Ok(Self { images, pixels, heads, channels, queries, points, level_points, shapes, storage })
     }

@@ -161,3 +161,13 @@ def test_a_list_of_symbolic_sizes_compiles_once():
         inputs = maps, layer()["sampling_locations"], layer()["attention_weights"]
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
             assert_accurate(compiled(*inputs), attend(*inputs).double())
+
+
+def test_a_side_that_float32_cannot_hold():
+    width = 2**24 + 3
+    value = torch.ones(1, width, 1, 1, requires_grad=True)
+    location = torch.tensor([1 - 2**-24, 0.5]).view(1, 1, 1, 1, 1, 2)
+    output = ops.ms_deform_attn(value, [(1, width)], location, torch.ones(1, 1, 1, 1, 1))
+    output.backward()
+    assert output.item() == 1
+    assert value.grad.flatten()[-3:].tolist() == pytest.approx([0, 0.5, 0.5], abs=1e-6)
