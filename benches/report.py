@@ -32,7 +32,7 @@ def terminal(row: Row, result: Result) -> str:
 
 def describe(verdict: Verdict) -> str:
     noise = f" ±{verdict.noise:.0%}" if verdict.noise >= 0.005 else ""
-    goal = f"{'at most ' * verdict.at_most}{round(verdict.goal, 1):,g}{verdict.unit}"
+    goal = f"{'at most ' * verdict.at_most}{round(verdict.goal, 1 if verdict.unit == ' MB' else 2):,g}{verdict.unit}"
     return f"{verdict.what} {figure(verdict.reached)}{verdict.unit}{noise}, target {goal}"
 
 

@@ -70,8 +70,8 @@ def plain_peer(prepare: Callable[[], Call]) -> Contestant:
 
 
 def mmcv_peer(prepare: Callable[[Any], Call]) -> Contestant:
-    """`prepare` is given `mmcv.ops`. It is installed only in the environment of `make bench-mmcv`."""
-    return cpu_peer(MMCV, lambda: prepare(import_module("mmcv.ops")), "mmcv")
+    """`prepare` is given `mmcv.ops`. It is compiled only in the environment of `make bench-mmcv`."""
+    return cpu_peer(MMCV, lambda: prepare(import_module("mmcv.ops")), "mmcv", "mmcv._ext")
 
 
 def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Call]:

@@ -82,7 +82,7 @@ def _gpu_targets(row: Row, result: Result) -> Iterator[Target]:
 
 
 def _judge(target: Target, result: Result) -> Verdict | None:
-    if not (name := result.resolve(target.rival)):
+    if not (name := result.resolve(target.rival)) or target.subject not in result.timings:
         return None
     subject, rival = result.timings[target.subject], result.timings[name]
     who = "" if target.subject == BOXWOOD else f"{target.subject}, "

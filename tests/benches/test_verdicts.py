@@ -68,3 +68,10 @@ def test_tally_lists_only_misses_and_counts_noise_apart():
     assert "0 met, 1 within noise, 1 missed" in text
     assert text.count("speed against") == 1
     assert "time against" not in text
+
+
+def test_a_target_whose_subject_did_not_run_is_left_out():
+    """Results that were stored before a contestant joined its row must still be drawn."""
+    row = Row("row", None, [Target(BOXWOOD, 1, subject="newcomer", at_most="time")])
+    result = Result("", "", {2: Measurement({BOXWOOD: Timing("ours", 1e-3, 1, None, None)}, 0)}, "cpu")
+    assert list(verdicts(row, result)) == []
