@@ -6,14 +6,16 @@ is stale, or if the PTX spills registers on any architecture.
 
 import argparse
 import ctypes
+import hashlib
 import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import distribution
+from importlib.metadata import distribution, version
 from itertools import product
 from pathlib import Path
 
@@ -59,6 +61,40 @@ def compile_ptx(source: str, name: str, options: list[str] = OPTIONS) -> str:
         return f"// Generated from {name} by build.py. Do not edit.\n{fetch('PTX').rstrip()}\n"
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def _with_headers(source: str) -> str:
+    """`source`, followed by the headers that it includes and by theirs."""
+    names = re.findall(r'^\s*#include "(.+)"', source, re.MULTILINE)
+    return source + "".join(_with_headers((FOLDER / name).read_text()) for name in names)
+
+
+@dataclass(frozen=True)
+class CommittedPtx:
+    """A PTX file and what it is compiled from.
+
+    NVRTC orders some instructions differently from one run to the next, so compiling again cannot tell whether the file
+    is stale. Its first line is instead a checksum of the compiler's input and of the rest of the file.
+    """
+
+    path: Path
+    source: str
+    options: list[str]
+
+    def _checksum(self, ptx: str) -> str:
+        parts = [version("nvidia-cuda-nvrtc-cu12"), self.options, _with_headers(self.source), ptx]
+        return f"// Checksum: {hashlib.sha256(repr(parts).encode()).hexdigest()}"
+
+    def is_current(self) -> bool:
+        if not self.path.exists():
+            return False
+        first_line, _, ptx = self.path.read_text().partition("\n")
+        return first_line == self._checksum(ptx)
+
+    def update(self) -> None:
+        if not self.is_current():
+            ptx = compile_ptx(self.source, f"{self.path.stem}.cu", self.options)
+            self.path.write_text(f"{self._checksum(ptx)}\n{ptx}")
 
 
 def _after_body(text: str) -> str:
@@ -158,22 +194,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    compiled = {
-        FOLDER / "ptx" / f"{path.stem}.ptx": compile_ptx(path.read_text(), path.name) for path in FOLDER.glob("*.cu")
-    }
-    generated = compiled | {RUST: generate_rust()}
-    stale = [path for path, text in generated.items() if not path.exists() or path.read_text() != text]
+    modules = [CommittedPtx(FOLDER / "ptx" / f"{cu.stem}.ptx", cu.read_text(), OPTIONS) for cu in FOLDER.glob("*.cu")]
+    rust = generate_rust()
+    stale = [] if RUST.read_text() == rust else [RUST]
     if not check:
-        for path in stale:
-            path.write_text(generated[path])
+        for module in modules:
+            module.update()
+        if stale:
+            RUST.write_text(rust)
         return
+    stale += [module.path for module in modules if not module.is_current()]
     faults = [f"{path.name} is stale: run `make ptx`" for path in stale]
+    jobs = product([module.path for module in modules], ARCHITECTURES)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for found in pool.map(lambda job: _assembly_faults(*job), product(compiled, ARCHITECTURES)):
+        for found in pool.map(lambda job: _assembly_faults(*job), jobs):
             faults += found
     if faults:
         sys.exit("\n".join(faults))
-    print(f"{len(compiled)} PTX modules are current, and assemble without spills for sm {ARCHITECTURES}")
+    print(f"{len(modules)} PTX modules are current, and assemble without spills for sm {ARCHITECTURES}")
 
 
 if __name__ == "__main__":

@@ -3,24 +3,28 @@
 from functools import cache
 from pathlib import Path
 
-from cuda.build import OPTIONS, compile_ptx
+from cuda.build import OPTIONS, CommittedPtx, compile_ptx
 
 from .launcher import PTX
 
 SOURCES = Path(__file__).parents[1] / "gpu_counts" / "jobs"
 RACING = ["attention", "nms", "polygons", "rotated"]
+AS_OTHERS_COMPILE = [option for option in OPTIONS if option != "--fmad=false"]
+
+
+def _text(source: Path) -> str:
+    return (SOURCES.parent / "plain.cuh").read_text() + source.read_text()
 
 
 @cache
 def compiled(source: Path) -> str:
-    options = [option for option in OPTIONS if option != "--fmad=false"]  # As others compile theirs.
-    return compile_ptx((SOURCES.parent / "plain.cuh").read_text() + source.read_text(), source.name, options)
+    return compile_ptx(_text(source), source.name, AS_OTHERS_COMPILE)
 
 
-def generated() -> dict[Path, str]:
-    return {PTX / f"{name}.ptx": compiled(SOURCES / f"{name}.cu") for name in RACING}
+def committed() -> list[CommittedPtx]:
+    return [CommittedPtx(PTX / f"{name}.ptx", _text(SOURCES / f"{name}.cu"), AS_OTHERS_COMPILE) for name in RACING]
 
 
 if __name__ == "__main__":
-    for path, text in generated().items():
-        path.write_text(text)
+    for module in committed():
+        module.update()

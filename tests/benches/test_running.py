@@ -102,9 +102,9 @@ def test_the_plain_kernels_agree_with_ours_on_torchs_stream(row, host, plain_lau
 @pytest.mark.stand_in
 def test_the_ptx_of_the_plain_kernels_is_current():
     """If it is not, run `make ptx`."""
-    from benches.plain_kernels.build import generated  # only where there is a compiler
+    from benches.plain_kernels.build import committed  # only where there is a compiler
 
-    assert [path.name for path, text in generated().items() if path.read_text() != text] == []
+    assert [module.path.name for module in committed() if not module.is_current()] == []
 
 
 def test_the_cpu_runs_training_rows_only_when_asked(monkeypatch):
