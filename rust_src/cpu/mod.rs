@@ -10,3 +10,4 @@ pub(crate) mod pages;
 pub(crate) mod rotated;
 pub(crate) mod simd;
 pub(crate) mod sort;
+pub(crate) mod stream;

@@ -8,7 +8,9 @@ use fearless_simd::Simd;
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
 use crate::ops::roi::schedule::pooling::Pooling;
-use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Prefetcher, add_scaled, groups, groups_mut};
+use crate::ops::roi::schedule::{
+    Footprint, GROUP, Group, Order, Pixels, Prefetcher, Traffic, add_scaled, groups, groups_mut,
+};
 use crate::ops::roi::weights::{AxisTaps, RoiTaps, Tap, Weights};
 use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
@@ -22,20 +24,12 @@ impl<F: Real> Pooling<F> for Weights<F> {
         self.most_slots(rois)
     }
 
-    fn pool(
-        &self,
-        roi: usize,
-        data: &[F],
-        pixels: &Pixels,
-        line: &mut [F],
-        tile: &mut [F],
-        prefetcher: Prefetcher,
-    ) -> bool {
+    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], traffic: Traffic) -> bool {
         let Some(taps) = self.of(roi) else { return false };
         if pixels.is_one_group() {
-            dispatch!(simd => pool::<_, _, true>(simd, taps, data, pixels, line, tile, prefetcher));
+            dispatch!(simd => pool::<_, _, true>(simd, taps, data, pixels, line, tile, traffic));
         } else {
-            dispatch!(simd => pool::<_, _, false>(simd, taps, data, pixels, line, tile, prefetcher));
+            dispatch!(simd => pool::<_, _, false>(simd, taps, data, pixels, line, tile, traffic));
         }
         true
     }
@@ -56,7 +50,7 @@ fn pool<S: Simd, F: Real, const ONE_GROUP: bool>(
     pixels: &Pixels,
     line: &mut [F],
     tile: &mut [F],
-    prefetcher: Prefetcher,
+    mut traffic: Traffic,
 ) {
     let (depth, is_planar) = if ONE_GROUP { (GROUP, false) } else { (pixels.depth, pixels.order == Order::Planar) };
     let (columns, tile_row) = (taps.columns, taps.columns.bins * depth);
@@ -84,12 +78,12 @@ fn pool<S: Simd, F: Real, const ONE_GROUP: bool>(
                 continue;
             }
             // Constant counts let the common cases unroll.
-            let (line, bins, prefetcher) = (groups(line), groups_mut(bins), prefetcher.skip(bin_row * columns.bins));
+            let (line, bins, traffic) = (groups(line), groups_mut(bins), (&mut traffic, bin_row * columns.bins));
             match (columns.per_bin, depth / GROUP) {
-                (2, 1) => blend_columns(simd, columns, 2, 1, line, bins, prefetcher),
-                (3, 1) => blend_columns(simd, columns, 3, 1, line, bins, prefetcher),
-                (4, 1) => blend_columns(simd, columns, 4, 1, line, bins, prefetcher),
-                (per_bin, per_pixel) => blend_columns(simd, columns, per_bin, per_pixel, line, bins, prefetcher),
+                (2, 1) => blend_columns(simd, columns, 2, 1, line, bins, traffic),
+                (3, 1) => blend_columns(simd, columns, 3, 1, line, bins, traffic),
+                (4, 1) => blend_columns(simd, columns, 4, 1, line, bins, traffic),
+                (per_bin, per_pixel) => blend_columns(simd, columns, per_bin, per_pixel, line, bins, traffic),
             }
         }
     }
@@ -172,12 +166,12 @@ fn blend_columns<S: Simd, F: Real>(
     per_pixel: usize,
     line: &[Group<F>],
     bins: &mut [Group<F>],
-    prefetcher: Prefetcher,
+    (traffic, first_bin): (&mut Traffic, usize),
 ) {
     for bin in 0..count {
         let taps = &taps[bin * per_bin..][..per_bin];
         for (group, target) in bins[bin * per_pixel..][..per_pixel].iter_mut().enumerate() {
-            prefetcher.fetch(bin, group);
+            traffic.step(first_bin + bin, group);
             let mut sums = [V::<F, S>::splat(simd, F::ZERO); 2];
             for tap in taps {
                 let (weight, source) = (Vector::splat(simd, tap.weight), &line[tap.slot as usize * per_pixel + group]);

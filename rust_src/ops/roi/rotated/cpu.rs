@@ -13,7 +13,7 @@ use crate::memory::prefetch;
 use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::pooling::Pooling;
 use crate::ops::roi::schedule::{
-    Footprint, GROUP, Group, Order, Pixels, Prefetcher, Window, add_scaled, groups, groups_mut,
+    Footprint, GROUP, Group, Order, Pixels, Prefetcher, Traffic, Window, add_scaled, groups, groups_mut,
 };
 use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
@@ -94,12 +94,12 @@ impl<F: Real> Lattices<F> {
         data: &[F],
         pixels: &Pixels,
         tile: &mut [F],
-        prefetcher: Prefetcher,
+        mut traffic: Traffic,
     ) {
         for (bin, targets) in tile.chunks_exact_mut(pixels.depth).enumerate() {
             for (group, target) in groups_mut(targets).iter_mut().enumerate() {
                 let data = &data[group * GROUP..];
-                prefetcher.fetch(bin, group);
+                traffic.step(bin, group);
                 // The hardware cannot follow a slanted walk.
                 if bin + AHEAD < list.counts.len() {
                     for sample in list.in_bin(bin + AHEAD) {
@@ -140,11 +140,11 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         pixels: &Pixels,
         line: &mut [F],
         tile: &mut [F],
-        prefetcher: Prefetcher,
+        mut traffic: Traffic,
     ) -> bool {
         let (Some(lattice), depth) = (&self.lattices[roi], pixels.depth) else { return false };
         if let Some(list) = self.lists.of(roi).filter(|_| pixels.order == Order::Interleaved) {
-            dispatch!(simd => self.pool_listed(simd, list, data, pixels, tile, prefetcher));
+            dispatch!(simd => self.pool_listed(simd, list, data, pixels, tile, traffic));
             return true;
         }
         let errors = &mut line[..if has_long_sums(lattice) { tile.len() } else { 0 }];
@@ -166,7 +166,7 @@ impl<F: Real> Pooling<F> for Lattices<F> {
                 return;
             }
             for (group, target) in groups_mut(bin).iter_mut().enumerate() {
-                prefetcher.fetch(sample.bin, group);
+                traffic.step(sample.bin, group);
                 let mut sums = [V::<F, _>::splat(simd, F::ZERO); 2];
                 add_sample(simd, &sample, &data[group * GROUP..], pixels, &mut sums);
                 for half in 0..2 {

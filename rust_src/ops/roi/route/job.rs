@@ -10,7 +10,7 @@ use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{View, ViewMut};
 
-pub(super) const TERMS: usize = 19;
+pub(super) const TERMS: usize = 21;
 pub(super) type Terms = [f32; TERMS];
 
 const CACHED_ELEMENTS: f32 = 250_000.0;
@@ -118,6 +118,9 @@ impl Job {
         let [straight, transposed] = if lies_well { [copied, 0.0] } else { [0.0, copied] };
         // How likely a pixel is to have left L2.
         let uncached = (1.0 - CACHED_ELEMENTS / (channels * parts * pixels)).max(0.0);
+        // Interleaved scratch holds whole groups, however few the channels are.
+        let depth = if is_interleaved { passes * GROUP as f32 } else { channels };
+        let uncached_copy = (1.0 - CACHED_ELEMENTS / (depth * copied)).max(0.0);
         [
             1.0,
             parts,
@@ -138,6 +141,8 @@ impl Job {
             passes * down * columns,
             uncached * passes * down * columns,
             uncached * channels * copied,
+            uncached_copy * depth * copied,
+            taps / columns,
         ]
     }
 }

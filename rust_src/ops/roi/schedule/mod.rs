@@ -12,6 +12,7 @@ mod staging;
 use std::ops::Range;
 
 use crate::cpu::executor;
+use crate::cpu::stream::Backlog;
 use crate::memory::prefetch;
 use crate::ops::roi::regions::RoiSet;
 use crate::real::{Real, V};
@@ -193,6 +194,25 @@ impl Prefetcher {
     #[inline(always)]
     pub fn skip(self, bins: usize) -> Self {
         Self { start: self.start.wrapping_add(bins * self.bin_bytes), ..self }
+    }
+}
+
+/// What a forward kernel does for its result between bins, so that the wait for memory overlaps its arithmetic.
+pub(crate) enum Traffic<'a, 'b> {
+    /// Fetches where this RoI will go.
+    Fetch(Prefetcher),
+    /// Writes out the RoI before this one.
+    Stream(&'a mut Backlog<'b>),
+}
+
+impl Traffic<'_, '_> {
+    /// Moves as many bytes as one group of `f32` has.
+    #[inline(always)]
+    pub fn step(&mut self, bin: usize, group: usize) {
+        match self {
+            Self::Fetch(prefetcher) => prefetcher.fetch(bin, group),
+            Self::Stream(backlog) => backlog.advance(2),
+        }
     }
 }
 

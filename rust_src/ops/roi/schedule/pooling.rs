@@ -1,9 +1,10 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
-use super::{Footprint, Order, Pixels, Prefetcher, Workload, backward, forward};
-use crate::cpu::copy::{Streamer, copy};
+use super::{Footprint, Order, Pixels, Prefetcher, Traffic, Workload, backward, forward};
+use crate::cpu::copy::copy;
 use crate::cpu::pages;
-use crate::memory::Scratch;
+use crate::cpu::stream::Streamer;
+use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::{Region, RoiSet};
 use crate::ops::roi::route;
 use crate::real::Real;
@@ -21,15 +22,7 @@ pub(crate) trait Pooling<F>: Sync {
     /// The pixels that `line` must hold for any of `rois`.
     fn line_len(&self, rois: &[usize]) -> usize;
     /// Fills `tile`, or returns false if the RoI reads nothing.
-    fn pool(
-        &self,
-        roi: usize,
-        data: &[F],
-        pixels: &Pixels,
-        line: &mut [F],
-        tile: &mut [F],
-        prefetcher: Prefetcher,
-    ) -> bool;
+    fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], traffic: Traffic) -> bool;
     /// Adds the gradient of [`Self::pool`] to the rows of `sums` that `pixels` covers.
     fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], prefetcher: Prefetcher);
 }
@@ -53,35 +46,42 @@ pub(crate) fn forward<F: Real>(
     schedule.run::<F>(&|data, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
         let mut tile = Scratch::<F>::new(&[workload.bins, pixels.depth])?;
-        let mut fill = |roi: usize, mut target: ViewMut| {
-            let prefetcher = Prefetcher::new(target.as_mut_ptr(), target.layout());
-            let mut pool = |tile: &mut [F], prefetcher| {
-                if !pooling.pool(roi, data, pixels, &mut line, tile, prefetcher) {
-                    tile.fill(set.rois[roi].value_without_pixels());
+        let mut pool = |roi: usize, tile: &mut [F], traffic: Traffic| {
+            if !pooling.pool(roi, data, pixels, &mut line, tile, traffic) {
+                tile.fill(set.rois[roi].value_without_pixels());
+            }
+        };
+        let targets = rois.iter().map(|&roi| (roi, output.claim([roi, block.index]).select(0, 0)));
+        if is_streamed {
+            // Claiming is an atomic operation, which would wait for the streamed stores before it.
+            let targets = memory::collect(
+                targets.map(|(roi, target)| (roi, target.into_slice().expect("the result is row-major"))),
+            )?;
+            let shape = [pixels.channels, set.bins[0], set.bins[1]];
+            let (mut share, mut waiting) = (Scratch::<F>::new(&shape)?, &mut [][..]);
+            return Streamer::scope(|streamer| {
+                for (roi, target) in targets {
+                    let earlier = std::mem::replace(&mut waiting, target);
+                    let source = &share[..earlier.len()];
+                    streamer.copy_during(source, earlier, |backlog| pool(roi, &mut tile, Traffic::Stream(backlog)));
+                    copy(pixels.tile(&tile, set.bins)?, ViewMut::new(&mut share, &shape)?);
                 }
-            };
+                streamer.copy_during(&share[..waiting.len()], waiting, |_| {});
+                Ok(())
+            });
+        }
+        for (roi, mut target) in targets {
+            let prefetcher = Prefetcher::new(target.as_mut_ptr(), target.layout());
             match target.reborrow().permute([1, 2, 0]).into_slice::<F>().filter(|_| pixels.depth == pixels.channels) {
                 // The result lies as a tile does.
-                Some(target) => pool(target, prefetcher.skip(set.bins[1])),
+                Some(target) => pool(roi, target, Traffic::Fetch(prefetcher.skip(set.bins[1]))),
                 None => {
-                    pool(&mut tile, prefetcher);
+                    pool(roi, &mut tile, Traffic::Fetch(prefetcher));
                     copy(pixels.tile(&tile, set.bins)?, target);
                 }
             }
-            Ok(())
-        };
-        let mut targets = rois.iter().map(|&roi| (roi, output.claim([roi, block.index]).select(0, 0)));
-        if !is_streamed {
-            return targets.try_for_each(|(roi, target)| fill(roi, target));
         }
-        let mut share = Scratch::<F>::new(&[pixels.channels, workload.bins])?;
-        Streamer::scope(|streamer| {
-            targets.try_for_each(|(roi, target)| {
-                fill(roi, ViewMut::new(&mut share, target.shape())?)?;
-                streamer.copy(&share, target.into_slice().expect("the result is row-major"));
-                Ok(())
-            })
-        })
+        Ok(())
     })
 }
 
