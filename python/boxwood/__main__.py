@@ -10,7 +10,7 @@ import boxwood
 from boxwood import _native, _run
 
 
-def report() -> dict[str, str]:
+def _report() -> dict[str, str]:
     import numpy
 
     facts = {
@@ -47,7 +47,7 @@ def _torchvision() -> str:
     return f"{torchvision.__version__}; {extension.state()}"
 
 
-def check(devices: list[str] | None) -> bool:
+def _check(devices: list[str] | None) -> bool:
     try:
         importlib.import_module("boxwood.ops")
     except ModuleNotFoundError as error:
@@ -57,7 +57,7 @@ def check(devices: list[str] | None) -> bool:
     return table.check(cases.all_cases(), devices or table.devices_present())
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="boxwood", description="Without a command, print what a bug report needs.")
     commands = parser.add_subparsers(dest="command")
     about = "run a command, and patch torchvision, Ultralytics and mmcv in each of its Python processes"
@@ -73,15 +73,20 @@ def main() -> None:
     running.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py --fast")
     checking = commands.add_parser("check", help="test every operator on this machine")
     checking.add_argument("--device", nargs="+", help="such as cpu or cuda:1 (default: every device present)")
-    args = parser.parse_args()
+    running.set_defaults(refuse=running.error)
+    return parser
+
+
+def main() -> None:
+    args = _parser().parse_args()
     if args.command == "run":
         words = args.words[1:] if args.words[:1] == ["--"] else args.words
         if not (words and words[0]):
-            running.error("a command is needed, as in: boxwood run python train.py")
+            args.refuse("a command is needed, as in: boxwood run python train.py")
         _run.run(words, args.cuda, args.report)
-    for name, fact in report().items():
+    for name, fact in _report().items():
         print(f"{name:<12}{fact}")
-    if args.command == "check" and not check(args.device):
+    if args.command == "check" and not _check(args.device):
         sys.exit(1)
 
 

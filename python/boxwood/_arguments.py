@@ -11,6 +11,7 @@ from boxwood import _shapes
 from boxwood._errors import refusal
 
 _LARGEST = 2**62
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 MASK_IOU_METRICS = ("iou", "ios", "iof")
 NMS_METRICS = ("iou", "ios")
 ROTATED_NMS_METRICS = ("iou", "ios", "probiou")
@@ -56,6 +57,13 @@ def flag(name: str, value: Any) -> bool:
     raise refusal(name, "True or False", repr(value))
 
 
+def choice(name: str, value: Any, allowed: tuple[str, ...]) -> str:
+    """Checked here because a decomposition or an export reaches no native operator."""
+    if not (isinstance(value, str) and value in allowed):
+        raise refusal(name, f"one of {list(allowed)}", repr(value))
+    return value
+
+
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Height and width, from one integer or a sequence of one or two."""
     if type(value) is int or not _is_list(value):
@@ -83,42 +91,32 @@ def multiclass_nms(
     iou_threshold: Any, score_threshold: Any, class_agnostic: Any, fmt: Any, best_class: Any
 ) -> tuple[float, float | None, bool, str, bool]:
     iou, score, *_ = nms(iou_threshold, score_threshold, None, "iou")
-    return iou, score, flag("class_agnostic", class_agnostic), box_format(fmt), flag("best_class", best_class)
+    fmt = choice("fmt", fmt, BOX_FORMATS)
+    return iou, score, flag("class_agnostic", class_agnostic), fmt, flag("best_class", best_class)
 
 
 def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) -> tuple[float, float, float, str]:
-    if not isinstance(method, str):
-        raise refusal("method", '"linear" or "gaussian"', repr(method))
+    method = choice("method", method, ("linear", "gaussian"))
     return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
 
 
 def merging(iou_threshold: Any, name: Any, method: Any) -> tuple[float, str, str]:
-    if not (isinstance(method, str) and method in ("union", "weighted")):
-        raise refusal("method", '"union" or "weighted"', repr(method))
+    method = choice("method", method, ("union", "weighted"))
     return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS), method
 
 
 def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
-    if not (isinstance(padding, str) and padding in ("zeros", "border")):
-        raise refusal("padding", '"zeros" or "border"', repr(padding))
+    padding = choice("padding", padding, ("zeros", "border"))
     return None if threshold is None else real("threshold", threshold), padding
 
 
 def metric(value: Any, allowed: tuple[str, ...]) -> str:
-    """Checked here because a decomposition reaches no native operator."""
-    if not (isinstance(value, str) and value in allowed):
-        raise refusal("metric", f"one of {list(allowed)}", repr(value))
-    return value
-
-
-def box_format(value: Any) -> str:
-    if not (isinstance(value, str) and value in ("xyxy", "xywh", "cxcywh")):
-        raise refusal("fmt", "one of ['xyxy', 'xywh', 'cxcywh']", repr(value))
-    return value
+    return choice("metric", value, allowed)
 
 
 def box_iou(fmt: Any, aligned: Any, name: Any) -> tuple[str, bool, str]:
-    return box_format(fmt), flag("aligned", aligned), metric(name, ("iou", "ios", "iof", "giou", "diou", "ciou"))
+    name = metric(name, ("iou", "ios", "iof", "giou", "diou", "ciou"))
+    return choice("fmt", fmt, BOX_FORMATS), flag("aligned", aligned), name
 
 
 def box_iou_rotated(aligned: Any, name: Any) -> tuple[bool, str]:

@@ -1,1 +1,1 @@
-"""boxwood inside other libraries: torchvision, transformers and ONNX."""
+"""boxwood inside other libraries and programs, and in ONNX."""

@@ -273,7 +273,7 @@ def test_lookalikes_and_wrapped_layers_are_left_alone():
     model[3].sampler = needs_a_gpu
     before = [(type(layer), dict(vars(layer))) for layer in model]
     assert str(boxwood.patch_transformers(model)).splitlines()[1:] == [
-        "  0 keeps its own code: its result on a trial input is not that of ms_deform_attn",
+        "  0 keeps its own code: its result on a trial input is not boxwood's",
         "  1 keeps its own code: its forward is wrapped or overridden",
         "  2 keeps its own code: something else has replaced its forward",
         "  3 keeps its own code: it raised NotImplementedError on a trial input",

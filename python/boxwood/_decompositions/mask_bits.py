@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from boxwood._decompositions.box_iou import whole_area
 from boxwood._decompositions.precision import wide
 
 
@@ -22,5 +23,4 @@ def mask_iou(masks1: Tensor, masks2: Tensor, metric: str) -> Tensor:
     # float32 would stop counting exactly at 2^24 pixels, and autocast far sooner.
     first, second = (wide((masks != 0).flatten(1)) for masks in (masks1, masks2))
     shared, rows, columns = first @ second.T, first.sum(1, keepdim=True), second.sum(1)
-    whole = rows + columns - shared if metric == "iou" else rows.minimum(columns) if metric == "ios" else rows
-    return (shared / whole.clamp(min=1)).float()
+    return (shared / whole_area(metric, shared, rows, columns).clamp(min=1)).float()

@@ -28,6 +28,7 @@ def roi_pool_with_argmax(
 ) -> tuple[Tensor, Tensor]:
     """Ranks the pixels of each plane, so that a bin's first maximum is its least rank."""
     table, (_, channels, height, width) = rois.read(boxes, input), input.shape
+    # Only the dispatcher calls this, so torch.compile never traces the question and gets it wrong.
     if torch.compiler.is_exporting() and any(isinstance(side, torch.SymInt) for side in (height, width)):
         reason = "its decomposition takes a step for each doubling of a side, and a graph has a fixed number of steps"
         raise refusal("input", f"a static height and width for roi_pool: {reason}", list(input.shape))

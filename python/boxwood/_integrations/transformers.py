@@ -17,6 +17,7 @@ from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations.attention_trial import agrees_with_our_operator
 from boxwood._integrations.patch import LOCK, Patch, Undo, no_change
+from boxwood._integrations.trial import failure, parameters
 
 _Function: TypeAlias = Callable[..., Any]
 _Shapes: TypeAlias = Tensor | list[tuple[int, int]]
@@ -102,17 +103,13 @@ def _listed_points(
 # Finding the copies
 
 
-def _parameters(function: object) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters) if isinstance(function, FunctionType) else ()
-
-
 _FUNCTIONS: dict[tuple[str, ...], _Function] = {
-    _parameters(function)[1:]: function for function in (_equal_points, _listed_points)
+    parameters(function)[1:]: function for function in (_equal_points, _listed_points)
 }
 
 
 def _copies_among(namespace: dict[str, Any]) -> dict[str, _Function]:
-    return {name: value for name, value in namespace.items() if _parameters(value) in _FUNCTIONS}
+    return {name: value for name, value in namespace.items() if parameters(value) in _FUNCTIONS}
 
 
 def _global_copies(forward: object) -> dict[str, _Function]:
@@ -122,7 +119,7 @@ def _global_copies(forward: object) -> dict[str, _Function]:
 
 
 def _is_sampling_layer(layer_class: type[nn.Module]) -> bool:
-    return _parameters(inspect.getattr_static(layer_class, "forward")) == _parameters(_layer_forward)
+    return parameters(inspect.getattr_static(layer_class, "forward")) == parameters(_layer_forward)
 
 
 def _copies_used_by(module: nn.Module) -> list[_Function]:
@@ -145,18 +142,14 @@ def _obstacle(module: nn.Module, copies: list[_Function]) -> str | None:
             return "something else has replaced its forward"
         if not (_is_sampling_layer(type(module)) or _global_copies(type(module).forward)):
             return "its forward is wrapped or overridden"
-    try:
-        agrees = all(map(agrees_with_our_operator, copies))
-    except Exception as error:
-        return f"it raised {type(error).__name__} on a trial input"
-    return None if agrees else "its result on a trial input is not that of ms_deform_attn"
+    return failure(copies, lambda copies: all(map(agrees_with_our_operator, copies)))
 
 
 # Switching and restoring. Pickles of patched models name `_blank` and the replacements.
 
 
 def _replacement(copy: _Function) -> _Function:
-    return functools.partial(_FUNCTIONS[_parameters(copy)], copy)
+    return functools.partial(_FUNCTIONS[parameters(copy)], copy)
 
 
 def _is_replacement(value: object) -> bool:

@@ -34,6 +34,8 @@ class Nonlinear(Generic[Params]):
     - `<name>(tensors, settings, output)`
     - `<name>_backward(grad_output, tensors, settings, gradients)`, with None for each gradient that is not wanted
     - `<name>_shape(shapes, settings)`
+
+    `check_settings` refuses for backward, as `allocate` does for forward, what those functions could not even read.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Nonlinear(Generic[Params]):
         defaults: Mapping[str, bool | int | str] = MappingProxyType({}),
         allocate: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
+        check_settings: Callable[..., None] = lambda *_settings: None,
         may_be_on_cpu: Collection[str] = (),
         autocast: Callable[..., Arguments] | None = None,
     ) -> None:
@@ -53,6 +56,7 @@ class Nonlinear(Generic[Params]):
         self._tensors, self._settings = slice(len(tensors)), slice(len(tensors), None)
         required = {setting: kind for setting, kind in settings.items() if setting not in defaults}
         self._wanted = 1 + len(tensors) + len(required)  # Its place among the arguments of a backward call.
+        self._check_settings = check_settings
         self._decomposition: Callable[..., Tensor] = decomposition
         forward: FixedShape[..., Tensor] = FixedShape(
             name=name,
@@ -94,7 +98,8 @@ class Nonlinear(Generic[Params]):
         return list(getattr(_native, f"{self._name}_shape")(args[self._tensors], args[self._settings]))
 
     def _allocate_gradients(self, *args: object) -> list[Tensor]:
-        _, tensors, _, wanted = self._split_backward(args)
+        _, tensors, settings, wanted = self._split_backward(args)
+        self._check_settings(*settings)
         chosen = list(compress(tensors, wanted))
         if len(wanted) != len(tensors) or not all(each is not None and each.is_floating_point() for each in chosen):
             raise refusal("wanted", f"{len(tensors)} flags, true only for float tensors that are given", wanted)

@@ -1,17 +1,16 @@
-"""What the RoI operators share: their boxes, results, derivatives and modules."""
+"""What the RoI operators share: their boxes, results and derivatives."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _native, _shapes
 from boxwood._errors import refusal
 from boxwood._torch import tensors
 from boxwood._torch.autograd import ByRule, Derivatives
 from boxwood._torch.operator import FixedShape, Params
-from boxwood._torch.pairs import Pair
 
 INPUTS = {"input": "Tensor", "boxes": "Tensor"}
 OUTPUT_SIZE = {"output_size": "SymInt[2]"}
@@ -77,6 +76,8 @@ def allocate_gradient(
 ) -> Tensor:
     tensors.expect_features("grad_output", grad_output)
     _shapes.expect_axes("input_size", input_size, "[N, C, H, W]")
+    if any(side < 0 for side in input_size):
+        raise refusal("input_size", "sizes of 0 or more", list(input_size))
     return tensors.empty(input_size, grad_output.dtype, grad_output.device, channels_last)
 
 
@@ -184,25 +185,3 @@ class Linear(Generic[Params]):
             same=lambda tangent, boxes: self._backward(tangent, boxes, input_size, channels_last, *settings),
             transpose=lambda grad, boxes: self._forward(grad, boxes, output_size, *settings),
         )
-
-
-class Module(nn.Module):
-    """A RoI operator with fixed settings."""
-
-    def __init__(self, output_size: Pair, spatial_scale: float) -> None:
-        super().__init__()
-        size = _arguments.pair("output_size", output_size)
-        self.output_size = output_size if type(output_size) is int else size
-        self.spatial_scale = _arguments.real("spatial_scale", spatial_scale)
-
-    def extra_repr(self) -> str:
-        names = "output_size", "spatial_scale", "sampling_ratio", "aligned"
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names if hasattr(self, name))
-
-
-class SamplingModule(Module):
-    """One whose bins are means of samples."""
-
-    def __init__(self, output_size: Pair, spatial_scale: float, sampling_ratio: int) -> None:
-        super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)

@@ -42,6 +42,7 @@ _deform_conv2d = Nonlinear(
     settings={"stride": "SymInt[2]", "padding": "SymInt[4]", "dilation": "SymInt[2]"},
     allocate=_allocate,
     decomposition=decomposition,
+    check_settings=_shapes.check_convolution,
     autocast=_autocast,
 ).forward
 

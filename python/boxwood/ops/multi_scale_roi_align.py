@@ -1,6 +1,6 @@
 """RoIAlign over a feature pyramid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 import torch
@@ -198,6 +198,8 @@ def _levels(
 ) -> tuple[list[Tensor], list[float]]:
     """The maps with these names, and their scales."""
     if not torch.jit.is_scripting():
+        if not (fx.is_traced(x) or isinstance(x, Mapping)):
+            raise refusal("x", "a dictionary of maps", type(x).__name__)
         if fx.is_traced(x) or fx.is_traced(*x.values()) or (scales is None and fx.is_traced(image_shapes)):
             traced = fx.record(_levels, locals())
             return traced[0], traced[1]

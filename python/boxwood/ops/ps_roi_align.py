@@ -5,7 +5,7 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx, pairs, rois
+from boxwood._torch import fx, pairs, roi_modules, rois
 
 _ps_roi_align = rois.Linear(
     name="ps_roi_align",
@@ -35,7 +35,7 @@ def ps_roi_align(
     return _ps_roi_align(input, rois.table(boxes, input), size, spatial_scale, sampling_ratio)
 
 
-class PSRoIAlign(rois.SamplingModule):
+class PSRoIAlign(roi_modules.SamplingModule):
     """`ps_roi_align` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_pool as decompositions
-from boxwood._torch import fx, pairs, rois
+from boxwood._torch import fx, pairs, roi_modules, rois
 
 _ps_roi_pool = rois.Linear(
     name="ps_roi_pool",
@@ -30,7 +30,7 @@ def ps_roi_pool(
     return _ps_roi_pool(input, rois.table(boxes, input), size, spatial_scale)
 
 
-class PSRoIPool(rois.Module):
+class PSRoIPool(roi_modules.Module):
     """`ps_roi_pool` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

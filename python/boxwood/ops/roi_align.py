@@ -5,7 +5,7 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx, pairs, rois
+from boxwood._torch import fx, pairs, roi_modules, rois
 
 _roi_align = rois.Linear(
     name="roi_align",
@@ -45,7 +45,7 @@ def roi_align(
     return _roi_align(input, rois.table(boxes, input), size, spatial_scale, sampling_ratio, aligned)
 
 
-class RoIAlign(rois.SamplingModule):
+class RoIAlign(roi_modules.SamplingModule):
     """`roi_align` with fixed settings."""
 
     def __init__(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
-from boxwood._torch import fx, pairs, rois
+from boxwood._torch import fx, pairs, roi_modules, rois
 
 _roi_align_rotated = rois.Linear(
     name="roi_align_rotated",
@@ -37,7 +37,7 @@ def roi_align_rotated(
     return _roi_align_rotated(input, rois.table(boxes, input, numbers=5), size, spatial_scale, sampling_ratio)
 
 
-class RoIAlignRotated(rois.SamplingModule):
+class RoIAlignRotated(roi_modules.SamplingModule):
     """`roi_align_rotated` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

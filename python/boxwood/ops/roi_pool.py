@@ -8,7 +8,7 @@ from torch import Tensor
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import roi_pool as decompositions
 from boxwood._errors import refusal
-from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch import fx, pairs, roi_modules, rois, tensors
 from boxwood._torch.autograd import ByReplacement, ByRule, Derivatives
 from boxwood._torch.operator import FixedShape
 
@@ -144,7 +144,7 @@ def roi_pool(
     return _roi_pool(input, rois.table(boxes, input), size, spatial_scale)
 
 
-class RoIPool(rois.Module):
+class RoIPool(roi_modules.Module):
     """`roi_pool` with fixed settings."""
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:

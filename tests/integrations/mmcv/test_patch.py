@@ -142,3 +142,20 @@ def test_other_attention_keeps_its_own_code(install, old, new, reason):
     with boxwood.patch_mmcv() as patch:
         assert not hasattr(vars(import_module(ATTENTION)).get("multi_scale_deformable_attn_pytorch"), "__wrapped__")
         assert f"multi_scale_deformable_attn_pytorch keeps its own code: {reason}" in str(patch)
+
+
+def test_the_trial_does_not_follow_the_default_device(install):
+    install({ATTENTION: FALLBACK})
+    import_module(ATTENTION)
+    with torch.device("meta"), boxwood.patch_mmcv() as patch:
+        assert "multi_scale_deformable_attn_pytorch is replaced" in str(patch)
+
+
+def test_compiled_attention_is_ours(install):
+    install({ATTENTION: FALLBACK})
+    (value, shapes, _, locations, weights), graphs = attention_inputs(Draw(0)), []
+    with boxwood.patch_mmcv():
+        attend = import_module(ATTENTION).multi_scale_deformable_attn_pytorch
+        compiled = torch.compile(attend, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+        compiled(value, shapes, locations, weights)
+    assert ["boxwood.ms_deform_attn" in code for code in graphs] == [True]

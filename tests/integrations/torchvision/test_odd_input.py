@@ -1,7 +1,5 @@
 """What torchvision accepts by accident, and answers rightly, gets the same answer under the patch."""
 
-import pickle
-
 import pytest
 import torch
 from torchvision import ops
@@ -54,10 +52,3 @@ def test_a_bias_of_any_shape_gets_its_gradient():
     with boxwood.patch_torchvision():
         ops.deform_conv2d(MAP, OFFSET, WEIGHT, bias).sum().backward()
     torch.testing.assert_close(bias.grad, torch.full_like(bias, 64))
-
-
-@pytest.mark.parametrize("name", ["batched_nms", "masks_to_boxes"])
-def test_a_replaced_function_pickles_as_torchvisions(name):
-    with boxwood.patch_torchvision():
-        pickled = pickle.dumps(getattr(ops, name))
-    assert pickle.loads(pickled) is getattr(ops, name)

@@ -333,6 +333,17 @@ def test_undo_restores_everything():
             function(*inputs)
 
 
+@pytest.mark.parametrize("description", integration._FUNCTIONS)
+def test_a_replacement_pickles_as_torchvisions_and_is_made_once(description):
+    module, name, _ = integration._FUNCTIONS[description]
+    with boxwood.patch_torchvision():
+        replacement = getattr(module, name)
+        pickled = pickle.dumps(replacement)
+    assert pickle.loads(pickled) is getattr(module, name) is not replacement
+    with boxwood.patch_torchvision():
+        assert getattr(module, name) is replacement
+
+
 def test_undo_leaves_a_later_replacement_by_someone_else(monkeypatch):
     monkeypatch.setattr(torchvision.ops, "batched_nms", torchvision.ops.batched_nms)
     with boxwood.patch_torchvision():

@@ -1,7 +1,6 @@
 """The replacement for the deformable attention in plain torch that mmcv and Grounding DINO run on a CPU."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,28 +8,23 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
+from boxwood._integrations import trial
 from boxwood._integrations.attention_trial import agrees_with_our_operator
+from boxwood._integrations.exporting import is_exporting
 
-_PARAMETERS = ["value", "value_spatial_shapes", "sampling_locations", "attention_weights"]
+_PARAMETERS = "value", "value_spatial_shapes", "sampling_locations", "attention_weights"
 
 
 def obstacle(original: Any) -> str | None:
     """Why `original` cannot be replaced, if it cannot."""
-    if original is None:
-        return "this version does not have it"
-    try:
-        if list(inspect.signature(original).parameters) != _PARAMETERS:
-            return "its parameters are not those that boxwood knows"
-        return None if agrees_with_our_operator(original) else "its result on a trial input is not boxwood's"
-    except Exception as error:
-        return f"it raised {type(error).__name__} on a trial input"
+    return trial.obstacle(original, _PARAMETERS, agrees_with_our_operator)
 
 
 def replacement(original: Any) -> Callable[..., Any]:
     @functools.wraps(original)
     def attend(value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor) -> Any:
         # An exported model must not come to depend on boxwood.
-        is_covered = value.is_cpu and not (torch.compiler.is_exporting() or torch.jit.is_tracing())
+        is_covered = value.is_cpu and not (is_exporting() or torch.jit.is_tracing())
         function = ops.ms_deform_attn if is_covered else original
         return function(value, value_spatial_shapes, sampling_locations, attention_weights)
 

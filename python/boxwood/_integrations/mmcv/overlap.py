@@ -5,8 +5,8 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
+from boxwood._integrations.boxes import in_degrees, with_offset
 from boxwood._integrations.mmcv import gpu
-from boxwood._integrations.mmcv.boxes import in_degrees, with_offset
 
 
 def _metric(argument: str, mode: int) -> str:

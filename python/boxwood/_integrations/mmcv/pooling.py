@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
+from boxwood._integrations.boxes import in_degrees
 from boxwood._integrations.mmcv import gpu
-from boxwood._integrations.mmcv.boxes import in_degrees
 
 _AVERAGE = 1
 

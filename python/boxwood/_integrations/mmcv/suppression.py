@@ -6,8 +6,8 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
+from boxwood._integrations.boxes import in_degrees, with_offset
 from boxwood._integrations.mmcv import gpu
-from boxwood._integrations.mmcv.boxes import in_degrees, with_offset
 
 _NAIVE, _DECAYS = 0, {1: "linear", 2: "gaussian"}
 

@@ -17,8 +17,7 @@ def box_iou(boxes1: Value, boxes2: Value, fmt: str, aligned: bool, metric: str) 
     (low1, high1, sides1), (low2, high2, sides2) = (_read(boxes, fmt, dtype) for boxes in (boxes1, boxes2))
 
     shared = _area([op.Max(op.Min(high1[k], high2[k]) - op.Max(low1[k], low2[k]), zero) for k in range(2)])
-    area1, area2 = _area(sides1), _area(sides2)
-    whole = op.Min(area1, area2) if metric == "ios" else area1 if metric == "iof" else area1 + area2 - shared
+    whole = whole_area(metric, shared, _area(sides1), _area(sides2))
     result = iou = _ratio(shared, whole, dtype)
     if metric in ("giou", "diou", "ciou"):
         hull = [op.Max(op.Max(high1[k], high2[k]) - op.Min(low1[k], low2[k]), zero) for k in range(2)]
@@ -34,6 +33,10 @@ def box_iou(boxes1: Value, boxes2: Value, fmt: str, aligned: bool, metric: str) 
             result - _ratio(mismatch, constant(1, dtype) - iou + mismatch + constant(GUARD, dtype), dtype) * mismatch
         )
     return op.Cast(op.Squeeze(result, [-1]), to=result_dtype)
+
+
+def whole_area(metric: str, shared: Value, first: Value, second: Value) -> Value:
+    return op.Min(first, second) if metric == "ios" else first if metric == "iof" else first + second - shared
 
 
 def _read(boxes: Value, fmt: str, dtype: DataType) -> tuple[list[Value], list[Value], list[Value]]:

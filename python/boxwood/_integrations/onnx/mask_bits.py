@@ -1,5 +1,6 @@
 """`masks_to_boxes` as running counts of filled rows and columns, and `mask_iou` as a matrix product."""
 
+from boxwood._integrations.onnx.box_iou import whole_area
 from boxwood._integrations.onnx.graph import DOUBLE, FLOAT, INT64, DataType, Value, cast, constant, op, reshape, side
 
 
@@ -17,7 +18,7 @@ def mask_iou(masks1: Value, masks2: Value, metric: str) -> Value:
     first, second = (reshape(_inside(masks, dtype), side(masks, 0), pixels) for masks in (masks1, masks2))
     second = op.Transpose(second, perm=[1, 0])
     shared, rows, columns = op.MatMul(first, second), op.ReduceSum(first, [1]), op.ReduceSum(second, [0])
-    whole = rows + columns - shared if metric == "iou" else op.Min(rows, columns) if metric == "ios" else rows
+    whole = whole_area(metric, shared, rows, columns)
     return op.Cast(shared / op.Max(whole, constant(1, dtype)), to=FLOAT)
 
 

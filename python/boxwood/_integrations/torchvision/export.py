@@ -21,18 +21,14 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import poolers
 
 from boxwood._errors import refusal
+from boxwood._integrations.exporting import is_exporting
 from boxwood._integrations.patch import Undo
+from boxwood._integrations.trial import parameters
 from boxwood._torch import private
 
 _Function: TypeAlias = Callable[..., Any]
 
 _POWERS_OF_TWO = [1 << exponent for exponent in range(9)]
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def is_exporting() -> bool:
-    """Asked outside the trace, within which older versions of torch say yes to `torch.compile` too."""
-    return torch.compiler.is_exporting()
 
 
 def _decode(_original: _Function, self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
@@ -70,7 +66,7 @@ def _batch_images(original: _Function, self: Any, images: list[Tensor], size_div
     return torch.stack([functional.pad(image, margin) for image, margin in zip(images, margins, strict=True)])
 
 
-def _pyramid_scales(original: _Function) -> _Function:
+def _pyramid_scales(_is_covered: object, original: _Function) -> _Function:
     """A pooler that has never run estimates its scales from the values of sizes, which dynamic ones do not have."""
 
     def setup_scales(
@@ -137,19 +133,17 @@ _METHODS: list[tuple[type, str, _Function]] = [
 ]
 
 
-def steps(
-    replace: Callable[[Callable[[_Function], _Function], str, ModuleType], Undo],
-) -> dict[str, Callable[[], Undo]]:
+def steps(replace: Callable[[ModuleType, str, _Function], Undo]) -> dict[str, Callable[[], Undo]]:
     """One for each function that is as we know it. `replace` is how the patch wraps a function of a module."""
     found: dict[str, Callable[[], Undo]] = {
         f"For export: {owner.__name__}.{name}": functools.partial(_replace_method, owner, name, replacement)
         for owner, name, replacement in _METHODS
-        if _is_own(owner, name) and _parameters(getattr(owner, name)) == _parameters(replacement)[1:]
+        if _is_own(owner, name) and parameters(getattr(owner, name)) == parameters(replacement)[1:]
     }
     original = getattr(poolers, "_setup_scales", None)
-    if original and _parameters(original) == _parameters(_pyramid_scales(original)):
+    if original and parameters(original) == parameters(_pyramid_scales(None, original)):
         found["For export: the scales of MultiScaleRoIAlign"] = functools.partial(
-            replace, _pyramid_scales, "_setup_scales", poolers
+            replace, poolers, "_setup_scales", _pyramid_scales
         )
     return found
 
@@ -160,10 +154,6 @@ def _is_own(owner: type, name: str) -> bool:
     return inspect.isfunction(method) and method.__globals__.get("__name__") in {
         base.__module__ for base in owner.mro()
     }
-
-
-def _parameters(function: _Function) -> list[str]:
-    return list(inspect.signature(function).parameters)
 
 
 def _replace_method(owner: type, name: str, replacement: _Function) -> Undo:

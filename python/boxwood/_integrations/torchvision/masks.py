@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from boxwood import ops
 from boxwood._errors import InputError
-from boxwood._integrations.torchvision.export import is_exporting
+from boxwood._integrations.exporting import is_exporting
 
 
 def pasting(is_covered: Callable[[object], bool], original: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchvision.ops import boxes
 
 from boxwood import ops
+from boxwood._arguments import BOX_FORMATS
 from boxwood._decompositions.box_iou import GUARD
 from boxwood._errors import InputError
 from boxwood._integrations.patch import Undo, no_change
@@ -53,7 +54,7 @@ def _complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Any:
 def overlap(name: str, boxes1: Tensor, boxes2: Tensor, options: dict[str, Any]) -> Any:
     original, is_covered = _fallbacks[name]
     fmt, eps = options.get("fmt", "xyxy"), options.get("eps", GUARD)
-    are_usual = fmt in ("xyxy", "xywh", "cxcywh") and isinstance(eps, float) and eps == GUARD
+    are_usual = fmt in BOX_FORMATS and isinstance(eps, float) and eps == GUARD
     if are_usual and is_covered(boxes1) and is_covered(boxes2) and _is_usual(boxes1) and _is_usual(boxes2):
         try:
             return ops.box_iou(_widened(boxes1), _widened(boxes2), fmt, metric=_METRICS[name])
@@ -77,14 +78,15 @@ def steps(is_covered: Callable[[object], bool]) -> dict[str, Callable[[], Undo]]
     bodies: list[Callable[..., Any]] = [_box_iou, _generalized_box_iou, _distance_box_iou, _complete_box_iou]
     found: dict[str, Callable[[], Undo]] = {}
     for name, body in zip(_METRICS, bodies, strict=True):
-        if _parameters(getattr(boxes, name)) == _parameters(body):
+        if _parameters_of_code(getattr(boxes, name)) == _parameters_of_code(body):
             found[f"torchvision.ops.{name}"] = functools.partial(_replace_body, name, body, is_covered)
         else:
             found[f"torchvision.ops.{name} keeps its own code: it is not the function that boxwood knows"] = no_change
     return found
 
 
-def _parameters(function: object) -> tuple[str, ...] | None:
+def _parameters_of_code(function: object) -> tuple[str, ...] | None:
+    """Unlike a signature, these are not copied onto a wrapper. Only code without a closure can be exchanged."""
     if not isinstance(function, FunctionType) or function.__closure__:
         return None
     return function.__code__.co_varnames[: function.__code__.co_argcount + function.__code__.co_kwonlyargcount]

@@ -13,14 +13,11 @@ from typing import Any, TypeAlias
 import torch
 import torchvision
 from torch import DispatchKey, Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torchvision.models.detection import roi_heads, transform
 from torchvision.ops import poolers
 
-from boxwood import ops
-from boxwood._errors import InputError
 from boxwood._integrations.patch import Patch, Undo, replace_attribute
-from boxwood._integrations.torchvision import export, overlap
+from boxwood._integrations.torchvision import export, functions, overlap
 from boxwood._integrations.torchvision.kernels import KERNELS
 from boxwood._integrations.torchvision.masks import pasting
 from boxwood._integrations.torchvision.routing import Router
@@ -29,6 +26,7 @@ from boxwood._torch import private
 private.expect_patching()
 
 _Function: TypeAlias = Callable[..., Any]
+_Around: TypeAlias = Callable[[functions.IsCovered, _Function], _Function]
 
 _handle = Patch("torchvision")
 
@@ -39,6 +37,16 @@ _WITHOUT_CPU_AUTOCAST = [
     for name in _OPERATORS
     if f"_{name}_backward" in _KERNELS and not private.has_kernel(f"torchvision::{name}", "AutocastCPU")
 ]
+# By what the handle calls it: the module and the name of a function, and what makes its replacement.
+_FUNCTIONS: dict[str, tuple[ModuleType, str, _Around]] = {
+    f"{module.__name__}.{name}": (module, name, around)
+    for name, around, modules in [
+        ("batched_nms", functions.batched_nms, [torchvision.ops, torchvision.ops.boxes]),
+        ("masks_to_boxes", functions.masks_to_boxes, [torchvision.ops, torchvision.ops.boxes]),
+        ("paste_masks_in_image", pasting, [roi_heads, transform]),
+    ]
+    for module in modules
+} | {"torchvision.ops.MultiScaleRoIAlign": (poolers, "_multiscale_roi_align", functions.pyramid)}
 
 
 def patch(cuda: bool) -> Patch:
@@ -46,24 +54,14 @@ def patch(cuda: bool) -> Patch:
     steps: dict[str, Callable[[], Undo]] = {
         f"CPU kernels, with any backward: {operators}": lambda: _kernels.switch_on("cpu"),
         f"CPU autocast rules: {rules}": lambda: _autocast.switch_on("cpu"),
-        "torchvision.ops.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops),
-        "torchvision.ops.boxes.batched_nms": lambda: _replace(_batched_nms, "batched_nms", torchvision.ops.boxes),
-        "torchvision.ops.masks_to_boxes": lambda: _replace(_masks_to_boxes, "masks_to_boxes", torchvision.ops),
-        "torchvision.ops.boxes.masks_to_boxes": lambda: _replace(
-            _masks_to_boxes, "masks_to_boxes", torchvision.ops.boxes
-        ),
-        "torchvision.ops.MultiScaleRoIAlign": lambda: _replace(_pyramid, "_multiscale_roi_align", poolers),
     }
-    for module in (roi_heads, transform):  # The second imports it by name.
-        steps[f"{module.__name__}.paste_masks_in_image"] = functools.partial(
-            _replace, functools.partial(pasting, _is_covered), "paste_masks_in_image", module
-        )
+    steps |= {name: functools.partial(_replace, *where) for name, where in _FUNCTIONS.items()}
     steps |= overlap.steps(_is_covered)
     steps |= export.steps(_replace)
     if cuda:
         steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
         steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(
-            _deterministic_roi_align, "_roi_align", import_module("torchvision.ops.roi_align")
+            import_module("torchvision.ops.roi_align"), "_roi_align", functions.deterministic_roi_align
         )
     return _handle._apply(steps)
 
@@ -94,15 +92,15 @@ _kernels = Router("torchvision", DispatchKey.BackendSelect, _KERNELS)
 _autocast = Router("torchvision", DispatchKey.AutocastCPU, {name: _in_float32(name) for name in _WITHOUT_CPU_AUTOCAST})
 
 
-def _replace(around: Callable[[_Function], _Function], name: str, module: ModuleType) -> Undo:
+def _replace(module: ModuleType, name: str, around: _Around) -> Undo:
     """Replaces a function of `module` with what `around` makes of it."""
     return replace_attribute(module, name, _replacement(around, getattr(module, name)))
 
 
 @functools.cache
-def _replacement(around: Callable[[_Function], _Function], original: _Function) -> object:
-    """The same object under each of a function's names, or it could not be pickled."""
-    replacement: Any = functools.wraps(original)(around(original))
+def _replacement(around: _Around, original: _Function) -> object:
+    """The same object under each of a function's names, or it could not be pickled, and after each patch."""
+    replacement: Any = functools.wraps(original)(around(_is_covered, original))
     # TorchScript caches what it compiles, so ours would outlive the patch and end up in saved models.
     replacement.__prepare_scriptable__ = lambda: original
     return replacement
@@ -113,79 +111,3 @@ def _is_covered(tensor: object) -> bool:
         return False
     # Asked at each call, so that a replacement that was imported by name stops when the patch is undone.
     return isinstance(tensor, Tensor) and not tensor.is_quantized and tensor.device.type in _kernels.devices
-
-
-def _for_each_box(idxs: Tensor, boxes: Tensor) -> Tensor:
-    """torchvision takes labels on another device, and one label for all boxes."""
-    labels = idxs.to(boxes.device)
-    return labels.expand(boxes.shape[0]) if statically_known_true(labels.shape[0] == 1) else labels
-
-
-def _are_vectors(*values: object) -> bool:
-    return all(isinstance(value, Tensor) and value.ndim == 1 for value in values)
-
-
-def _batched_nms(original: _Function) -> _Function:
-    def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
-        if _is_covered(boxes) and _are_vectors(scores, idxs) and boxes.ndim == 2:
-            try:
-                return ops.batched_nms(boxes, scores, _for_each_box(idxs, boxes), iou_threshold)
-            except InputError:
-                pass  # torchvision's code takes more, such as labels that are not whole. Its `nms` is still ours.
-        return original(boxes, scores, idxs, iou_threshold)
-
-    return batched_nms
-
-
-def _masks_to_boxes(original: _Function) -> _Function:
-    def masks_to_boxes(masks: Tensor) -> Any:
-        # For masks without pixels torchvision gives no rows, however many masks there are.
-        if _is_covered(masks) and masks.ndim == 3 and masks.shape[1] > 0 and masks.shape[2] > 0:
-            try:
-                return ops.masks_to_boxes(masks)
-            except InputError:
-                pass  # torchvision's code takes more, such as complex numbers.
-        return original(masks)
-
-    return masks_to_boxes
-
-
-def _is_standard(mapper: Any, scales: list[float]) -> bool:
-    """Whether levels are chosen by the rule that our operator has built in, over the whole pyramid."""
-    return bool(
-        type(mapper) is poolers.LevelMapper
-        and mapper.eps == 1e-6
-        and (2.0**-mapper.k_min, 2.0**-mapper.k_max) == (scales[0], scales[-1])
-    )
-
-
-def _pyramid(original: _Function) -> _Function:
-    def multiscale_roi_align(
-        x_filtered: list[Tensor],
-        boxes: list[Tensor],
-        output_size: list[int],
-        sampling_ratio: int,
-        scales: list[float] | None,
-        mapper: Any,
-    ) -> Any:
-        if x_filtered and scales and _is_covered(x_filtered[0]) and _is_standard(mapper, scales):
-            try:
-                return ops.multi_scale_roi_align(
-                    x_filtered, boxes, output_size, scales, sampling_ratio, False, mapper.s0, mapper.lvl0
-                ).contiguous()
-            except InputError:
-                pass  # torchvision's code takes more, such as maps out of order. Its `roi_align` is still ours.
-        return original(x_filtered, boxes, output_size, sampling_ratio, scales, mapper)
-
-    return multiscale_roi_align
-
-
-def _deterministic_roi_align(original: _Function) -> _Function:
-    """To be repeatable on a GPU, torchvision leaves the dispatcher for a Python version. Our kernels already are."""
-
-    def roi_align(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *sampling: Any) -> Any:
-        if _is_covered(input):
-            return ops.roi_align(input, rois, (rows, columns), scale, *sampling).contiguous()
-        return original(input, rois, scale, rows, columns, *sampling)
-
-    return roi_align

@@ -3,7 +3,6 @@
 Ultralytics adds `eps` to its divisors. Calls in which that could show, such as on normalised boxes, are left to it.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,15 +10,11 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
+from boxwood._integrations.boxes import in_degrees
 
 _LARGEST_EPS = 1e-7
 # In float32, that much changes no number from this on.
 _LEAST_AREA = 2
-
-
-def in_degrees(boxes: Tensor) -> Tensor:
-    """Rotated boxes as we write them. Ultralytics' angles are clockwise radians."""
-    return boxes * boxes.new_tensor([1, 1, 1, 1, -180 / math.pi])
 
 
 def _are_tables(columns: int, *tables: Any) -> bool:

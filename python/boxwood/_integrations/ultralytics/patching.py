@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from boxwood._errors import InputError
+from boxwood._integrations import trial
 from boxwood._integrations.patch import Patch, Undo, no_change
 from boxwood._integrations.ultralytics import masks, overlap, suppression
 
@@ -44,7 +45,7 @@ def patch(cuda: bool) -> Patch:
     # Not under the patches' lock: these import, and another thread's import may be waiting for that lock.
     for module, ours, trials in _REPLACEMENTS:
         name, current = f"{module}.{ours.__name__}", _find(module, ours.__name__)
-        original = getattr(current, "boxwood_original", current)
+        original = getattr(current, "_boxwood_original", current)
         if obstacle := _obstacle(original, ours, trials):
             steps[f"{name} keeps its own code: {obstacle}"] = no_change
         else:
@@ -94,7 +95,7 @@ def _replacement(original: _Function, ours: _Function) -> _Function:
                     pass  # Ultralytics' own code says what is wrong, or takes more than ours.
         return original(*args, **kwargs)
 
-    vars(replacement).update(boxwood_original=original, __prepare_scriptable__=lambda: original)
+    vars(replacement).update(_boxwood_original=original, __prepare_scriptable__=lambda: original)
     return replacement
 
 
@@ -115,20 +116,11 @@ def _is_covered(arguments: Iterable[Any]) -> bool:
 
 @functools.cache
 def _obstacle(original: _Function | None, ours: _Function, trials: _Trials) -> str | None:
-    if original is None:
-        return "this version of Ultralytics does not have it"
-    signature = inspect.signature(original)
-    if list(signature.parameters) != list(inspect.signature(ours).parameters):
-        return "its parameters are not those that boxwood knows"
-    try:
-        with torch.device("cpu"), torch.autocast("cpu", enabled=False):
-            for call in trials(torch.Generator().manual_seed(0)):
-                actual = ours(**_with_defaults(signature, (), call))
-                if not _agree(actual, original(**call)):
-                    return "its result on a trial input is not boxwood's"
-    except Exception as error:
-        return f"it raised {type(error).__name__} on a trial input"
-    return None
+    def agrees(theirs: _Function) -> bool:
+        signature, calls = inspect.signature(theirs), trials(torch.Generator().manual_seed(0))
+        return all(_agree(ours(**_with_defaults(signature, (), call)), theirs(**call)) for call in calls)
+
+    return trial.obstacle(original, trial.parameters(ours), agrees)
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
-from boxwood._integrations.ultralytics import overlap
+from boxwood._integrations.boxes import in_degrees
 
 # Mostly the detections are found among this many times as many of the best candidates.
 _FIRST_CANDIDATES = 8
@@ -63,7 +63,7 @@ class _Rule:
         shifts = labels[:, None].float() * self.class_gap
         if angles is None:
             return ops.nms(boxes + shifts, scores, self.iou_threshold, max_output=self.most_detections)
-        moved = overlap.in_degrees(torch.cat([boxes[:, :2] + shifts, boxes[:, 2:], angles], 1))
+        moved = in_degrees(torch.cat([boxes[:, :2] + shifts, boxes[:, 2:], angles], 1))
         return ops.nms_rotated(
             moved, scores, self.iou_threshold, max_output=self.most_detections, metric="probiou", greedy=False
         )

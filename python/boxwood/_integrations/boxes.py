@@ -1,4 +1,4 @@
-"""mmcv's conventions for boxes, in ours."""
+"""Other libraries' conventions for boxes, in ours."""
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ def with_offset(boxes: Tensor, offset: int) -> Tensor:
 
 
 def in_degrees(boxes: Tensor, clockwise: bool = True) -> Tensor:
-    """From boxes whose last column is in radians."""
+    """From boxes whose last column is in radians, as in mmcv and Ultralytics."""
     boxes = widened(boxes)
     angles = boxes[..., -1:].rad2deg()
     return torch.cat([boxes[..., :-1], -angles if clockwise else angles], -1)
