@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -39,3 +40,13 @@ def _on_cuda(call: Call) -> tuple[float, Any]:
 
 
 CLOCKS: dict[str, Clock] = {"cpu": _on_cpu, "cuda": _on_cuda}
+
+
+def without_and_with(patch: Callable[[], AbstractContextManager[Any]], run: Call, rounds: int) -> list[list[Any]]:
+    """What `run` gives in each round, unpatched and then patched. The two take turns to go first."""
+    results: list[list[Any]] = [[], []]
+    for nth in range(rounds):
+        for patched in (True, False) if nth % 2 else (False, True):
+            with patch() if patched else nullcontext():
+                results[patched].append(run())
+    return results

@@ -4,7 +4,6 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ import boxwood
 
 from . import yolo
 from .calibration import calibrate, photograph
-from .clock import CLOCKS
+from .clock import CLOCKS, without_and_with
 from .measure import set_threads
 from .results import TARGET_THREADS, describe_setup
 from .text import milliseconds, table
@@ -148,14 +147,10 @@ def measure(model: Model, rounds: int) -> list[str]:
     expected = run()
     with model.patch(run.func):
         torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-3)
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for nth in range(rounds):
-        for patched in (True, False) if nth % 2 else (False, True):
-            with model.patch(run.func) if patched else nullcontext():
-                times[patched].append(CLOCKS["cpu"](run)[0])
+    times = without_and_with(partial(model.patch, run.func), lambda: CLOCKS["cpu"](run)[0], rounds)
     with model.patch(run.func):
         inside, boxes = sorted(in_our_operators(run) for _ in range(PROFILED_ROUNDS))[PROFILED_ROUNDS // 2]
-    before, after = statistics.median(times[False]), statistics.median(times[True])
+    before, after = map(statistics.median, times)
     return [
         milliseconds(before),
         f"**{milliseconds(after)}**",

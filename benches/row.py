@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 BOXWOOD = "boxwood"
 TORCHVISION = "torchvision"
 MMCV = "mmcv"
+ULTRALYTICS = "Ultralytics"
 GRID_SAMPLE = "grid_sample"
 PLAIN = "plain kernels"
 BEST_PEER = "best peer"

@@ -1,9 +1,7 @@
 """Ultralytics models with random weights that give realistic boxes, a small data set for each, and their times."""
 
-import os
 import statistics
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +17,7 @@ from numpy.typing import NDArray
 import boxwood
 
 from .calibration import calibrate
+from .clock import without_and_with
 
 CONFIGURATIONS = {
     "detect": "yolo11n.yaml",
@@ -45,8 +44,7 @@ Ultralytics' times are its own, for one image, and it chooses the number of thre
 
 
 def ultralytics() -> Any:
-    """The package, told to download and install nothing."""
-    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
+    """Imported late, because it takes seconds and changes settings of the whole process."""
     return import_module("ultralytics")
 
 
@@ -133,14 +131,9 @@ def _labels(result: Any) -> list[list[float]]:
 
 def compare(run: Callable[[], dict[str, float]], rounds: int) -> list[float]:
     """`run` returns Ultralytics' times by stage. Gives the total and post-processing, unpatched and then patched."""
-    stages: dict[bool, list[dict[str, float]]] = {False: [], True: []}
-    for nth in range(rounds + 1):
-        for patched in (True, False) if nth % 2 else (False, True):
-            with boxwood.patch_ultralytics() if patched else nullcontext():
-                stages[patched].append(run())
     return [
-        statistics.median(measure(each) for each in stages[patched][1:])
-        for patched in (False, True)
+        statistics.median(map(measure, stages[1:]))
+        for stages in without_and_with(boxwood.patch_ultralytics, run, rounds + 1)
         for measure in (lambda times: sum(times.values()), lambda times: times["postprocess"])
     ]
 

@@ -18,6 +18,7 @@ from ..row import (
     BEST_PEER,
     BOXWOOD,
     TORCHVISION,
+    ULTRALYTICS,
     Call,
     Cliff,
     Contest,
@@ -30,7 +31,7 @@ from ..row import (
     scaling_row,
 )
 from ..shapes import random_size
-from .nms import kept_difference
+from ..suppression import kept_difference
 
 NMS_THRESHOLD = 0.5
 
@@ -71,7 +72,7 @@ def iou_peers(masks: Tensor) -> list[Contestant]:
     return [
         cpu_peer("supervision", supervision, "supervision"),
         cpu_peer("pycocotools", pycocotools, "pycocotools"),
-        Contestant("Ultralytics", "peer", ultralytics, needs=["ultralytics"]),
+        Contestant(ULTRALYTICS, "peer", ultralytics, needs=["ultralytics"]),
     ]
 
 
@@ -115,15 +116,10 @@ def ellipses(count: int, height: int, width: int) -> Tensor:
     return columns.square() < 0.04 - rows.square()
 
 
-def stored_as(masks: Tensor, *order: int) -> Tensor:
-    """The same masks, whose axes lie in memory in this order."""
-    return masks.permute(order).contiguous().permute([order.index(axis) for axis in range(3)])
-
-
 def random_masks() -> Pair:
     masks = ellipses(random_size(100), random_size(600), random_size(600))
     masks = masks.to(random.choice([torch.bool, torch.bool, torch.uint8, torch.int64, torch.float32]))
-    masks = stored_as(masks, *random.choice([(0, 1, 2), (0, 1, 2), (0, 2, 1), (1, 2, 0)]))
+    masks = workloads.stored_as(masks, random.choice([(0, 1, 2), (0, 1, 2), (0, 2, 1), (1, 2, 0)]))
     masks = masks[..., :: random.choice([1, 1, 1, 2])]
     return partial(boxwood.ops.masks_to_boxes, masks), partial(torchvision.ops.masks_to_boxes, masks)
 
@@ -131,8 +127,8 @@ def random_masks() -> Pair:
 # The same number of pixels as the given masks in a harder form, and how many times as long that may take.
 HARD_FORMS: dict[str, tuple[Callable[[Tensor], Tensor], float]] = {
     "full masks": (torch.ones_like, 4),  # Every pair of masks meets everywhere.
-    "masks by column": (lambda masks: stored_as(masks, 0, 2, 1), 1.5),
-    "interleaved masks": (lambda masks: stored_as(masks, 1, 2, 0), 4),
+    "masks by column": (lambda masks: workloads.stored_as(masks, (0, 2, 1)), 1.5),
+    "interleaved masks": (lambda masks: workloads.stored_as(masks, (1, 2, 0)), 4),
     "cropped masks": (lambda masks: torch.nn.functional.pad(masks, (1, 1))[..., 1:-1], 3),
     "every other column": (lambda masks: masks.repeat_interleave(2, 2)[..., ::2], 4),
     "narrow images": (lambda masks: masks.view(len(masks), -1, 4), 2),

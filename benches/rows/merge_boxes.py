@@ -12,7 +12,7 @@ import boxwood.ops
 
 from .. import workloads
 from ..row import BOXWOOD, Call, Cliff, Contest, Contestant, Row, Target, bound, cpu_peer, scaling_row
-from .nms import partly_huge, partly_specks, side_by_side
+from ..suppression import Spoil, hard_scene, partly_huge, partly_specks, side_by_side
 
 SAHI = "SAHI"
 ENSEMBLE_BOXES = "ensemble-boxes"
@@ -76,11 +76,10 @@ def at_scale(method: str, multiple: int) -> tuple[list[Tensor], Callable[[], Cal
     return operands, bound(boxwood.ops.merge_boxes, *operands, **SETTINGS[method])
 
 
-def scene_cliff(method: str, spoil: Callable[[Tensor, float], Tensor], multiple: int) -> Cliff:
-    count, side = 5_000 * multiple, 1_500 * multiple**0.5
-    boxes, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
+def scene_cliff(method: str, spoil: Spoil, multiple: int) -> Cliff:
+    hard, boxes, scores = hard_scene(spoil, 5_000, 1_500, multiple)
     merge = partial(boxwood.ops.merge_boxes, scores=scores, **SETTINGS[method])
-    return Cliff(partial(merge, spoil(boxes.clone(), side)), partial(merge, boxes), [boxes, scores], most=4)
+    return Cliff(partial(merge, hard), partial(merge, boxes), [boxes, scores], most=4)
 
 
 WORKLOADS = {"detr_mosaic_multilabel": 20, "mtcnn_astronaut_dense": 50}

@@ -1,9 +1,8 @@
 """nms and batched_nms."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,27 +30,10 @@ from ..row import (
 )
 from ..runtimes import onnx_peers
 from ..shapes import in_both_libraries, random_boxes, random_size
+from ..suppression import Spoil, hard_scene, judged, partly_huge, partly_specks, side_by_side
 
 NUMPY = "boxwood.numpy"
 BY_IOU = "boxwood by IoU"
-
-
-def kept_difference(scores: Tensor, result: Any, expected: Any) -> str | None:
-    """How two lists of kept indices differ, apart from the order of tied scores, which peers leave open."""
-    got, wanted = (
-        np.asarray(kept.cpu() if isinstance(kept, Tensor) else kept, np.int64) for kept in (result, expected)
-    )
-    scores = scores.cpu()
-    if strays := len(np.setxor1d(got, wanted)):
-        return f"{strays:,} boxes kept by only one of the two, of {len(wanted):,}"
-    return None if torch.equal(scores[got], scores[wanted]) else "another order"
-
-
-def judged(operands: Sequence[Tensor], contestants: list[Contestant], ours: Callable[..., Tensor]) -> Contest:
-    """On a GPU torchvision rounds IoUs otherwise, and shifts more boxes by their labels, so it cannot be the judge."""
-    return Contest(
-        operands, contestants, partial(kept_difference, operands[1]), lambda: ours(*map(Tensor.cpu, operands))
-    )
 
 
 def lsnms_peer(boxes: Tensor, scores: Tensor, threshold: float) -> Contestant:
@@ -163,13 +145,6 @@ def by_smaller(workload: str) -> Row:
     return Row(f"batched_nms by ios {workload}", build, [Target(BY_IOU, 1.5, at_most="time")])
 
 
-def side_by_side(draws: list[tuple[Tensor, ...]]) -> list[Tensor]:
-    """Several draws of (boxes, scores, ...) as one, in two lines of tiles, so that the density stays the same."""
-    step = max(float(boxes.max() - boxes.min()) for boxes, *_ in draws)
-    tiles = [(boxes + step * torch.tensor(divmod(i, 2)).repeat(2), *rest) for i, (boxes, *rest) in enumerate(draws)]
-    return [torch.cat(column) for column in zip(*tiles, strict=True)]
-
-
 def scaling(workload: str) -> Row:
     def at_scale(scale: int) -> tuple[list[Tensor], Callable[[], Call]]:
         draws = [workloads.nms(workload) for _ in range(scale)]
@@ -195,13 +170,8 @@ def random_scene(name: str) -> Pair:
     return in_both_libraries(name, "forward", *operands, random.uniform(0.1, 0.9))
 
 
-def scene_cliff(
-    spoil: Callable[[Tensor, float], Tensor], threshold: float, most: float, multiple: int, metric: str = "iou"
-) -> Cliff:
-    """`spoil` makes hard boxes from small, scattered ones and the side of their scene."""
-    count, side = 20_000 * multiple, 3_000 * multiple**0.5
-    boxes, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
-    hard = spoil(boxes.clone(), side)
+def scene_cliff(spoil: Spoil, threshold: float, most: float, multiple: int, metric: str = "iou") -> Cliff:
+    hard, boxes, scores = hard_scene(spoil, 20_000, 3_000, multiple)
     return Cliff(
         partial(boxwood.ops.nms, hard, scores, threshold, metric=metric),
         partial(boxwood.ops.nms, boxes, scores, threshold, metric=metric),
@@ -212,18 +182,6 @@ def scene_cliff(
 
 def one_vanishing(boxes: Tensor, _side: float) -> Tensor:
     boxes[len(boxes) // 2] = torch.tensor([0, 0, 1e-17, 1e-17])
-    return boxes
-
-
-def partly_huge(share: float, boxes: Tensor, side: float) -> Tensor:
-    count = int(share * len(boxes))
-    boxes[:count] = workloads.scattered_boxes(count, side, side, side / 3, side)
-    return boxes
-
-
-def partly_specks(share: float, boxes: Tensor, _side: float) -> Tensor:
-    specks = boxes[: int(share * len(boxes))]
-    specks[:, 2:] = specks[:, :2] + 0.01
     return boxes
 
 

@@ -1,6 +1,5 @@
 """Pasting the masks of Mask R-CNN and of a YOLO segmenter."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -15,6 +14,7 @@ from .. import workloads
 from ..row import (
     BOXWOOD,
     TORCHVISION,
+    ULTRALYTICS,
     Call,
     Cliff,
     Contest,
@@ -28,7 +28,6 @@ from ..row import (
 )
 from ..shapes import random_boxes, random_size
 
-ULTRALYTICS = "Ultralytics"
 FULL_HD = (1_080, 1_920)
 
 
@@ -79,7 +78,6 @@ def prototypes(is_native: bool) -> Contest:
     arguments = maps, coefficients, boxes, size
 
     def prepare_peer() -> Call:
-        os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false")
         ops = import_module("ultralytics.utils.ops")
         return partial(ops.process_mask_native if is_native else partial(ops.process_mask, upsample=True), *arguments)
 
@@ -115,4 +113,4 @@ ROWS = [
 ]
 SWEEP = {"paste_masks": random_masks}
 CLIFFS = {"paste_masks of boxes far beyond the image": far_boxes}
-PEER_PACKAGES = ["ultralytics"]
+PEER_PACKAGES = ["ultralytics", "ultralytics-opencv-headless"]

@@ -28,7 +28,7 @@ from ..row import (
     scaling_row,
 )
 from ..shapes import random_boxes, random_size
-from .nms import side_by_side
+from ..suppression import side_by_side
 
 IOU, MOST = 0.5, 300
 TRANSPOSED = "boxwood, transposed head"

@@ -15,6 +15,7 @@ from ..row import (
     BOXWOOD,
     MMCV,
     TORCHVISION,
+    ULTRALYTICS,
     Call,
     Cliff,
     Contest,
@@ -27,9 +28,8 @@ from ..row import (
     scaling_row,
 )
 from ..shapes import large_output, random_size
+from ..suppression import Spoil, hard_scene, kept_difference, partly_huge
 from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, leaf, one_pass
-from .nms import kept_difference, partly_huge
-from .paste_masks import ULTRALYTICS
 
 FACES = "mtcnn_astronaut_rotated"
 AS_YOLO: dict[str, Any] = {"metric": "probiou", "greedy": False}
@@ -83,13 +83,11 @@ def oriented_yolo() -> Contest:
     return Contest([boxes, scores], contestants, partial(kept_difference, scores))
 
 
-def scene_cliff(spoil: Callable[[Tensor, float], Tensor], multiple: int) -> Cliff:
-    """`spoil` makes hard upright boxes from small, scattered ones and the side of their scene."""
-    count, side = 5_000 * multiple, 1_500 * multiple**0.5
-    upright, scores = workloads.scattered_boxes(count, side, side, 10, 40), torch.rand(count)
+def scene_cliff(spoil: Spoil, multiple: int) -> Cliff:
+    *upright, scores = hard_scene(spoil, 5_000, 1_500, multiple)
     hard, ordinary = (
-        torch.column_stack([torchvision.ops.box_convert(boxes, "xyxy", "cxcywh"), 180 * torch.rand(count)])
-        for boxes in (spoil(upright.clone(), side), upright)
+        torch.column_stack([torchvision.ops.box_convert(boxes, "xyxy", "cxcywh"), 180 * torch.rand(len(boxes))])
+        for boxes in upright
     )
     suppress = partial(boxwood.ops.nms_rotated, scores=scores, iou_threshold=0.5, **AS_YOLO)
     return Cliff(partial(suppress, hard), partial(suppress, ordinary), [ordinary, scores], most=4)

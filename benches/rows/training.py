@@ -16,6 +16,7 @@ import boxwood.ops
 from .. import grid_sample_attention, workloads
 from ..plain_kernels import ops as plain
 from ..row import BOXWOOD, GRID_SAMPLE, PLAIN, TORCHVISION, Call, Contest, Contestant, Row, Target, bound, plain_peer
+from ..suppression import judged
 from ..variants import PASSES, channels_last, leaf, one_pass
 from . import ms_deform_attn, nms, postprocessing
 from .rotated import iou_difference
@@ -104,7 +105,7 @@ def rotated_suppression(workload: str) -> Contest:
     *operands, threshold = workloads.rotated_nms(workload)
     ours, theirs = (bound(ops.nms_rotated, *operands, threshold) for ops in (boxwood.ops, plain))
     contestants = [Contestant(BOXWOOD, "ours", ours), plain_peer(theirs)]
-    return nms.judged(operands, contestants, partial(boxwood.ops.nms_rotated, iou_threshold=threshold))
+    return judged(operands, contestants, partial(boxwood.ops.nms_rotated, iou_threshold=threshold))
 
 
 def in_float32(input: Tensor, *others: Any) -> Tensor:
