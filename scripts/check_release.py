@@ -15,15 +15,20 @@ ROOT = Path(__file__).resolve().parent.parent
 UV = [sys.executable, "-m", "uv", "--quiet"]
 # Python and torch. An empty version is the newest.
 VERSIONS = [("3.10", "2.9"), ("3.12", "2.11"), ("3.13", "")]
-TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "setuptools", "shapely", "torchvision"]
+TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "scipy", "setuptools", "shapely", "torchvision"]
 # These need onnxscript, transformers or the demo's packages, whose own demands on torch are not under test.
 LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrations/test_tiled_detection.py"]
 LEFT_OUT += ["runtime/test_docs.py"]
 # These need other libraries as oracles, or as holders of input.
 LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", "ops/roi/test_crop_boxes.py"]
 LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", "integrations/mmcv"]
-# This tests the stand-in driver, not the wheel, and needs another NVRTC than the one that old versions of torch pin.
-LEFT_OUT += ["cuda/test_harness.py"]
+# These test the stand-in driver and the kernels' source, not the wheel. They need ptxas, or another NVRTC than the one
+# that old versions of torch pin.
+LEFT_OUT += ["cuda/test_harness.py", "benches/test_gpu_counts.py"]
+LEFT_OUT += ["cuda/test_first_use.py::test_the_smallest_cut_assembles"]
+LEFT_OUT += ["benches/test_running.py::test_the_ptx_of_the_plain_kernels_is_current"]
+# These start programs that import Ultralytics.
+LEFT_OUT += ["integrations/test_run.py::test_asking_whether_a_library", "integrations/test_run.py::test_a_program_"]
 
 MAIN_JOB = """
 import importlib.util
@@ -63,9 +68,13 @@ def versions(wheel: Path, scratch: Path, pairs: list[tuple[str, str]], tests: li
     for python_version, torch_version in pairs:
         torch = f"torch=={torch_version}.*" if torch_version else "torch"
         python = environment(scratch / f"torch{torch_version}", python_version, str(wheel), torch, *TEST_PACKAGES)
-        ignored = [f"--ignore=tests/{name}" for name in LEFT_OUT]
-        command = [python, "-m", "pytest", "-q", "--tb=short", "-n", "auto", "--maxprocesses", "4", *ignored, *tests]
-        status = subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
+        ignored = [f"--{'deselect' if '::' in name else 'ignore'}=tests/{name}" for name in LEFT_OUT]
+        # Each worker imports torch again, which takes longer than a few chosen files do.
+        chosen = tests or ["-n", "auto", "--maxprocesses", "4"]
+        command = [python, "-m", "pytest", "-q", "--tb=short", *ignored, *chosen]
+        # uv compiles no bytecode, so the first import must be free to keep its own.
+        variables = {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+        status = subprocess.run(command, cwd=ROOT, env=os.environ | variables).returncode
         outcomes[f"Python {python_version}, {torch}"] = status == 0
     return outcomes
 

@@ -22,6 +22,10 @@ if torch.__version__ < (2, 10):
     # Later versions turn this on for `fullgraph=True` themselves.
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
 
+# Autograd counts devices on its first use. After a fake tensor or an export it would find one that is not there, start
+# a thread for it, and from then on refuse to run in a forked child.
+torch.ones((), requires_grad=True).backward()
+
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 

@@ -78,11 +78,11 @@ class Case:
     def tensor_arguments(self, step):
         return {name: value for name, value in self.typical(step).items() if tensors(value)}
 
-    def model(self):
-        """A module that takes a dictionary of the tensor arguments, and supplies typical options."""
+    def model(self, **changes):
+        """A module that takes a dictionary of the tensor arguments, and supplies typical options but for `changes`."""
         function, options = (
             self.function,
-            {name: value for name, value in self.typical(0).items() if not tensors(value)},
+            {name: value for name, value in self.typical(0).items() if not tensors(value)} | changes,
         )
 
         class Model(torch.nn.Module):
@@ -136,3 +136,7 @@ def float_names(arguments):
 def has_images(arguments):
     """Whether channels-last would change any of them."""
     return any(tensor.ndim == 4 for tensor in tensors(arguments))
+
+
+def zeros(*shapes):
+    return [torch.zeros(shape) for shape in shapes]

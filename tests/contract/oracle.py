@@ -1,5 +1,7 @@
 """Runs a case forward and backward, and judges the outcome against its reference."""
 
+from functools import cached_property, lru_cache
+
 import torch
 
 from tests.contract.case import cast, map_tensors, moved, tensors
@@ -17,12 +19,18 @@ def evaluate(function, arguments, wanted, precision=None, layout=lambda tensor: 
         outputs = tensors(function(**arguments | leaves))
         if not tensors(leaves):
             return outputs, []
-        generator = torch.Generator().manual_seed(1)
         floats = [output for output in outputs if output.is_floating_point()]
-        noise = [torch.randn(output.shape, dtype=torch.float64, generator=generator) for output in floats]
-        incoming = [layout(n.to(precision or o.dtype).to(o)) for n, o in zip(noise, floats, strict=True)]
+        noise = _noise(*(output.shape for output in floats))
+        incoming = [layout(n.to(precision or o.dtype, copy=True).to(o)) for n, o in zip(noise, floats, strict=True)]
         gradients = torch.autograd.grad(floats, tensors(leaves), incoming)
     return [output.detach() for output in outputs], list(gradients)
+
+
+@lru_cache(maxsize=1)
+def _noise(*shapes):
+    """A test asks for the same many times over, and drawing it takes longer than most kernels do."""
+    generator = torch.Generator().manual_seed(1)
+    return [torch.randn(shape, dtype=torch.float64, generator=generator) for shape in shapes]
 
 
 def laid_out(function, layout):
@@ -43,8 +51,15 @@ class Oracle:
         widened = arguments | {name: cast(arguments[name], torch.float64) for name in wanted}
         self.truth = evaluate(case.reference, widened, wanted, self.dtype)
         # Older versions of torchvision cannot take every stride that we do.
-        plain = map_tensors(lambda t: t.clone(memory_format=torch.contiguous_format), cast(arguments, torch.float32))
-        self.peer = evaluate(case.peer, plain, wanted, self.dtype) if case.peer else self.truth
+        self._plain = map_tensors(
+            lambda t: t.clone(memory_format=torch.contiguous_format), cast(arguments, torch.float32)
+        )
+
+    @cached_property
+    def peer(self):
+        """It can only widen the allowance, so it is computed only for a result that needs that."""
+        case = self.case
+        return evaluate(case.peer, self._plain, case.differentiable, self.dtype) if case.peer else self.truth
 
     def check(self, function=None, note="", **options):
         """Calls the operator, or a wrapper of it, and returns its outputs and gradients if they are right.
@@ -61,13 +76,13 @@ class Oracle:
         outputs, gradients = evaluate(function or self.case.function, self.arguments, wanted, **options)
         self.check_outputs(outputs, note)
         inputs = tensors([self.arguments[name] for name in wanted])
-        for input, gradient, truth, peer in zip(inputs, gradients, self.truth[1], self.peer[1], strict=True):
+        for nth, (input, gradient, truth) in enumerate(zip(inputs, gradients, self.truth[1], strict=True)):
             assert gradient.dtype == input.dtype
-            assert_accurate(gradient, truth, peer, f"gradient {note}")
+            assert_accurate(gradient, truth, lambda nth=nth: self.peer[1][nth], f"gradient {note}")
         return outputs, gradients
 
     def check_outputs(self, outputs, note=""):
-        for output, truth, peer in zip(outputs, self.truth[0], self.peer[0], strict=True):
+        for nth, (output, truth) in enumerate(zip(outputs, self.truth[0], strict=True)):
             if self.dtype and truth.is_floating_point():
                 assert output.dtype == self.dtype
-            assert_accurate(output, truth, peer, f"output {note}")
+            assert_accurate(output, truth, lambda nth=nth: self.peer[0][nth], f"output {note}")

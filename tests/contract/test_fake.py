@@ -6,36 +6,15 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from boxwood import InputError, ops
 from boxwood._torch.operator import OPERATORS, FixedShape
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import CASES, every_case
+from tests.contract.recording import registered_calls
 
 # What only the contents of a tensor can tell.
 ABOUT_VALUES = re.compile("an image index|levels that add up|sides of 1 or more")
-
-
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.by_name = {}
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "boxwood":
-            self.by_name[operator.name().removeprefix("boxwood::")] = map_tensors(torch.Tensor.detach, args)
-        return operator(*args, **kwargs or {})
-
-
-def calls_of(case):
-    """The arguments of each registered operator that a typical call reaches, in inference and in training."""
-    arguments = case.typical(0)
-    with Calls() as calls:
-        case.function(**arguments)
-        if leaves := [leaf.requires_grad_() for name in case.differentiable for leaf in tensors(arguments[name])]:
-            torch.autograd.grad(case.function(**arguments).sum(), leaves)
-    return calls.by_name
 
 
 def near_misses(shape):
@@ -64,12 +43,12 @@ def fake_outcome(name, args):
 
 
 def test_the_cases_reach_every_operator():
-    assert {name for case in CASES for name in calls_of(case)} == set(OPERATORS)
+    assert {name for case in CASES for name in registered_calls(case, case.typical(0))} == set(OPERATORS)
 
 
 @every_case
 def test_fake_kernel_refuses_just_the_shapes_that_the_real_one_does(case):
-    for name, typical in calls_of(case).items():
+    for name, typical in registered_calls(case, case.typical(0)).items():
         refusals = 0
         for args in with_one_shape_changed(typical):
             real, fake = outcome(name, args), fake_outcome(name, args)
@@ -81,7 +60,7 @@ def test_fake_kernel_refuses_just_the_shapes_that_the_real_one_does(case):
 
 @every_case
 def test_rust_shape_function_gives_the_shape_of_the_fake_result(case):
-    for name, typical in calls_of(case).items():
+    for name, typical in registered_calls(case, case.typical(0)).items():
         if name.endswith("_backward") or not isinstance(OPERATORS[name], FixedShape):
             continue
         for args in (typical, *with_one_shape_changed(typical)):

@@ -12,7 +12,7 @@ import boxwood
 from boxwood import _native
 from boxwood._decompositions import precision
 from boxwood._torch import devices as _devices
-from tests.contract.case import cast, map_tensors, tensors
+from tests.contract.case import RoiCase, cast, map_tensors, tensors
 from tests.contract.cases import CASES, cases_with, every_case
 from tests.contract.oracle import Oracle
 from tests.support.accuracy import assert_identical
@@ -101,11 +101,13 @@ def test_saved_programs_load_in_a_new_process(tmp_path):
 def decomposed(name):
     """A program that is exported for training, its inputs and their oracle. Decomposing takes seconds."""
     (case,) = (case for case in CASES if case.name == name)
-    oracle = Oracle(case, case.typical(0))
+    # The graph of a RoI operator has nodes for each row of bins.
+    changes = {"output_size": (2, 3)} if isinstance(case, RoiCase) else {}
+    oracle = Oracle(case, case.typical(0) | changes)
     inputs = {name: value for name, value in oracle.arguments.items() if tensors(value)}
     leaves = {name: map_tensors(lambda t: t.detach().requires_grad_(), inputs[name]) for name in case.differentiable}
-    program = torch.export.export(case.model(), (inputs | leaves,)).run_decompositions(boxwood.decompositions())
-    return program, inputs, oracle
+    program = torch.export.export(case.model(**changes), (inputs | leaves,))
+    return program.run_decompositions(boxwood.decompositions()), inputs, oracle
 
 
 def test_decomposed_programs_run_where_boxwood_is_not_installed(tmp_path):

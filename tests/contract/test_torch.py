@@ -3,34 +3,14 @@
 import pytest
 import torch
 from torch.fx.experimental import _config as shape_config
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.contract.case import cast, map_tensors, moved, tensors
 from tests.contract.cases import CASE_AXIS, each_entry, every_case
 from tests.contract.oracle import Oracle, evaluate
+from tests.contract.recording import recorded_calls
 from tests.support.accuracy import assert_identical
 from tests.support.layouts import channels_last
 from tests.support.pairwise import pairwise
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls, self.results = [], []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **kwargs or {})
-        if operator.namespace == "boxwood":
-            self.calls.append((operator, args, kwargs or {}))
-            self.results.append(result)
-        return result
-
-
-def recorded_calls(function, arguments, wanted):
-    """The calls of registered operators that `function` makes, forward and backward."""
-    with Recorder() as recorder:
-        evaluate(function, arguments, wanted)
-    return recorder.calls
 
 
 def opcheck(case, arguments, **options):

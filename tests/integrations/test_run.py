@@ -1,7 +1,6 @@
 """`boxwood run`, with real child processes."""
 
 import importlib.metadata
-import os
 import signal
 import subprocess
 import sys
@@ -9,17 +8,13 @@ import venv
 
 import pytest
 
-from tests.support.processes import PATIENCE, python
+from tests.support.processes import PATIENCE, python, with_path
 
 RUN = ["-m", "boxwood", "run"]
 
 
 def run(*command, **options):
     return python(*RUN, *command, **options)
-
-
-def with_path(folder):
-    return os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
 
 
 def test_there_is_a_command():
@@ -169,7 +164,7 @@ if __name__ == "__main__":
     work()
     from ultralytics.utils.nms import non_max_suppression
 
-    print(hasattr(non_max_suppression, "boxwood_original"), flush=True)
+    print(hasattr(non_max_suppression, "_boxwood_original"), flush=True)
     worker = multiprocessing.get_context("spawn").Process(target=work)
     worker.start()
     worker.join()

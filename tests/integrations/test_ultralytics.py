@@ -13,7 +13,7 @@ from ultralytics.utils import metrics, nms, ops, patches
 import boxwood
 from benches import workloads, yolo
 from boxwood import InputError
-from tests.contract.test_torch import Recorder
+from tests.contract.recording import Recorder
 from tests.support.accuracy import assert_identical
 from tests.support.processes import python
 from tests.support.settings import poisoned

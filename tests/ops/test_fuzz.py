@@ -1,76 +1,36 @@
-"""Random calls of every operator, through torch and NumPy: the contract's arguments, with some of them spoiled.
+"""Random calls of every function, through torch and NumPy, and of every registered operator, backward ones included.
 
-A call may give a result or refuse, but must not crash, panic, hang or change its arguments. `make fuzz` runs this for
-long; `BOXWOOD_FUZZ_SEED` names the first seed.
+They have the contract's arguments, with some of them spoiled. A call may give a result or refuse, but must not crash,
+panic, hang or change its arguments. `make fuzz` runs this for long; `BOXWOOD_FUZZ_SEED` names the first seed.
 """
 
-import collections
 import faulthandler
+import inspect
 import itertools
-import math
 import os
 import random
 import time
-import warnings
+from functools import partial
 
 import numpy as np
+import pytest
 import torch
 
 import boxwood
+import boxwood.numpy
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.cases import CASES
+from tests.contract.recording import registered_calls
+from tests.contract.variants import choices, defaults
 from tests.support.accuracy import FLOATS, assert_identical
-from tests.support.layouts import ARRAY_LAYOUTS, TENSOR_LAYOUTS, wild_unit_strides
+from tests.support.layouts import ARRAY_LAYOUTS
 from tests.support.processes import PATIENCE
 from tests.support.settings import SIMD_LEVELS, reseed, simd_level
+from tests.support.spoiling import laid_out, spoiled, spoiled_within_its_type, with_extremes
+
+pytestmark = pytest.mark.filterwarnings("ignore:Casting complex")
 
 SEEDS_BY_DEFAULT = 1500
-EXTREMES = [math.nan, math.inf, 0, 0.5, 1, 5e-324, 1e-42, 1e-7, 65_536, 2**24 + 1, 2**31, 2**32, 2**63, 3.4e38, 1.7e308]
-DTYPES = [*FLOATS * 3, torch.uint8, torch.int8, torch.int32, torch.int64, torch.bool, torch.complex64]
-# Results that are merely large would only take long, so sizes are small or impossible.
-SETTINGS = [None, "x", True, [], [3], (2, 5), (0, 1), [1, 2, 3], -1, 2, 17, 2**31, 2**62, 2**70, (2**31 - 1,) * 2]
-
-
-def extreme():
-    return random.choice(EXTREMES) * random.choice([1, 1, -1])
-
-
-def with_extremes(tensor):
-    values = torch.tensor([extreme() for _ in range(8)], dtype=torch.float64)[torch.randint(8, tensor.shape)]
-    return torch.where(torch.rand(tensor.shape) < random.choice([0.01, 0.2, 1]), values.to(tensor.dtype), tensor)
-
-
-def scaled(tensor):
-    return (tensor * float(extreme())).to(tensor.dtype)
-
-
-def reshaped(tensor):
-    if not tensor.ndim:
-        return tensor
-    axis = random.randrange(tensor.ndim)
-    shorter = tensor.narrow(axis, 0, random.randint(0, tensor.shape[axis]))
-    return random.choice([shorter, tensor.unsqueeze(axis), tensor.transpose(0, axis), tensor.flatten(), tensor.sum()])
-
-
-def broadcast(tensor):
-    return tensor[:1].expand_as(tensor) if tensor.ndim else tensor
-
-
-def retyped(tensor):
-    return tensor.to(random.choice(DTYPES))
-
-
-def laid_out(tensor):
-    layouts = [*TENSOR_LAYOUTS, wild_unit_strides] if tensor.dtype != torch.bool else [torch.clone]
-    return random.choice(layouts)(tensor.resolve_neg().contiguous())
-
-
-def spoiled(value):
-    if not tensors(value):
-        return random.choice([random.choice(SETTINGS), extreme(), random.random()])
-    if random.random() < 0.03:
-        return random.choice([*SETTINGS, [value], [value, None]])
-    return map_tensors(random.choice([*[with_extremes] * 4, scaled, reshaped, broadcast, retyped, laid_out]), value)
 
 
 def through_torch(case, arguments):
@@ -97,16 +57,11 @@ def contents(arguments):
     return [tensor.flatten() for tensor in dense]
 
 
-def is_accepted(case, seed):
-    reseed(seed)
-    arguments = random.choice([lambda: case.typical(random.randrange(3)), random.choice(list(case.awkward.values()))])()
-    arguments = cast(arguments, random.choice([*FLOATS, torch.float32]))
-    for name in random.choices(list(arguments), k=random.randint(1, 4)):
-        arguments[name] = spoiled(arguments[name])
+def is_accepted(call, arguments):
     before = contents(arguments)
     try:
         with simd_level(random.choice(SIMD_LEVELS)):
-            random.choice([through_torch, through_numpy])(case, dict(arguments))
+            call()
     except (boxwood.InputError, MemoryError):
         return False
     except (RuntimeError, ValueError) as error:
@@ -119,21 +74,79 @@ def is_accepted(case, seed):
     return True
 
 
-def test_no_call_crashes_panics_or_hangs():
-    first, seconds = int(os.environ.get("BOXWOOD_FUZZ_SEED", 0)), os.environ.get("BOXWOOD_FUZZ_SECONDS")
-    end, accepted = time.monotonic() + float(seconds or math.inf), collections.Counter()
-    warnings.filterwarnings("ignore", "Casting complex")
+def fuzz(targets, attempt):
+    """Gives each seed to the next of `targets`. Each of the two tests has half of a long run's time."""
+    first, seconds = int(os.environ.get("BOXWOOD_FUZZ_SEED", 0)), float(os.environ.get("BOXWOOD_FUZZ_SECONDS", 0))
+    end, accepted = time.monotonic() + seconds / 2, 0
     try:
-        for seed in itertools.count(first) if seconds else range(first, first + SEEDS_BY_DEFAULT):
-            case = CASES[seed % len(CASES)]
+        for count, seed in enumerate(itertools.count(first), 1):
+            target = targets[seed % len(targets)]
+            reseed(seed)
             faulthandler.dump_traceback_later(PATIENCE, exit=True, file=2)
             try:
-                accepted[case.name] += is_accepted(case, seed)
+                accepted += attempt(target)
             except BaseException as error:  # A panic is not an `Exception`.
-                raise AssertionError(f"{case} fails at seed {seed}") from error
-            if time.monotonic() > end:
+                raise AssertionError(f"{target} fails at seed {seed}") from error
+            if count >= SEEDS_BY_DEFAULT and time.monotonic() > end:
                 break
     finally:
         faulthandler.cancel_dump_traceback_later()
-    print(f"{seed + 1 - first} calls, {accepted.total()} of them accepted")
-    assert all(accepted[case.name] for case in CASES)
+    print(f"{count} calls, {accepted} of them accepted")
+
+
+def test_functions():
+    few = {case.name: choices(case) for case in CASES}
+    were_spoiled, were_taken = set(), set()
+
+    def attempt(name):
+        (case,) = (case for case in CASES if case.name == name)
+        draw = random.choice([lambda: case.typical(random.randrange(3)), random.choice(list(case.awkward.values()))])
+        arguments = defaults(case) | cast(draw(), random.choice([*FLOATS, torch.float32]))
+        arguments |= {key: random.choice(values) for key, values in few[name].items() if random.random() < 0.7}
+        for key in random.choices(list(arguments), k=random.choice([0, 1, 1, 2, 3, 4])):
+            arguments[key] = spoiled(arguments[key])
+            were_spoiled.add((name, key))
+        route = random.choice([through_torch, through_numpy])
+        if accepted := is_accepted(partial(route, case, dict(arguments)), arguments):
+            were_taken.update((name, key, label(value)) for key, value in arguments.items())
+            were_taken.add((name, route))
+        return accepted
+
+    fuzz(list(few), attempt)
+
+    # From the package itself, so that a function or a parameter that the contract's cases forget is missed here.
+    names = boxwood.numpy.__all__
+    signatures = {name: inspect.signature(getattr(boxwood.ops, name)).parameters for name in names}
+    assert were_spoiled == {(name, key) for name in names for key in signatures[name]}
+    assert not set(itertools.product(names, [through_torch, through_numpy])) - were_taken
+    wanted = {(name, key, label(value)) for name in names for key, values in few[name].items() for value in values}
+    assert not wanted - were_taken
+    for name, key in were_spoiled:
+        drawn = {taken[2] for taken in were_taken if taken[:2] == (name, key)}
+        assert drawn - {label(signatures[name][key].default)}, f"{name} only ever ran with the default of {key}"
+
+
+def label(value):
+    return "tensors" if tensors(value) else repr(value)
+
+
+def test_registered_operators():
+    """An exported program or TorchScript calls these with none of the public functions' checks before them."""
+    typical = {name: args for case in CASES for name, args in registered_calls(case, case.typical(0)).items()}
+    schemas = {name: getattr(torch.ops.boxwood, name).default._schema.arguments for name in torch.ops.boxwood}
+    # Every argument of every schema takes its turn to be spoiled.
+    targets = [(name, nth) for name, schema in schemas.items() for nth in range(len(schema))]
+    were_taken = set()
+
+    def attempt(target):
+        name, nth = target
+        args = [*typical[name], *(each.default_value for each in schemas[name][len(typical[name]) :])]
+        for place in {nth, *random.choices(range(len(args)), k=random.choice([0, 0, 1, 2]))}:
+            args[place] = spoiled_within_its_type(args[place], schemas[name][place].type)
+        if accepted := is_accepted(partial(getattr(torch.ops.boxwood, name), *args), args):
+            were_taken.add(name)
+        return accepted
+
+    assert len(targets) < SEEDS_BY_DEFAULT
+    fuzz(targets, attempt)
+    assert were_taken == set(schemas)

@@ -15,6 +15,7 @@ from tests.contract.case import map_tensors, tensors
 from tests.contract.cases.multi_scale_roi_align import pyramid_inputs
 from tests.support.accuracy import assert_identical
 from tests.support.modules import EXAMPLES, every_module
+from tests.support.programs import reloaded
 
 
 def both_passes(module, inputs):
@@ -64,12 +65,11 @@ def test_compiles_once_for_every_size(build, draw):
 @every_module
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_save_and_load(build, draw, strict):
-    module, example, other, file = build(), draw(1), draw(2), io.BytesIO()
+    module, example, other = build(), draw(1), draw(2)
     expected = module(*other)
     shapes = tree_map(lambda leaf: [torch.export.Dim.AUTO] * leaf.ndim if torch.is_tensor(leaf) else None, example)
-    torch.export.save(torch.export.export(module, example, dynamic_shapes=shapes, strict=strict), file)
-    file.seek(0)
-    assert_identical(torch.export.load(file).module()(*other), expected)
+    program = torch.export.export(module, example, dynamic_shapes=shapes, strict=strict)
+    assert_identical(reloaded(program)(*other), expected)
 
 
 @every_module

@@ -8,14 +8,19 @@ from operator import attrgetter
 import pytest
 import torch
 
-from tests.released.record import FOLDER, parameters
+import boxwood
+from boxwood import __main__ as command_line
+from tests.released.record import FOLDER, interface, parameters
 
 # The record of 0.1.0 has no `*` before these.
 FIRST_KEYWORD_ONLY = {"boxwood.patch_torchvision": "cuda=", "boxwood.ops.MultiScaleRoIAlign": "canonical_scale="}
 
-LINES = sorted({line for path in FOLDER.glob("*/interface.txt") for line in path.read_text().splitlines()})
+RELEASED = {line for path in FOLDER.glob("*/interface.txt") for line in path.read_text().splitlines()}
+# Today's lines go through the same tests, so that the next record is known to pass them.
+LINES = sorted(RELEASED | set(interface()))
 SCHEMAS = [line for line in LINES if line.startswith("boxwood::")]
-NAMES = [line for line in LINES if line not in SCHEMAS]
+COMMANDS = [line for line in LINES if line.startswith("$ ")]
+NAMES = [line for line in LINES if line not in SCHEMAS + COMMANDS]
 
 
 def signature(words):
@@ -43,12 +48,16 @@ def is_compatible(new, old):
     return torch._C.parse_schema(new).is_backward_compatible_with(torch._C.parse_schema(old))
 
 
+def test_this_version_has_a_record():
+    assert (FOLDER / boxwood.__version__).is_dir(), "run `python -m tests.released.record`"
+
+
 @pytest.mark.parametrize("line", NAMES, ids=lambda line: line.split()[0])
 def test_public_name_takes_its_released_calls(line):
     name, *words = re.split(r"(?<!,) ", line)
-    module, _, attribute = name.removesuffix(".forward").rpartition(".")
+    module, attribute, rest = re.fullmatch(r"(boxwood(?:\.numpy|\.ops)?)\.(\w+)(.*)", name).groups()
     assert attribute in import_module(module).__all__
-    value = attrgetter(name.removeprefix(f"{module}."))(import_module(module))
+    value = attrgetter(attribute + rest)(import_module(module))
     if name in FIRST_KEYWORD_ONLY and "*" not in words:
         words.insert(next(nth for nth, word in enumerate(words) if word.startswith(FIRST_KEYWORD_ONLY[name])), "*")
     if words or inspect.isfunction(value):
@@ -59,6 +68,11 @@ def test_public_name_takes_its_released_calls(line):
 def test_schema_is_backward_compatible(released):
     operator = getattr(torch.ops.boxwood, released.split("(")[0].removeprefix("boxwood::"))
     assert is_compatible(str(operator.default._schema), released)
+
+
+@pytest.mark.parametrize("line", COMMANDS)
+def test_command_is_still_understood(line):
+    assert command_line._parser().parse_args(line.split()[2:]).command == line.split()[2]
 
 
 @pytest.mark.parametrize(

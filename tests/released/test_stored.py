@@ -1,16 +1,56 @@
-import io
+"""What users stored with a release still loads, and gives the result that it gave then."""
+
+from unittest import mock
 
 import pytest
 import torch
+from torch.testing import assert_close
 
-from tests.released.record import FOLDER
+import boxwood
+from boxwood import _native, ops
+from tests.contract.case import tensors
+from tests.contract.cases import CASES
+from tests.released.record import FOLDER, record
 from tests.support.modules import EXAMPLES
+from tests.support.programs import loaded
+
+
+def check(path):
+    """Each part that the file has. Later releases store more kinds than the first did."""
+    stored = torch.load(path, weights_only=False)
+    modules = [stored[key] for key in ("module", "traced", "patched") if key in stored]
+    if "program" in stored:
+        modules.append(loaded(stored["program"]))
+    if "state" in stored:
+        modules.append(EXAMPLES[type(stored["module"])].build())
+        modules[-1].load_state_dict(stored["state"])
+    assert modules
+    for module in modules:
+        assert_close(module(*stored["inputs"]), stored["output"])
+    for name, arguments, result in stored.get("calls", []):
+        (case,) = (case for case in CASES if case.name == name)
+        assert_close(case.function(**arguments), result)
+        assert_close(case.through_numpy(arguments), tensors(result))
+    if "patched" in stored:
+        with mock.patch.object(_native, "ms_deform_attn", wraps=_native.ms_deform_attn) as kernel:
+            stored["patched"](*stored["inputs"])
+            boxwood.patch_transformers(stored["patched"]).undo()
+            assert_close(stored["patched"](*stored["inputs"]), stored["output"])
+        assert kernel.call_count == len(stored["output"])
+    return stored
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.pt")), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_stored_module_state_and_program_give_the_same_result(path):
-    stored = torch.load(path, weights_only=False)
-    fresh = EXAMPLES[type(stored["module"])][0]()
-    fresh.load_state_dict(stored["state"])
-    for module in (stored["module"], fresh, torch.export.load(io.BytesIO(stored["program"])).module()):
-        torch.testing.assert_close(module(*stored["inputs"]), stored["output"])
+def test_stored_file_gives_the_same_result(path):
+    check(path)
+
+
+def test_the_next_record_would_pass_and_hold_everything(tmp_path):
+    record(tmp_path / "next")
+    files = {path.stem: check(path) for path in (tmp_path / "next").glob("*.pt")}
+    assert {*files, *(name for name, *_ in files["functions"]["calls"])} >= set(ops.__all__)
+    graph = loaded(files["functions"]["program"]).graph
+    assert {str(node.target) for node in graph.nodes} >= {f"boxwood.{name}.default" for name in torch.ops.boxwood}
+    assert not any(bytes(FOLDER.parents[1]) in path.read_bytes() for path in (tmp_path / "next").iterdir())
+    with pytest.raises(FileExistsError):
+        record(tmp_path / "next")

@@ -60,6 +60,9 @@ def test_a_fault_in_one_dtype_and_layout_sets_the_exit_status(monkeypatch, capsy
         return right(input, boxes, **settings) * (1 + 1e-5 * (input.dtype == torch.float32 and input.stride(1) == 1))
 
     monkeypatch.setattr(ops, "roi_pool", faulty)
+    monkeypatch.setattr(
+        cases, "all_cases", lambda every=cases.all_cases: [case for case in every() if "pool" in case.name]
+    )
     monkeypatch.setattr(sys, "argv", ["boxwood", "check", "--device", "cpu"])
     with pytest.raises(SystemExit, match="1"):
         __main__.main()

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # A block that imports nothing is a list of signatures. The two pages left out have tests of their own.
 EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{nth}")
+    pytest.param(code, id=f"{page.relative_to(ROOT)}-{nth}")
     for page in PAGES
     if page.name not in ("onnx.md", "transformers.md")
     for nth, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
@@ -22,7 +22,7 @@ def test_example_runs(code):
     exec(code, {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page

@@ -12,7 +12,7 @@ from boxwood import _native
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import CASES
 from tests.support.accuracy import assert_identical
-from tests.support.processes import in_fork, python
+from tests.support.processes import PATIENCE, in_fork, python
 from tests.support.settings import changed, torch_threads
 
 
@@ -81,9 +81,10 @@ def test_gil_is_released(call):
         pool.submit(watch)
         try:
             with changed(sys.getprofile, sys.setprofile, track):
-                for _ in range(20):
-                    if not seen.is_set():
-                        call()
+                # On a busy machine, many short calls can go by before the watcher gets a core.
+                end = time.monotonic() + PATIENCE
+                while not seen.is_set() and time.monotonic() < end:
+                    call()
         finally:
             finished.set()
     assert seen.is_set()

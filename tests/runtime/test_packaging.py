@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 import boxwood
-from boxwood import _native, ops
+from boxwood import __main__, _native, ops
 from tests.contract.cases import CASES
 from tests.support.processes import python
 from tests.support.settings import SIMD_LEVELS, simd_level
@@ -55,8 +55,10 @@ def test_ops_without_torch_say_how_to_get_it():
     assert re.match(r"(Import|ModuleNotFound)Error: .*\[torch\]", error)
 
 
-def test_report():
-    report = python("-m", "boxwood").stdout
+def test_report(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["boxwood"])
+    __main__.main()
+    report = capsys.readouterr().out
     for fact in (boxwood.__version__, boxwood.simd_level(), "threads", torch.__version__, "its extension loads"):
         assert fact.lower() in report.lower()
 

@@ -69,7 +69,9 @@ def train_one_rank(rank, folder):
 
 
 def test_two_ranks_match_one_process(tmp_path):
-    torch.multiprocessing.spawn(train_one_rank, (tmp_path,), nprocs=2)
+    # The ranks come from one fresh process, so that torch is imported once for both.
+    torch.multiprocessing.set_forkserver_preload([__name__])
+    torch.multiprocessing.start_processes(train_one_rank, (tmp_path,), nprocs=2, start_method="forkserver")
     expected = train(Detector(), slice(2))
     for initial, trained, *ranks in zip(
         Detector().parameters(), expected, *(torch.load(tmp_path / rank) for rank in "01"), strict=True

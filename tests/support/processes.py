@@ -25,6 +25,11 @@ def python(*arguments, check=True, **environment):
     return result
 
 
+def with_path(folder):
+    """A `PYTHONPATH` that starts with `folder`."""
+    return os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+
+
 def in_fork(function):
     """Fails if `function` raises, crashes or hangs after a bare fork."""
     with warnings.catch_warnings():

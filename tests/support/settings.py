@@ -38,6 +38,13 @@ def torch_threads(count):
     return changed(torch.get_num_threads, torch.set_num_threads, count)
 
 
+def on_threads(threads, call):
+    """The result of `call`, with its work cut into the tasks that so many threads would get."""
+    results = []
+    _native.time_tasks(lambda: results.append(call()), threads)
+    return results[0]
+
+
 def repeatable():
     """A GPU then sums gradients in fixed point, and not with float atomics, whose last bits vary from run to run."""
     return changed(torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode, "warn")

@@ -4,7 +4,7 @@ import torch
 import torchvision
 
 from boxwood import ops
-from tests.contract.case import Case, ModuleExample
+from tests.contract.case import Case, ModuleExample, zeros
 from tests.references.deform_conv2d import deform_conv2d, margins, pair
 
 
@@ -75,10 +75,6 @@ def typical(step):
 def convolution_inputs(step):
     size = 7 + step, 11 + step
     return torch.randn(2, 4, *size), torch.randn(2, 18, *size), torch.rand(2, 9, *size)
-
-
-def zeros(*shapes):
-    return [torch.zeros(shape) for shape in shapes]
 
 
 NEAR_VECTORS = [7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 48, 49, 63, 64, 65]

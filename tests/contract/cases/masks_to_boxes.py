@@ -5,6 +5,7 @@ from random import choice, randint
 import torch
 import torchvision
 
+from benches.workloads import stored_as
 from tests.contract.case import Case
 from tests.references.masks_to_boxes import masks_to_boxes
 
@@ -39,11 +40,6 @@ def with_values(masks, dtype):
         values = torch.tensor([0.0, -0.0, 0.0, -0.0, 1, -2, math.nan, info.smallest_normal * info.eps], dtype=dtype)
         return values[4 * masks + torch.randint(4, masks.shape)]
     return (masks.long() << torch.randint(8 * dtype.itemsize, masks.shape)).to(dtype)
-
-
-def stored_as(masks, order):
-    """The same masks, whose axes lie in memory in this order."""
-    return masks.permute(order).contiguous().permute([order.index(axis) for axis in range(3)])
 
 
 def within_ones(masks, step):

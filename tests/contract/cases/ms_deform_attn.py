@@ -3,7 +3,7 @@ from random import choice, randint
 import torch
 
 from benches.grid_sample_attention import ms_deform_attn as peer
-from tests.contract.case import Case
+from tests.contract.case import Case, zeros
 from tests.references.ms_deform_attn import ms_deform_attn
 
 
@@ -36,10 +36,6 @@ def whole_positions():
     """With sides that are powers of two, so that every dtype lands on the pixels exactly."""
     arguments = awkward(shapes=[(4, 8), (2, 2)])
     return arguments | {"sampling_locations": (arguments["sampling_locations"] * 16).round() / 16}
-
-
-def zeros(*shapes):
-    return [torch.zeros(shape) for shape in shapes]
 
 
 def emptied(**sizes):

@@ -1,6 +1,5 @@
 """Whole torchvision detectors, narrowed: the exported program and onnxruntime against the unpatched model."""
 
-import io
 import re
 
 import onnxruntime
@@ -14,17 +13,14 @@ from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead
 import boxwood
 from tests.integrations.onnx.test_contract import PAGE
 from tests.integrations.torchvision.test_models import SIDE, WIDTH, build
+from tests.support.programs import reloaded
 
 pytestmark = pytest.mark.skipif(
     torch.__version__ < (2, 10), reason="this torch cannot export the slice of a data-dependent length"
 )
 
-
-def reloaded(program):
-    file = io.BytesIO()
-    torch.export.save(program, file)
-    file.seek(0)
-    return torch.export.load(file).module()
+# The fewest from which a pooler chooses. Each adds seconds to an export.
+LEVELS = 2
 
 
 @torch.no_grad()
@@ -48,14 +44,14 @@ def dim_on_black(model):
 
 def faster_r_cnn():
     """With the batch norm of the second version. A black image has no proposals either."""
-    model = build("Faster R-CNN")
+    model = build("Faster R-CNN", LEVELS)
     model.roi_heads.box_head = FastRCNNConvFCHead((WIDTH, 7, 7), [8], [WIDTH], nn.BatchNorm2d)
     model.rpn.score_thresh = 0.501
     return dim_on_black(model)
 
 
 def retinanet():
-    model = build("RetinaNet")
+    model = build("RetinaNet", LEVELS)
     model.head.classification_head.conv = model.head.regression_head.conv = nn.Identity()  # Fewer nodes to export.
     nn.init.normal_(model.head.classification_head.cls_logits.weight, std=0.05)
     model.score_thresh, model.detections_per_img = 0.501, 10
@@ -76,7 +72,7 @@ def test_fixed_size(make):
 
 
 def test_mask_r_cnn_of_any_size_as_on_the_page(tmp_path, monkeypatch):
-    model, names = dim_on_black(build("Mask R-CNN")), {}
+    model, names = dim_on_black(build("Mask R-CNN", LEVELS)), {}
     model.roi_heads.score_thresh = 0.334  # A black image has proposals, in which three classes are equally likely.
     monkeypatch.setattr(detection, "maskrcnn_resnet50_fpn", lambda **_: model)
     monkeypatch.chdir(tmp_path)

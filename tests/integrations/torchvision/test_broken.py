@@ -9,7 +9,7 @@ import torch
 import torchvision
 
 from boxwood._integrations.torchvision.schemas import SCHEMAS
-from tests.support.processes import python
+from tests.support.processes import python, with_path
 
 EVERY_OPERATOR = """
 import torch
@@ -39,7 +39,7 @@ def damaged(folder, files):
             (folder / "torchvision" / path.name).write_text(replacement)
         elif path.name != "__pycache__":
             (folder / "torchvision" / path.name).symlink_to(path)
-    return os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+    return with_path(folder)
 
 
 def check_every_operator(folder, path, *command, before="", after=""):

@@ -20,14 +20,15 @@ TWO_STAGE = ["Faster R-CNN", "Mask R-CNN", "Keypoint R-CNN"]
 MODELS = [*TWO_STAGE, "RetinaNet", "FCOS", "SSDlite"]
 
 
-def backbone():
-    """Strides of 4, 8 and 16, to which the pyramid adds 32."""
+def backbone(levels):
+    """Strides of 4, 8 and 16, or the first of them, to which the pyramid adds the next."""
     stages = [nn.Sequential(nn.Conv2d(c, 8, s, s), nn.GroupNorm(2, 8), nn.ReLU()) for c, s in [(3, 4), (8, 2), (8, 2)]]
-    return BackboneWithFPN(nn.Sequential(*stages), {name: name for name in "012"}, [8] * 3, WIDTH)
+    names = {name: name for name in "012"[:levels]}
+    return BackboneWithFPN(nn.Sequential(*stages[:levels]), names, [8] * levels, WIDTH)
 
 
-def anchors(ratios=(0.5, 1.0, 2.0)):
-    return AnchorGenerator(((12,), (24,), (48,), (80,)), (ratios,) * 4)
+def anchors(levels, ratios=(0.5, 1.0, 2.0)):
+    return AnchorGenerator(((12,), (24,), (48,), (80,))[: levels + 1], (ratios,) * (levels + 1))
 
 
 def pooler(size):
@@ -47,19 +48,19 @@ def ssdlite():
     return model
 
 
-def build(name):
+def build(name, levels=3):
     sizes = {"min_size": SIDE, "max_size": 2 * SIDE}
     if name == "SSDlite":
         return ssdlite()
     if name in ("RetinaNet", "FCOS"):
         kind, ratios = (detection.FCOS, (1.0,)) if name == "FCOS" else (detection.RetinaNet, (0.5, 1.0, 2.0))
-        settings = {"score_thresh": 0.0, "topk_candidates": 50, "nms_thresh": 0.3, "anchor_generator": anchors(ratios)}
-        model = kind(backbone(), CLASSES, **sizes, **settings)
+        settings = {"score_thresh": 0.0, "topk_candidates": 50, "nms_thresh": 0.3}
+        model = kind(backbone(levels), CLASSES, anchor_generator=anchors(levels, ratios), **sizes, **settings)
         # The initial weights give scores so close that some tie.
         nn.init.normal_(model.head.classification_head.cls_logits.weight, std=20 if name == "RetinaNet" else 0.05)
         return model
     settings = {
-        "rpn_anchor_generator": anchors(),
+        "rpn_anchor_generator": anchors(levels),
         "rpn_post_nms_top_n_test": 60,
         "box_roi_pool": pooler(7),
         "box_head": TwoMLPHead(WIDTH * 49, WIDTH),
@@ -70,12 +71,12 @@ def build(name):
     if name == "Mask R-CNN":
         head, predictor = MaskRCNNHeads(WIDTH, [8], 1), MaskRCNNPredictor(8, 8, CLASSES)
         settings |= {"mask_roi_pool": pooler(14), "mask_head": head, "mask_predictor": predictor}
-        return detection.MaskRCNN(backbone(), **sizes, **settings)
+        return detection.MaskRCNN(backbone(levels), **sizes, **settings)
     if name == "Keypoint R-CNN":
         head, predictor = KeypointRCNNHeads(WIDTH, [8]), KeypointRCNNPredictor(8, KEYPOINTS)
         settings |= {"keypoint_roi_pool": pooler(14), "keypoint_head": head, "keypoint_predictor": predictor}
-        return detection.KeypointRCNN(backbone(), **sizes, **settings)
-    return detection.FasterRCNN(backbone(), **sizes, **settings)
+        return detection.KeypointRCNN(backbone(levels), **sizes, **settings)
+    return detection.FasterRCNN(backbone(levels), **sizes, **settings)
 
 
 def images(dtype=torch.float32):

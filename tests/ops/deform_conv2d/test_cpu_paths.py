@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import boxwood
-from boxwood import _native, ops
+from boxwood import ops
 from tests.contract.case import cast
 from tests.contract.cases.deform_conv2d import CASE, layer
 from tests.contract.oracle import Oracle
 from tests.ops.deform_conv2d.test_deform_conv2d import results
 from tests.support.accuracy import assert_accurate, assert_identical
-from tests.support.settings import SIMD_LEVELS, simd_level, torch_threads
+from tests.support.settings import SIMD_LEVELS, on_threads, simd_level, torch_threads
 
 # Each has enough filters in a group for its samples to be rounded.
 WIDE_LAYERS = {
@@ -75,9 +75,7 @@ def test_forward_has_the_same_bits_however_many_threads_cut_it(dtype, size):
     with torch_threads(1):
         expected = ops.deform_conv2d(**arguments)
     for threads in (2, 7, 64):
-        found = []
-        _native.time_tasks(lambda: found.append(ops.deform_conv2d(**arguments)), threads)  # noqa: B023
-        assert_identical(found[0], expected, f"{threads} threads")
+        assert_identical(on_threads(threads, lambda: ops.deform_conv2d(**arguments)), expected, f"{threads} threads")
 
 
 SHIFTS = {

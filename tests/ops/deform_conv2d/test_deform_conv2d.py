@@ -18,7 +18,7 @@ from boxwood import InputError, ops
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.cases.deform_conv2d import CASE, layer
 from tests.contract.oracle import Oracle, evaluate
-from tests.contract.test_torch import recorded_calls
+from tests.contract.recording import recorded_calls
 from tests.references.deform_conv2d import deform_conv2d as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.layouts import channels_last

@@ -1,7 +1,5 @@
 """NMS in compiled and exported graphs, where the lengths of its input and result both depend on the data."""
 
-import io
-
 import pytest
 import torch
 
@@ -9,6 +7,7 @@ from benches import workloads
 from boxwood import ops
 from tests.references import nms as reference
 from tests.support.accuracy import assert_identical
+from tests.support.programs import reloaded
 
 
 class PostProcess(torch.nn.Module):
@@ -40,11 +39,8 @@ def compiled_without_inductor():
 
 def exported(strict=False):
     count = {0: torch.export.Dim("count", min=0)}
-    file = io.BytesIO()
     program = torch.export.export(PostProcess(ops), detections(50, 30), dynamic_shapes=[count] * 3, strict=strict)
-    torch.export.save(program, file)
-    file.seek(0)
-    return torch.export.load(file).module()
+    return reloaded(program)
 
 
 def strictly_exported():

@@ -1,7 +1,5 @@
 """The other metrics, the search that is not greedy, and the forms of `multiclass_nms` that YOLO needs."""
 
-import io
-
 import pytest
 import torch
 
@@ -13,6 +11,7 @@ from tests.references import nms as reference
 from tests.references.nms_rotated import ios_from_iou, probiou
 from tests.references.nms_rotated import nms_rotated as rotated_reference
 from tests.support.accuracy import assert_identical
+from tests.support.programs import reloaded
 
 
 def specks():
@@ -123,18 +122,11 @@ def variant_inputs():
     return arguments["boxes"], turned, arguments["scores"], torch.rand(len(turned), 3)
 
 
-def exported(model, inputs):
-    file = io.BytesIO()
-    torch.export.save(torch.export.export(model, inputs), file)
-    file.seek(0)
-    return torch.export.load(file).module()
-
-
 @pytest.mark.parametrize(
     "convert",
     [
         lambda model, _: torch.compile(model, fullgraph=True, backend="aot_eager"),
-        exported,
+        lambda model, inputs: reloaded(torch.export.export(model, inputs)),
         lambda model, _: torch.fx.symbolic_trace(model),
     ],
     ids=["compiled", "exported", "traced"],

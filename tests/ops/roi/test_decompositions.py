@@ -130,20 +130,36 @@ def test_first_maximum_gets_the_gradient():
     [(case, ratio) for case in ROI_CASES for ratio in ([-1, 2] if "align" in case.name else [None])],
     ids=str,
 )
-def test_export_with_any_number_of_boxes(case, ratio):
-    arguments = case.typical(0) | ({"sampling_ratio": ratio} if ratio else {})
+def test_export_with_any_number_of_boxes_and_maps_of_any_size(case, ratio):
+    """Dynamic sizes take seconds to decompose, so each operator has its maps dynamic with only one of the ratios."""
+    arguments = case.typical(1) | {"output_size": (2, 3)} | ({"sampling_ratio": ratio} if ratio else {})
     features, boxes = arguments.pop(case.features), arguments.pop("boxes")
 
     class Model(torch.nn.Module):
         def forward(self, features, boxes):
             return case.function(features, boxes, **arguments)
 
-    shapes = map_tensors(lambda _: None, features), {0: torch.export.Dim("boxes")}
+    # With dynamic channels, torch ties a position-sensitive program to at least one box. The next test has those.
+    sides = dict.fromkeys([0, 2, 3] if case.name.startswith("ps_") else range(4), torch.export.Dim.AUTO)
+    sides = sides if ratio != 2 and case.name != "roi_pool" else None
+    shapes = map_tensors(lambda _: sides, features), {0: torch.export.Dim("boxes")}
     program = torch.export.export(Model(), (features, boxes), dynamic_shapes=shapes)
     program = program.run_decompositions(boxwood.decompositions())
     assert not any("boxwood" in str(node.target) for node in program.graph.nodes)
     for table in (boxes[:0], boxes[:1], torch.cat([boxes, boxes * torch.tensor([1, 1, 1, 3, 3])])):
         assert_same_values(program.module()(features, table), Model()(features, table))
+    if sides:
+        other = [*map(case.typical(3).get, [case.features, "boxes"])]
+        assert_same_values(program.module()(*other), Model()(*other))
+
+
+def test_position_sensitive_maps_with_any_number_of_channels():
+    model, boxes = boxwood.ops.PSRoIPool((1, 2), 0.5), torch.tensor([[0, 1, 2, 9, 8], [1, 4, 0, 7, 11.0]])
+    shapes = [torch.export.Dim.AUTO] * 4, None
+    program = torch.export.export(model, (torch.randn(2, 6, 7, 8), boxes), dynamic_shapes=shapes)
+    features = torch.randn(3, 10, 9, 6)
+    decomposed_model = program.run_decompositions(boxwood.decompositions()).module()
+    assert_same_values(decomposed_model(features, boxes), model(features, boxes))
 
 
 def test_argmax_is_the_kernels():
@@ -154,14 +170,10 @@ def test_argmax_is_the_kernels():
     assert torch.equal(roi_pool.roi_pool_with_argmax(input, boxes, [3, 4], 0.5)[1], expected)
 
 
-@every_case
-def test_maps_of_any_size_or_the_reason_why_not(case):
-    program, inputs = case.exported(), case.tensor_arguments(3)
-    if case.name == "roi_pool":
-        with pytest.raises(boxwood.InputError, match=r"static height and width.*a step for each doubling"):
-            program.run_decompositions(boxwood.decompositions())
-    else:
-        assert_same_values(program.run_decompositions(boxwood.decompositions()).module()(inputs), case.model()(inputs))
+def test_roi_pool_says_why_its_maps_must_be_static():
+    program = next(case for case in ROI_CASES if case.name == "roi_pool").exported()
+    with pytest.raises(boxwood.InputError, match=r"static height and width.*a step for each doubling"):
+        program.run_decompositions(boxwood.decompositions())
 
 
 class LargestTensor(TorchDispatchMode):

@@ -11,10 +11,10 @@ import torchvision
 from torch.fx.experimental import _config as shape_config
 
 from benches.workloads import scattered_boxes
-from boxwood import ops
+from boxwood import InputError, ops
 from tests.contract.case import cast, map_tensors, tensors
 from tests.contract.oracle import evaluate
-from tests.contract.test_torch import recorded_calls
+from tests.contract.recording import recorded_calls
 from tests.references.multi_scale_roi_align import multi_scale_roi_align as reference
 from tests.support.accuracy import assert_accurate, assert_identical
 from tests.support.layouts import channels_last
@@ -129,6 +129,13 @@ def test_module_agrees_with_torchvision(names, options):
     assert list(inspect.signature(ours.forward).parameters) == list(inspect.signature(theirs.forward).parameters)
     for option in ["scales", *inspect.signature(type(theirs)).parameters]:
         assert getattr(ours, option) == getattr(theirs, option)
+
+
+@pytest.mark.parametrize("hold", [list, lambda maps: next(iter(maps))], ids=["list", "tensor"])
+def test_module_refuses_maps_without_names(hold):
+    arguments = scene()
+    with pytest.raises(InputError, match="x: expected a dictionary of maps"):
+        module()(**arguments | {"x": hold(arguments["x"].values())})
 
 
 def test_scales_are_inferred_once_and_kept():

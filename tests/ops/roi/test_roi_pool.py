@@ -9,7 +9,7 @@ import torchvision  # noqa: F401 (registers its operators)
 from boxwood import ops
 from tests.contract.case import tensors
 from tests.contract.oracle import evaluate
-from tests.contract.test_torch import Recorder
+from tests.contract.recording import Recorder
 from tests.references.roi_pool import roi_pool as reference
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 from tests.support.stand_in import also_on_stand_in, with_reference

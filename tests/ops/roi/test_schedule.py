@@ -7,7 +7,8 @@ import torch
 
 from benches import workloads
 from benches.routes.forcing import every_route
-from boxwood import _native, ops
+from boxwood import ops
+from tests.support.settings import on_threads
 
 OPERATORS = ["roi_align", "roi_pool", "roi_align_rotated", "ps_roi_align"]
 
@@ -21,13 +22,6 @@ def scene(operator, channels, height, width, count):
         boxes = torch.column_stack([(near + far) / 2, far - near, 360 * torch.rand(count)])
     channels *= 6 if operator == "ps_roi_align" else 1
     return torch.randn(1, channels, height, width), torch.column_stack([torch.zeros(count), boxes])
-
-
-def on_threads(threads, call):
-    """With the tasks that so many threads would get."""
-    results = []
-    _native.time_tasks(lambda: results.append(call()), threads)
-    return results[0]
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
