@@ -94,6 +94,36 @@ bench-rust:
 clean:
 	rm -rf .venv* target out python/boxwood/_native.*.so
 
+.PHONY: libtorch example-libtorch test-libtorch
+
+# PROFILE=dev leaves the library unoptimised, and shares its dependencies with `make test`.
+PROFILE ?= release
+LIBTORCH_OUT := $(CURDIR)/out/libtorch
+ifeq ($(PROFILE),dev)
+libtorch: export CARGO_PROFILE_DEV_DEBUG = false
+LIBTORCH_BUILT := target/debug
+else
+# The Python extension has the same file name, so in one folder each would have the other built again.
+libtorch: export CARGO_TARGET_DIR = target/libtorch
+LIBTORCH_BUILT := target/libtorch/$(PROFILE)
+endif
+
+# Needs neither Python nor torch. torch keeps pointers into the library, so `nodelete` makes dlclose leave it loaded.
+libtorch:
+	cargo rustc --locked --lib --profile $(PROFILE) --features libtorch --crate-type cdylib -- \
+	  -C link-arg=-Wl,-z,nodelete,-soname,libboxwood.so
+	install -D $(LIBTORCH_BUILT)/libboxwood.so $(LIBTORCH_OUT)/libboxwood.so
+
+example-libtorch: TORCH = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch
+example-libtorch: build libtorch
+	$(CXX) -std=c++20 examples/libtorch/main.cpp -o $(LIBTORCH_OUT)/detect -I$(TORCH)/include \
+	  -L$(TORCH)/lib -L$(LIBTORCH_OUT) -Wl,-rpath,$(TORCH)/lib:$(LIBTORCH_OUT) \
+	  -Wl,--no-as-needed -ltorch_cpu -lc10 -lboxwood
+	$(BIN)/python examples/libtorch/compare.py $(LIBTORCH_OUT)/detect
+
+test-libtorch: build libtorch
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q tests/libtorch
+
 .PHONY: local-wheel dist check-hardware test-oldest check-release fuzz valgrind stress
 
 local-wheel: $(VENV)/group-dev

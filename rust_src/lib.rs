@@ -20,7 +20,10 @@
 //! | `ndarray` | `TryFrom` ndarray's views, for [`View`] and [`ViewMut`] |
 //! | `cuda` | The module `cuda`. The driver is loaded at run time, and building needs no toolkit |
 //! | `cublas` | Deformable convolution on a GPU |
+//! | `libtorch` | Nothing for Rust. Built as a `cdylib`, the crate then registers its operators with libtorch |
 
+#[cfg(any(feature = "python", feature = "libtorch"))]
+mod binding;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -28,6 +31,8 @@ mod device;
 mod dtype;
 mod error;
 mod geometry;
+#[cfg(feature = "libtorch")]
+mod libtorch;
 mod memory;
 mod ops;
 #[cfg(feature = "python")]

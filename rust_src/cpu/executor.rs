@@ -35,7 +35,7 @@ impl<T: Copy> Drop for Restore<T> {
 }
 
 /// Runs `operator` with its tasks sent to `pool`, or to rayon if that is `None`.
-#[cfg(any(feature = "python", test))]
+#[cfg(any(feature = "python", feature = "libtorch", test))]
 pub(crate) fn with_host_pool<R>(pool: Option<&'static dyn HostPool>, operator: impl FnOnce() -> R) -> R {
     let _restore = Restore(&HOST, HOST.replace(pool));
     operator()

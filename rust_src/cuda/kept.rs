@@ -33,13 +33,13 @@ impl<'a> Kept<'a> {
         Ok(Self { gpu: context.gpu, address, len: len as usize, _memory: Some(memory) })
     }
 
-    #[cfg(feature = "python")]
+    #[cfg(any(feature = "python", feature = "libtorch"))]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// `target` must be a dense vector of `len` `i64`s.
-    #[cfg(feature = "python")]
+    #[cfg(any(feature = "python", feature = "libtorch"))]
     pub fn copy_to(&self, mut target: crate::ViewMut) -> Result<()> {
         crate::device::common([("scores", Some(self.gpu)), ("result", target.gpu())])?;
         assert!(

@@ -3,15 +3,13 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
+use crate::binding::settings::{Convolution as Settings, deform_conv2d as options};
 use crate::ops::deform_conv2d::shape;
 use crate::tensor::Layout;
-use crate::{DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, Error};
+use crate::{DeformConv2dGradients, DeformConv2dInputs, Error};
 
 /// One tensor or `None` for each of input, offset, weight, bias and mask.
 type Five<'py> = [Option<Bound<'py, PyAny>>; 5];
-/// Stride, padding (top, bottom, left, right) and dilation.
-type Settings = ([i64; 2], [i64; 4], [i64; 2]);
-
 type Shape = Vec<usize>;
 
 const INPUTS: [&str; 5] = ["input", "offset", "weight", "bias", "mask"];
@@ -27,15 +25,6 @@ fn inputs(tensors: &[Option<Tensor>; 5]) -> PyResult<DeformConv2dInputs<'_>> {
         bias: optional(3),
         mask: optional(4),
     })
-}
-
-fn options((stride, padding, dilation): Settings) -> DeformConv2dOptions {
-    // A negative number becomes one that is far too large, and is refused as such.
-    let size = |value: i64| value as usize;
-    DeformConv2dOptions::default()
-        .stride(stride.map(size))
-        .uneven_padding(padding.map(size))
-        .dilation(dilation.map(size))
 }
 
 #[pyfunction]

@@ -4,9 +4,9 @@ use pyo3::prelude::*;
 
 use super::indices;
 use super::tensor::Tensor;
+use crate::binding::settings;
 use crate::ops::masks::bits;
 use crate::tensor::Layout;
-use crate::{MaskIouOptions, MaskNmsOptions, OverlapMetric};
 
 #[pyfunction]
 pub(super) fn masks_to_boxes(masks: &Bound<PyAny>, _settings: &Bound<PyAny>, output: &Bound<PyAny>) -> PyResult<()> {
@@ -22,7 +22,7 @@ pub(super) fn masks_to_boxes_shape(masks: Vec<usize>) -> PyResult<[usize; 2]> {
 
 #[pyfunction]
 pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &Bound<PyAny>) -> PyResult<()> {
-    let options = MaskIouOptions::default().metric(OverlapMetric::parse_among(&settings.0, bits::iou::METRICS)?);
+    let options = settings::mask_iou(settings)?;
     let first = Tensor::borrow("masks1", &masks[0])?;
     // Borrowing may copy, and two copies would be packed twice.
     let second = Tensor::borrow_optional("masks2", Some(&masks[1]).filter(|second| !second.is(&masks[0])))?;
@@ -33,8 +33,8 @@ pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &B
 }
 
 #[pyfunction]
-pub(super) fn mask_iou_shape(masks1: Vec<usize>, masks2: Vec<usize>, metric: &str) -> PyResult<[usize; 2]> {
-    OverlapMetric::parse_among(metric, bits::iou::METRICS)?;
+pub(super) fn mask_iou_shape(masks1: Vec<usize>, masks2: Vec<usize>, metric: String) -> PyResult<[usize; 2]> {
+    settings::mask_iou((metric,))?;
     Ok(crate::mask_iou_output_shape(&masks1, &masks2)?)
 }
 
@@ -47,7 +47,7 @@ pub(super) fn mask_nms<'py>(
     settings: (f64, String),
     allocate: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let options = MaskNmsOptions::new(settings.0).metric(OverlapMetric::parse_among(&settings.1, bits::nms::METRICS)?);
+    let options = settings::mask_nms(settings)?;
     let (masks, scores) = (Tensor::borrow("masks", masks)?, Tensor::borrow("scores", scores)?);
     let (py, caller, idxs) = (allocate.py(), masks.caller(), Tensor::borrow_optional("idxs", idxs)?);
     let (masks, scores, idxs) = (masks.view(), scores.view(), idxs.as_ref().map(Tensor::view));

@@ -3,11 +3,10 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::{Error, MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions};
+use crate::binding::settings::{Attention as Settings, ms_deform_attn as options};
+use crate::{MsDeformAttnGradients, MsDeformAttnInputs};
 
 const NAMES: [&str; 4] = ["value", "spatial_shapes", "sampling_locations", "attention_weights"];
-/// Only `points_per_level`.
-type Settings = (Option<Vec<i64>>,);
 
 fn borrow(objects: &[Bound<PyAny>; 4]) -> PyResult<[Tensor; 4]> {
     let [a, b, c, d] = std::array::from_fn(|nth| Tensor::borrow(NAMES[nth], &objects[nth]));
@@ -17,13 +16,6 @@ fn borrow(objects: &[Bound<PyAny>; 4]) -> PyResult<[Tensor; 4]> {
 fn inputs(tensors: &[Tensor; 4]) -> MsDeformAttnInputs<'_> {
     let [value, spatial_shapes, sampling_locations, attention_weights] = tensors.each_ref().map(Tensor::view);
     MsDeformAttnInputs { value, spatial_shapes, sampling_locations, attention_weights }
-}
-
-fn options((points_per_level,): Settings) -> PyResult<MsDeformAttnOptions> {
-    let Some(counts) = points_per_level else { return Ok(MsDeformAttnOptions::default()) };
-    let sizes: Result<Vec<_>, _> = counts.iter().map(|&count| usize::try_from(count)).collect();
-    let sizes = sizes.map_err(|_| Error::input("points_per_level", "numbers of 0 or more", format!("{counts:?}")))?;
-    Ok(MsDeformAttnOptions::default().points_per_level(&sizes))
 }
 
 #[pyfunction]

@@ -7,28 +7,21 @@ use pyo3::types::PyByteArray;
 use super::caller::Caller;
 use super::indices;
 use super::tensor::Tensor;
+use crate::binding::settings;
 use crate::cpu::copy::copy;
 use crate::ops::nms::{self as operator, Kind};
 use crate::tensor::Layout;
-use crate::{
-    Detections, Error, MergeBoxesOptions, MulticlassNmsOptions, NmsOptions, OverlapMetric, SoftNmsOptions, View, memory,
-};
+use crate::{Detections, NmsOptions, View, memory};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
-/// `iou_threshold`, `score_threshold`, `max_output`, `metric` and `greedy`.
-type Settings = (f64, Option<f64>, Option<i64>, PyBackedStr, bool);
+type Settings = settings::Nms<PyBackedStr>;
 
 fn kind(rotated: bool) -> Kind {
     if rotated { Kind::Rotated } else { Kind::Upright }
 }
 
 fn parse(rotated: bool, settings: Settings) -> crate::Result<(Kind, NmsOptions)> {
-    let (iou_threshold, score_threshold, max_output, metric, greedy) = settings;
-    let metric = OverlapMetric::parse_among(&metric, kind(rotated).metrics())?;
-    let max_output = max_output
-        .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
-        .transpose()?;
-    Ok((kind(rotated), NmsOptions { iou_threshold, score_threshold, max_output, metric, greedy }))
+    Ok((kind(rotated), settings::nms(kind(rotated), settings)?))
 }
 
 /// Boxes, scores and labels.
@@ -99,13 +92,11 @@ pub(super) fn multiclass_nms(
     settings: (f64, Option<f64>, bool, PyBackedStr, bool),
     outputs: [Bound<PyAny>; 3],
 ) -> PyResult<()> {
-    let (iou_threshold, score_threshold, class_agnostic, format, best_class) = settings;
     let (py, boxes, scores) = (boxes.py(), Tensor::borrow("boxes", boxes)?, Tensor::borrow("scores", scores)?);
     let [indices, labels, counts] = outputs.each_ref().map(|output| Tensor::borrow("output", output));
     let (mut indices, mut labels, mut counts) = (indices?, labels?, counts?);
     let output = Detections { indices: indices.view_mut()?, labels: labels.view_mut()?, counts: counts.view_mut()? };
-    let nms = NmsOptions { score_threshold, ..NmsOptions::new(iou_threshold) };
-    let options = MulticlassNmsOptions { nms, class_agnostic, format: format.parse()?, best_class };
+    let options = settings::multiclass_nms(settings)?;
     let (caller, boxes, scores) = (boxes.caller(), boxes.view(), scores.view());
     caller.run(py, || crate::multiclass_nms(boxes, scores, &options, output))
 }
@@ -119,15 +110,10 @@ pub(super) fn soft_nms<'py>(
     settings: (f64, f64, f64, String),
     allocate: Object<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (iou_threshold, sigma, score_threshold, method) = settings;
-    let options = match method.as_str() {
-        "linear" => SoftNmsOptions::linear(iou_threshold),
-        "gaussian" => SoftNmsOptions::gaussian(sigma),
-        other => return Err(Error::input("method", r#""linear" or "gaussian""#, format!("{other:?}")).into()),
-    };
+    let options = settings::soft_nms(settings)?;
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
     let (caller, boxes, scores, idxs) = candidates.views();
-    let (options, mut interruption) = (options.score_threshold(score_threshold), Ok(()));
+    let mut interruption = Ok(());
     let picked = caller.run(allocate.py(), || {
         operator::soft::run_while(boxes, scores, idxs, &options, &mut || {
             interruption = Python::attach(|py| py.check_signals());
@@ -154,9 +140,7 @@ pub(super) fn merge_boxes<'py>(
     settings: (f64, PyBackedStr, PyBackedStr),
     allocate: Object<'_, 'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (iou_threshold, metric, method) = settings;
-    let metric = OverlapMetric::parse_among(&metric, Kind::Upright.metrics())?;
-    let options = MergeBoxesOptions::new(iou_threshold).metric(metric).method(method.parse()?);
+    let options = settings::merge_boxes(settings)?;
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
     let (caller, boxes, scores, idxs) = candidates.views();
     let merged = caller.run(allocate.py(), || crate::merge_boxes(boxes, scores, idxs, &options))?;

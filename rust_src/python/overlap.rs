@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::ops::overlap::{rotated, upright};
-use crate::{BoxIouOptions, BoxIouRotatedOptions, OverlapMetric, Result, View, ViewMut};
+use crate::binding::settings;
+use crate::{Result, View, ViewMut};
 
 type Boxes<'py> = [Bound<'py, PyAny>; 2];
 type Gradients<'py> = [Option<Bound<'py, PyAny>>; 2];
@@ -40,22 +40,12 @@ fn backward<Options: Sync>(
     caller.run(py, || operator(grad_output, first, second, options, gradients))
 }
 
-fn upright_options((fmt, aligned, metric): (String, bool, String)) -> Result<BoxIouOptions> {
-    let metric = OverlapMetric::parse_among(&metric, upright::METRICS)?;
-    Ok(BoxIouOptions::default().fmt(fmt.parse()?).aligned(aligned).metric(metric))
-}
-
-fn rotated_options((aligned, metric): (bool, String)) -> Result<BoxIouRotatedOptions> {
-    let metric = OverlapMetric::parse_among(&metric, rotated::METRICS)?;
-    Ok(BoxIouRotatedOptions::default().aligned(aligned).metric(metric))
-}
-
-/// Defines the three bindings of an operator from the crate's functions, and the function that reads its settings.
+/// Defines the three bindings of an operator from the crate's functions, and the type of its settings.
 macro_rules! bindings {
-    ([$name:ident, $backward_name:ident, $shape_name:ident] = [$forward:ident, $backward:ident, $shape:ident], $options:ident($settings:ty)) => {
+    ([$name:ident, $backward_name:ident, $shape_name:ident] = [$forward:ident, $backward:ident, $shape:ident], $settings:ty) => {
         #[pyfunction]
         pub(super) fn $name(boxes: Boxes, settings: $settings, output: &Bound<PyAny>) -> PyResult<()> {
-            forward(crate::$forward, &boxes, &$options(settings)?, output)
+            forward(crate::$forward, &boxes, &settings::$name(settings)?, output)
         }
 
         #[pyfunction]
@@ -65,22 +55,22 @@ macro_rules! bindings {
             settings: $settings,
             gradients: Gradients,
         ) -> PyResult<()> {
-            backward(crate::$backward, grad_output, &boxes, &$options(settings)?, &gradients)
+            backward(crate::$backward, grad_output, &boxes, &settings::$name(settings)?, &gradients)
         }
 
         #[pyfunction]
         pub(super) fn $shape_name(boxes: [Vec<usize>; 2], settings: $settings) -> PyResult<Vec<usize>> {
-            Ok(crate::$shape(&boxes[0], &boxes[1], &$options(settings)?)?)
+            Ok(crate::$shape(&boxes[0], &boxes[1], &settings::$name(settings)?)?)
         }
     };
 }
 
 bindings!(
     [box_iou, box_iou_backward, box_iou_shape] = [box_iou, box_iou_backward, box_iou_output_shape],
-    upright_options((String, bool, String))
+    (String, bool, String)
 );
 bindings!(
     [box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_shape] =
         [box_iou_rotated, box_iou_rotated_backward, box_iou_rotated_output_shape],
-    rotated_options((bool, String))
+    (bool, String)
 );

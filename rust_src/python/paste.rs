@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::{Error, MaskPadding, PasteMasksOptions};
+use crate::binding::settings;
 
 /// Fills `output`. The last setting says whether that holds only zeros already.
 #[pyfunction]
@@ -15,13 +15,7 @@ pub(super) fn paste_masks(
     output: &Bound<PyAny>,
 ) -> PyResult<()> {
     let (threshold, padding, is_zeroed) = settings;
-    let padding = match padding.as_str() {
-        "zeros" => MaskPadding::Zeros,
-        "border" => MaskPadding::Border,
-        other => return Err(Error::input("padding", r#""zeros" or "border""#, format!("{other:?}")).into()),
-    };
-    let options = PasteMasksOptions::default().padding(padding).output_is_zeroed(is_zeroed);
-    let options = threshold.map_or(options, |threshold| options.threshold(threshold));
+    let options = settings::paste_masks((threshold, padding))?.output_is_zeroed(is_zeroed);
     let (masks, boxes) = (Tensor::borrow("masks", masks)?, Tensor::borrow("boxes", boxes)?);
     let (clip, mut result) = (Tensor::borrow_optional("clip", clip)?, Tensor::borrow("output", output)?);
     let (caller, clip, result) = (masks.caller(), clip.as_ref().map(Tensor::view), result.view_mut()?);

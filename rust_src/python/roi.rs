@@ -3,43 +3,9 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::{
-    CropBoxesOptions, MultiScaleRoiAlignOptions, PsRoiAlignOptions, RoiAlignOptions, RoiAlignRotatedOptions,
-    RoiPoolOptions,
-};
+use crate::binding::settings::{self, Pyramid};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
-
-/// Python says "adaptive" with any number below 1.
-fn ratio(sampling_ratio: i64) -> u32 {
-    sampling_ratio.clamp(0, u32::MAX.into()) as u32
-}
-
-fn align_options((scale, sampling_ratio, aligned): (f64, i64, bool)) -> RoiAlignOptions {
-    RoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio)).aligned(aligned)
-}
-
-fn ps_align_options((scale, sampling_ratio): (f64, i64)) -> PsRoiAlignOptions {
-    PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
-}
-
-fn rotated_options((scale, sampling_ratio): (f64, i64)) -> RoiAlignRotatedOptions {
-    RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
-}
-
-fn pool_options((scale,): (f64,)) -> RoiPoolOptions {
-    RoiPoolOptions::default().spatial_scale(scale)
-}
-
-type PyramidSettings = (Vec<f64>, i64, bool, f64, i64);
-
-fn pyramid_options((scales, sampling_ratio, aligned, scale, level): PyramidSettings) -> MultiScaleRoiAlignOptions {
-    let level = level.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
-    MultiScaleRoiAlignOptions::new(&scales)
-        .sampling_ratio(ratio(sampling_ratio))
-        .aligned(aligned)
-        .canonical(scale, level)
-}
 
 macro_rules! linear {
     ($forward:ident, $backward:ident, $options:ident) => {
@@ -49,7 +15,7 @@ macro_rules! linear {
     (@one $name:ident, $source:literal, $target:literal, $options:ident) => {
         #[pyfunction]
         pub(super) fn $name(source: Object, boxes: Object, settings: Object, target: Object) -> PyResult<()> {
-            let (py, options) = (source.py(), $options(settings.extract()?));
+            let (py, options) = (source.py(), settings::$options(settings.extract()?));
             let (source, boxes) = (Tensor::borrow($source, source)?, Tensor::borrow("boxes", boxes)?);
             let mut target = Tensor::borrow($target, target)?;
             let (caller, source, boxes, target) = (source.caller(), source.view(), boxes.view(), target.view_mut()?);
@@ -57,10 +23,10 @@ macro_rules! linear {
         }
     };
 }
-linear!(roi_align, roi_align_backward, align_options);
-linear!(roi_align_rotated, roi_align_rotated_backward, rotated_options);
-linear!(ps_roi_align, ps_roi_align_backward, ps_align_options);
-linear!(ps_roi_pool, ps_roi_pool_backward, pool_options);
+linear!(roi_align, roi_align_backward, roi_align);
+linear!(roi_align_rotated, roi_align_rotated_backward, roi_align_rotated);
+linear!(ps_roi_align, ps_roi_align_backward, ps_roi_align);
+linear!(ps_roi_pool, ps_roi_pool_backward, roi_pool);
 
 macro_rules! output_shape {
     ($name:ident, $function:ident) => {
@@ -90,7 +56,7 @@ pub(super) fn roi_pool(
     let (mut output, mut argmax) = (Tensor::borrow("output", output)?, Tensor::borrow_optional("argmax", argmax)?);
     let (output, argmax) = (output.view_mut()?, argmax.as_mut().map(Tensor::view_mut).transpose()?);
     let (caller, input, boxes) = (input.caller(), input.view(), boxes.view());
-    caller.run(py, || crate::roi_pool(input, boxes, &pool_options(settings), output, argmax))
+    caller.run(py, || crate::roi_pool(input, boxes, &settings::roi_pool(settings), output, argmax))
 }
 
 #[pyfunction]
@@ -106,7 +72,7 @@ pub(super) fn roi_pool_backward(
     let (argmax, mut grad_input) = (Tensor::borrow("argmax", argmax)?, Tensor::borrow("grad_input", grad_input)?);
     let (caller, grad_output, boxes, argmax) = (grad_output.caller(), grad_output.view(), boxes.view(), argmax.view());
     let grad_input = grad_input.view_mut()?;
-    caller.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &pool_options(settings), grad_input))
+    caller.run(py, || crate::roi_pool_backward(grad_output, boxes, argmax, &settings::roi_pool(settings), grad_input))
 }
 
 /// The settings are the sampling ratio, `mean`, `std` and whether to reverse the channels.
@@ -119,10 +85,7 @@ pub(super) fn crop_boxes(
 ) -> PyResult<()> {
     let (py, images, boxes) = (images.py(), Tensor::borrow("images", images)?, Tensor::borrow("boxes", boxes)?);
     let ((sampling_ratio, mean, std, reverses), mut output) = (settings, Tensor::borrow("output", output)?);
-    let options = CropBoxesOptions::default()
-        .sampling_ratio(ratio(sampling_ratio))
-        .normalize(&mean, &std)
-        .reverse_channels(reverses);
+    let options = settings::crop_boxes((sampling_ratio, &mean, &std)).reverse_channels(reverses);
     let (caller, images, boxes, output) = (images.caller(), images.view(), boxes.view(), output.view_mut()?);
     caller.run(py, || crate::crop_boxes(images, boxes, &options, output))
 }
@@ -135,21 +98,22 @@ fn borrow_all(name: &'static str, objects: &[Bound<PyAny>]) -> PyResult<Vec<Tens
 pub(super) fn multi_scale_roi_align(
     features: Vec<Bound<PyAny>>,
     boxes: Object,
-    settings: PyramidSettings,
+    settings: Pyramid,
     output: Object,
 ) -> PyResult<()> {
     let (py, features, boxes) = (boxes.py(), borrow_all("features", &features)?, Tensor::borrow("boxes", boxes)?);
     let mut output = Tensor::borrow("output", output)?;
     let features: Vec<_> = features.iter().map(Tensor::view).collect();
     let (caller, boxes, output) = (boxes.caller(), boxes.view(), output.view_mut()?);
-    caller.run(py, || crate::multi_scale_roi_align(&features, boxes, &pyramid_options(settings), output))
+    caller
+        .run(py, || crate::multi_scale_roi_align(&features, boxes, &settings::multi_scale_roi_align(settings), output))
 }
 
 #[pyfunction]
 pub(super) fn multi_scale_roi_align_backward(
     grad_output: Object,
     boxes: Object,
-    settings: PyramidSettings,
+    settings: Pyramid,
     grad_features: Vec<Bound<PyAny>>,
 ) -> PyResult<()> {
     let (py, grad_output, boxes) =
@@ -158,7 +122,12 @@ pub(super) fn multi_scale_roi_align_backward(
     let grad_features = grad_features.iter_mut().map(Tensor::view_mut).collect::<PyResult<_>>()?;
     let (caller, grad_output, boxes) = (boxes.caller(), grad_output.view(), boxes.view());
     caller.run(py, || {
-        crate::multi_scale_roi_align_backward(grad_output, boxes, &pyramid_options(settings), grad_features)
+        crate::multi_scale_roi_align_backward(
+            grad_output,
+            boxes,
+            &settings::multi_scale_roi_align(settings),
+            grad_features,
+        )
     })
 }
 
@@ -167,8 +136,13 @@ pub(super) fn multi_scale_roi_align_shape(
     features: Vec<Vec<usize>>,
     boxes: Vec<usize>,
     output_size: [usize; 2],
-    settings: PyramidSettings,
+    settings: Pyramid,
 ) -> PyResult<[usize; 4]> {
     let features: Vec<_> = features.iter().map(Vec::as_slice).collect();
-    Ok(crate::multi_scale_roi_align_output_shape(&features, &boxes, output_size, &pyramid_options(settings))?)
+    Ok(crate::multi_scale_roi_align_output_shape(
+        &features,
+        &boxes,
+        output_size,
+        &settings::multi_scale_roi_align(settings),
+    )?)
 }

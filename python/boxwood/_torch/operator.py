@@ -4,6 +4,7 @@ The kernels take any mix of dtypes and sum in float32 or better. So unless it de
 does under autocast just what it does outside: nothing is cast, and nothing is copied.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from boxwood import _native
 from boxwood._errors import refusal
 from boxwood._torch import devices, eager, private, vmap
 from boxwood._torch.autograd import ByReplacement, ByRule, Recorder
@@ -87,8 +89,11 @@ class Operator(ABC, Generic[Params, Result]):
 
     def register(self) -> Callable[Params, Result]:
         """Defines `torch.ops.boxwood.<name>`, and returns the fastest way to call it. TorchScript can call that too."""
-        # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
-        _library.define(self.schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
+        if hasattr(torch.ops.boxwood, self.name):
+            self._take_over()
+        else:
+            # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
+            _library.define(self.schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
         operator = getattr(torch.ops.boxwood, self.name)
         _library.impl(self.name, self.with_defaults(self._on_any_device), "CompositeExplicitAutograd")
         torch.library.register_fake(operator.default, self.with_defaults(self.fake_kernel), lib=_library)
@@ -108,6 +113,19 @@ class Operator(ABC, Generic[Params, Result]):
         private.register_builtin(call, operator.default.name())
         OPERATORS[self.name] = self
         return call
+
+    def _take_over(self) -> None:
+        """The library for libtorch has defined the operator. Its kernels give way, as they raise no `InputError`."""
+        found = private.schema_of(f"boxwood::{self.name}", "")
+        if str(found) != str(private.parse_schema(f"boxwood::{self.schema}")):
+            raise ImportError(
+                f"this process has already defined {found}, but boxwood {_native.VERSION} defines {self.schema}. "
+                "Build libboxwood.so from the same release as the Python package."
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for key in ("CPU", "CUDA"):
+                _library.impl(self.name, self.with_defaults(self._on_any_device), key)
 
     def _on_any_device(self, *args: Any) -> Result:
         return self.kernel(*args) if devices.has_kernels(args[0]) else self.without_kernel(*args)

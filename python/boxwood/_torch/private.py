@@ -45,6 +45,11 @@ def _always() -> bool:
 
 EXTENSION_PATH: str | None = _find("torch._C:__file__")
 
+# Sharing a process with the library for libtorch.
+
+schema_of: Callable[[str, str], object] = _needed_for("loading libboxwood.so first", "torch._C:_get_schema")
+parse_schema: Callable[[str], object] = _needed_for("loading libboxwood.so first", "torch._C:parse_schema")
+
 # Skipping the dispatcher. A watcher that cannot be asked is taken to be there.
 
 _transforms_are_active = _find("torch._C:_are_functorch_transforms_active")

@@ -1,0 +1,4 @@
+//! What the Python extension and the library for libtorch share.
+
+pub(crate) mod settings;
+pub(crate) mod torch_pool;

@@ -1,0 +1,142 @@
+//! Reads the settings of each `torch.ops.boxwood` operator, a tuple in the order of its schema, as the crate's options.
+
+use crate::ops::masks::bits;
+use crate::ops::nms::Kind;
+use crate::ops::overlap::{rotated, upright};
+use crate::{
+    BoxIouOptions, BoxIouRotatedOptions, CropBoxesOptions, DeformConv2dOptions, Error, MaskIouOptions, MaskNmsOptions,
+    MaskPadding, MergeBoxesOptions, MsDeformAttnOptions, MultiScaleRoiAlignOptions, MulticlassNmsOptions, NmsOptions,
+    OverlapMetric, PasteMasksOptions, PsRoiAlignOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions,
+    RoiPoolOptions, SoftNmsOptions,
+};
+
+/// `iou_threshold`, `score_threshold`, `max_output`, `metric` and `greedy`.
+pub(crate) type Nms<Text> = (f64, Option<f64>, Option<i64>, Text, bool);
+
+pub(crate) fn nms(kind: Kind, settings: Nms<impl AsRef<str>>) -> Result<NmsOptions> {
+    let (iou_threshold, score_threshold, max_output, metric, greedy) = settings;
+    let metric = OverlapMetric::parse_among(metric.as_ref(), kind.metrics())?;
+    let max_output = max_output
+        .map(|most| usize::try_from(most).map_err(|_| Error::input("max_output", "0 or more", most)))
+        .transpose()?;
+    Ok(NmsOptions { iou_threshold, score_threshold, max_output, metric, greedy })
+}
+
+pub(crate) fn multiclass_nms(
+    (iou_threshold, score_threshold, class_agnostic, format, best_class): (
+        f64,
+        Option<f64>,
+        bool,
+        impl AsRef<str>,
+        bool,
+    ),
+) -> Result<MulticlassNmsOptions> {
+    let nms = NmsOptions { score_threshold, ..NmsOptions::new(iou_threshold) };
+    Ok(MulticlassNmsOptions { nms, class_agnostic, format: format.as_ref().parse()?, best_class })
+}
+
+pub(crate) fn soft_nms(
+    (iou_threshold, sigma, score_threshold, method): (f64, f64, f64, String),
+) -> Result<SoftNmsOptions> {
+    let options = match method.as_str() {
+        "linear" => SoftNmsOptions::linear(iou_threshold),
+        "gaussian" => SoftNmsOptions::gaussian(sigma),
+        other => return Err(Error::input("method", r#""linear" or "gaussian""#, format!("{other:?}"))),
+    };
+    Ok(options.score_threshold(score_threshold))
+}
+
+pub(crate) fn merge_boxes<Text: AsRef<str>>(
+    (iou_threshold, metric, method): (f64, Text, Text),
+) -> Result<MergeBoxesOptions> {
+    let metric = OverlapMetric::parse_among(metric.as_ref(), Kind::Upright.metrics())?;
+    Ok(MergeBoxesOptions::new(iou_threshold).metric(metric).method(method.as_ref().parse()?))
+}
+
+pub(crate) fn box_iou((fmt, aligned, metric): (String, bool, String)) -> Result<BoxIouOptions> {
+    let metric = OverlapMetric::parse_among(&metric, upright::METRICS)?;
+    Ok(BoxIouOptions::default().fmt(fmt.parse()?).aligned(aligned).metric(metric))
+}
+
+pub(crate) fn box_iou_rotated((aligned, metric): (bool, String)) -> Result<BoxIouRotatedOptions> {
+    let metric = OverlapMetric::parse_among(&metric, rotated::METRICS)?;
+    Ok(BoxIouRotatedOptions::default().aligned(aligned).metric(metric))
+}
+
+pub(crate) fn mask_iou((metric,): (String,)) -> Result<MaskIouOptions> {
+    Ok(MaskIouOptions::default().metric(OverlapMetric::parse_among(&metric, bits::iou::METRICS)?))
+}
+
+pub(crate) fn mask_nms((iou_threshold, metric): (f64, String)) -> Result<MaskNmsOptions> {
+    Ok(MaskNmsOptions::new(iou_threshold).metric(OverlapMetric::parse_among(&metric, bits::nms::METRICS)?))
+}
+
+pub(crate) fn paste_masks((threshold, padding): (Option<f64>, String)) -> Result<PasteMasksOptions> {
+    let options = PasteMasksOptions::default().padding(match padding.as_str() {
+        "zeros" => MaskPadding::Zeros,
+        "border" => MaskPadding::Border,
+        other => return Err(Error::input("padding", r#""zeros" or "border""#, format!("{other:?}"))),
+    });
+    Ok(threshold.map_or(options, |threshold| options.threshold(threshold)))
+}
+
+/// Any number below 1 means "adaptive".
+fn ratio(sampling_ratio: i64) -> u32 {
+    sampling_ratio.clamp(0, u32::MAX.into()) as u32
+}
+
+pub(crate) fn roi_align((scale, sampling_ratio, aligned): (f64, i64, bool)) -> RoiAlignOptions {
+    RoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio)).aligned(aligned)
+}
+
+pub(crate) fn ps_roi_align((scale, sampling_ratio): (f64, i64)) -> PsRoiAlignOptions {
+    PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+}
+
+pub(crate) fn roi_align_rotated((scale, sampling_ratio): (f64, i64)) -> RoiAlignRotatedOptions {
+    RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+}
+
+/// Also for `ps_roi_pool`.
+pub(crate) fn roi_pool((scale,): (f64,)) -> RoiPoolOptions {
+    RoiPoolOptions::default().spatial_scale(scale)
+}
+
+/// `spatial_scales`, `sampling_ratio`, `aligned`, `canonical_scale` and `canonical_level`.
+pub(crate) type Pyramid = (Vec<f64>, i64, bool, f64, i64);
+
+pub(crate) fn multi_scale_roi_align(
+    (scales, sampling_ratio, aligned, scale, level): Pyramid,
+) -> MultiScaleRoiAlignOptions {
+    let level = level.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
+    MultiScaleRoiAlignOptions::new(&scales)
+        .sampling_ratio(ratio(sampling_ratio))
+        .aligned(aligned)
+        .canonical(scale, level)
+}
+
+pub(crate) fn crop_boxes<'a>((sampling_ratio, mean, std): (i64, &'a [f64], &'a [f64])) -> CropBoxesOptions<'a> {
+    CropBoxesOptions::default().sampling_ratio(ratio(sampling_ratio)).normalize(mean, std)
+}
+
+/// Stride, padding (top, bottom, left, right) and dilation.
+pub(crate) type Convolution = ([i64; 2], [i64; 4], [i64; 2]);
+
+pub(crate) fn deform_conv2d((stride, padding, dilation): Convolution) -> DeformConv2dOptions {
+    // A negative number becomes one that is far too large, and is refused as such.
+    let size = |value: i64| value as usize;
+    DeformConv2dOptions::default()
+        .stride(stride.map(size))
+        .uneven_padding(padding.map(size))
+        .dilation(dilation.map(size))
+}
+
+/// Only `points_per_level`.
+pub(crate) type Attention = (Option<Vec<i64>>,);
+
+pub(crate) fn ms_deform_attn((points_per_level,): Attention) -> Result<MsDeformAttnOptions> {
+    let Some(counts) = points_per_level else { return Ok(MsDeformAttnOptions::default()) };
+    let sizes: std::result::Result<Vec<_>, _> = counts.iter().map(|&count| usize::try_from(count)).collect();
+    let sizes = sizes.map_err(|_| Error::input("points_per_level", "numbers of 0 or more", format!("{counts:?}")))?;
+    Ok(MsDeformAttnOptions::default().points_per_level(&sizes))
+}
