@@ -97,7 +97,7 @@ clean:
 .PHONY: libtorch example-libtorch test-libtorch
 
 # PROFILE=dev leaves the library unoptimised, and shares its dependencies with `make test`.
-PROFILE ?= release
+PROFILE = release
 LIBTORCH_OUT := $(CURDIR)/out/libtorch
 ifeq ($(PROFILE),dev)
 libtorch: export CARGO_PROFILE_DEV_DEBUG = false
@@ -118,7 +118,7 @@ example-libtorch: TORCH = $(shell $(BIN)/python -c 'import sysconfig; print(sysc
 example-libtorch: build libtorch
 	$(CXX) -std=c++20 examples/libtorch/main.cpp -o $(LIBTORCH_OUT)/detect -I$(TORCH)/include \
 	  -L$(TORCH)/lib -L$(LIBTORCH_OUT) -Wl,-rpath,$(TORCH)/lib:$(LIBTORCH_OUT) \
-	  -Wl,--no-as-needed -ltorch_cpu -lc10 -lboxwood
+	  -Wl,--no-as-needed -ltorch -ltorch_cpu -lc10 -lboxwood
 	$(BIN)/python examples/libtorch/compare.py $(LIBTORCH_OUT)/detect
 
 test-libtorch: build libtorch

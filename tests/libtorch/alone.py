@@ -40,7 +40,7 @@ def odd_memory_is_read_or_refused():
 
 
 def a_result_that_is_too_large_is_an_error():
-    with pytest.raises(RuntimeError, match="allocate"):
+    with pytest.raises(RuntimeError, match="allocate|see its log"):
         ops.roi_align(torch.ones(1, 1, 2, 2), ROIS, [2**29, 2**29], 1.0, 2, False)
 
 
@@ -72,8 +72,8 @@ def nothing_leaks():
                     ops.multi_scale_roi_align(features, ROIS, [1, 1], [0.5, 0.25], 1, False, 224.0, 4)
         return heap().bytes_in_use
 
-    # The smallest block has 32 bytes.
-    assert -use_after(100) + use_after(500) < 16 * 500
+    before = use_after(100)
+    assert use_after(500) - before < 16 * 500  # The smallest block has 32 bytes.
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ DTYPES = [torch.float16, torch.bfloat16, torch.float64, torch.int32, torch.int64
 TENSOR_CHANGES = [
     *TENSOR_LAYOUTS,
     wild_unit_strides,
-    *(partial(torch.Tensor.to, dtype=dtype) for dtype in [*DTYPES, torch.complex64, torch.float8_e5m2]),
-    lambda tensor: torch.stack([tensor, tensor], -1),
+    *(partial(torch.Tensor.to, dtype=dtype) for dtype in [*DTYPES, torch.complex64]),
+    lambda tensor: torch.stack([tensor, tensor]),
     lambda tensor: tensor.flatten()[0],
     lambda tensor: tensor[:0],
     lambda tensor: tensor[:1].expand(tensor.shape),

@@ -13,6 +13,7 @@ IMPORT = "import boxwood.ops"
 USE = """
 import pytest
 
+torch.manual_seed(0)
 ops = torch.ops.boxwood
 features, rois = torch.rand(1, 2, 5, 5, dtype=torch.float64, requires_grad=True), torch.tensor([[0.0, 1, 1, 4, 3]])
 assert torch.autograd.gradcheck(lambda features: ops.roi_align(features, rois, [2, 2], 1.0, 2, False), features)
@@ -20,7 +21,7 @@ assert ops.roi_align(features.to("meta"), rois.to("meta"), [2, 3], 1.0, 2, False
 with pytest.raises(boxwood.InputError, match="boxes"):
     ops.nms(rois, rois[:, 0], 0.5, None, None)
 
-half, offset, weight = features.detach().bfloat16(), torch.rand(1, 18, 3, 3), torch.rand(4, 2, 3, 3)
+half, offset, weight = features.detach().bfloat16(), torch.rand(1, 18, 3, 3), torch.randn(4, 2, 3, 3)
 convolve = lambda weight: ops.deform_conv2d(half, offset, weight, None, None, [1, 1], [0] * 4, [1, 1])
 assert torch.equal(torch.autocast("cpu")(convolve)(weight), convolve(weight.bfloat16()))
 assert not torch.equal(convolve(weight), convolve(weight.bfloat16()))
@@ -28,7 +29,8 @@ assert not torch.equal(convolve(weight), convolve(weight.bfloat16()))
 
 
 def test_alone():
-    python(Path(__file__).with_name("alone.py"), LIBRARY)
+    # glibc counts the blocks in a thread's cache as being in use.
+    python(Path(__file__).with_name("alone.py"), LIBRARY, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
 
 
 @pytest.mark.parametrize("steps", [(LOAD, IMPORT), (IMPORT, LOAD)], ids=["library first", "package first"])
