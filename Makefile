@@ -96,7 +96,7 @@ clean:
 
 .PHONY: libtorch example-libtorch test-libtorch
 
-# PROFILE=dev leaves the library unoptimised, and shares its dependencies with `make test`.
+# PROFILE=dev leaves the library unoptimised, which builds much faster.
 PROFILE = release
 LIBTORCH_OUT := $(CURDIR)/out/libtorch
 ifeq ($(PROFILE),dev)

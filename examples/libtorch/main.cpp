@@ -13,7 +13,7 @@
 int main(int argc, char** argv) try {
   if (argc != 4) throw std::invalid_argument("usage: detect PACKAGE HEIGHT WIDTH < image");
   const at::Tensor image = at::empty({1, 3, std::stol(argv[2]), std::stol(argv[3])}, at::kFloat);
-  if (std::fread(image.data_ptr(), image.nbytes(), 1, stdin) != 1) throw std::invalid_argument("the image is too short");
+  if (std::fread(image.data_ptr(), image.nbytes(), 1, stdin) != 1) throw std::invalid_argument("too few pixels");
 
   // Nothing here names boxwood: linking the library has registered its operators.
   torch::inductor::AOTIModelPackageLoader model(argv[1]);

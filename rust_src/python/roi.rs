@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::tensor::Tensor;
-use crate::binding::settings::{self, Pyramid};
+use crate::binding::settings::{self, Pyramid, multi_scale_roi_align as pyramid_options};
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -105,8 +105,7 @@ pub(super) fn multi_scale_roi_align(
     let mut output = Tensor::borrow("output", output)?;
     let features: Vec<_> = features.iter().map(Tensor::view).collect();
     let (caller, boxes, output) = (boxes.caller(), boxes.view(), output.view_mut()?);
-    caller
-        .run(py, || crate::multi_scale_roi_align(&features, boxes, &settings::multi_scale_roi_align(settings), output))
+    caller.run(py, || crate::multi_scale_roi_align(&features, boxes, &pyramid_options(settings), output))
 }
 
 #[pyfunction]
@@ -122,12 +121,7 @@ pub(super) fn multi_scale_roi_align_backward(
     let grad_features = grad_features.iter_mut().map(Tensor::view_mut).collect::<PyResult<_>>()?;
     let (caller, grad_output, boxes) = (boxes.caller(), grad_output.view(), boxes.view());
     caller.run(py, || {
-        crate::multi_scale_roi_align_backward(
-            grad_output,
-            boxes,
-            &settings::multi_scale_roi_align(settings),
-            grad_features,
-        )
+        crate::multi_scale_roi_align_backward(grad_output, boxes, &pyramid_options(settings), grad_features)
     })
 }
 
@@ -139,10 +133,5 @@ pub(super) fn multi_scale_roi_align_shape(
     settings: Pyramid,
 ) -> PyResult<[usize; 4]> {
     let features: Vec<_> = features.iter().map(Vec::as_slice).collect();
-    Ok(crate::multi_scale_roi_align_output_shape(
-        &features,
-        &boxes,
-        output_size,
-        &settings::multi_scale_roi_align(settings),
-    )?)
+    Ok(crate::multi_scale_roi_align_output_shape(&features, &boxes, output_size, &pyramid_options(settings))?)
 }

@@ -40,7 +40,7 @@ def odd_memory_is_read_or_refused():
 
 
 def a_result_that_is_too_large_is_an_error():
-    with pytest.raises(RuntimeError, match="allocate|see its log"):
+    with pytest.raises(RuntimeError, match=r"allocate|see its log"):
         ops.roi_align(torch.ones(1, 1, 2, 2), ROIS, [2**29, 2**29], 1.0, 2, False)
 
 

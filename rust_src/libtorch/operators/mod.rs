@@ -1,5 +1,5 @@
-//! The operators. Each allocates its results with the dtypes and strides that the Python package's fake kernel promises,
-//! because a compiled model relies on those.
+//! The operators. Each allocates its results with the dtypes and strides that the Python package's fake kernel
+//! promises, because a compiled model relies on those.
 #![deny(unsafe_code)]
 
 mod deformable;
