@@ -17,7 +17,7 @@ pub enum Error {
         /// What came instead.
         got: String,
     },
-    /// Working memory could not be allocated.
+    /// Working memory, or that of a result, could not be allocated.
     #[error("cannot allocate {bytes} bytes of working memory")]
     #[non_exhaustive]
     OutOfMemory {

@@ -1,23 +1,40 @@
 //! The operators that object detectors are built from, with SIMD kernels chosen at run time.
 //!
 //! ```
-//! use boxwood::{NmsOptions, View, nms};
+//! use boxwood::{CropBoxesOptions, Tensor, View, YoloOptions, owned, yolo_detections};
 //!
-//! let boxes = [0.0f32, 0.0, 10.0, 10.0, 1.0, 1.0, 11.0, 11.0, 20.0, 20.0, 30.0, 30.0];
-//! let scores = [0.8f32, 0.9, 0.7];
-//! let options = NmsOptions::new(0.5).score_threshold(0.05).max_output(100);
-//! assert_eq!(nms(View::new(&boxes, &[3, 4])?, View::new(&scores, &[3])?, &options)?, [1, 2]);
+//! # let (mut output, pixels) = (vec![0.0f32; 84 * 8400], vec![0u8; 640 * 640 * 3]);
+//! # output.iter_mut().step_by(8400).zip([320.0, 240.0, 100.0, 80.0, 0.9]).for_each(|(to, from)| *to = from);
+//! // What a YOLO model has found in a frame.
+//! let found = yolo_detections(View::new(&output, &[1, 84, 8400])?, &YoloOptions::default())?;
+//!
+//! // Each of those objects, cut out and resized for a second network.
+//! let corners: Vec<[f32; 4]> = found.iter().map(|object| object.corners).collect();
+//! let boxes = View::new(corners.as_flattened(), &[corners.len(), 4])?;
+//! let frame = View::new(&pixels, &[640, 640, 3])?;
+//! let crops: Tensor<f32> = owned::crop_boxes(frame, boxes, [96, 96], &CropBoxesOptions::default())?;
+//! assert_eq!(crops.shape(), [found.len(), 3, 96, 96]);
+//! # assert_eq!(found.len(), 1);
 //! # Ok::<(), boxwood::Error>(())
 //! ```
 //!
-//! An operator reads [`View`]s of any strides and element types, and writes into a [`ViewMut`] that the caller owns.
-//! A function such as [`roi_align_output_shape`] tells how large that must be. NMS returns a `Vec` instead.
+//! Every input is a [`View`]: a slice of any element type, with a shape. Views can be [sliced](View::slice_axis) and
+//! [transposed](View::transpose) without a copy.
+//!
+//! | To | Call |
+//! |---|---|
+//! | Turn a detector's raw output into [`Detection`]s | [`yolo_detections`], or [`owned::multiclass_nms`] |
+//! | Get the indices of the boxes to keep | [`nms`] and its relatives, which return a `Vec` |
+//! | Get any other operator's result as a new [`Tensor`] | Its function in [`owned`] |
+//! | Reuse a buffer, or run on a GPU | Its function here, such as [`roi_align`], which writes into a [`ViewMut`]. One such as [`roi_align_output_shape`] tells how large that must be |
+//!
 //! Large jobs run on rayon: in the caller's pool inside `ThreadPool::install`, and in the global one otherwise. The
 //! result has the same bits at any number of threads. Bad input is an [`Error`], never a panic.
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `ndarray` | `TryFrom` ndarray's views, for [`View`] and [`ViewMut`] |
+//! | `ndarray` | `TryFrom` ndarray's views for [`View`] and [`ViewMut`], and `TryFrom` a [`Tensor`] for its arrays |
+//! | `image` | `TryFrom` an `&ImageBuffer` or a `&DynamicImage` for [`View`] |
 //! | `cuda` | The module `cuda`. The driver is loaded at run time, and building needs no toolkit |
 //! | `cublas` | Deformable convolution on a GPU |
 
@@ -30,11 +47,13 @@ mod error;
 mod geometry;
 mod memory;
 mod ops;
+pub mod owned;
 #[cfg(feature = "python")]
 mod python;
 mod real;
 mod tensor;
 mod vector;
+mod yolo;
 
 pub use cpu::simd::simd_level;
 pub use dtype::{Element, Readable};
@@ -76,8 +95,14 @@ pub use ops::roi::position_sensitive::pool::{ps_roi_pool, ps_roi_pool_backward, 
 pub use ops::roi::rotated::{
     RoiAlignRotatedOptions, roi_align_rotated, roi_align_rotated_backward, roi_align_rotated_output_shape,
 };
-pub use tensor::{View, ViewMut};
+pub use owned::detections::Detection;
+pub use tensor::{Tensor, View, ViewMut};
+pub use yolo::{YoloOptions, yolo_detections};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct ReadmeExamples;
+
+#[cfg(all(doctest, feature = "image"))]
+#[doc = include_str!("../docs/rust.md")]
+struct ManualExamples;

@@ -33,6 +33,20 @@ pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(value, len))
 }
 
+/// The number of elements in a tensor of these sizes. If it saturates, allocating that many fails.
+#[inline]
+pub(crate) fn product(sizes: &[usize]) -> usize {
+    sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size))
+}
+
+/// Large zeros are untouched pages, so the tasks that fill them share the faults.
+pub(crate) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    let bytes = len.saturating_mul(size_of::<T>());
+    let items: Vec<T> = bytemuck::try_zeroed_vec(len).map_err(|()| Error::OutOfMemory { bytes })?;
+    advise_huge_pages(items.as_ptr().cast(), bytes);
+    Ok(items)
+}
+
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// Asks for huge pages under a large, fresh buffer. Faulting it in 4 KB at a time costs more than most kernels.
@@ -101,7 +115,7 @@ impl<T: Pod> Scratch<T> {
 
     fn allocate(sizes: &[usize], is_zeroed: bool) -> Result<Self> {
         const { assert!(align_of::<T>() <= CACHE_LINE) };
-        let len = sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size));
+        let len = product(sizes);
         let needed = len.saturating_mul(size_of::<T>()).saturating_add(CACHE_LINE);
         let spare = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
@@ -116,13 +130,8 @@ impl<T: Pod> Scratch<T> {
                 }
                 bytes
             }
-            // Large zeroed bytes are untouched pages, so the tasks that fill them share the faults. With an alignment of
-            // its own, the allocator would write them here.
-            _ => {
-                let bytes = bytemuck::try_zeroed_vec(needed).map_err(|()| Error::OutOfMemory { bytes: needed })?;
-                advise_huge_pages(bytes.as_ptr(), needed);
-                bytes
-            }
+            // These are bytes because, with an alignment of its own, the allocator would write the zeros here.
+            _ => zeroed(needed)?,
         };
         Ok(Self { start: bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE, bytes, len, element: PhantomData })
     }

@@ -1,4 +1,6 @@
 //! A small HTTP service that turns a detector's raw output into detections. `docs/rust.md` shows how to call it.
+//!
+//! A body waits in a temporary file until it is whole, so a client that stalls keeps nobody else from a turn.
 
 mod detect;
 #[cfg(test)]
@@ -9,65 +11,105 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Query, Request, State};
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::routing::post;
-use axum::{Json, Router};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router, routing::post};
 use detect::{Detection, Settings};
-use serde_json::{Value, json};
+use http_body_util::BodyExt;
+use tokio::fs::File;
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 /// A head of 84 x 8,400 numbers takes 2.8 MB.
 const MOST_BODY_BYTES: usize = 16 << 20;
-/// Further requests wait with their bodies unread, which bounds the memory in use.
+/// For all bodies together. Only bytes that have arrived count, whatever a client declares.
+const MOST_FILE_BYTES: usize = 4 << 30;
+/// The bodies that are in memory at once.
 const MOST_REQUESTS: usize = 16;
-/// A client that stalls must not hold its place for ever.
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
 
 struct Service {
     kernels: rayon::ThreadPool,
-    places: Arc<Semaphore>,
+    file_bytes: Semaphore,
+    turns: Arc<Semaphore>,
 }
 
-type Refusal = (StatusCode, Json<Value>);
+struct Refusal(StatusCode, String);
 
-fn refusal(status: StatusCode, cause: impl ToString) -> Refusal {
-    (status, Json(json!({ "error": cause.to_string() })))
+impl Refusal {
+    fn bad(cause: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.to_string())
+    }
+
+    fn busy(cause: impl ToString) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+    }
 }
 
-async fn detections(State(service): State<Arc<Service>>, request: Request) -> Result<Json<Vec<Detection>>, Refusal> {
-    let settings = Query::<Settings>::try_from_uri(request.uri());
-    let place = service.places.clone().acquire_owned().await;
-    let body = tokio::time::timeout(UPLOAD_TIME, Bytes::from_request(request, &()))
+impl From<boxwood::Error> for Refusal {
+    fn from(error: boxwood::Error) -> Self {
+        if matches!(error, boxwood::Error::Input { .. }) { Self::bad(error) } else { Self::busy(error) }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(serde_json::json!({ "error": self.1 }))).into_response()
+    }
+}
+
+/// Returns the body in a file, and a permit for each of its bytes.
+async fn receive(mut body: Body, file_bytes: &Semaphore) -> Result<(File, SemaphorePermit<'_>), Refusal> {
+    let room = |bytes| file_bytes.try_acquire_many(bytes).map_err(|_| Refusal::busy("body: there is no room for it"));
+    let (mut file, mut held) = (File::from_std(tempfile::tempfile().map_err(Refusal::busy)?), room(0)?);
+    while let Some(frame) = body.frame().await {
+        let bytes = frame.map_err(|error| Refusal::bad(format!("body: {error}")))?.into_data().unwrap_or_default();
+        if held.num_permits() + bytes.len() > MOST_BODY_BYTES {
+            return Err(Refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("body: expected at most {MOST_BODY_BYTES} bytes"),
+            ));
+        }
+        held.merge(room(bytes.len() as u32)?);
+        file.write_all(&bytes).await.map_err(Refusal::busy)?;
+    }
+    file.flush().await.and(file.rewind().await).map_err(Refusal::busy)?;
+    Ok((file, held))
+}
+
+async fn detections(
+    State(service): State<Arc<Service>>,
+    settings: Result<Query<Settings>, QueryRejection>,
+    body: Body,
+) -> Result<Json<Vec<Detection>>, Refusal> {
+    let (mut file, held) = tokio::time::timeout(UPLOAD_TIME, receive(body, &service.file_bytes))
         .await
-        .map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "body: it did not arrive in time"))?
-        .map_err(|error| refusal(error.status(), format!("body, of at most {MOST_BODY_BYTES} bytes: {error}")))?;
+        .map_err(|_| Refusal(StatusCode::REQUEST_TIMEOUT, "body: it did not arrive in time".into()))??;
     // Refused only now, because a client that is still sending might miss the answer.
-    let Query(settings) = settings.map_err(|error| refusal(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let Query(settings) = settings.map_err(|error| Refusal::bad(error.body_text()))?;
+    let turn = service.turns.clone().acquire_owned().await;
+    let mut body = Vec::with_capacity(held.num_permits());
+    file.read_to_end(&mut body).await.map_err(Refusal::busy)?;
 
     // Inside a pool, boxwood's own tasks stay in that pool, and the async threads stay free.
     let (sender, answer) = oneshot::channel();
     service.kernels.spawn(move || {
-        let _place = place;
+        let _turn = turn;
         // Sending fails only if the client has left.
         let _ = sender.send(detect::detect(&body, &settings));
     });
-    match answer.await.map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))? {
-        Ok(found) => Ok(Json(found)),
-        Err(detect::Failure::BadInput(cause)) => Err(refusal(StatusCode::BAD_REQUEST, cause)),
-        Err(detect::Failure::Unavailable(cause)) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, cause)),
-    }
+    answer.await.map_err(Refusal::busy)?.map(Json)
 }
 
-fn router() -> Result<Router, rayon::ThreadPoolBuildError> {
+fn router(file_bytes: usize) -> Result<Router, rayon::ThreadPoolBuildError> {
     let kernels = rayon::ThreadPoolBuilder::new().thread_name(|nth| format!("kernels-{nth}")).build()?;
-    let service = Arc::new(Service { kernels, places: Arc::new(Semaphore::new(MOST_REQUESTS)) });
-    Ok(Router::new()
-        .route("/detections", post(detections))
-        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .with_state(service))
+    let service =
+        Service { kernels, file_bytes: Semaphore::new(file_bytes), turns: Semaphore::new(MOST_REQUESTS).into() };
+    Ok(Router::new().route("/detections", post(detections)).with_state(Arc::new(service)))
 }
 
 #[tokio::main]
@@ -75,5 +117,5 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let port = std::env::args().nth(1).map_or(Ok(8080), |port| port.parse()).map_err(|_| "usage: service [PORT]")?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     println!("POST to http://{}/detections?classes=80", listener.local_addr()?);
-    Ok(axum::serve(listener, router()?).await?)
+    Ok(axum::serve(listener, router(MOST_FILE_BYTES)?).await?)
 }

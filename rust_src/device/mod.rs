@@ -28,6 +28,13 @@ pub(crate) fn common<'a>(
     ))
 }
 
+/// Refuses a tensor on a GPU. `reason` goes on from "a tensor on the CPU, ".
+pub(crate) fn expect_cpu(name: &'static str, gpu: Option<&Gpu>, reason: &str) -> Result<()> {
+    gpu.map_or(Ok(()), |gpu| {
+        Err(Error::input(name, format!("a tensor on the CPU, {reason}"), format!("one on {gpu:?}")))
+    })
+}
+
 /// Returns from the calling function with `$body` if `$gpu`, an `Option<&Gpu>`, is a GPU.
 macro_rules! return_on_gpu {
     ($gpu:ident => $body:expr) => {

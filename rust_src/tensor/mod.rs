@@ -1,19 +1,24 @@
 //! Borrowed, strided views of tensors. They belong to no framework.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "image")]
+mod image;
 mod layout;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod owned;
+mod slicing;
 mod tiles;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 pub(crate) use layout::{Layout, MAX_AXES};
+pub use owned::Tensor;
 pub(crate) use tiles::Tiles;
 
 use crate::device::Gpu;
-use crate::dtype::{DType, Scalar};
+use crate::dtype::{DType, Scalar, with_element};
 use crate::{Element, Error, Readable, Result};
 
 /// A tensor that an operator reads: a borrowed slice with a shape and strides.
@@ -22,9 +27,8 @@ use crate::{Element, Error, Readable, Result};
 /// use boxwood::View;
 ///
 /// // Rows of (x1, y1, x2, y2, score): the boxes and the scores are read in place.
-/// let table = [0.0f32, 0.0, 4.0, 4.0, 0.9, 1.0, 1.0, 5.0, 5.0, 0.8];
-/// let boxes = View::with_strides(&table, &[2, 4], &[5, 1])?;
-/// let scores = View::with_strides(&table[4..], &[2], &[5])?;
+/// let table = View::new(&[0.0f32, 0.0, 4.0, 4.0, 0.9, 1.0, 1.0, 5.0, 5.0, 0.8], &[2, 5])?;
+/// let (boxes, scores) = (table.slice_axis(1, ..4)?, table.index_axis(1, 4)?);
 /// assert_eq!((boxes.shape(), scores.shape()), (&[2, 4][..], &[2][..]));
 /// # Ok::<(), boxwood::Error>(())
 /// ```
@@ -93,6 +97,15 @@ impl<'a> View<'a> {
         })
     }
 
+    /// One element of a view on the CPU. For more than a few, `cpu::copy` is faster.
+    pub(crate) fn element<const N: usize>(&self, index: [usize; N]) -> f64 {
+        assert!(self.gpu.is_none() && self.shape().len() == N);
+        assert!(index.iter().zip(self.shape()).all(|(at, size)| at < size));
+        let offset: usize = index.iter().zip(self.layout.strides()).map(|(at, stride)| at * stride).sum();
+        // SAFETY: the layout indexes this element, which is in host memory and has that type.
+        with_element!(self.dtype(), T => Scalar::to_f64(unsafe { self.data.cast::<T>().add(offset).read() }))
+    }
+
     /// The bits of each element, as a `T` of the same size and alignment.
     pub(crate) fn reinterpret<T: Scalar>(mut self) -> Self {
         assert_eq!(size_of::<T>(), self.layout.dtype.size());
@@ -129,8 +142,9 @@ impl<'a> ViewMut<'a> {
         Ok(Self { data, layout, gpu, borrow: PhantomData })
     }
 
+    /// The same view for a shorter time, after which this one can be used again.
     #[inline]
-    pub(crate) fn reborrow(&mut self) -> ViewMut<'_> {
+    pub fn reborrow(&mut self) -> ViewMut<'_> {
         ViewMut { data: self.data, layout: self.layout, gpu: self.gpu, borrow: PhantomData }
     }
 

@@ -1,11 +1,11 @@
-//! Views of ndarray's arrays, with no copy.
+//! To and from ndarray's arrays, with no copy.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
-use ndarray::{ArrayView, ArrayViewMut, Dimension};
+use ndarray::{Array, ArrayView, ArrayViewMut, Dimension};
 
-use super::{Layout, View, ViewMut};
+use super::{Layout, Tensor, View, ViewMut};
 use crate::{Element, Error, Readable, Result};
 
 fn layout<T: Readable>(shape: &[usize], strides: &[isize]) -> Result<Layout> {
@@ -48,5 +48,26 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'
         let layout = layout::<T>(array.shape(), array.strides())?;
         // SAFETY: the array's elements are aligned and borrowed exclusively for `'a`, and the layout indexes just those.
         unsafe { Self::from_raw(array.as_mut_ptr().cast(), layout, None) }
+    }
+}
+
+/// Moves the elements into an array, which must have as many axes or be an `ArrayD`. Needs the feature `ndarray`.
+///
+/// ```
+/// use ndarray::{Array2, array};
+///
+/// let masks = array![[[false, true], [false, true]]];
+/// let boxes: Array2<f32> = boxwood::owned::masks_to_boxes(masks.view().try_into()?)?.try_into()?;
+/// assert_eq!(boxes, array![[1.0, 0.0, 1.0, 1.0]]);
+/// # Ok::<(), boxwood::Error>(())
+/// ```
+impl<T: Element, D: Dimension> TryFrom<Tensor<T>> for Array<T, D> {
+    type Error = Error;
+
+    fn try_from(tensor: Tensor<T>) -> Result<Self> {
+        let shape = tensor.shape().to_vec();
+        let array = Array::from_shape_vec(&shape[..], tensor.into_vec()).and_then(Array::into_dimensionality);
+        let axes = D::NDIM.unwrap_or(shape.len());
+        array.map_err(|_| Error::input("tensor", format!("{axes} axes"), format!("shape {shape:?}")))
     }
 }

@@ -1,4 +1,4 @@
-"""The manual's Python examples run, and its links lead somewhere. Its Rust example is a doc test."""
+"""The manual's Python examples run, and its links lead somewhere. Its Rust examples are doc tests."""
 
 import re
 from pathlib import Path

@@ -52,3 +52,19 @@ fn a_view_stays_within_its_buffer_and_its_stream() -> Result<(), Box<dyn std::er
     assert_eq!(blamed(Gpu::new(other).read(&buffer).view(&[6])), "buffer");
     Ok(())
 }
+
+#[test]
+fn a_view_on_a_gpu_can_be_sliced_but_gets_no_allocated_result() -> Result<(), Box<dyn std::error::Error>> {
+    let stream = CudaContext::new(0)?.new_stream()?;
+    let table = stream.clone_htod(&[0.0f32, 0.0, 9.0, 9.0, 0.6, 1.0, 1.0, 9.0, 9.0, 0.9])?;
+    let gpu = Gpu::new(stream);
+    let table = gpu.read(&table);
+    let table = table.view(&[2, 5])?;
+    let (boxes, on_cpu) = (table.slice_axis(1, ..4)?, View::new(&[0, 0, 1, 1], &[1, 4])?);
+    assert_eq!(boxwood::nms(boxes, table.index_axis(1, 4)?, &NmsOptions::new(0.5))?, [1]);
+
+    assert_eq!(blamed(boxwood::owned::box_iou::<f32>(boxes, boxes, &Default::default())), "boxes1");
+    assert_eq!(blamed(boxwood::owned::box_iou::<f32>(on_cpu, boxes, &Default::default())), "boxes2");
+    assert_eq!(blamed(boxwood::yolo_detections(table.transpose(0, 1)?, &Default::default())), "head");
+    Ok(())
+}

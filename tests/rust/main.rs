@@ -3,11 +3,15 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod fuzz;
+#[cfg(feature = "image")]
+mod image;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod nms;
+mod owned;
 mod paste;
 mod released;
 mod roi;
 mod shapes;
 mod views;
+mod yolo;

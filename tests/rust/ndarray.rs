@@ -1,8 +1,8 @@
 use boxwood::{
-    CropBoxesOptions, Detections, MulticlassNmsOptions, NmsOptions, RoiAlignOptions, View, batched_nms, crop_boxes,
-    multiclass_nms, roi_align,
+    CropBoxesOptions, Detections, MulticlassNmsOptions, NmsOptions, RoiAlignOptions, View, ViewMut, batched_nms,
+    crop_boxes, multiclass_nms, roi_align,
 };
-use ndarray::{Array, Array1, Array2, Array4, ArrayView4, ArrayViewMut4, array, s};
+use ndarray::{Array, Array1, Array2, Array4, ArrayD, ArrayView4, ArrayViewMut4, Axis, Slice, array, s};
 
 use crate::views::blamed;
 
@@ -81,4 +81,63 @@ fn masks_with_gaps_give_the_boxes_of_their_own_pixels() -> boxwood::Result<()> {
 #[test]
 fn a_reversed_axis_is_refused() {
     assert_eq!(blamed(View::try_from(array![1.0f32, 2.0].slice(s![..;-1]))), "strides");
+}
+
+/// Copies a view of four axes, by pooling each pixel into a bin of its own.
+fn copy(source: View, target: ViewMut) -> boxwood::Result<()> {
+    let &[images, _, height, width] = source.shape() else { panic!("{source:?}") };
+    let boxes: Vec<_> =
+        (0..images as u32).flat_map(|image| [image, 0, 0, width as u32 - 1, height as u32 - 1]).collect();
+    boxwood::roi_pool(source, View::new(&boxes, &[images, 5])?, &Default::default(), target, None)
+}
+
+#[test]
+fn parts_of_views_are_those_of_ndarray() -> boxwood::Result<()> {
+    let (rng, shape) = (&mut fastrand::Rng::with_seed(0), [3, 4, 5, 6]);
+    let numbers = Array::from_iter((1..=360).map(|number| number as f32)).into_shape_with_order(shape).unwrap();
+    for _ in 0..300 {
+        let (mut written, mut expected) = (Array4::<f32>::zeros(shape), Array4::<f32>::zeros(shape));
+        let (mut source, mut target) = (View::try_from(numbers.view())?, ViewMut::try_from(written.view_mut())?);
+        let (mut their_source, mut their_target) = (numbers.view(), expected.view_mut());
+        for _ in 0..4 {
+            let (axis, other, mut order) = (rng.usize(..4), rng.usize(..4), [0, 1, 2, 3]);
+            let start = rng.usize(..source.shape()[axis]);
+            let (end, step) = (rng.usize(start..source.shape()[axis]) + 1, rng.u8(..4));
+            rng.shuffle(&mut order);
+            macro_rules! change {
+                ($($ours:ident, $theirs:ident);*) => {$(
+                    ($ours, $theirs) = match step {
+                        0 => ($ours.slice_axis(axis, start..end)?, $theirs.slice_axis_move(Axis(axis), Slice::from(start..end))),
+                        1 => (
+                            $ours.index_axis(axis, start)?.insert_axis(other)?,
+                            $theirs.index_axis_move(Axis(axis), start).insert_axis(Axis(other)),
+                        ),
+                        2 => ($ours.permute_axes(order)?, $theirs.permuted_axes(order)),
+                        _ => {
+                            $theirs.swap_axes(axis, other);
+                            ($ours.transpose(axis, other)?, $theirs)
+                        }
+                    };
+                )*};
+            }
+            change!(source, their_source; target, their_target);
+        }
+        let mut read = Array4::<f32>::zeros(their_source.dim());
+        copy(source, read.view_mut().try_into()?)?;
+        assert_eq!(read, their_source);
+        copy(read.view().try_into()?, target)?;
+        their_target.assign(&read);
+        assert_eq!(written, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_becomes_an_array_of_as_many_axes() -> boxwood::Result<()> {
+    let boxes = || boxwood::owned::masks_to_boxes::<f32>(View::new(&[false, true, true, true], &[2, 1, 2])?);
+    let expected = array![[1.0, 0.0, 1.0, 0.0], [0.0, 0.0, 1.0, 0.0]];
+    assert_eq!(Array2::try_from(boxes()?)?, expected);
+    assert_eq!(ArrayD::try_from(boxes()?)?, expected.into_dyn());
+    assert_eq!(Array4::try_from(boxes()?).unwrap_err().to_string(), "tensor: expected 4 axes, got shape [2, 4]");
+    Ok(())
 }

@@ -2,12 +2,7 @@
 
 use boxwood::*;
 
-fn blamed<T: std::fmt::Debug>(result: Result<T>) -> &'static str {
-    match result {
-        Err(Error::Input { argument, .. }) => argument,
-        other => panic!("expected a refusal, got {other:?}"),
-    }
-}
+use crate::views::blamed;
 
 #[test]
 fn a_wrong_shape_is_blamed_on_its_argument() {

@@ -28,3 +28,25 @@ fn only_a_read_only_view_may_overlap_itself() {
     }
     assert!(ViewMut::with_strides(&mut data, &[2, 3], &[1, 2]).is_ok());
 }
+
+#[test]
+fn a_part_that_a_view_lacks_is_blamed_on_its_argument() -> boxwood::Result<()> {
+    let view = View::new(&[0.0f32; 6], &[2, 3])?;
+    assert_eq!(blamed(view.slice_axis(2, ..)), "axis");
+    assert_eq!(blamed(view.slice_axis(1, 4..)), "range");
+    assert_eq!(blamed(view.slice_axis(1, ..=usize::MAX)), "range");
+    assert_eq!(blamed(view.index_axis(0, 2)), "index");
+    assert_eq!(blamed(view.index_axis(0, 1)?.index_axis(0, 2)?.index_axis(0, 0)), "axis");
+    assert_eq!(blamed(view.insert_axis(3)), "axis");
+    assert_eq!(blamed(View::new(&[0u8], &[1; 6])?.insert_axis(0)), "axis");
+    assert_eq!(blamed(view.transpose(0, 2)), "second");
+    for result in [view.permute_axes([0, 0]), view.permute_axes([1, 0, 2]), view.permute_axes([0; 70])] {
+        assert_eq!(blamed(result), "order");
+    }
+    let error = view.slice_axis(1, 2..5).unwrap_err();
+    assert_eq!(error.to_string(), "range: expected a part of 0..3, for axis 1 of shape [2, 3], got 2..5");
+
+    let vast = View::with_strides(&[0.0f64], &[1, 1 << 62], &[0, 0])?;
+    assert_eq!(vast.slice_axis(0, 1..)?.shape(), [0, 1 << 62]);
+    Ok(())
+}

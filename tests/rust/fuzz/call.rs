@@ -1,6 +1,6 @@
 //! What each family's random calls are made of.
 
-use boxwood::{Result, ViewMut};
+use boxwood::{Element, Result, ViewMut};
 
 use super::draw::{Draw, Tensor};
 
@@ -24,4 +24,9 @@ pub fn call_backward<const N: usize>(
     let mut wanted = shapes.map(|shape| (draw.rng.u8(..4) > 0).then(|| draw.float_output(shape)));
     let result = operator(wanted.each_mut().map(|tensor| tensor.as_mut()?.target().ok()));
     (result, wanted.into_iter().flatten().filter(|tensor| tensor.view().is_ok()).collect())
+}
+
+/// Like [`call`], for an operator that allocates its result.
+pub fn call_owned<T: Element>(operator: impl FnOnce() -> Result<boxwood::Tensor<T>>) -> Outcome {
+    call([], |_| operator().map(|result| assert_eq!(result.view().shape(), result.shape())))
 }

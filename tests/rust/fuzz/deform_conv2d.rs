@@ -1,6 +1,6 @@
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call, call_backward};
+use super::call::{Operator, Outcome, call, call_backward, call_owned};
 use super::draw::Draw;
 
 pub const OPERATORS: &[Operator] = &[("deform_conv2d", convolution)];
@@ -10,9 +10,11 @@ fn convolution(draw: &mut Draw) -> Outcome {
     let channels = groups * offset_groups * unit;
     let (groups, filters) = if draw.rng.u8(..5) == 0 { (channels, channels) } else { (groups, groups * group_filters) };
     let [height, width, kernel @ ..] = [16, 40, 4, 5].map(|most| draw.size(most));
-    let [stride, padding, dilation] = [1..3, 0..4, 1..3].map(|usual| [0; 2].map(|_| draw.count(usual.clone())));
+    let [stride, padding, other_padding, dilation] =
+        [1..3, 0..4, 0..4, 1..3].map(|usual| [0; 2].map(|_| draw.count(usual.clone())));
+    let after = draw.one_of([padding, other_padding]);
     let [rows, columns] = [0, 1].map(|axis| {
-        let padded = padding[axis].saturating_mul(2).saturating_add([height, width][axis]);
+        let padded = padding[axis].saturating_add(after[axis]).saturating_add([height, width][axis]);
         let reach = kernel[axis].saturating_sub(1).saturating_mul(dilation[axis]).saturating_add(1);
         (padded.saturating_sub(reach) / stride[axis].max(1) + 1).min(50)
     });
@@ -28,7 +30,14 @@ fn convolution(draw: &mut Draw) -> Outcome {
     let [bias, mask] = [&bias, &mask].map(|tensor| tensor.view().ok().filter(|_| draw.rng.bool()));
     let inputs =
         || Ok(DeformConv2dInputs { input: input.view()?, offset: offset.view()?, weight: weight.view()?, bias, mask });
-    let options = DeformConv2dOptions::default().stride(stride).padding(padding).dilation(dilation);
+    let options = DeformConv2dOptions::default().stride(stride).dilation(dilation);
+    let options = match after == padding {
+        true => options.padding(padding),
+        false => options.uneven_padding([padding[0], after[0], padding[1], after[1]]),
+    };
+    if draw.is_owned() {
+        return call_owned::<f32>(|| owned::deform_conv2d(inputs()?, &options));
+    }
     let result = [images, filters, rows, columns];
     if draw.rng.bool() {
         return call([draw.float_output(&result)], |[output]| deform_conv2d(inputs()?, &options, output.target()?));

@@ -17,15 +17,22 @@ pub enum Kind {
     BF16,
     F32,
     F64,
+    I8,
+    I16,
     I32,
     I64,
     U8,
+    U16,
+    U32,
+    U64,
 }
 
 macro_rules! with_type {
     ($kind:expr, $T:ident, $from:ident => $body:expr) => {
         with_type!(@arms $kind, $T, $from, $body, F16 f16 f16::from_f64, BF16 bf16 bf16::from_f64, F32 f32 |x: f64| x as f32,
-            F64 f64 |x: f64| x, I32 i32 |x: f64| x as i32, I64 i64 |x: f64| x as i64, U8 u8 |x: f64| x as u8)
+            F64 f64 |x: f64| x, I32 i32 |x: f64| x as i32, I64 i64 |x: f64| x as i64, U8 u8 |x: f64| x as u8,
+            I8 i8 |x: f64| x as i8, I16 i16 |x: f64| x as i16, U16 u16 |x: f64| x as u16, U32 u32 |x: f64| x as u32,
+            U64 u64 |x: f64| x as u64)
     };
     (@arms $kind:expr, $T:ident, $from:ident, $body:expr, $($variant:ident $type:ident $convert:expr),*) => {
         match $kind {$(
@@ -44,10 +51,15 @@ pub struct Tensor {
     strides: Vec<usize>,
     /// No longer than the tensor needs, so that valgrind sees a stray access.
     words: Box<[u64]>,
+    /// What is read in place of bytes, if the tensor is of `bool`s.
+    flags: Option<Box<[bool]>>,
 }
 
 impl Tensor {
     pub fn view(&self) -> Result<View<'_>> {
+        if let Some(flags) = &self.flags {
+            return View::with_strides(flags, &self.shape, &self.strides);
+        }
         with_type!(self.kind, T, _from => View::with_strides::<T>(bytemuck::cast_slice(&self.words), &self.shape, &self.strides))
     }
 
@@ -62,6 +74,13 @@ impl Tensor {
         self.shape.iter().zip(&self.strides).fold(vec![0], |offsets, (&size, &stride)| {
             offsets.iter().flat_map(|offset| (0..size).map(move |at| offset + at * stride)).collect()
         })
+    }
+
+    /// Zeroes the elements, and leaves the gaps poisoned.
+    pub fn clear(&mut self) {
+        let (size, offsets) = (self.element_size(), self.offsets());
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.words);
+        offsets.into_iter().for_each(|offset| bytes[offset * size..][..size].fill(0));
     }
 
     fn element_size(&self) -> usize {
@@ -100,6 +119,11 @@ impl Draw {
         self.rng.choice(options).expect("there are options")
     }
 
+    /// Whether to call the form of an operator that allocates its result.
+    pub fn is_owned(&mut self) -> bool {
+        self.rng.u8(..4) == 0
+    }
+
     fn is_careless(&mut self) -> bool {
         self.rng.f64() < self.carelessness
     }
@@ -132,7 +156,12 @@ impl Draw {
     }
 
     pub fn number(&mut self) -> Kind {
-        if self.rng.u8(..5) == 0 { self.one_of([Kind::I32, Kind::I64, Kind::U8]) } else { self.float() }
+        use Kind::*;
+        if self.rng.u8(..5) == 0 {
+            self.one_of([I8, I16, I32, I32, I64, I64, U8, U8, U16, U32, U64])
+        } else {
+            self.float()
+        }
     }
 
     /// Poisoned, with its axes in any order and maybe with gaps. The shape is sometimes not the one asked for.
@@ -159,7 +188,7 @@ impl Draw {
             strides[axis] = if shape[axis] == 1 && has_gaps { usize::MAX } else { step };
             step *= shape[axis].max(1);
         }
-        let mut tensor = Tensor { kind, shape, strides, words: Box::default() };
+        let mut tensor = Tensor { kind, shape, strides, words: Box::default(), flags: None };
         tensor.words = vec![u64::from_ne_bytes([POISON; 8]); (step * tensor.element_size()).div_ceil(8)].into();
         tensor
     }
@@ -170,6 +199,9 @@ impl Draw {
         for (nth, offset) in tensor.offsets().into_iter().enumerate() {
             let value = value(self, nth);
             with_type!(kind, T, from => bytemuck::cast_slice_mut::<_, T>(&mut tensor.words)[offset] = from(value));
+        }
+        if kind == Kind::U8 && self.rng.u8(..5) == 0 {
+            tensor.flags = Some(bytemuck::cast_slice::<_, u8>(&tensor.words).iter().map(|&byte| byte != 0).collect());
         }
         if self.rng.u8(..12) == 0 && !tensor.shape.is_empty() {
             tensor.strides[self.rng.usize(..tensor.shape.len())] = 0;

@@ -1,6 +1,6 @@
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call};
+use super::call::{Operator, Outcome, call, call_owned};
 use super::draw::{Draw, Kind, Tensor};
 use super::nms::assert_distinct;
 
@@ -22,6 +22,9 @@ fn metric(draw: &mut Draw) -> OverlapMetric {
 fn boxes(draw: &mut Draw) -> Outcome {
     let (count, image) = (draw.size(140), image(draw));
     let masks = masks(draw, count, image);
+    if draw.is_owned() {
+        return call_owned::<f32>(|| owned::masks_to_boxes(masks.view()?));
+    }
     call([draw.float_output(&[count, 4])], |[boxes]| masks_to_boxes(masks.view()?, boxes.target()?))
 }
 
@@ -29,6 +32,9 @@ fn overlaps(draw: &mut Draw) -> Outcome {
     let (counts, image) = ([draw.size(140), draw.size(140)], image(draw));
     let [first, second] = counts.map(|count| masks(draw, count, image));
     let options = MaskIouOptions::default().metric(metric(draw));
+    if draw.is_owned() {
+        return call_owned::<f32>(|| owned::mask_iou(first.view()?, second.view()?, &options));
+    }
     call([draw.float_output(&counts)], |[iou]| mask_iou(first.view()?, second.view()?, &options, iou.target()?))
 }
 

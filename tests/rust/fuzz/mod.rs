@@ -12,6 +12,7 @@ mod nms;
 mod overlap;
 mod paste;
 mod roi;
+mod views;
 
 use std::sync::LazyLock;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -30,6 +31,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         roi::OPERATORS,
         deform_conv2d::OPERATORS,
         ms_deform_attn::OPERATORS,
+        views::OPERATORS,
     ]
     .concat()
 });

@@ -1,6 +1,6 @@
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call, call_backward};
+use super::call::{Operator, Outcome, call, call_backward, call_owned};
 use super::draw::{Draw, Kind};
 
 pub const OPERATORS: &[Operator] = &[("ms_deform_attn", attention)];
@@ -31,6 +31,9 @@ fn attention(draw: &mut Draw) -> Outcome {
             attention_weights: weights.view()?,
         })
     };
+    if draw.is_owned() {
+        return call_owned::<f32>(|| owned::ms_deform_attn(inputs()?, &options));
+    }
     let result = [images, queries, heads * channels];
     if draw.rng.bool() {
         return call([draw.float_output(&result)], |[output]| ms_deform_attn(inputs()?, &options, output.target()?));

@@ -10,6 +10,7 @@ pub const OPERATORS: &[Operator] = &[
     ("soft_nms", soft),
     ("merge_boxes", merge),
     ("multiclass_nms", multiclass),
+    ("yolo_detections", yolo),
 ];
 
 /// Boxes, scores and labels.
@@ -86,11 +87,14 @@ fn merge(draw: &mut Draw) -> Outcome {
         let (boxes, labels) = (boxes.view()?, labels.view()?);
         // Labels are never negative, so they make valid weights.
         let scores = draw.one_of([scores.view()?, labels]);
-        let merged =
-            merge_boxes(boxes, scores, Some(labels), &MergeBoxesOptions::new(threshold).metric(metric).method(method))?;
+        let options = MergeBoxesOptions::new(threshold).metric(metric).method(method);
+        let (labels, rule) = (draw.one_of([None, Some(labels)]), NmsOptions::new(threshold).metric(metric));
+        let merged = merge_boxes(boxes, scores, labels, &options)?;
         assert!(merged.keep.iter().enumerate().all(|(group, &leader)| merged.groups[leader] == group));
         if method == MergeMethod::Union {
-            assert_eq!(merged.keep, batched_nms(boxes, scores, labels, &NmsOptions::new(threshold).metric(metric))?);
+            let kept =
+                labels.map_or_else(|| nms(boxes, scores, &rule), |labels| batched_nms(boxes, scores, labels, &rule));
+            assert_eq!(merged.keep, kept?);
         }
         Ok(())
     })
@@ -104,9 +108,40 @@ fn multiclass(draw: &mut Draw) -> Outcome {
     let format = draw.one_of([BoxFormat::Xyxy, BoxFormat::Xywh, BoxFormat::Cxcywh]);
     let options = options.format(format).best_class(draw.rng.bool());
     let options = if draw.rng.bool() { options.score_threshold(draw.setting()) } else { options };
+    if draw.is_owned() {
+        let most = draw.count(0..400);
+        return call([], |_| {
+            assert_listed(&owned::multiclass_nms(boxes.view()?, scores.view()?, most, &options)?, most);
+            Ok(())
+        });
+    }
     let outputs = [&[images, most][..], &[images, most], &[images]].map(|shape| draw.output(Kind::I64, shape));
     call(outputs, |[indices, labels, counts]| {
         let output = Detections { indices: indices.target()?, labels: labels.target()?, counts: counts.target()? };
         multiclass_nms(boxes.view()?, scores.view()?, &options, output)
     })
+}
+
+fn assert_listed(found: &[Detection], most: usize) {
+    assert!(found.is_sorted_by_key(|object| object.image));
+    for image in found.chunk_by(|a, b| a.image == b.image) {
+        assert!(image.len() <= most && image.is_sorted_by(|a, b| a.score >= b.score || a.score.is_nan()));
+    }
+}
+
+fn yolo(draw: &mut Draw) -> Outcome {
+    let [images, classes, anchors] = [3, 90, 600].map(|most| draw.size(most));
+    let (shape, kind, most) = ([images, 4 + classes, anchors], draw.number(), draw.count(0..400));
+    let first_axis = draw.rng.usize(..2);
+    let is_box = |nth: usize| nth / anchors.max(1) % (4 + classes) < 4;
+    let head = draw.tensor(kind, &shape[first_axis..], |draw, nth| draw.value(if is_box(nth) { 100.0 } else { 1.0 }));
+    let options = YoloOptions::default()
+        .iou_threshold(draw.setting())
+        .score_threshold(draw.setting())
+        .max_output(most)
+        .format(draw.one_of([BoxFormat::Xyxy, BoxFormat::Xywh, BoxFormat::Cxcywh]))
+        .best_class(draw.rng.bool())
+        .class_agnostic(draw.rng.bool());
+    let options = if draw.rng.bool() { options.class_count(draw.count(1..classes + 2)) } else { options };
+    call([], |_| yolo_detections(head.view()?, &options).map(|found| assert_listed(&found, most)))
 }

@@ -1,7 +1,7 @@
 use boxwood::OverlapMetric::*;
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call, call_backward};
+use super::call::{Operator, Outcome, call, call_backward, call_owned};
 use super::draw::Draw;
 
 pub const OPERATORS: &[Operator] =
@@ -17,6 +17,12 @@ fn overlaps(draw: &mut Draw, numbers: usize) -> Outcome {
     let fmt = draw.one_of([BoxFormat::Xyxy, BoxFormat::Xywh, BoxFormat::Cxcywh]);
     let upright = BoxIouOptions::default().fmt(fmt).aligned(aligned).metric(metric);
     let rotated = BoxIouRotatedOptions::default().aligned(aligned).metric(metric);
+    if draw.is_owned() {
+        return call_owned::<f32>(|| match numbers {
+            4 => owned::box_iou(first.view()?, second.view()?, &upright),
+            _ => owned::box_iou_rotated(first.view()?, second.view()?, &rotated),
+        });
+    }
     if draw.rng.bool() {
         return call([draw.float_output(&result)], |[iou]| match numbers {
             4 => box_iou(first.view()?, second.view()?, &upright, iou.target()?),

@@ -1,6 +1,6 @@
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call};
+use super::call::{Operator, Outcome, call, call_owned};
 use super::draw::{Draw, Kind, Tensor};
 
 pub const OPERATORS: &[Operator] = &[
@@ -41,6 +41,18 @@ fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
     let rotated = RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio);
     let sensitive = PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio);
     let whole = RoiPoolOptions::default().spatial_scale(scale);
+    if is_forward && draw.is_owned() {
+        return call_owned::<f32>(|| {
+            let (source, boxes, bins) = (source.view()?, boxes.view()?, [rows, columns]);
+            match kind {
+                Pooling::Align => owned::roi_align(source, boxes, bins, &align),
+                Pooling::Rotated => owned::roi_align_rotated(source, boxes, bins, &rotated),
+                Pooling::Max => owned::roi_pool(source, boxes, bins, &whole),
+                Pooling::SensitiveAlign => owned::ps_roi_align(source, boxes, bins, &sensitive),
+                Pooling::SensitiveMean => owned::ps_roi_pool(source, boxes, bins, &whole),
+            }
+        });
+    }
     if kind == Pooling::Max && is_forward && draw.rng.bool() {
         return call([output, draw.output(Kind::I32, &pooled)], |[output, argmax]| {
             roi_pool(source.view()?, boxes.view()?, &whole, output.target()?, Some(argmax.target()?))
@@ -81,6 +93,9 @@ fn crops(draw: &mut Draw) -> Outcome {
         .sampling_ratio(if is_rotated && ratio == 255 { 17 } else { ratio })
         .normalize(&mean, &std)
         .reverse_channels(draw.rng.bool());
+    if draw.is_owned() {
+        return call_owned::<f16>(|| owned::crop_boxes(source.view()?, boxes.view()?, [rows, columns], &options));
+    }
     call([draw.float_output(&[count, channels, rows, columns])], |[output]| {
         crop_boxes(source.view()?, boxes.view()?, &options, output.target()?)
     })
@@ -98,9 +113,14 @@ fn pyramid(draw: &mut Draw) -> Outcome {
     let (boxes, pooled) = (draw.boxes(&[count, 5], 100.0, Some(images)), [count, channels, rows, columns]);
     if draw.rng.bool() {
         let maps: Vec<_> = shapes.iter().map(|shape| draw.floats(shape, 1.0)).collect();
+        let maps = maps.iter().map(Tensor::view).collect::<Result<Vec<_>>>();
+        if draw.is_owned() {
+            return call_owned::<f32>(|| {
+                owned::multi_scale_roi_align(&maps?, boxes.view()?, [rows, columns], &options)
+            });
+        }
         return call([draw.float_output(&pooled)], |[output]| {
-            let maps = maps.iter().map(Tensor::view).collect::<Result<Vec<_>>>()?;
-            multi_scale_roi_align(&maps, boxes.view()?, &options, output.target()?)
+            multi_scale_roi_align(&maps?, boxes.view()?, &options, output.target()?)
         });
     }
     let mut maps: Vec<_> = shapes.iter().map(|shape| draw.float_output(shape)).collect();

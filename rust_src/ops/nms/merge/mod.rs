@@ -13,7 +13,7 @@ use crate::cpu::copy::RowMajor;
 use crate::cpu::{labels, sort};
 use crate::geometry::boxes::Corners;
 use crate::real::{Real, with_real};
-use crate::{Error, OverlapMetric, Result, View, memory};
+use crate::{Error, OverlapMetric, Result, View, device, memory};
 
 /// How [`merge_boxes`] forms groups, and makes one box of each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -96,9 +96,7 @@ pub struct MergedBoxes {
 /// ```
 pub fn merge_boxes(boxes: View, scores: View, idxs: Option<View>, options: &MergeBoxesOptions) -> Result<MergedBoxes> {
     let (plan, gpu) = prepare(Kind::Upright, boxes, scores, idxs, &options.nms)?;
-    if let Some(gpu) = gpu {
-        return Err(Error::input("boxes", "a tensor on the CPU, where boxes are merged", format!("one on {gpu:?}")));
-    }
+    device::expect_cpu("boxes", gpu, "where boxes are merged")?;
     if plan.iou_threshold < 0.0 {
         return Err(Error::input("iou_threshold", "0 or more", plan.iou_threshold));
     }

@@ -10,7 +10,7 @@ use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels};
 use crate::real::{Real, with_real};
-use crate::{Error, Result, View, memory};
+use crate::{Error, Result, View, device, memory};
 use tree::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,9 +73,8 @@ pub(crate) fn run_while(
     options: &SoftNmsOptions,
     goes_on: &mut dyn FnMut() -> bool,
 ) -> Result<Option<Vec<(usize, f64)>>> {
-    if let Some(gpu) = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)? {
-        return Err(Error::input("boxes", "a tensor on the CPU, where soft NMS runs", format!("one on {gpu:?}")));
-    }
+    let gpu = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)?;
+    device::expect_cpu("boxes", gpu, "where soft NMS runs")?;
     scores.layout().expect_float("scores")?;
     match options.decay {
         _ if options.score_threshold.is_nan() => Err(Error::input("score_threshold", "a number", "NaN")),
