@@ -47,3 +47,9 @@ impl Error {
         Self::Input { argument, expected: expected.to_string(), got: got.to_string() }
     }
 }
+
+/// Refuses a setting that is NaN.
+#[inline]
+pub(crate) fn expect_number(argument: &'static str, value: f64) -> Result<()> {
+    if value.is_nan() { Err(Error::input(argument, "a number", value)) } else { Ok(()) }
+}

@@ -33,10 +33,10 @@ pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(value, len))
 }
 
-/// The number of elements in a tensor of these sizes. If it saturates, allocating that many fails.
+/// The product of `sizes`, saturated, so that allocating too many fails.
 #[inline]
-pub(crate) fn product(sizes: &[usize]) -> usize {
-    sizes.iter().fold(1, |len: usize, &size| len.saturating_mul(size))
+pub(crate) fn product(sizes: impl AsRef<[usize]>) -> usize {
+    sizes.as_ref().iter().fold(1, |len: usize, &size| len.saturating_mul(size))
 }
 
 /// Large zeros are untouched pages, so the tasks that fill them share the faults.

@@ -48,6 +48,9 @@ pub fn detect(body: &[u8], settings: &Settings) -> Result<Vec<Detection>, Refusa
         .max_output(most)
         .best_class(false);
     let found = yolo_detections(View::new(&head, &[4 + classes, body.len() / box_bytes])?, &options)?;
+    if found.iter().flat_map(|object| object.corners).any(f32::is_infinite) {
+        return Err(Refusal::bad("body: expected boxes with finite corners, got one that overflows"));
+    }
     Ok(found
         .iter()
         .map(|&boxwood::Detection { corners, score, label, .. }| Detection { corners, score, label })

@@ -80,6 +80,7 @@ fn a_refusal_names_its_cause_and_the_service_goes_on() {
         ("classes=two", head(0.0), 400, "classes"),
         ("classes=2&iou=0.5", head(0.0), 400, "iou"),
         ("classes=2&fmt=centres", head(0.0), 400, "fmt"),
+        ("classes=1&fmt=xywh", vec![f32::MAX; 5], 400, "finite corners"),
         ("classes=3", head(0.0), 400, "a multiple of 28 bytes"),
         ("classes=2&iou_threshold=NaN", head(0.0), 400, "iou_threshold"),
         ("classes=2&max_output=99999999999", head(0.0), 400, "max_output"),

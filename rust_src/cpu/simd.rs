@@ -66,7 +66,8 @@ pub(crate) fn has_wide_registers() -> bool {
     dispatch!(simd => register_bytes(simd)) == 64
 }
 
-fn register_bytes<S: Simd>(_: S) -> usize {
+#[inline(always)]
+pub(super) fn register_bytes<S: Simd>(_: S) -> usize {
     S::u8s::LEN
 }
 

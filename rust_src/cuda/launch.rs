@@ -5,6 +5,7 @@ pub(crate) use super::driver::{Context, Module, module};
 pub(crate) use super::generated::{BLOCK, Tensor};
 use super::{Buffer, Matrices, generated};
 use crate::dtype::DType;
+pub(crate) use crate::memory::product;
 use crate::tensor::Layout;
 use crate::{BoxFormat, Error, OverlapMetric, Result, View, ViewMut};
 
@@ -101,11 +102,6 @@ pub(crate) fn for_access(kernel: &str, dtypes: impl IntoIterator<Item = DType>) 
 /// The variant of a `FOR_EACH_REAL` kernel.
 pub(crate) fn for_real(kernel: &str, dtype: DType) -> String {
     format!("{kernel}_{}", if dtype == DType::F64 { "f64" } else { "f32" })
-}
-
-/// The product of `sizes`, saturated.
-pub(crate) fn product<const N: usize>(sizes: [usize; N]) -> usize {
-    sizes.into_iter().fold(1, usize::saturating_mul)
 }
 
 /// Kernels count images and channels in 32 bits.

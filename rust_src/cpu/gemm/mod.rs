@@ -17,9 +17,9 @@ mod zmm;
 
 use std::slice::Chunks;
 
-use fearless_simd::{Simd, SimdBase};
+use fearless_simd::Simd;
 
-use super::simd::dispatch;
+use super::simd::{dispatch, register_bytes};
 use crate::memory::prefetch;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
@@ -184,11 +184,6 @@ impl<'a, F: Real> Product<'a, F> {
             }
         }
     }
-}
-
-#[inline(always)]
-fn register_bytes<S: Simd>(_: S) -> usize {
-    S::u8s::LEN
 }
 
 /// Some columns of the product, over some steps. The pointers are at its first row, step and column.

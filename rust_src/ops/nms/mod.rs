@@ -18,6 +18,7 @@ mod tier;
 use crate::cpu::sort::Cutoff;
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::dtype::{DType, Scalar, with_element};
+use crate::error::expect_number;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Error, OverlapMetric, Result, View};
@@ -110,12 +111,8 @@ pub(crate) struct Plan {
 impl Plan {
     /// For `count` candidates whose scores have the dtype `scores`.
     fn with_settings(options: &NmsOptions, scores: DType, count: usize) -> Result<Self> {
-        if options.iou_threshold.is_nan() {
-            return Err(Error::input("iou_threshold", "a number", "NaN"));
-        }
-        if options.score_threshold.is_some_and(f64::is_nan) {
-            return Err(Error::input("score_threshold", "a number", "NaN"));
-        }
+        expect_number("iou_threshold", options.iou_threshold)?;
+        expect_number("score_threshold", options.score_threshold.unwrap_or_default())?;
         // A score of 0.3 is not above a threshold of 0.3, just as `scores > 0.3` has it.
         let as_a_score = |threshold| match scores.is_float() {
             true => with_element!(scores, T => <T as Scalar>::from_f64(threshold).to_f64()),

@@ -9,6 +9,7 @@ use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels};
 use crate::device::{self, Gpu, return_on_gpu};
+use crate::error::expect_number;
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, OverlapMetric, Result, View, memory};
@@ -68,9 +69,7 @@ pub(crate) fn prepare<'a>(
 ) -> Result<(View<'a>, Option<&'a Gpu>)> {
     check_shapes(masks.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
     options.metric.expect_among(METRICS)?;
-    if options.iou_threshold.is_nan() {
-        return Err(Error::input("iou_threshold", "a number", "NaN"));
-    }
+    expect_number("iou_threshold", options.iou_threshold)?;
     let places = [("masks", masks.gpu()), ("scores", scores.gpu())];
     let gpu = device::common(places.into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))?;
     Ok((transposed_if(lie_by_column(masks), masks), gpu))

@@ -8,6 +8,7 @@ mod lines;
 
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
+use crate::error::expect_number;
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
@@ -102,8 +103,8 @@ impl<'a> Plan<'a> {
         if !matches!(*output.shape(), [planes, height, width] if planes == count && are_sides([height, width])) {
             return Err(output.wrong_shape("output", &format!("[{count}, H, W], with sides from 1 to 2^31 - 1")));
         }
+        expect_number("threshold", options.threshold.unwrap_or_default())?;
         match options.threshold {
-            Some(threshold) if threshold.is_nan() => return Err(Error::input("threshold", "a number", threshold)),
             Some(_) if !matches!(output.dtype, DType::U8 | DType::Bool) => {
                 return Err(Error::input("output", "uint8, since there is a threshold", output.dtype.name()));
             }

@@ -9,6 +9,7 @@ use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels};
+use crate::error::expect_number;
 use crate::real::{Real, with_real};
 use crate::{Error, Result, View, device, memory};
 use tree::Tree;
@@ -76,16 +77,13 @@ pub(crate) fn run_while(
     let gpu = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)?;
     device::expect_cpu("boxes", gpu, "where soft NMS runs")?;
     scores.layout().expect_float("scores")?;
+    expect_number("score_threshold", options.score_threshold)?;
     match options.decay {
-        _ if options.score_threshold.is_nan() => Err(Error::input("score_threshold", "a number", "NaN")),
-        Decay::Linear { iou_threshold } if iou_threshold.is_nan() => {
-            Err(Error::input("iou_threshold", "a number", "NaN"))
-        }
-        Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => {
-            Err(Error::input("sigma", "a positive number", sigma))
-        }
-        _ => with_real!([corner_dtype(boxes)?, scores.dtype()], F => run::<F>(boxes, scores, idxs, options, goes_on)),
+        Decay::Linear { iou_threshold } => expect_number("iou_threshold", iou_threshold)?,
+        Decay::Gaussian { sigma } if sigma > 0.0 => {}
+        Decay::Gaussian { sigma } => return Err(Error::input("sigma", "a positive number", sigma)),
     }
+    with_real!([corner_dtype(boxes)?, scores.dtype()], F => run::<F>(boxes, scores, idxs, options, goes_on))
 }
 
 /// How far the boxes of one label have come.

@@ -4,7 +4,8 @@
 //! most kernels need not know about half types and arbitrary strides.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
+mod row_major;
+mod streamer;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
@@ -14,10 +15,12 @@ use super::convert::{Narrow, transpose};
 use super::executor;
 use super::simd::dispatch;
 use crate::dtype::{DType, Scalar, with_element};
-use crate::memory::{Scratch, prefetch};
+use crate::memory::prefetch;
 use crate::tensor::{MAX_AXES, Tiles};
 use crate::vector::{LANES, Lanes};
-use crate::{Element, Result, View, ViewMut};
+use crate::{Result, View, ViewMut};
+pub(crate) use row_major::RowMajor;
+pub(crate) use streamer::Streamer;
 
 /// An axis that source and target share, with the stride of each.
 #[derive(Clone, Copy)]
@@ -302,83 +305,12 @@ fn shuffled<S: Simd>(before: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
     rows
 }
 
-/// Writes past the caches, where the CPU can. A store to a result that they cannot hold would first read its line.
-pub(crate) struct Streamer<'a> {
-    /// It keeps what it has written until it is dropped, on this thread: only then are the stores sure to be seen.
-    targets: PhantomData<(&'a mut [u8], *mut u8)>,
-}
-
-impl<'a> Streamer<'a> {
-    /// Calls `write`, and waits for the stores that it has made.
-    pub fn scope<R>(write: impl FnOnce(&mut Self) -> R) -> R {
-        write(&mut Self { targets: PhantomData })
-    }
-
-    /// The lengths must be equal.
-    pub fn copy<T: Element>(&mut self, source: &[T], target: &'a mut [T]) {
-        let (source, target): (&[u8], &mut [u8]) = (bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target));
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::x86_64::{__m128i, _mm_stream_si128};
-            let (head, middle, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
-            let (first, rest) = source.split_at(head.len());
-            let (vectors, last) = rest.split_at(size_of_val(middle));
-            head.copy_from_slice(first);
-            tail.copy_from_slice(last);
-            for (target, &vector) in middle.iter_mut().zip(vectors.as_chunks::<16>().0) {
-                // SAFETY: a reference is aligned, and nothing else can reach the target before the fence in `drop`.
-                unsafe { _mm_stream_si128(target, bytemuck::cast(vector)) };
-            }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        target.copy_from_slice(source);
-    }
-}
-
-impl Drop for Streamer<'_> {
-    fn drop(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has the instruction.
-        unsafe {
-            std::arch::x86_64::_mm_sfence();
-        }
-    }
-}
-
-/// The elements of a view as `T`s in row-major order: borrowed if they already are, else copied.
-pub(crate) enum RowMajor<'a, T> {
-    Borrowed(&'a [T]),
-    Copied(Scratch<T>),
-}
-
-impl<'a, T: Element> RowMajor<'a, T> {
-    pub fn of(view: View<'a>) -> Result<Self> {
-        if let Some(elements) = view.span().filter(|_| view.layout().is_row_major()) {
-            return Ok(Self::Borrowed(elements));
-        }
-        let mut elements = Scratch::new(view.shape())?;
-        copy(view, ViewMut::new(&mut elements, view.shape())?);
-        Ok(Self::Copied(elements))
-    }
-}
-
-impl<T: Element> std::ops::Deref for RowMajor<'_, T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        match self {
-            Self::Borrowed(elements) => elements,
-            Self::Copied(elements) => elements,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Element;
 
     fn check<A: Element, B: Element>(shape: [usize; 3], from: [usize; 3], to: [usize; 3], gap: usize) {
         let strides = |order: [usize; 3], gap: usize| {
@@ -408,17 +340,6 @@ mod tests {
         for (from, to) in [([0, 1, 2], [1, 0, 2]), ([1, 0, 2], [0, 1, 2])] {
             check::<f32, f32>([515, 19, 2], from, to, 2);
             check::<bf16, f32>([515, 19, 2], from, to, 0);
-        }
-    }
-
-    #[test]
-    fn streaming_copies_at_any_alignment() {
-        let source: Vec<f32> = (1..40u8).map(f32::from).collect();
-        for (start, len) in (0..4).flat_map(|start| [0, 1, 5, 39].map(|len| (start, len))) {
-            let (mut target, mut expected) = ([0.0; 44], [0.0; 44]);
-            Streamer::scope(|streamer| streamer.copy(&source[..len], &mut target[start..][..len]));
-            expected[start..][..len].copy_from_slice(&source[..len]);
-            assert_eq!(target, expected);
         }
     }
 
