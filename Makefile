@@ -3,13 +3,13 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
-CARGO_TEST := cargo test --locked --features cuda,ndarray
+CARGO_TEST := cargo test --locked --features cuda,image,ndarray
 # Workers that each spin up a thread for every core only slow each other down. Tests of threading ask for their own.
 # glibc is told to keep freed memory, or much of the time would go to faulting it in again.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
   $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build demo test lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet bench-rust gpu-counts clean
+.PHONY: build stand-in demo test lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet bench-rust gpu-counts clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -25,6 +25,9 @@ $(VENV)/group-mmdet $(VENV)/group-mmrotate $(VENV)/group-sahi: $(VENV)/group-%: 
 
 build: $(VENV)/group-dev
 	VIRTUAL_ENV=$(VENV) $(BIN)/maturin develop --release --locked
+
+stand-in: $(VENV)/group-dev
+	$(BIN)/python -m tests.cuda.build
 
 demo: build
 	$(BIN)/python examples/demo.py
@@ -42,7 +45,7 @@ lint: $(VENV)/group-dev
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features cublas,ndarray
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features cublas,image,ndarray
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -124,7 +127,7 @@ example-libtorch: build libtorch
 test-libtorch: build libtorch
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q tests/libtorch
 
-.PHONY: local-wheel dist check-hardware test-oldest check-release fuzz valgrind stress
+.PHONY: local-wheel dist check-hardware test-oldest check-targets check-release fuzz valgrind stress
 
 local-wheel: $(VENV)/group-dev
 	rm -rf out/wheel
@@ -146,8 +149,19 @@ test-oldest: local-wheel
 	$(BIN)/python scripts/check_release.py versions out/wheel/*.whl --only $(BIN)/python 2.9 \
 	  --tests tests/ops/test_scripted.py tests/integrations/torchvision/test_scripted.py tests/runtime/test_dlpack.py
 
+CROSS_TARGETS := aarch64-apple-darwin aarch64-unknown-linux-gnu x86_64-pc-windows-msvc
+
+# A Rust of its own, from micromamba, with the standard library of each.
+.venv-rust:
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge rust $(CROSS_TARGETS:%=rust-std-%)
+
+# Type-checks the crate and the extension module for the platforms that the tests do not run on.
+check-targets: .venv-rust $(BIN)/python
+	PATH=$(CURDIR)/.venv-rust/bin:$$PATH PYO3_CROSS_PYTHON_VERSION=3.10 CARGO_TARGET_DIR=target/cross \
+	  cargo clippy --locked --features python,cublas,image,ndarray $(CROSS_TARGETS:%=--target %) -- -D warnings
+
 check-release: dist
-	cargo package --locked --features cublas,ndarray
+	cargo package --locked --features cublas,image,ndarray
 	$(BIN)/python scripts/check_release.py installs dist/*.whl
 	$(BIN)/python scripts/check_release.py versions dist/*.whl
 

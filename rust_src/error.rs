@@ -17,7 +17,7 @@ pub enum Error {
         /// What came instead.
         got: String,
     },
-    /// Working memory could not be allocated.
+    /// Working memory, or that of a result, could not be allocated.
     #[error("cannot allocate {bytes} bytes of working memory")]
     #[non_exhaustive]
     OutOfMemory {
@@ -46,4 +46,10 @@ impl Error {
     pub(crate) fn input(argument: &'static str, expected: impl Display, got: impl Display) -> Self {
         Self::Input { argument, expected: expected.to_string(), got: got.to_string() }
     }
+}
+
+/// Refuses a setting that is NaN.
+#[inline]
+pub(crate) fn expect_number(argument: &'static str, value: f64) -> Result<()> {
+    if value.is_nan() { Err(Error::input(argument, "a number", value)) } else { Ok(()) }
 }

@@ -24,7 +24,7 @@ LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", 
 LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", "integrations/mmcv"]
 # These test the stand-in driver and the kernels' source, not the wheel. They need ptxas, or another NVRTC than the one
 # that old versions of torch pin.
-LEFT_OUT += ["cuda/test_harness.py", "benches/test_gpu_counts.py"]
+LEFT_OUT += ["cuda/test_harness.py", "cuda/test_committed_ptx.py", "benches/test_gpu_counts.py"]
 LEFT_OUT += ["cuda/test_first_use.py::test_the_smallest_cut_assembles"]
 # These start programs that import Ultralytics.
 LEFT_OUT += ["integrations/test_run.py::test_asking_whether_a_library", "integrations/test_run.py::test_a_program_"]

@@ -4,32 +4,19 @@ mod detect;
 #[cfg(test)]
 mod tests;
 
-use std::error::Error;
-use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{error::Error, net::Ipv4Addr, sync::Arc, time::Duration};
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Query, Request, State};
-use axum::http::StatusCode;
-use axum::routing::post;
-use axum::{Json, Router};
-use detect::{Detection, Settings};
+use axum::extract::{Query, State, rejection::QueryRejection};
+use axum::{Json, Router, body::Body, http::StatusCode, routing::post};
+use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// A head of 84 x 8,400 numbers takes 2.8 MB.
 const MOST_BODY_BYTES: usize = 16 << 20;
-/// Further requests wait with their bodies unread, which bounds the memory in use.
-const MOST_REQUESTS: usize = 16;
-/// A client that stalls must not hold its place for ever.
+/// For all bodies together. Only bytes that have arrived count, so a client that stalls keeps nobody waiting.
+const MOST_HELD_BYTES: usize = 1 << 30;
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
-
-struct Service {
-    kernels: rayon::ThreadPool,
-    places: Arc<Semaphore>,
-}
 
 type Refusal = (StatusCode, Json<Value>);
 
@@ -37,43 +24,48 @@ fn refusal(status: StatusCode, cause: impl ToString) -> Refusal {
     (status, Json(json!({ "error": cause.to_string() })))
 }
 
-async fn detections(State(service): State<Arc<Service>>, request: Request) -> Result<Json<Vec<Detection>>, Refusal> {
-    let settings = Query::<Settings>::try_from_uri(request.uri());
-    let place = service.places.clone().acquire_owned().await;
-    let body = tokio::time::timeout(UPLOAD_TIME, Bytes::from_request(request, &()))
-        .await
-        .map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "body: it did not arrive in time"))?
-        .map_err(|error| refusal(error.status(), format!("body, of at most {MOST_BODY_BYTES} bytes: {error}")))?;
-    // Refused only now, because a client that is still sending might miss the answer.
-    let Query(settings) = settings.map_err(|error| refusal(StatusCode::BAD_REQUEST, error.body_text()))?;
-
-    // Inside a pool, boxwood's own tasks stay in that pool, and the async threads stay free.
-    let (sender, answer) = oneshot::channel();
-    service.kernels.spawn(move || {
-        let _place = place;
-        // Sending fails only if the client has left.
-        let _ = sender.send(detect::detect(&body, &settings));
-    });
-    match answer.await.map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))? {
-        Ok(found) => Ok(Json(found)),
-        Err(detect::Failure::BadInput(cause)) => Err(refusal(StatusCode::BAD_REQUEST, cause)),
-        Err(detect::Failure::Unavailable(cause)) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, cause)),
+/// Returns the body, and a permit from `room` for each of its bytes.
+async fn receive(mut body: Body, room: Arc<Semaphore>) -> Result<(Vec<u8>, OwnedSemaphorePermit), Refusal> {
+    let full = |_| refusal(StatusCode::SERVICE_UNAVAILABLE, "body: there is no room for it");
+    let (mut bytes, mut held) = (Vec::new(), room.clone().try_acquire_many_owned(0).map_err(full)?);
+    while let Some(frame) = body.frame().await {
+        let part = frame.map_err(|error| refusal(StatusCode::BAD_REQUEST, error))?.into_data().unwrap_or_default();
+        if bytes.len() + part.len() > MOST_BODY_BYTES {
+            let cause = format!("body: expected at most {MOST_BODY_BYTES} bytes");
+            return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+        held.merge(room.clone().try_acquire_many_owned(part.len() as u32).map_err(full)?);
+        bytes.extend_from_slice(&part);
     }
+    Ok((bytes, held))
 }
 
-fn router() -> Result<Router, rayon::ThreadPoolBuildError> {
-    let kernels = rayon::ThreadPoolBuilder::new().thread_name(|nth| format!("kernels-{nth}")).build()?;
-    let service = Arc::new(Service { kernels, places: Arc::new(Semaphore::new(MOST_REQUESTS)) });
-    Ok(Router::new()
-        .route("/detections", post(detections))
-        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .with_state(service))
+async fn detections(
+    State(room): State<Arc<Semaphore>>,
+    settings: Result<Query<detect::Settings>, QueryRejection>,
+    body: Body,
+) -> Result<Json<Vec<detect::Detection>>, Refusal> {
+    let (body, held) = tokio::time::timeout(UPLOAD_TIME, receive(body, room))
+        .await
+        .map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "body: it did not arrive in time"))??;
+    // Refused only now, because a client that is still sending might miss the answer.
+    let Query(settings) = settings.map_err(|error| refusal(StatusCode::BAD_REQUEST, error.body_text()))?;
+    // The async threads stay free, and the permit stays with the bytes even if the client leaves.
+    let work = tokio::task::spawn_blocking(move || {
+        let _held = held;
+        detect::detect(&body, &settings)
+    });
+    work.await.map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?.map(Json)
+}
+
+fn router(held_bytes: usize) -> Router {
+    Router::new().route("/detections", post(detections)).with_state(Arc::new(Semaphore::new(held_bytes)))
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let port = std::env::args().nth(1).map_or(Ok(8080), |port| port.parse()).map_err(|_| "usage: service [PORT]")?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
     println!("POST to http://{}/detections?classes=80", listener.local_addr()?);
-    Ok(axum::serve(listener, router()?).await?)
+    Ok(axum::serve(listener, router(MOST_HELD_BYTES)).await?)
 }

@@ -55,7 +55,7 @@ pub(crate) fn merge_boxes<Text: AsRef<str>>(
 
 pub(crate) fn box_iou((fmt, aligned, metric): (String, bool, String)) -> Result<BoxIouOptions> {
     let metric = OverlapMetric::parse_among(&metric, upright::METRICS)?;
-    Ok(BoxIouOptions::default().fmt(fmt.parse()?).aligned(aligned).metric(metric))
+    Ok(BoxIouOptions::default().format(fmt.parse()?).aligned(aligned).metric(metric))
 }
 
 pub(crate) fn box_iou_rotated((aligned, metric): (bool, String)) -> Result<BoxIouRotatedOptions> {

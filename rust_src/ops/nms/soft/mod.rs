@@ -9,8 +9,9 @@ use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels};
+use crate::error::expect_number;
 use crate::real::{Real, with_real};
-use crate::{Error, Result, View, memory};
+use crate::{Error, Result, View, device, memory};
 use tree::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,20 +74,16 @@ pub(crate) fn run_while(
     options: &SoftNmsOptions,
     goes_on: &mut dyn FnMut() -> bool,
 ) -> Result<Option<Vec<(usize, f64)>>> {
-    if let Some(gpu) = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)? {
-        return Err(Error::input("boxes", "a tensor on the CPU, where soft NMS runs", format!("one on {gpu:?}")));
-    }
+    let gpu = super::check_tensors(super::Kind::Upright, boxes, scores, idxs)?;
+    device::expect_cpu("boxes", gpu, "where soft NMS runs")?;
     scores.layout().expect_float("scores")?;
+    expect_number("score_threshold", options.score_threshold)?;
     match options.decay {
-        _ if options.score_threshold.is_nan() => Err(Error::input("score_threshold", "a number", "NaN")),
-        Decay::Linear { iou_threshold } if iou_threshold.is_nan() => {
-            Err(Error::input("iou_threshold", "a number", "NaN"))
-        }
-        Decay::Gaussian { sigma } if sigma.is_nan() || sigma <= 0.0 => {
-            Err(Error::input("sigma", "a positive number", sigma))
-        }
-        _ => with_real!([corner_dtype(boxes)?, scores.dtype()], F => run::<F>(boxes, scores, idxs, options, goes_on)),
+        Decay::Linear { iou_threshold } => expect_number("iou_threshold", iou_threshold)?,
+        Decay::Gaussian { sigma } if sigma > 0.0 => {}
+        Decay::Gaussian { sigma } => return Err(Error::input("sigma", "a positive number", sigma)),
     }
+    with_real!([corner_dtype(boxes)?, scores.dtype()], F => run::<F>(boxes, scores, idxs, options, goes_on))
 }
 
 /// How far the boxes of one label have come.

@@ -15,7 +15,7 @@ pub(crate) const METRICS: &[OverlapMetric] = &[Iou, Ios, Iof, Giou, Diou, Ciou];
 /// The settings of [`box_iou`]. The default gives the IoU of every pair of boxes that are given by their corners.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct BoxIouOptions {
-    fmt: BoxFormat,
+    format: BoxFormat,
     aligned: bool,
     metric: OverlapMetric,
 }
@@ -23,8 +23,8 @@ pub struct BoxIouOptions {
 impl BoxIouOptions {
     /// What the four numbers of a box are, in both sets.
     #[must_use]
-    pub fn fmt(self, fmt: BoxFormat) -> Self {
-        Self { fmt, ..self }
+    pub fn format(self, format: BoxFormat) -> Self {
+        Self { format, ..self }
     }
 
     /// Whether to compare only the boxes of the same row.
@@ -63,8 +63,8 @@ impl BoxIouOptions {
 pub fn box_iou(boxes1: View, boxes2: View, options: &BoxIouOptions, output: ViewMut) -> Result<()> {
     options.pairing()?.forward([boxes1, boxes2], output, |plan, output| {
         let gpu = plan.gpu;
-        return_on_gpu!(gpu => super::cuda::forward(gpu, plan, Some(options.fmt), output));
-        with_real!(table::dtypes(plan.boxes, output.dtype())?, F => cpu::forward::<F>(plan, options.fmt, output))
+        return_on_gpu!(gpu => super::cuda::forward(gpu, plan, Some(options.format), output));
+        with_real!(table::dtypes(plan.boxes, output.dtype())?, F => cpu::forward::<F>(plan, options.format, output))
     })
 }
 
@@ -93,8 +93,8 @@ pub fn box_iou_backward(
 ) -> Result<()> {
     options.pairing()?.backward(grad_output, [boxes1, boxes2], gradients, |plan, grad, target| {
         let gpu = plan.gpu;
-        return_on_gpu!(gpu => super::cuda::backward(gpu, plan, Some(options.fmt), grad, target));
-        with_real!(table::dtypes(plan.boxes, grad.dtype())?, F => cpu::backward::<F>(plan, options.fmt, grad, target))
+        return_on_gpu!(gpu => super::cuda::backward(gpu, plan, Some(options.format), grad, target));
+        with_real!(table::dtypes(plan.boxes, grad.dtype())?, F => cpu::backward::<F>(plan, options.format, grad, target))
     })
 }
 

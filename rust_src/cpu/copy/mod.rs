@@ -4,6 +4,8 @@
 //! most kernels need not know about half types and arbitrary strides.
 #![allow(unsafe_code)]
 
+mod row_major;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
 use half::{bf16, f16};
@@ -12,10 +14,11 @@ use super::convert::{Narrow, transpose};
 use super::executor;
 use super::simd::dispatch;
 use crate::dtype::{DType, Scalar, with_element};
-use crate::memory::{Scratch, prefetch};
+use crate::memory::prefetch;
 use crate::tensor::{MAX_AXES, Tiles};
 use crate::vector::{LANES, Lanes};
-use crate::{Element, Result, View, ViewMut};
+use crate::{Result, View, ViewMut};
+pub(crate) use row_major::RowMajor;
 
 /// An axis that source and target share, with the stride of each.
 #[derive(Clone, Copy)]
@@ -300,40 +303,12 @@ fn shuffled<S: Simd>(before: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
     rows
 }
 
-/// The elements of a view as `T`s in row-major order: borrowed if they already are, else copied.
-pub(crate) enum RowMajor<'a, T> {
-    Borrowed(&'a [T]),
-    Copied(Scratch<T>),
-}
-
-impl<'a, T: Element> RowMajor<'a, T> {
-    pub fn of(view: View<'a>) -> Result<Self> {
-        if let Some(elements) = view.span().filter(|_| view.layout().is_row_major()) {
-            return Ok(Self::Borrowed(elements));
-        }
-        let mut elements = Scratch::new(view.shape())?;
-        copy(view, ViewMut::new(&mut elements, view.shape())?);
-        Ok(Self::Copied(elements))
-    }
-}
-
-impl<T: Element> std::ops::Deref for RowMajor<'_, T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        match self {
-            Self::Borrowed(elements) => elements,
-            Self::Copied(elements) => elements,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Element;
 
     fn check<A: Element, B: Element>(shape: [usize; 3], from: [usize; 3], to: [usize; 3], gap: usize) {
         let strides = |order: [usize; 3], gap: usize| {
