@@ -26,6 +26,7 @@ LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", 
 # that old versions of torch pin.
 LEFT_OUT += ["cuda/test_harness.py", "cuda/test_committed_ptx.py", "benches/test_gpu_counts.py"]
 LEFT_OUT += ["cuda/test_first_use.py::test_the_smallest_cut_assembles"]
+LEFT_OUT += ["benches/test_running.py::test_the_ptx_of_the_plain_kernels_is_current"]
 # These start programs that import Ultralytics.
 LEFT_OUT += ["integrations/test_run.py::test_asking_whether_a_library", "integrations/test_run.py::test_a_program_"]
 
