@@ -81,7 +81,7 @@ DEVICE double rounded(double value, bool is_double) {
     return is_double || fabs(value) > 3.4028234663852886e38 ? value : double(float(value));
 }
 
-// An integer corner may not, and must then not be rounded to it.
+// A large integer that float does not hold exactly must not be rounded.
 DEVICE bool fits_float(double corner) { return double(float(corner)) == corner; }
 
 DEVICE int clipped(double pixel, int last) { return int(fmin(fmax(pixel, 0.0), double(last))); }

@@ -140,8 +140,6 @@ DEVICE double overlap(const RotatedBox& first, const RotatedBox& second, i64 met
     return shared > 0 ? shared / whole_area(metric, shared, is_swapped ? areas[1] : areas[0], is_swapped ? areas[0] : areas[1]) : 0;
 }
 
-DEVICE double iou(const RotatedBox& first, const RotatedBox& second) { return overlap(first, second, IOU); }
-
 // Adds `factor` times the derivatives of `overlap` in the (cx, cy, w, h, degrees) of `own`.
 DEVICE void add_overlap_gradient(const RotatedBox& own, const RotatedBox& other, i64 metric, bool is_swapped, double factor, double (&sums)[5]) {
     const Pair pair(other, own);

@@ -5,9 +5,9 @@ use crate::ops::nms::Kind;
 use crate::ops::overlap::{rotated, upright};
 use crate::{
     BoxIouOptions, BoxIouRotatedOptions, CropBoxesOptions, DeformConv2dOptions, Error, MaskIouOptions, MaskNmsOptions,
-    MaskPadding, MergeBoxesOptions, MsDeformAttnOptions, MultiScaleRoiAlignOptions, MulticlassNmsOptions, NmsOptions,
-    OverlapMetric, PasteMasksOptions, PsRoiAlignOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions,
-    RoiPoolOptions, SoftNmsOptions,
+    MergeBoxesOptions, MsDeformAttnOptions, MultiScaleRoiAlignOptions, MulticlassNmsOptions, NmsOptions, OverlapMetric,
+    PasteMasksOptions, PsRoiAlignOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions,
+    SoftNmsOptions,
 };
 
 /// `iou_threshold`, `score_threshold`, `max_output`, `metric` and `greedy`.
@@ -72,11 +72,7 @@ pub(crate) fn mask_nms((iou_threshold, metric): (f64, String)) -> Result<MaskNms
 }
 
 pub(crate) fn paste_masks((threshold, padding): (Option<f64>, String)) -> Result<PasteMasksOptions> {
-    let options = PasteMasksOptions::default().padding(match padding.as_str() {
-        "zeros" => MaskPadding::Zeros,
-        "border" => MaskPadding::Border,
-        other => return Err(Error::input("padding", r#""zeros" or "border""#, format!("{other:?}"))),
-    });
+    let options = PasteMasksOptions::default().padding(padding.parse()?);
     Ok(threshold.map_or(options, |threshold| options.threshold(threshold)))
 }
 
@@ -115,7 +111,7 @@ pub(crate) fn multi_scale_roi_align(
         .canonical(scale, level)
 }
 
-pub(crate) fn crop_boxes<'a>((sampling_ratio, mean, std): (i64, &'a [f64], &'a [f64])) -> CropBoxesOptions<'a> {
+pub(crate) fn crop_boxes((sampling_ratio, mean, std): (i64, &[f64], &[f64])) -> CropBoxesOptions {
     CropBoxesOptions::default().sampling_ratio(ratio(sampling_ratio)).normalize(mean, std)
 }
 

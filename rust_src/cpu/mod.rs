@@ -3,6 +3,7 @@
 pub(crate) mod bilinear;
 pub(crate) mod convert;
 pub(crate) mod copy;
+pub(crate) mod corners;
 pub(crate) mod executor;
 pub(crate) mod gemm;
 pub(crate) mod labels;

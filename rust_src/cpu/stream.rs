@@ -6,12 +6,15 @@ use std::marker::PhantomData;
 use crate::Element;
 use crate::memory::CACHE_LINE;
 
+/// Elsewhere these are ordinary stores, and gain nothing.
+pub(crate) const BYPASSES_CACHES: bool = cfg!(target_arch = "x86_64");
+
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 struct Line([u8; CACHE_LINE]);
 
 pub(crate) struct Streamer<'a> {
-    /// It keeps what it has written until it is dropped, on this thread: only then are the stores sure to be seen.
+    /// Its targets stay borrowed, on this thread, until it is dropped: only then are the stores sure to be seen.
     targets: PhantomData<(&'a mut [u8], *mut u8)>,
 }
 

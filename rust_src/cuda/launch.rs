@@ -9,6 +9,8 @@ pub(crate) use crate::memory::product;
 use crate::tensor::Layout;
 use crate::{BoxFormat, Error, OverlapMetric, Result, View, ViewMut};
 
+pub(crate) const WARP: usize = 32;
+
 /// What the kernels call `metric`.
 pub(crate) fn metric_code(metric: OverlapMetric) -> u64 {
     match metric {

@@ -1,8 +1,9 @@
 //! The operators on NVIDIA GPUs, through [`cudarc`].
 //!
-//! The functions are the ones that run on the CPU. Give them views of device buffers, and they queue their kernels on
-//! the [`Gpu`]'s stream and return without waiting. Only NMS waits, for its result. A RoI with a bad image index gives
-//! NaN instead of an error, since finding it would mean waiting.
+//! The functions are the ones that run on the CPU, except `soft_nms`, `merge_boxes`, `yolo_detections` and those of
+//! `owned`. Give them views of device buffers, and they queue their kernels on the [`Gpu`]'s stream and return without
+//! waiting. Only those that return a `Vec` wait, for their result. A RoI with a bad image index gives NaN instead of an
+//! error, since finding it would mean waiting.
 //!
 //! ```no_run
 //! use boxwood::cuda::{Gpu, cudarc::driver::CudaContext};

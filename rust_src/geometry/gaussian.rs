@@ -5,8 +5,9 @@
 //! squares, so nothing cancels for thin boxes or for nearly equal ones. Only `exp(-B)` is needed, so no logarithm is.
 
 use std::f64::consts::{LN_2, LOG2_E, PI};
+use std::hint::select_unpredictable as pick;
 
-use super::rotated::{RotatedBox, pick};
+use super::rotated::RotatedBox;
 
 /// From this separation on, ProbIoU would be below 1e-35, and is 0. That keeps slow subnormal numbers out of float32.
 pub(crate) const FARTHEST: f64 = 80.0;

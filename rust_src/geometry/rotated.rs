@@ -5,6 +5,8 @@
 //! gives a closed curve around the intersection, whose area is `∮ x dy`. That is continuous in the corners, so edges
 //! that coincide, or nearly, need no special care.
 
+use std::hint::select_unpredictable as pick;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::boxes::Corners;
@@ -45,11 +47,6 @@ pub(crate) fn direction(degrees: f64) -> [f64; 2] {
     let (sin, turn) = (sin * angle, quarters - 4.0 * (quarters / 4.0).floor());
     let (is_odd, sign) = ((turn == 1.0) | (turn == 3.0), pick(turn < 2.0, 1.0, -1.0));
     [sign * pick(is_odd, sin, cos), sign * pick(is_odd, -cos, sin)]
-}
-
-#[inline(always)]
-pub(super) fn pick(condition: bool, if_true: f64, if_false: f64) -> f64 {
-    std::hint::select_unpredictable(condition, if_true, if_false)
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@
 
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cuda::generated::deform_conv2d::{DeformParams, PIECE_BYTES, THREADS, WIDE_DEPTH, WIDE_TEAM_BITS};
-use crate::cuda::launch::{Context, Module, Tensor, check_counts, for_access, module, product};
+use crate::cuda::launch::{Context, Module, Tensor, WARP, check_counts, for_access, module, product};
 use crate::cuda::sums::{Bound, Sums};
 use crate::cuda::{Buffer, Gpu, Matrices, elementwise};
 use crate::dtype::DType;
@@ -16,7 +16,6 @@ static MODULE: Module = module!("deform_conv2d");
 
 /// The most that a chunk's columns or their gradient take, unless a single block of pixels needs more.
 const CHUNK_BYTES: usize = 128 << 20;
-const WARP: usize = 32;
 
 /// Working memory that holds a tensor with axis 1 last.
 struct Packed {

@@ -94,7 +94,7 @@ pub fn ms_deform_attn(inputs: MsDeformAttnInputs, options: &MsDeformAttnOptions,
     let plan = Plan::new(&inputs, options, ("output", output.layout()))?;
     let output = output.split(2, plan.heads, plan.channels);
     return_on_gpu!(gpu => cuda::forward(gpu, &plan, &inputs, output));
-    sampler::with_storage!(plan.storage, T => forward::run::<T>(&plan, &inputs, output))
+    value::with_storage!(plan.storage, T => forward::run::<T>(&plan, &inputs, output))
 }
 
 /// Overwrites the wanted `gradients` of [`ms_deform_attn`]'s inputs, given that of its output. No work is done for the
@@ -114,7 +114,7 @@ pub fn ms_deform_attn_backward(
     }
     let grad_output = grad_output.split(2, plan.heads, plan.channels);
     return_on_gpu!(gpu => cuda::backward(gpu, &plan, &inputs, grad_output, gradients));
-    sampler::with_storage!(plan.storage, T => backward::run::<T>(&plan, &inputs, grad_output, gradients))
+    value::with_storage!(plan.storage, T => backward::run::<T>(&plan, &inputs, grad_output, gradients))
 }
 
 /// The shape of [`ms_deform_attn`]'s output for [inputs](MsDeformAttnInputs) of these shapes.

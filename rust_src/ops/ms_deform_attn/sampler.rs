@@ -12,14 +12,6 @@ use crate::memory::Scratch;
 use crate::real::Real;
 use crate::{Result, View};
 
-/// Evaluates `$body` with `$T` naming the Rust type of `$dtype`, which is a float.
-macro_rules! with_storage {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        $crate::dtype::with_element!(@arms $dtype, $T, $body, F16 half::f16, BF16 half::bf16, F32 f32; _ f64)
-    };
-}
-pub(super) use with_storage;
-
 /// Samples that are placed at once. They take 4 KB, which leaves L1 to the pixels.
 const PASS_SAMPLES: usize = 64;
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Plan;
 use super::corners::{Corners, HeadOffsets, StridedPixels};
-use super::sampler::{Block, with_storage};
+use super::sampler::Block;
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::executor;
@@ -12,6 +12,14 @@ use crate::dtype::{Scalar, with_element};
 use crate::memory::Scratch;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
+
+/// Evaluates `$body` with `$T` naming the Rust type of `$dtype`, which is a float.
+macro_rules! with_storage {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::dtype::with_element!(@arms $dtype, $T, $body, F16 half::f16, BF16 half::bf16, F32 f32; _ f64)
+    };
+}
+pub(super) use with_storage;
 
 /// Elements that a task copies.
 const COPIED_ELEMENTS: usize = 1 << 14;
@@ -118,7 +126,7 @@ fn gather<'a, T: Stored>(
 ) -> [&'a [u32]; 4] {
     let (strides, samples, depth) = (value.layout().strides(), pixels[0].len(), plan.depth());
     with_storage!(value.dtype(), U => {
-        let elements = value.span::<U>().expect("`Value::new` has checked");
+        let elements = value.span::<U>().expect("`Value::borrow` has checked");
         for (row, head) in (0..samples).step_by(plan.points.max(1)).zip(block.heads.clone().cycle()) {
             for (sample, corner) in (row..row + plan.points).flat_map(|sample| (0..4).map(move |corner| (sample, corner))) {
                 let (pixel, nth) = (pixels[corner][sample] as usize, corner * samples + sample);

@@ -13,9 +13,9 @@ use super::shape::{BySmaller, Shape};
 use super::strips::{self, Strips};
 use super::{Kind, Plan, Rule};
 use crate::cpu::copy::RowMajor;
+use crate::cpu::corners::corner_dtype;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels, rotated};
-use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::{OverlapMetric, Result, View};
@@ -40,16 +40,6 @@ pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Opti
             (_, boxes) => run_on(plan, boxes, scores, labels),
         }
     })
-}
-
-/// What upright `boxes` are compared in: float64 if they are that, or are integers too large for float32 to tell apart.
-pub(super) fn corner_dtype(boxes: View) -> Result<DType> {
-    const LARGEST_EXACT: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
-    if !boxes.dtype().is_wide_integer() {
-        return Ok(boxes.dtype());
-    }
-    let fits = RowMajor::<f64>::of(boxes)?.iter().fold(true, |fits, corner| fits & (corner.abs() <= LARGEST_EXACT));
-    Ok(if fits { DType::F32 } else { DType::F64 })
 }
 
 fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {

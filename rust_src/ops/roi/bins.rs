@@ -7,6 +7,9 @@ use std::ops::Range;
 
 use crate::real::Real;
 
+/// From this many adjacent columns on, a bin is read as a slice, and not column by column.
+pub(crate) const LONG_RUN: usize = 6;
+
 /// A bin's pixels along one axis, with their weights.
 pub(crate) type Taps<'a> = &'a [(u32, f64)];
 

@@ -6,7 +6,7 @@ use crate::cuda::generated::roi_backward::{
     BLOCK_CHANNELS, GEOMETRY_BYTES, GatherParams, PATCH_BINS, SORTING_WARPS, TILE, WINDOW_BYTES,
 };
 use crate::cuda::generated::{ITEM_CHANNELS, Level, MAX, MEAN, MOST_LEVELS, PATCH, RoiParams, SAMPLED};
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module, product};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, WARP, check_counts, for_access, module, product};
 use crate::ops::roi::bins::BinRule;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::{Region, Upright};
@@ -147,7 +147,7 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
         context.zero(needs_double, sizes[4])?;
         context.zero(cursors, sizes[5])?;
         context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
-        context.launch(&BACKWARD, "roi_lists", 1, 32 * SORTING_WARPS, &params)?;
+        context.launch(&BACKWARD, "roi_lists", 1, WARP * SORTING_WARPS, &params)?;
         context.launch(&BACKWARD, &kernel, blocks, BLOCK, &params)
     }
 }

@@ -8,7 +8,7 @@ use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
-use crate::ops::roi::bins::{BinRule, BinWeights, Taps};
+use crate::ops::roi::bins::{BinRule, BinWeights, LONG_RUN, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet};
 use crate::ops::roi::route::Job;
 use crate::real::Real;
@@ -177,7 +177,7 @@ impl<'a> Direct<'a> {
             self.for_each_bin(roi, (TOGETHER, strides[1]), &mut weights, |channel, bin, start, rows, columns| {
                 let own = &mut own[..TOGETHER.min(self.channels - channel)];
                 own.iter_mut().enumerate().for_each(|(nth, grad)| *grad = grads[bin + nth * bins]);
-                if across == 1 && columns.len() >= 6 && are_adjacent(columns) {
+                if across == 1 && columns.len() >= LONG_RUN && are_adjacent(columns) {
                     for (nth, &grad) in own.iter().enumerate() {
                         for &(y, line_weight) in rows {
                             let line = &mut sums[start + nth * deeper + y as usize * down + columns[0].0 as usize..];

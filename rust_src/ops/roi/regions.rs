@@ -19,7 +19,7 @@ pub(crate) trait Region: Copy + Sync {
 /// The box of every variant but the rotated one.
 pub(crate) type Upright = Corners<f64>;
 
-/// Integer corners may not, and must then not be rounded to it.
+/// Whether float32 holds them exactly. Large integers that it does not hold must not be rounded.
 fn fit_float32(corners: &[f64]) -> bool {
     corners.iter().all(|&corner| f64::from(corner as f32) == corner)
 }

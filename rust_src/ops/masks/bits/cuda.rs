@@ -7,7 +7,7 @@ use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
 };
 use crate::cuda::kept::Kept;
-use crate::cuda::launch::{BLOCK, Context, Module, Tensor, metric_code, module, product};
+use crate::cuda::launch::{BLOCK, Context, Module, Tensor, WARP, metric_code, module, product};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu};
 use crate::{OverlapMetric, Result, View, ViewMut};
@@ -16,7 +16,6 @@ static MODULE: Module = module!("mask_bits");
 
 /// About as many threads as keep a large card busy.
 const ENOUGH_THREADS: usize = 1 << 20;
-const WARP: usize = 32;
 
 /// What is kept of each mask.
 #[derive(Clone, Copy, PartialEq)]

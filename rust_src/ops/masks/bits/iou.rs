@@ -19,7 +19,6 @@ pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric
 
 /// The settings of [`mask_iou`]. The default is the intersection over the union.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[non_exhaustive]
 pub struct MaskIouOptions {
     metric: OverlapMetric,
 }

@@ -19,7 +19,6 @@ pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric
 
 /// The settings of [`mask_nms`].
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub struct MaskNmsOptions {
     pub(super) iou_threshold: f64,
     pub(super) metric: OverlapMetric,

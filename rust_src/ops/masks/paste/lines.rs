@@ -13,7 +13,7 @@ use fearless_simd::{Simd, SimdBase};
 use super::axis::Axis;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
-use crate::memory::{Scratch, prefetch};
+use crate::memory::{CACHE_LINE, Scratch, prefetch};
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
 use crate::{Result, View};
@@ -106,7 +106,7 @@ fn prefetch_row(mask: &View, row: usize) {
     let (size, strides) = (mask.dtype().size(), mask.layout().strides());
     if row < mask.shape()[0] && strides[1] == 1 {
         let start = mask.as_ptr().wrapping_add(row * strides[0] * size);
-        (0..mask.shape()[1] * size).step_by(64).take(16).for_each(|byte| prefetch(start.wrapping_add(byte)));
+        (0..mask.shape()[1] * size).step_by(CACHE_LINE).take(16).for_each(|byte| prefetch(start.wrapping_add(byte)));
     }
 }
 

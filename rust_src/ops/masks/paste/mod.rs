@@ -6,6 +6,8 @@ mod cpu;
 mod cuda;
 mod lines;
 
+use std::str::FromStr;
+
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::error::expect_number;
@@ -16,7 +18,7 @@ use crate::{Error, Result, View, ViewMut};
 const LONGEST_SIDE: usize = i32::MAX as usize;
 
 /// What [`paste_masks`] finds beyond the edge of a mask.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MaskPadding {
     /// Zeros, so that a mask fades out around the edge of its box. This is the rule of detectron2 and mmdet.
@@ -26,9 +28,20 @@ pub enum MaskPadding {
     Border,
 }
 
+impl FromStr for MaskPadding {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "zeros" => Ok(Self::Zeros),
+            "border" => Ok(Self::Border),
+            _ => Err(Error::input("padding", r#""zeros" or "border""#, format!("{name:?}"))),
+        }
+    }
+}
+
 /// The settings of [`paste_masks`]. The default gives floats, with [`MaskPadding::Zeros`].
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[non_exhaustive]
 pub struct PasteMasksOptions {
     threshold: Option<f64>,
     padding: MaskPadding,

@@ -7,9 +7,10 @@ use std::str::FromStr;
 
 use self::group::Group;
 use self::search::Envelope;
-use super::cpu::{by_label, corner_dtype};
+use super::cpu::by_label;
 use super::{Kind, NmsOptions, Plan, prepare};
 use crate::cpu::copy::RowMajor;
+use crate::cpu::corners::corner_dtype;
 use crate::cpu::{labels, sort};
 use crate::geometry::boxes::Corners;
 use crate::real::{Real, with_real};

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::super::cpu::{corner_dtype, select, select_from_best};
+use super::super::cpu::{select, select_from_best};
 use super::shortlist::Shortlist;
 use super::{Detections, MulticlassNmsOptions, Plan};
 use crate::cpu::copy::{RowMajor, copy};
+use crate::cpu::corners::corner_dtype;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort;

@@ -4,8 +4,8 @@ mod tree;
 
 use std::time::{Duration, Instant};
 
-use super::cpu::corner_dtype;
 use crate::cpu::copy::RowMajor;
+use crate::cpu::corners::corner_dtype;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
 use crate::cpu::{executor, labels};

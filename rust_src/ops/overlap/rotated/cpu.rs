@@ -29,7 +29,7 @@ const CYCLES_PER_PAIR: usize = 8;
 /// The second set of boxes.
 struct Columns {
     boxes: Scratch<RotatedBox>,
-    /// Each image's start a vector of their own. Unused lanes are NaN, which is near nothing.
+    /// Each image's bounds start a new vector. Unused lanes are NaN, which is near nothing.
     bounds: Scratch<[Lanes<f64>; 4]>,
     per_image: usize,
     metric: OverlapMetric,

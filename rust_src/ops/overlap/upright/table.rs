@@ -7,6 +7,7 @@ use fearless_simd::Simd;
 
 use super::pair::Boxes;
 use crate::cpu::copy::RowMajor;
+use crate::cpu::corners::corner_dtype;
 use crate::cpu::simd::dispatch;
 use crate::dtype::DType;
 use crate::geometry::boxes::area;
@@ -15,16 +16,9 @@ use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
 use crate::{BoxFormat, OverlapMetric, Result, View};
 
-/// The dtypes that decide a call's precision. Integers count as float64 if float32 cannot hold them.
+/// The dtypes that decide a call's precision.
 pub(super) fn dtypes(boxes: [View; 2], result: DType) -> Result<[DType; 3]> {
-    let mut dtypes = [boxes[0].dtype(), boxes[1].dtype(), result];
-    for (dtype, boxes) in dtypes.iter_mut().zip(boxes).filter(|(dtype, _)| dtype.is_wide_integer()) {
-        let largest = RowMajor::<f64>::of(boxes)?.iter().fold(0.0, |largest, number| largest.at_least(number.abs()));
-        if largest > f64::from(1 << f32::MANTISSA_DIGITS) {
-            *dtype = DType::F64;
-        }
-    }
-    Ok(dtypes)
+    Ok([corner_dtype(boxes[0])?, corner_dtype(boxes[1])?, result])
 }
 
 /// The four corners, the area, and the angle of the diagonal.

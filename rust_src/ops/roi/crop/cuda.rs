@@ -8,7 +8,7 @@ use crate::cuda::generated::crop_boxes::{self as generated, RotatedCropParams, U
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module};
 use crate::dtype::DType;
 use crate::ops::roi::plan::Plan;
-use crate::ops::roi::regions::{Region, Upright};
+use crate::ops::roi::regions::Region;
 use crate::ops::roi::{cuda as upright, rotated};
 use crate::{Result, View, ViewMut};
 
@@ -32,7 +32,7 @@ pub(super) fn forward<R: Region>(
         let map = if normalisation.reverses_channels { with_channels_reversed(source) } else { source.into() };
         let [mean, factor] = normalisation.of(first);
         let normalisation = generated::Normalisation { mean, factor };
-        if R::NUMBERS == Upright::NUMBERS {
+        if R::IS_UPRIGHT {
             let (mut pooling, blocks) = upright::forward_params(plan, &[source], boxes, target, None)?;
             pooling.levels[0].map = map;
             // SAFETY: the plan was made for these views, `map` has the elements of `source`, and boxes are clipped to it.

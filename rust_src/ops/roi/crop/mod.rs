@@ -22,21 +22,21 @@ use crate::{Error, Result, RoiAlignOptions, RoiAlignRotatedOptions, View, ViewMu
 use cpu::{Crop, Normalisation};
 
 /// The settings of [`crop_boxes`]. The default is adaptive sampling, and values and channels as they are.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct CropBoxesOptions<'a> {
+#[derive(Debug, Clone, PartialEq)]
+pub struct CropBoxesOptions {
     sampling_ratio: u32,
-    mean: &'a [f64],
-    std: &'a [f64],
+    mean: Vec<f64>,
+    std: Vec<f64>,
     reverse_channels: bool,
 }
 
-impl Default for CropBoxesOptions<'_> {
+impl Default for CropBoxesOptions {
     fn default() -> Self {
-        Self { sampling_ratio: 0, mean: &[0.0], std: &[1.0], reverse_channels: false }
+        Self { sampling_ratio: 0, mean: vec![0.0], std: vec![1.0], reverse_channels: false }
     }
 }
 
-impl<'a> CropBoxesOptions<'a> {
+impl CropBoxesOptions {
     /// Samples per output pixel along each axis: at most 65,536, or 256 for rotated boxes. With 0 there is at least one
     /// for each pixel of the image, which prevents aliasing.
     #[must_use]
@@ -46,8 +46,8 @@ impl<'a> CropBoxesOptions<'a> {
 
     /// Gives `(value - mean) / std`. Each has one number, or one for each channel of the output, in the image's units.
     #[must_use]
-    pub fn normalize(self, mean: &'a [f64], std: &'a [f64]) -> Self {
-        Self { mean, std, ..self }
+    pub fn normalize(self, mean: &[f64], std: &[f64]) -> Self {
+        Self { mean: mean.to_vec(), std: std.to_vec(), ..self }
     }
 
     /// Whether the output has the image's channels in reverse order, which makes RGB crops of a BGR frame.
@@ -56,8 +56,8 @@ impl<'a> CropBoxesOptions<'a> {
         Self { reverse_channels, ..self }
     }
 
-    fn normalisation(&self, channels: usize) -> Result<Normalisation<'a>> {
-        for (name, values) in [("mean", self.mean), ("std", self.std)] {
+    fn normalisation(&self, channels: usize) -> Result<Normalisation<'_>> {
+        for (name, values) in [("mean", &self.mean), ("std", &self.std)] {
             if values.len() != 1 && values.len() != channels {
                 let expected = format!("one number, or one for each of the {channels} channels");
                 return Err(Error::input(name, expected, format!("{} numbers", values.len())));
@@ -70,7 +70,7 @@ impl<'a> CropBoxesOptions<'a> {
         if let Some(std) = self.std.iter().find(|&&std| !((1.0 / std) as f32).is_normal()) {
             return Err(Error::input("std", "finite numbers other than 0, within the range of float32", std));
         }
-        Ok(Normalisation { mean: self.mean, std: self.std, reverses_channels: self.reverse_channels })
+        Ok(Normalisation { mean: &self.mean, std: &self.std, reverses_channels: self.reverse_channels })
     }
 }
 

@@ -53,7 +53,10 @@ impl RoiPoolOptions {
                 return Err(Error::input("argmax", "int32", argmax.dtype.name()));
             }
             if plan.levels[0].size.iter().product::<usize>() > i32::MAX as usize {
-                return Err(map.wrong_shape("input", "[N, C, H, W] with fewer than 2^31 pixels, to have an argmax"));
+                return Err(map.wrong_shape(
+                    direction.names::<Self>().0,
+                    "[N, C, H, W] with fewer than 2^31 pixels, to have an argmax",
+                ));
             }
         }
         Ok(plan)

@@ -4,6 +4,7 @@ use fearless_simd::Simd;
 
 use crate::cpu::copy::copy_in_parallel;
 use crate::memory::Scratch;
+use crate::ops::roi::bins::LONG_RUN;
 use crate::ops::roi::schedule::{GROUP, Order, Pixels, groups, groups_mut};
 use crate::ops::roi::weights::Tap;
 use crate::real::{Real, V};
@@ -14,7 +15,7 @@ use crate::{Result, View, ViewMut};
 #[inline(always)]
 fn adjacent<F>(columns: &[Tap<F>], pixels: &Pixels) -> Option<usize> {
     let (first, last) = (columns.first()?.pixel as usize, columns.last()?.pixel as usize);
-    (pixels.pixel_stride == 1 && columns.len() >= 6 && first + columns.len() == last + 1)
+    (pixels.pixel_stride == 1 && columns.len() >= LONG_RUN && first + columns.len() == last + 1)
         .then(|| pixels.column_offset(first))
 }
 

@@ -60,7 +60,6 @@ impl Kernels for PositionSensitive {
 
     #[cfg(feature = "cuda")]
     fn backward_on_gpu(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_maps: Vec<ViewMut>) -> Result<()> {
-        // With one bin, all channels are its own.
         super::cuda_scatter::scatter(gpu, plan, grad_output, boxes, None, { grad_maps }.remove(0))
     }
 }

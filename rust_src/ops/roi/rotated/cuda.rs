@@ -15,8 +15,7 @@ use crate::{Result, View, ViewMut};
 static MODULE: Module = module!("roi_align_rotated");
 
 /// The parameters and the number of blocks. A block has a run of the bins and of the channels of one RoI.
-fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor)) -> Result<(RotatedParams, usize)> {
-    check_counts("input", &pooled.0)?;
+fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor)) -> (RotatedParams, usize) {
     let (rois, channels) = (pooled.0.shape()[0], pooled.0.shape()[1]);
     // With few channels, as in crops, it takes more bins to repay setting up the RoI.
     let most_bins = if channels <= 4 { 4 * BLOCK } else { BATCH_BINS };
@@ -38,7 +37,7 @@ fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor)) -> Result<(Rotated
         block_bins: bins.div_ceil(runs_of_bins.max(1)) as u64,
         ..RotatedParams::default()
     };
-    Ok((params, product([rois, blocks_per_roi])))
+    (params, product([rois, blocks_per_roi]))
 }
 
 pub(in crate::ops::roi) fn forward_params(
@@ -47,7 +46,8 @@ pub(in crate::ops::roi) fn forward_params(
     boxes: View,
     output: ViewMut,
 ) -> Result<(RotatedParams, usize)> {
-    let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()))?;
+    check_counts("output", output.layout())?;
+    let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()));
     Ok((RotatedParams { map: map.into(), ..params }, blocks))
 }
 
@@ -59,11 +59,12 @@ pub(super) fn forward(gpu: &Gpu, plan: &Plan, map: View, boxes: View, output: Vi
 }
 
 pub(super) fn backward(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, grad_map: ViewMut) -> Result<()> {
+    check_counts("grad_output", grad_output.layout())?;
     let context = Context::enter(gpu)?;
     // The weights of one bin add up to at most 1, so it counts as one term.
     let terms = product([boxes.shape()[0], plan.bins[0], plan.bins[1]]);
     let sums = Sums::new(&context, grad_map, plan.sum_dtype, Bound { terms, products: 1, factors: &[grad_output] })?;
-    let (params, blocks) = params(plan, boxes, (*grad_output.layout(), grad_output.into()))?;
+    let (params, blocks) = params(plan, boxes, (*grad_output.layout(), grad_output.into()));
     let (kernel, params) = (
         for_real("rotated_backward", plan.sum_dtype),
         RotatedParams { map: sums.tensor()?, sums: sums.params(), ..params },

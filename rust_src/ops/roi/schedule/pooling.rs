@@ -3,7 +3,7 @@
 use super::{Footprint, Order, Pixels, Prefetcher, Traffic, Workload, backward, forward};
 use crate::cpu::copy::copy;
 use crate::cpu::pages;
-use crate::cpu::stream::Streamer;
+use crate::cpu::stream::{BYPASSES_CACHES, Streamer};
 use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::{Region, RoiSet};
 use crate::ops::roi::route;
@@ -41,7 +41,8 @@ pub(crate) fn forward<F: Real>(
     let can_stream = output.dtype() == F::DTYPE && output.layout().is_row_major();
     let is_large = output.layout().len() * size_of::<F>() >= STREAMED_BYTES;
     let share_bytes = schedule.width.min(output.shape()[1]) * workload.bins * size_of::<F>();
-    let is_streamed = can_stream && route::takes("streamed", is_large && share_bytes <= MOST_SHARE_BYTES);
+    let pays = BYPASSES_CACHES && is_large && share_bytes <= MOST_SHARE_BYTES;
+    let is_streamed = can_stream && route::takes("streamed", pays);
     let output = Tiles::new(output, [1, schedule.width])?;
     schedule.run::<F>(&|data, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
