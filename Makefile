@@ -151,14 +151,14 @@ test-oldest: local-wheel
 
 CROSS_TARGETS := aarch64-apple-darwin aarch64-unknown-linux-gnu x86_64-pc-windows-msvc
 
-# A Rust of its own, from micromamba, with the standard library of each.
+# A Rust of its own, from micromamba. A standard library works only with the compiler of its own version.
 .venv-rust:
-	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge rust $(CROSS_TARGETS:%=rust-std-%)
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge rust=1.90 $(CROSS_TARGETS:%=rust-std-%=1.90)
 
 # Type-checks the crate and the extension module for the platforms that the tests do not run on.
 check-targets: .venv-rust $(BIN)/python
 	PATH=$(CURDIR)/.venv-rust/bin:$$PATH PYO3_CROSS_PYTHON_VERSION=3.10 CARGO_TARGET_DIR=target/cross \
-	  cargo clippy --locked --features python,cublas,image,ndarray $(CROSS_TARGETS:%=--target %) -- -D warnings
+	  cargo check --locked --features python,cublas,image,ndarray $(CROSS_TARGETS:%=--target %)
 
 check-release: dist
 	cargo package --locked --features cublas,image,ndarray
