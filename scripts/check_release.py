@@ -27,6 +27,8 @@ LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", 
 LEFT_OUT += ["cuda/test_harness.py", "cuda/test_committed_ptx.py", "benches/test_gpu_counts.py"]
 LEFT_OUT += ["cuda/test_first_use.py::test_the_smallest_cut_assembles"]
 LEFT_OUT += ["benches/test_running.py::test_the_ptx_of_the_plain_kernels_is_current"]
+# This tests a reference, not the wheel, against a function that in older versions fails on an empty mask.
+LEFT_OUT += ["contract/test_values.py::test_reference_agrees_with_peer[masks_to_boxes"]
 # These start programs that import Ultralytics.
 LEFT_OUT += ["integrations/test_run.py::test_asking_whether_a_library", "integrations/test_run.py::test_a_program_"]
 

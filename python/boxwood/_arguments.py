@@ -22,8 +22,13 @@ def _is_symbolic(value: object) -> bool:
     return type(value).__name__ == "SymInt"
 
 
+def _axes(value: Any) -> int:
+    """Those of an array. The compiler of torch 2.9 cannot ask a symbolic number for an attribute."""
+    return 0 if isinstance(value, (int, float)) else getattr(value, "ndim", 0)
+
+
 def _is_list(value: Any, axes: int = 1) -> bool:
-    return isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) == axes
+    return isinstance(value, (tuple, list)) or _axes(value) == axes
 
 
 def real(name: str, value: Any) -> float:
@@ -52,7 +57,7 @@ def whole(name: str, value: Any) -> int:
 def flag(name: str, value: Any) -> bool:
     if type(value) is bool:
         return value
-    if getattr(value, "ndim", 0) == 0 and value in (0, 1):
+    if _axes(value) == 0 and value in (0, 1):
         return bool(value)
     raise refusal(name, "True or False", repr(value))
 
@@ -133,7 +138,7 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
 
 def per_channel(name: str, value: Any) -> list[float]:
     """From one number or several. An array may have more axes of size 1, as if it were to be broadcast."""
-    if getattr(value, "ndim", 0) > 0 and sum(side != 1 for side in value.shape) <= 1:
+    if _axes(value) > 0 and sum(side != 1 for side in value.shape) <= 1:
         value = value.reshape(-1).tolist() if value.ndim > 1 else value.tolist()
     return [real(name, number) for number in value] if isinstance(value, (tuple, list)) else [real(name, value)]
 

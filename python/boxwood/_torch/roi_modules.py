@@ -1,9 +1,14 @@
 """The bases of the modules that wrap a RoI operator."""
 
-from torch import nn
+from typing import Union
+
+from torch import Tensor, nn
 
 from boxwood import _arguments
 from boxwood._torch.pairs import Pair
+
+# torch 2.9 cannot pickle an fx trace that has `|` in an annotation.
+Rois = Union[Tensor, list[Tensor]]  # noqa: UP007
 
 
 class Module(nn.Module):

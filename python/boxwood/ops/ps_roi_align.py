@@ -6,6 +6,7 @@ from torch import Tensor
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch.roi_modules import Rois
 
 _ps_roi_align = rois.Linear(
     name="ps_roi_align",
@@ -38,5 +39,5 @@ def ps_roi_align(
 class PSRoIAlign(roi_modules.SamplingModule):
     """`ps_roi_align` with fixed settings."""
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+    def forward(self, input: Tensor, rois: Rois) -> Tensor:
         return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)

@@ -6,6 +6,7 @@ from torch import Tensor
 from boxwood import _arguments
 from boxwood._decompositions import roi_pool as decompositions
 from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch.roi_modules import Rois
 
 _ps_roi_pool = rois.Linear(
     name="ps_roi_pool",
@@ -33,5 +34,5 @@ def ps_roi_pool(
 class PSRoIPool(roi_modules.Module):
     """`ps_roi_pool` with fixed settings."""
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+    def forward(self, input: Tensor, rois: Rois) -> Tensor:
         return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)

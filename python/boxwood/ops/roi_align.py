@@ -6,6 +6,7 @@ from torch import Tensor
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch.roi_modules import Rois
 
 _roi_align = rois.Linear(
     name="roi_align",
@@ -54,5 +55,5 @@ class RoIAlign(roi_modules.SamplingModule):
         super().__init__(output_size, spatial_scale, sampling_ratio)
         self.aligned = _arguments.flag("aligned", aligned)
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+    def forward(self, input: Tensor, rois: Rois) -> Tensor:
         return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)

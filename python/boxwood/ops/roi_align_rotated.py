@@ -8,6 +8,7 @@ from torch import Tensor
 from boxwood import _arguments
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
 from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch.roi_modules import Rois
 
 _roi_align_rotated = rois.Linear(
     name="roi_align_rotated",
@@ -40,5 +41,5 @@ def roi_align_rotated(
 class RoIAlignRotated(roi_modules.SamplingModule):
     """`roi_align_rotated` with fixed settings."""
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+    def forward(self, input: Tensor, rois: Rois) -> Tensor:
         return roi_align_rotated(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)

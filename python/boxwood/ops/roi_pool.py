@@ -11,6 +11,7 @@ from boxwood._errors import refusal
 from boxwood._torch import fx, pairs, roi_modules, rois, tensors
 from boxwood._torch.autograd import ByReplacement, ByRule, Derivatives
 from boxwood._torch.operator import FixedShape
+from boxwood._torch.roi_modules import Rois
 
 _SCALE = {"spatial_scale": "float"}
 
@@ -147,5 +148,5 @@ def roi_pool(
 class RoIPool(roi_modules.Module):
     """`roi_pool` with fixed settings."""
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+    def forward(self, input: Tensor, rois: Rois) -> Tensor:
         return roi_pool(input, rois, self.output_size, self.spatial_scale)

@@ -41,8 +41,15 @@ def test_odd_input_gives_what_torchvision_gives(masks):
 
 
 def test_other_devices_stay_with_torchvision():
+    def outcome():
+        try:
+            return torchvision.ops.masks_to_boxes(torch.ones(3, 4, 5, device="meta")).shape
+        except NotImplementedError as error:  # Older versions cannot do without the data.
+            return str(error)
+
+    expected = outcome()
     with boxwood.patch_torchvision(), mock.patch.object(boxwood.ops, "masks_to_boxes", side_effect=AssertionError):
-        assert torchvision.ops.masks_to_boxes(torch.ones(3, 4, 5, device="meta")).shape == (3, 4)
+        assert outcome() == expected
 
 
 def test_compiled():
