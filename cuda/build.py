@@ -196,7 +196,7 @@ def main() -> None:
     check = parser.parse_args().check
     modules = [CommittedPtx(FOLDER / "ptx" / f"{cu.stem}.ptx", cu.read_text(), OPTIONS) for cu in FOLDER.glob("*.cu")]
     rust = generate_rust()
-    stale = [] if RUST.read_text() == rust else [RUST]
+    stale = [] if RUST.exists() and RUST.read_text() == rust else [RUST]
     if not check:
         for module in modules:
             module.update()
