@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 
 use super::indices;
 use super::tensor::Tensor;
+use crate::binding::kept::Kept;
 use crate::binding::settings;
 use crate::ops::masks::bits;
 use crate::tensor::Layout;
@@ -51,10 +52,7 @@ pub(super) fn mask_nms<'py>(
     let (masks, scores) = (Tensor::borrow("masks", masks)?, Tensor::borrow("scores", scores)?);
     let (py, caller, idxs) = (allocate.py(), masks.caller(), Tensor::borrow_optional("idxs", idxs)?);
     let (masks, scores, idxs) = (masks.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    if let (masks, Some(gpu)) = bits::nms::prepare(masks, scores, idxs, &options)? {
-        return indices::on_gpu(allocate, &caller.run(py, || bits::cuda::nms(gpu, masks, scores, idxs, &options))?);
-    }
-    indices::on_cpu(allocate, &caller.run(py, || crate::mask_nms(masks, scores, idxs, &options))?)
+    indices::vector(allocate, &caller.run(py, || Kept::of_masks(masks, scores, idxs, &options))?)
 }
 
 #[pyfunction]

@@ -7,6 +7,7 @@ use pyo3::types::PyByteArray;
 use super::caller::Caller;
 use super::indices;
 use super::tensor::Tensor;
+use crate::binding::kept::Kept;
 use crate::binding::settings;
 use crate::cpu::copy::copy;
 use crate::ops::nms::{self as operator, Kind};
@@ -73,15 +74,7 @@ pub(super) fn nms<'py>(
     let (kind, options) = parse(rotated, settings)?;
     let candidates = Candidates::borrow(boxes, scores, idxs)?;
     let (caller, boxes, scores, idxs) = candidates.views();
-    let py = allocate.py();
-    if let Some(gpu) = boxes.gpu() {
-        let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
-        return indices::on_gpu(
-            allocate,
-            &caller.run(py, || operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs))?,
-        );
-    }
-    indices::on_cpu(allocate, &caller.run(py, || operator::run(kind, boxes, scores, idxs, &options))?)
+    indices::vector(allocate, &caller.run(allocate.py(), || Kept::of_boxes(kind, boxes, scores, idxs, &options))?)
 }
 
 /// Fills indices, labels and counts.

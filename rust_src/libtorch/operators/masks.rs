@@ -1,13 +1,13 @@
 //! The operators on masks.
 
-use super::{float_dtype, kept_on_cpu, kept_on_gpu};
+use super::{float_dtype, kept_vector};
 use crate::Result;
+use crate::binding::kept::Kept;
 use crate::binding::settings;
 use crate::dtype::DType;
 use crate::libtorch::kernel::operators;
 use crate::libtorch::stack::{Selection, Sizes};
 use crate::libtorch::tensor::Tensor;
-use crate::ops::masks::bits;
 
 operators!(
     fn masks_to_boxes(masks: Tensor) -> Result<Tensor> {
@@ -31,10 +31,7 @@ operators!(
     ) -> Result<Selection<Tensor>> {
         let (options, device) = (settings::mask_nms((iou_threshold, metric))?, masks.device);
         let (masks, scores, idxs) = (masks.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-        match bits::nms::prepare(masks, scores, idxs, &options)? {
-            (masks, Some(gpu)) => kept_on_gpu(&bits::cuda::nms(gpu, masks, scores, idxs, &options)?, device),
-            (_, None) => kept_on_cpu(crate::mask_nms(masks, scores, idxs, &options)?),
-        }
+        kept_vector(&Kept::of_masks(masks, scores, idxs, &options)?, device)
     }
 
     fn paste_masks(

@@ -11,7 +11,7 @@ mod roi;
 use super::kernel::Operator;
 use super::stack::Selection;
 use super::tensor::{Device, Tensor};
-use crate::cuda::kept::Kept;
+use crate::binding::kept::Kept;
 use crate::dtype::DType;
 use crate::{Result, View, memory};
 
@@ -36,10 +36,6 @@ fn index_vector(indices: impl ExactSizeIterator<Item = usize>, device: Device) -
     Tensor::of(View::new(&indices, &[indices.len()])?, DType::I64, device)
 }
 
-fn kept_on_cpu(keep: Vec<usize>) -> Result<Selection<Tensor>> {
-    index_vector(keep.into_iter(), Device::Cpu).map(Selection)
-}
-
-fn kept_on_gpu(kept: &Kept, device: Device) -> Result<Selection<Tensor>> {
+fn kept_vector(kept: &Kept, device: Device) -> Result<Selection<Tensor>> {
     Tensor::empty(&[kept.len()], DType::I64, device)?.filled(|indices| kept.copy_to(indices)).map(Selection)
 }

@@ -1,12 +1,13 @@
 //! NMS and its relatives.
 
-use super::{float_or_float32, index_vector, kept_on_cpu, kept_on_gpu};
+use super::{float_or_float32, index_vector, kept_vector};
+use crate::binding::kept::Kept;
 use crate::binding::settings;
 use crate::dtype::DType;
 use crate::libtorch::kernel::operators;
 use crate::libtorch::stack::{Selection, SymInt};
 use crate::libtorch::tensor::{Device, Tensor};
-use crate::ops::nms::{self as operator, Kind};
+use crate::ops::nms::Kind;
 use crate::{Detections, Error, Result, View, memory};
 
 fn suppress(
@@ -16,9 +17,7 @@ fn suppress(
 ) -> Result<Selection<Tensor>> {
     let options = settings::nms(kind, (iou_threshold, score_threshold, max_output.map(|most| most.0), metric, greedy))?;
     let (device, boxes, scores, idxs) = (boxes.device, boxes.view(), scores.view(), idxs.as_ref().map(Tensor::view));
-    let Some(gpu) = boxes.gpu() else { return kept_on_cpu(operator::run(kind, boxes, scores, idxs, &options)?) };
-    let (plan, _) = operator::prepare(kind, boxes, scores, idxs, &options)?;
-    kept_on_gpu(&operator::cuda::run(gpu, &plan, kind, boxes, scores, idxs)?, device)
+    kept_vector(&Kept::of_boxes(kind, boxes, scores, idxs, &options)?, device)
 }
 
 /// For the operators that have no GPU kernel. If the boxes are on the CPU, the others have to be there too.
