@@ -6,33 +6,63 @@ use half::{bf16, f16};
 
 use crate::Element;
 use crate::dtype::Scalar;
-use crate::real::Real;
-use crate::vector::Lanes;
+use crate::real::{Real, V};
+use crate::vector::{LANES, Lanes, Vector};
 
 /// A number that a kernel can read where it lies. That is for tensors of which only a small part is read.
 pub(crate) trait Stored: Element {
     type Real: Real;
     fn load<S: Simd>(simd: S, values: &[Self; 8]) -> <Self::Real as Real>::Octet<S>;
+    fn load_lanes<S: Simd>(simd: S, values: &Lanes<Self>) -> Lanes<Self::Real>;
+
+    #[inline(always)]
+    fn load_vector<S: Simd>(simd: S, values: &Lanes<Self>) -> V<Self::Real, S> {
+        Vector::load(simd, &Self::load_lanes(simd, values))
+    }
 }
 
-macro_rules! stored {
-    ($($type:ty => $real:ty, $load:expr);*) => {$(
+macro_rules! stored_as_f32 {
+    ($($type:ty),*) => {$(
         impl Stored for $type {
-            type Real = $real;
+            type Real = f32;
             #[inline(always)]
-            fn load<S: Simd>(simd: S, values: &[Self; 8]) -> <$real as Real>::Octet<S> {
-                $load(simd, *values)
+            fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
+                Self::widen(simd, *values)
+            }
+            #[inline(always)]
+            fn load_lanes<S: Simd>(simd: S, values: &Lanes<Self>) -> Lanes<f32> {
+                Self::widen_vector(simd, *values).into()
             }
         }
     )*};
 }
-stored!(f16 => f32, Self::widen; bf16 => f32, Self::widen; f32 => f32, Self::widen; f64 => f64, f64x8::simd_from);
+stored_as_f32!(f16, bf16, f32);
+
+impl Stored for f64 {
+    type Real = f64;
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f64x8<S> {
+        f64x8::simd_from(simd, *values)
+    }
+    #[inline(always)]
+    fn load_lanes<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<f64> {
+        *values
+    }
+}
 
 impl Stored for u8 {
     type Real = f32;
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
         f32x8::from_fn(simd, |lane| values[lane].into())
+    }
+    #[inline(always)]
+    fn load_lanes<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<f32> {
+        let mut wide = [0.0; LANES];
+        for lane in 0..LANES {
+            wide[lane] = values[lane].into();
+        }
+        wide
     }
 }
 

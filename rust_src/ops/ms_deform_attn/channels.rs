@@ -1,13 +1,11 @@
 //! Holds a run of a head's channels in registers.
 
-use half::{bf16, f16};
-
 use fearless_simd::prelude::*;
 
 use crate::cpu::bilinear::{OCTET, Octet, load};
 use crate::cpu::convert::Stored;
 use crate::real::{Real, V};
-use crate::vector::{LANES, Lanes, Vector};
+use crate::vector::{LANES, Vector};
 
 /// Calls `$body` for runs of `$N` channels, from `$first` on, that make up the whole octets of `$channels`.
 macro_rules! for_each_run {
@@ -24,39 +22,6 @@ macro_rules! for_each_run {
     )*};
 }
 pub(super) use for_each_run;
-
-/// A float that the value may be held in.
-pub(super) trait Channel: Stored {
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, values: &Lanes<Self>) -> Lanes<Self::Real> {
-        let mut wide = [<Self::Real>::ZERO; LANES];
-        for (wide, values) in wide.as_chunks_mut::<OCTET>().0.iter_mut().zip(values.as_chunks().0) {
-            Self::load(simd, values).store_slice(wide);
-        }
-        wide
-    }
-}
-
-impl Channel for f16 {}
-impl Channel for f64 {}
-
-impl Channel for f32 {
-    #[inline(always)]
-    fn widen<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<Self> {
-        *values
-    }
-}
-
-impl Channel for bf16 {
-    #[inline(always)]
-    fn widen<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<f32> {
-        let mut wide = [0.0; LANES];
-        for (wide, value) in wide.iter_mut().zip(values) {
-            *wide = f32::from_bits(u32::from(value.to_bits()) << 16);
-        }
-        wide
-    }
-}
 
 /// `N` channels, which is 8, 16 or 32, and then zeros that the compiler drops.
 #[derive(Clone, Copy)]
@@ -79,13 +44,13 @@ impl<S: Simd, F: Real, const N: usize> Run<S, F, N> {
     }
 
     #[inline(always)]
-    pub fn widen<T: Channel<Real = F>>(simd: S, values: &[T; N]) -> Self {
+    pub fn widen<T: Stored<Real = F>>(simd: S, values: &[T; N]) -> Self {
         let mut lanes = [[F::ZERO; LANES]; 2];
         if N == OCTET {
             T::load(simd, &values.as_chunks().0[0]).store_slice(&mut lanes[0][..OCTET]);
         }
         for (lanes, values) in lanes.iter_mut().zip(values.as_chunks().0) {
-            *lanes = T::widen(simd, values);
+            *lanes = T::load_lanes(simd, values);
         }
         Self([Vector::load(simd, &lanes[0]), Vector::load(simd, &lanes[1])])
     }

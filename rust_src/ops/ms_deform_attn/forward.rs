@@ -4,16 +4,17 @@
 
 use fearless_simd::prelude::*;
 
-use super::channels::{Channel, Run, for_each_run};
+use super::channels::{Run, for_each_run};
 use super::corners::{Corners, parts};
 use super::rows::StagedRows;
 use super::sampler::Sampler;
 use super::{MsDeformAttnInputs, Plan, blocks};
+use crate::cpu::convert::Stored;
 use crate::cpu::simd::dispatch;
 use crate::{Result, ViewMut};
 
 /// `output` is `[B, Q, heads, D]`.
-pub(super) fn run<T: Channel>(plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
+pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
     if output.layout().len() == 0 {
         return Ok(());
     }
@@ -43,7 +44,7 @@ pub(super) fn run<T: Channel>(plan: &Plan, inputs: &MsDeformAttnInputs, output: 
 }
 
 #[inline(always)]
-fn sum<S: Simd, T: Channel, const N: usize>(
+fn sum<S: Simd, T: Stored, const N: usize>(
     simd: S,
     corners: Corners<T>,
     weights: [&[T::Real]; 4],

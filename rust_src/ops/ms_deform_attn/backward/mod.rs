@@ -7,13 +7,13 @@ mod by_band;
 mod by_head;
 mod positions;
 
-use super::channels::Channel;
 use super::{MsDeformAttnGradients, MsDeformAttnInputs, Plan};
+use crate::cpu::convert::Stored;
 use crate::cpu::pages;
 use crate::{Result, View};
 
 /// `grad_output` is `[B, Q, heads, D]`.
-pub(super) fn run<T: Channel>(
+pub(super) fn run<T: Stored>(
     plan: &Plan,
     inputs: &MsDeformAttnInputs,
     grad_output: View,

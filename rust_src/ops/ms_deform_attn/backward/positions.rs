@@ -3,10 +3,11 @@
 use fearless_simd::prelude::*;
 
 use crate::cpu::bilinear::{Eight, OCTET, Samples, load, splat, sum_each};
+use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::memory::Scratch;
-use crate::ops::ms_deform_attn::channels::{Channel, Run, for_each_run};
+use crate::ops::ms_deform_attn::channels::{Run, for_each_run};
 use crate::ops::ms_deform_attn::corners::Corners;
 use crate::ops::ms_deform_attn::rows::{Rows, StagedRows};
 use crate::ops::ms_deform_attn::sampler::Sampler;
@@ -16,7 +17,7 @@ use crate::tensor::MAX_AXES;
 use crate::{Result, View, ViewMut};
 
 /// `targets` are the gradients of locations and of weights.
-pub(super) fn run<T: Channel>(
+pub(super) fn run<T: Stored>(
     plan: &Plan,
     inputs: &MsDeformAttnInputs,
     grad_output: View,
@@ -88,7 +89,7 @@ fn next_row<'a, F: Real>(rows: &'a mut Option<StagedRows<F>>) -> Option<&'a mut 
 
 /// Adds to `dots` the products of `grad` with each corner of each sample. Two samples' sums make one octet.
 #[inline(always)]
-fn correlate<S: Simd, T: Channel, const N: usize>(
+fn correlate<S: Simd, T: Stored, const N: usize>(
     simd: S,
     (corners, samples): (Corners<T>, usize),
     first: usize,

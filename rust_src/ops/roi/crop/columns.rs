@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::image::{CHANNELS, Image, Pixel};
+use super::image::{CHANNELS, Image};
+use crate::cpu::convert::Stored;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, prefetch};
 use crate::ops::roi::bins::Taps;
@@ -36,7 +37,7 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    pub fn new<T: Pixel>(image: &Image<T>) -> Self {
+    pub fn new<T: Stored>(image: &Image<T>) -> Self {
         let (step, zeros) = (image.strides[1], [0; CHANNELS]);
         if step <= MOST_STRIDE && image.depth < MOST_STRIDE {
             return Self { count: 1, offsets: zeros, step, channels: image.offsets };

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use super::image::{CHANNELS, Image, Pixel};
+use super::image::{CHANNELS, Image};
+use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::dtype::DType;
@@ -54,7 +55,7 @@ pub(crate) trait Crop: Region {
     /// The rows and columns that hold every pixel that is read.
     fn window(samples: &Self::Samples) -> [Range<usize>; 2];
     /// Fills `target`, which is `[channel, row, column]`, with the rows from `first` on of a grid of `bins`.
-    fn crop<T: Pixel>(
+    fn crop<T: Stored>(
         samples: &Self::Samples,
         image: &Image<T>,
         bins: [usize; 2],
@@ -121,7 +122,7 @@ impl<R: Crop> Task<'_, R> {
     }
 
     /// `map` starts at the row and column `origin` of the image.
-    fn read<T: Pixel>(&self, map: View, origin: [usize; 2], target: ViewMut) -> Result<()> {
+    fn read<T: Stored>(&self, map: View, origin: [usize; 2], target: ViewMut) -> Result<()> {
         if let Some(image) = Image::<T>::new(map, origin, self.normalisation, self.first_channel) {
             return R::crop(self.samples, &image, self.bins, self.first_row, target);
         }

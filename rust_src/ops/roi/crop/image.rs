@@ -1,19 +1,14 @@
 //! A few channels of an image, read where they lie and in their own dtype.
 
-use fearless_simd::prelude::*;
-use half::{bf16, f16};
-
 use super::cpu::Normalisation;
 use crate::View;
 use crate::cpu::convert::Stored;
 use crate::dtype::Scalar;
-use crate::real::{Real, V};
-use crate::vector::{LANES, Vector};
 
 /// Channels that are cropped together.
 pub(crate) const CHANNELS: usize = 4;
 
-pub(crate) struct Image<'a, T: Pixel> {
+pub(crate) struct Image<'a, T: Stored> {
     pub data: &'a [T],
     /// Of a row and of a column.
     pub strides: [usize; 2],
@@ -28,7 +23,7 @@ pub(crate) struct Image<'a, T: Pixel> {
     pub factor: [T::Real; CHANNELS],
 }
 
-impl<'a, T: Pixel> Image<'a, T> {
+impl<'a, T: Stored> Image<'a, T> {
     /// `map` is `[channel, row, column]`, and starts at the row and column `origin`. It is the source of the output's
     /// channels from `first` on. `None` unless all of its span may be read.
     pub fn new(map: View<'a>, origin: [usize; 2], normalisation: &Normalisation, first: usize) -> Option<Self> {
@@ -47,39 +42,5 @@ impl<'a, T: Pixel> Image<'a, T> {
             mean,
             factor,
         })
-    }
-}
-
-/// What images are made of.
-pub(crate) trait Pixel: Stored {
-    #[inline(always)]
-    fn load_vector<S: Simd>(simd: S, values: &[Self; LANES]) -> V<Self::Real, S> {
-        let mut wide = [Self::Real::ZERO; LANES];
-        for (wide, values) in wide.as_chunks_mut::<8>().0.iter_mut().zip(values.as_chunks().0) {
-            Self::load(simd, values).store_slice(wide);
-        }
-        Vector::load(simd, &wide)
-    }
-}
-
-impl Pixel for f16 {}
-impl Pixel for bf16 {}
-impl Pixel for f64 {}
-
-impl Pixel for f32 {
-    #[inline(always)]
-    fn load_vector<S: Simd>(simd: S, values: &[Self; LANES]) -> V<f32, S> {
-        Vector::load(simd, values)
-    }
-}
-
-impl Pixel for u8 {
-    #[inline(always)]
-    fn load_vector<S: Simd>(simd: S, values: &[Self; LANES]) -> V<f32, S> {
-        let mut wide = [0.0; LANES];
-        for lane in 0..LANES {
-            wide[lane] = values[lane].into();
-        }
-        Vector::load(simd, &wide)
     }
 }

@@ -8,8 +8,9 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use super::cpu::Crop;
-use super::image::{CHANNELS, Image, Pixel};
+use super::image::{CHANNELS, Image};
 use super::samples::{BATCH, Sampler, Values};
+use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::dtype::Scalar;
@@ -36,7 +37,7 @@ impl Crop for Rotated {
         lattice.window.clone()
     }
 
-    fn crop<T: Pixel>(
+    fn crop<T: Stored>(
         lattice: &Lattice,
         image: &Image<T>,
         bins: [usize; 2],
@@ -63,7 +64,7 @@ impl Crop for Rotated {
 }
 
 #[inline(always)]
-fn normalise<S: Simd, T: Pixel>(simd: S, image: &Image<T>, share: f64, count: usize, line: &mut Values<T::Real>) {
+fn normalise<S: Simd, T: Stored>(simd: S, image: &Image<T>, share: f64, count: usize, line: &mut Values<T::Real>) {
     let share = V::<T::Real, S>::splat(simd, T::Real::from_f64(share));
     for (channel, sums) in line[..image.channels].iter_mut().enumerate() {
         let (mean, factor) = (Vector::splat(simd, image.mean[channel]), Vector::splat(simd, image.factor[channel]));
@@ -74,13 +75,13 @@ fn normalise<S: Simd, T: Pixel>(simd: S, image: &Image<T>, share: f64, count: us
 }
 
 /// The bins of one box.
-struct Grid<'a, T: Pixel> {
+struct Grid<'a, T: Stored> {
     lattice: &'a Lattice,
     bins: [usize; 2],
     sampler: Sampler<'a, T>,
 }
 
-impl<T: Pixel> Grid<'_, T> {
+impl<T: Stored> Grid<'_, T> {
     /// The first sample of a bin along a side, in steps from the centre.
     #[inline(always)]
     fn first_sample(&self, side: usize, bin: usize) -> f64 {

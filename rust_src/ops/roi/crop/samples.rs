@@ -7,8 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, f64x8, i32x16, u32x16, u64x8};
 
-use super::image::{CHANNELS, Image, Pixel};
+use super::image::{CHANNELS, Image};
 use crate::Result;
+use crate::cpu::convert::Stored;
 use crate::dtype::{DType, Scalar};
 use crate::memory::Scratch;
 use crate::ops::roi::rotated::lattice::Lattice;
@@ -29,7 +30,7 @@ struct Places {
     steps: [[u64; BATCH]; 2],
 }
 
-pub(super) struct Sampler<'a, T: Pixel> {
+pub(super) struct Sampler<'a, T: Stored> {
     lattice: &'a Lattice,
     image: &'a Image<'a, T>,
     places: Scratch<Places>,
@@ -40,7 +41,7 @@ pub(super) struct Sampler<'a, T: Pixel> {
     words: Scratch<[u32; BATCH]>,
 }
 
-impl<'a, T: Pixel> Sampler<'a, T> {
+impl<'a, T: Stored> Sampler<'a, T> {
     pub fn new(lattice: &'a Lattice, image: &'a Image<'a, T>) -> Result<Self> {
         let (places, fractions) = (Scratch::new(&[1])?, Scratch::new(&[2])?);
         Ok(Self { lattice, image, places, fractions, corners: Scratch::zeroed(&[4])?, words: Scratch::new(&[4])? })

@@ -7,7 +7,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u8x64};
 
-use super::image::{Image, Pixel};
+use super::image::Image;
+use crate::cpu::convert::Stored;
 use crate::cpu::simd::{self, dispatch};
 use crate::dtype::{DType, Scalar};
 use crate::memory::{self, Scratch, prefetch};
@@ -46,7 +47,7 @@ pub(super) struct Shuffles {
 
 impl Shuffles {
     /// `None` unless this way is possible, and the faster one. `target` is `[channel, row, column]`.
-    pub fn new<T: Pixel>(image: &Image<T>, rows: &[Taps], columns: &[Taps], target: &ViewMut) -> Result<Option<Self>> {
+    pub fn new<T: Stored>(image: &Image<T>, rows: &[Taps], columns: &[Taps], target: &ViewMut) -> Result<Option<Self>> {
         if !matches!(T::DTYPE, DType::U8 | DType::F32) {
             return Ok(None);
         }
@@ -89,7 +90,7 @@ impl Shuffles {
         Ok(Some(Self { shuffles, starts, counts, first, len, shares_windows }))
     }
 
-    pub fn resize<T: Pixel>(&self, image: &Image<T>, rows: &[Taps], target: ViewMut) -> Result<()> {
+    pub fn resize<T: Stored>(&self, image: &Image<T>, rows: &[Taps], target: ViewMut) -> Result<()> {
         let planes = Tiles::new(target, [1])?;
         let plane = |channel| planes.claim([channel]).into_slice::<f32>().expect("`new` has checked");
         if image.channels == 3 {
@@ -99,7 +100,7 @@ impl Shuffles {
     }
 
     /// Fills the `planes` of the channels from `first` on.
-    fn resize_channels<T: Pixel, const C: usize>(
+    fn resize_channels<T: Stored, const C: usize>(
         &self,
         image: &Image<T>,
         first: usize,
@@ -159,7 +160,7 @@ impl Shuffles {
 
     /// `channels` are offsets into `bytes`.
     #[inline(always)]
-    fn resample<S: Simd, T: Pixel, const C: usize>(
+    fn resample<S: Simd, T: Stored, const C: usize>(
         &self,
         simd: S,
         bytes: &[u8],

@@ -10,8 +10,9 @@ use fearless_simd::Simd;
 
 use super::columns::{Blocks, Destination, ELEMENTS, MOST_COLUMNS, MOST_STRIDE, Runs, Source, ZEROS, span};
 use super::cpu::Crop;
-use super::image::{CHANNELS, Image, Pixel};
+use super::image::{CHANNELS, Image};
 use super::shuffled::Shuffles;
+use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::dtype::Scalar;
@@ -38,7 +39,7 @@ impl Crop for Upright {
         weights.each_ref().map(|axis| span(axis.bins()))
     }
 
-    fn crop<T: Pixel>(
+    fn crop<T: Stored>(
         [down, across]: &Self::Samples,
         image: &Image<T>,
         bins: [usize; 2],
@@ -57,7 +58,7 @@ impl Crop for Upright {
     }
 }
 
-fn resize<T: Pixel>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut target: ViewMut) -> Result<()> {
+fn resize<T: Stored>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut target: ViewMut) -> Result<()> {
     if let Some(shuffles) = Shuffles::new(image, rows, columns, &target)? {
         return shuffles.resize(image, rows, target);
     }
@@ -108,7 +109,7 @@ struct Pair<F> {
 }
 
 /// Overwrites `pairs` with those of a band whose rows have these taps.
-fn pair_up<T: Pixel>(rows: &[Taps], image: &Image<T>, pairs: &mut Vec<Pair<T::Real>>) -> Result<()> {
+fn pair_up<T: Stored>(rows: &[Taps], image: &Image<T>, pairs: &mut Vec<Pair<T::Real>>) -> Result<()> {
     pairs.clear();
     for line in 0..LANES {
         let taps = rows.get(line).copied().unwrap_or_default();
@@ -134,7 +135,7 @@ fn pair_up<T: Pixel>(rows: &[Taps], image: &Image<T>, pairs: &mut Vec<Pair<T::Re
 
 /// Blends `len` elements of each row, from `start` on, into the lines. Each is padded to whole vectors.
 #[inline(always)]
-fn blend_rows<S: Simd, T: Pixel>(
+fn blend_rows<S: Simd, T: Stored>(
     simd: S,
     image: &Image<T>,
     pairs: &[Pair<T::Real>],
@@ -170,7 +171,7 @@ fn blend_rows<S: Simd, T: Pixel>(
 
 /// For pixels that are far apart, and for the end of the image, past which no vector may read.
 #[inline(never)]
-fn blend_one_by_one<T: Pixel>(rows: [&[T]; 2], pair: &Pair<T::Real>, step: usize, len: usize, line: &mut [T::Real]) {
+fn blend_one_by_one<T: Stored>(rows: [&[T]; 2], pair: &Pair<T::Real>, step: usize, len: usize, line: &mut [T::Real]) {
     if pair.is_first {
         line.fill(T::Real::ZERO);
     }
