@@ -41,7 +41,9 @@ impl<'a, T: Stored> Value<'a, T> {
         if let Some(original) = value.span().filter(|_| is_usable) {
             return Some(Self::InPlace(original, [strides[0], strides[1], strides[2]]));
         }
-        let is_sparse = plan.reads_few_pixels() && with_element!(value.dtype(), U => value.span::<U>().is_some());
+        // A copy pads every pixel to a whole octet, while gathering pays only for the channels that there are.
+        let is_cheaper = (plan.queries * plan.points).saturating_mul(4 * plan.channels.clamp(1, 4)) < plan.pixels;
+        let is_sparse = is_cheaper && with_element!(value.dtype(), U => value.span::<U>().is_some());
         is_sparse.then_some(Self::Sparse(value))
     }
 
