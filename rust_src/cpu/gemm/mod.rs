@@ -94,6 +94,7 @@ pub(crate) struct Product<'a, F> {
     /// The length of the shared axis, at least 1.
     pub steps: usize,
     /// Both factors must have been through its `prepare_` functions.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub precision: Precision,
     /// Addresses that the caller is about to read. The kernel waits for nothing, so it fetches them for free.
     pub upcoming: &'a [usize],
