@@ -11,6 +11,7 @@
 //! Cells suit the typical box of a sample. One that is far larger or smaller along an axis goes into a tier whose cells
 //! suit it, and a candidate looks only in the tiers that hold boxes of about its own size. Cells wrap around a table of
 //! buckets, so an outlier costs nothing. Two cells that share a bucket only cost time: any kept box is a fair one to test.
+//! The typical cells have a table to themselves, so that a crowd of boxes of one size does not slow down those of another.
 //!
 //! By the intersection over the smaller area, boxes of any two sizes can clash, so a large candidate has to look in many
 //! cells of a fine tier. Once that has cost as much as listing them again, the tier's boxes are listed in coarser cells too.
@@ -19,7 +20,7 @@ use fearless_simd::Simd;
 
 use super::kept::{self, Block, Candidate, KeptList, Threshold};
 use super::shape::Shape;
-use super::tier::{Cells, Size, Tier};
+use super::tier::{Cells, Size, Table, Tier};
 use crate::geometry::boxes::Corners;
 use crate::memory::{self, Scratch, prefetch};
 use crate::real::Real;
@@ -33,7 +34,9 @@ const MOST_CELLS_PER_BOX: u64 = 48;
 const LEAST_SHARE_OF_SIDE: f64 = 1.0 / 16.0;
 /// The reach of a box to all that it overlaps, with room for rounding.
 const WHOLE_BOX: f64 = 0.5 + 1e-5;
-/// The table grows once the other tiers have put this many boxes into the average bucket.
+/// The table of the other tiers starts this many times smaller than the typical one, since most searches hardly use it.
+const FIRST_SHARE_OF_BUCKETS: usize = 16;
+/// It grows once they have put this many boxes into the average bucket.
 const MOST_LOAD: usize = 8;
 /// A candidate that would look in more cells of a tier than this prefers a coarser copy of it.
 const MOST_CELLS_SEARCHED: u64 = 12;
@@ -66,7 +69,8 @@ pub(super) struct Grid<B: Shape> {
     wanted_copy: ([i32; 2], [i32; 2]),
     /// How many times a box has been listed in any but the typical cells.
     other_entries: usize,
-    bucket_mask: u32,
+    /// Where those cells have their buckets, which is after the typical ones.
+    other_table: Table,
     most_buckets: usize,
     /// The least ratio of the sizes of two boxes that clash, lowered by more than rounding can raise it.
     threshold: f64,
@@ -131,25 +135,18 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
                 (origin[axis], cells_per_unit[axis]) = (0.0, 0.0);
             }
         }
-        let (least, most) = ([f64::INFINITY; 3], [0.0; 3]);
+        let typical = Tier::typical(cells_per_unit, columns as u32, ((columns * rows) as usize).min(most_buckets));
         let mut grid = Self {
             origin,
             typical_sides: [box_width, box_height],
-            typical: Tier {
-                shifts: [0; 2],
-                cells_per_unit,
-                row_step: columns as u32 | 1,
-                first_bucket: 0,
-                least,
-                most,
-            },
+            typical,
             other_tiers: Vec::new(),
             copies: Vec::new(),
             tiers_of_boxes: memory::with_capacity(if Self::NESTS { candidates.len() } else { 0 })?,
             wasted_looks: 0,
             wanted_copy: ([0; 2], [0; 2]),
             other_entries: 0,
-            bucket_mask: 0,
+            other_table: Table { start: typical.table.len() as u32, mask: 0 },
             most_buckets,
             threshold,
             listed_reach,
@@ -159,17 +156,22 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             links: Scratch::new(&[0])?,
             used_blocks: 0,
         };
-        grid.refill(((columns * rows) as usize).min(most_buckets).next_power_of_two(), kept)?;
+        grid.refill(typical.table.len().div_ceil(FIRST_SHARE_OF_BUCKETS), kept)?;
         Ok(grid)
     }
 
-    /// Starts again with a table of `buckets`, a power of two.
+    /// Starts again with `other_buckets`, a power of two, for the other tiers.
     #[inline(never)]
-    fn refill(&mut self, buckets: usize, kept: &KeptList<B>) -> Result<()> {
+    fn refill(&mut self, other_buckets: usize, kept: &KeptList<B>) -> Result<()> {
+        let buckets = self.typical.table.len() + other_buckets;
+        self.other_table.mask = other_buckets as u32 - 1;
+        for tier in self.other_tiers.iter_mut().chain(self.copies.iter_mut().map(|(_, copy)| copy)) {
+            tier.table = self.other_table;
+        }
         self.blocks = Scratch::new(&[2 * buckets + 64])?;
         self.places = Scratch::new(&[2 * buckets + 64, usize::from(!B::IS_UPRIGHT)])?;
         self.links = Scratch::zeroed(&[2 * buckets + 64])?;
-        (self.bucket_mask, self.used_blocks, self.other_entries) = (buckets as u32 - 1, buckets, 0);
+        (self.used_blocks, self.other_entries) = (buckets, 0);
         self.tiers_of_boxes.clear();
         bytemuck::fill_zeroes(&mut self.blocks[..buckets]);
         (0..kept.len()).try_for_each(|place| self.list(place, kept.get(place)))
@@ -217,12 +219,6 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     }
 
     #[inline(always)]
-    fn bucket(&self, tier: &Tier, [column, row]: [i32; 2]) -> usize {
-        let cell = (row as u32).wrapping_mul(tier.row_step).wrapping_add(column as u32);
-        (cell.wrapping_add(tier.first_bucket) & self.bucket_mask) as usize
-    }
-
-    #[inline(always)]
     fn cell_of_centre(&self, tier: &Tier, shape: B) -> [i32; 2] {
         let corners = shape.bounds();
         [self.cell(tier, 0, Self::centre(corners, 0)), self.cell(tier, 1, Self::centre(corners, 1))]
@@ -236,12 +232,12 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
 
     /// Whether the buckets outgrow L2, so that [`Self::prefetch`] pays.
     pub fn is_large(&self) -> bool {
-        self.bucket_mask as usize * size_of::<Block<F>>() > 256 << 10
+        self.typical.table.len() * size_of::<Block<F>>() > 256 << 10
     }
 
     #[inline(always)]
     pub fn prefetch(&self, home: [i32; 2]) {
-        let bucket = self.bucket(&self.typical, home);
+        let bucket = self.typical.bucket(home);
         for field in &self.blocks[bucket] {
             prefetch(field);
         }
@@ -251,7 +247,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     /// Adds the last of `kept`, whose other boxes are in this grid.
     #[inline(always)]
     pub fn push(&mut self, kept: &KeptList<B>) -> Result<()> {
-        let buckets = self.bucket_mask as usize + 1;
+        let buckets = self.other_table.len();
         if self.other_entries > MOST_LOAD * buckets && buckets < self.most_buckets {
             return self.refill((4 * buckets).min(self.most_buckets.next_power_of_two()), kept);
         }
@@ -269,7 +265,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             return Ok(());
         }
         let (source, shifts) = self.wanted_copy;
-        let copy = self.empty_tier(shifts);
+        let copy = self.typical.shifted(shifts, self.other_table);
         self.copies.push((source, copy));
         for place in 0..kept.len() {
             if self.tiers_of_boxes[place] == source {
@@ -325,7 +321,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
     #[inline(always)]
     fn list_in(&mut self, tier: &Tier, cells: Cells, place: usize, shape: B) -> Result<()> {
         for (column, row) in cells.iter() {
-            let bucket = self.bucket(tier, [column, row]);
+            let bucket = tier.bucket([column, row]);
             let len = self.links[bucket].len as usize;
             if len > 0 && len.is_multiple_of(LANES) {
                 self.extend(bucket)?;
@@ -362,30 +358,18 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let (corners, sides) = (shape.bounds(), Self::sides(shape.bounds()));
         // Tiers are a factor of four apart. Their cells are twice as long as in proportion, so a box is in fewer.
         let shift = |axis: usize| ((sides[axis] / self.typical_sides[axis]).log2() / 2.0).round() * 2.0 + 1.0;
-        let mut tier = self.empty_tier([0, 1].map(|axis| shift(axis).clamp(-MOST_SHIFT, MOST_SHIFT) as i32));
+        let shifts = [0, 1].map(|axis| shift(axis).clamp(-MOST_SHIFT, MOST_SHIFT) as i32);
+        let mut tier = self.typical.shifted(shifts, self.other_table);
         while Self::is_too_large(&tier, self.cells_within(&tier, corners, reach), corners) {
-            tier = self.empty_tier(tier.shifts.map(|shift| shift + 2));
+            tier = self.typical.shifted(tier.shifts.map(|shift| shift + 2), self.other_table);
         }
         let at = self.other_tiers.iter().position(|other| other.shifts == tier.shifts).unwrap_or_else(|| {
             self.other_tiers.push(tier);
             self.other_tiers.len() - 1
         });
         Self::admit(&mut self.other_tiers[at], shape, self.threshold);
+        self.other_tiers[at].cover(corners);
         self.other_tiers[at]
-    }
-
-    fn empty_tier(&self, shifts: [i32; 2]) -> Tier {
-        /// The golden ratio's bits, which spread rows and tiers evenly over a table of any size.
-        const SPREAD: u32 = 0x9e37_79b9;
-        let per_unit = |axis: usize| self.typical.cells_per_unit[axis] * 0.5f64.powi(shifts[axis]);
-        Tier {
-            shifts,
-            cells_per_unit: [0, 1].map(|axis| Some(per_unit(axis)).filter(|cells| cells.is_finite()).unwrap_or(0.0)),
-            row_step: SPREAD,
-            first_bucket: ((shifts[0] * 4099 + shifts[1] + 1) as u32).wrapping_mul(SPREAD) >> 8,
-            least: [f64::INFINITY; 3],
-            most: [0.0; 3],
-        }
     }
 
     fn extend(&mut self, bucket: usize) -> Result<()> {
@@ -432,14 +416,14 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let shape = candidate.shape;
         // Greedy NMS of upright boxes leaves too few in a cell for this test to pay.
         let looks_at_home = B::IS_UPRIGHT || Self::NESTS || self.typical.suits(Self::size(shape));
-        if looks_at_home && self.any_in_bucket(self.bucket(&self.typical, home), candidate, &mut clashes) {
+        if looks_at_home && self.any_in_bucket(self.typical.bucket(home), candidate, &mut clashes) {
             return true;
         }
         let (size, is_tiny) = (Self::size(shape), Self::is_tiny(shape));
         if self.searched_reach == 0.0 && !is_tiny {
             for tier in &self.other_tiers {
                 if tier.suits(size)
-                    && self.any_in_bucket(self.bucket(tier, self.cell_of_centre(tier, shape)), candidate, &mut clashes)
+                    && self.any_in_bucket(tier.bucket(self.cell_of_centre(tier, shape)), candidate, &mut clashes)
                 {
                     return true;
                 }
@@ -450,7 +434,8 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
         let (reach, size) =
             if is_tiny { (WHOLE_BOX, [size[0], f64::NAN, f64::NAN]) } else { (self.searched_reach, size) };
         for (nth, mut tier) in [&self.typical].into_iter().chain(&self.other_tiers).enumerate() {
-            if !(if Self::NESTS { tier.may_nest(size) } else { tier.suits(size) }) {
+            let fits = if Self::NESTS { tier.may_nest(size) } else { tier.suits(size) };
+            if !fits || tier.is_away_from(shape.bounds()) {
                 continue;
             }
             let (mut cells, mut is_typical) = (self.cells_within(tier, shape.bounds(), reach), nth == 0);
@@ -470,7 +455,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
             }
             for (column, row) in cells.iter() {
                 let is_home = is_typical && looks_at_home && [column, row] == home;
-                if !is_home && self.any_in_bucket(self.bucket(tier, [column, row]), candidate, &mut clashes) {
+                if !is_home && self.any_in_bucket(tier.bucket([column, row]), candidate, &mut clashes) {
                     return true;
                 }
             }
