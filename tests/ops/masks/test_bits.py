@@ -52,6 +52,13 @@ def test_suppression(function):
     assert function(SHAPES, torch.tensor([0.0, -0.0, 0.0, math.nan]), 1.0).tolist() == [3, 0, 1, 2]
 
 
+@pytest.mark.parametrize("metric", ["iou", "ios", "iof"])
+@pytest.mark.parametrize("count", [1, 15, 16, 17, 70])
+def test_masks_compared_with_themselves_fill_both_sides_of_the_diagonal(count, metric):
+    masks = torch.cat([blobs(count, 40, 50), full(1, 40, 50)])[-count:]
+    assert_identical(ops.mask_iou(masks, masks, metric), mask_iou(masks, masks, metric).float())
+
+
 @also_on_stand_in
 @pairwise(layout=list(LAYOUTS), dtype=DTYPES, size=list(SIZES))
 def test_every_way_of_packing_is_exact(layout, dtype, size, on_stand_in):

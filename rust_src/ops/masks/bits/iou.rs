@@ -1,5 +1,6 @@
 //! The overlap of each of some masks with each of some others.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
@@ -72,8 +73,10 @@ pub fn mask_iou(masks1: View, masks2: View, options: &MaskIouOptions, output: Vi
     return_on_gpu!(gpu => super::cuda::iou(gpu, first, second, options.metric, output));
     let blocks = packed::blocks_of(first);
     packed::with_packed(first, |rows| match second {
-        Some(second) => packed::with_packed(second, |columns| compare(rows, columns, blocks, options.metric, output)),
-        None => compare(rows, rows, blocks, options.metric, output),
+        Some(second) => {
+            packed::with_packed(second, |columns| compare(rows, Some(columns), blocks, options.metric, output))
+        }
+        None => compare(rows, None, blocks, options.metric, output),
     })
 }
 
@@ -97,30 +100,40 @@ const COLUMNS: usize = 64;
 /// A tile is counted this many blocks of the image at a time. One column's fit L1, and those of all its rows L2.
 const BAND: usize = 128;
 
-/// An image has `blocks`.
-fn compare(rows: &[Mask], columns: &[Mask], blocks: usize, metric: OverlapMetric, mut output: ViewMut) -> Result<()> {
-    let (cycles, across) = (output.layout().len().saturating_mul(10 + blocks / 4), columns.len().div_ceil(COLUMNS));
+/// An image has `blocks`. Without `columns`, the `rows` are compared with each other. Then tiles are square, only the
+/// pairs on and above the diagonal are counted, and a task writes its tile's mirror image too.
+fn compare(
+    rows: &[Mask],
+    columns: Option<&[Mask]>,
+    blocks: usize,
+    metric: OverlapMetric,
+    mut output: ViewMut,
+) -> Result<()> {
+    let (is_mirrored, width) = (columns.is_none(), if columns.is_none() { ROWS } else { COLUMNS });
+    let columns = columns.unwrap_or(rows);
+    let (cycles, across) = (output.layout().len().saturating_mul(10 + blocks / 4), columns.len().div_ceil(width));
     pages::fault_in(&mut output)?;
-    let output = Tiles::new(output, [ROWS, COLUMNS])?;
+    let output = Tiles::new(output, [ROWS, width])?;
     executor::for_each(0..rows.len().div_ceil(ROWS) * across, cycles, |task| {
         let (down, along) = (task / across, task % across);
-        let (target, mut tile) = (output.claim([down, along]), [[0.0; COLUMNS]; ROWS]);
+        if is_mirrored && along < down {
+            return Ok(());
+        }
+        let (target, mut shared) = (output.claim([down, along]), [[0.0; COLUMNS]; ROWS]);
         let rows = &rows[down * ROWS..][..target.shape()[0]];
-        let columns = &columns[along * COLUMNS..][..target.shape()[1]];
-        dispatch!(simd => fill_tile(simd, rows, columns, metric, &mut tile));
-        copy(View::with_strides(tile.as_flattened(), target.shape(), &[COLUMNS, 1])?, target);
-        Ok(())
+        let columns = &columns[along * width..][..target.shape()[1]];
+        dispatch!(simd => count_tile(simd, rows, columns, is_mirrored && along == down, &mut shared));
+        if is_mirrored && along > down {
+            let mut mirrored: [[f64; ROWS]; ROWS] = from_fn(|column| from_fn(|row| shared[row][column]));
+            write_tile(columns, rows, metric, &mut mirrored, output.claim([along, down]))?;
+        }
+        write_tile(rows, columns, metric, &mut shared, target)
     })
 }
 
+/// Counts the pixels that each of `rows` shares with each of `columns`, which may be the same masks.
 #[inline(always)]
-fn fill_tile<S: Simd>(
-    simd: S,
-    rows: &[Mask],
-    columns: &[Mask],
-    metric: OverlapMetric,
-    tile: &mut [[f64; COLUMNS]; ROWS],
-) {
+fn count_tile<S: Simd>(simd: S, rows: &[Mask], columns: &[Mask], are_same: bool, tile: &mut [[f64; COLUMNS]; ROWS]) {
     let (mut edges, mut reach) = ([[0; ROWS]; 4], Range { start: usize::MAX, end: 0 });
     for (nth, row) in rows.iter().enumerate().filter(|(_, row)| row.area > 0.0) {
         edges.iter_mut().zip(row.bounds.0).for_each(|(edges, edge)| edges[nth] = edge);
@@ -128,14 +141,14 @@ fn fill_tile<S: Simd>(
         reach = reach.start.min(own.start)..reach.end.max(own.end);
     }
     // For each column, a bit for each row whose bounds meet its own.
-    let (mut meeting, mut areas) = ([0u64; COLUMNS], [0.0; COLUMNS]);
+    let mut meeting = [0u64; COLUMNS];
     for (nth, column) in columns.iter().enumerate() {
-        let (own, mut bits) = (column.bounds.0, u64::MAX);
+        let (own, mut bits) = (column.bounds.0, if are_same { (2 << nth) - 1 } else { u64::MAX });
         for axis in 0..2 {
             let (near, far) = (u32x16::from_slice(simd, &edges[axis]), u32x16::from_slice(simd, &edges[axis + 2]));
             bits &= (near.simd_lt(own[axis + 2]) & far.simd_gt(own[axis])).to_bitmask();
         }
-        (meeting[nth], areas[nth]) = (bits, column.area);
+        meeting[nth] = bits;
     }
     for start in reach.step_by(BAND) {
         for (along, (column, &meeting)) in columns.iter().zip(&meeting).enumerate() {
@@ -146,9 +159,27 @@ fn fill_tile<S: Simd>(
             }
         }
     }
-    for (row, values) in rows.iter().zip(tile) {
-        for (value, &area) in values.iter_mut().zip(&areas) {
-            *value = overlap(metric, *value, [row.area, area]);
+    if are_same {
+        for down in 1..rows.len() {
+            (0..down).for_each(|along| tile[down][along] = tile[along][down]);
         }
     }
+}
+
+/// Turns the counts of shared pixels in `tile` into overlaps, and copies those to `target`.
+fn write_tile<const WIDTH: usize>(
+    rows: &[Mask],
+    columns: &[Mask],
+    metric: OverlapMetric,
+    tile: &mut [[f64; WIDTH]; ROWS],
+    target: ViewMut,
+) -> Result<()> {
+    let areas: [f64; WIDTH] = from_fn(|nth| columns.get(nth).map_or(0.0, |column| column.area));
+    dispatch!(_simd => for (row, values) in rows.iter().zip(&mut *tile) {
+        for (value, &area) in values.iter_mut().zip(&areas[..columns.len()]) {
+            *value = overlap(metric, *value, [row.area, area]);
+        }
+    });
+    copy(View::with_strides(tile.as_flattened(), target.shape(), &[WIDTH, 1])?, target);
+    Ok(())
 }
