@@ -44,6 +44,18 @@ impl BinWeights {
         }
     }
 
+    /// Divides `share` between the two pixels around `position`, unless that is off an axis of `size` pixels.
+    #[inline(always)]
+    fn add_sample<F: Real>(&mut self, position: F, size: usize, share: f64) {
+        if position >= -F::ONE && position <= F::from_usize(size) {
+            let position = position.to_f64().clamp(0.0, f64::from(size as u32 - 1));
+            let low = position as u32;
+            let fraction = position - f64::from(low);
+            self.add(low, (1.0 - fraction) * share);
+            self.add(low + 1, fraction * share);
+        }
+    }
+
     #[inline]
     fn end_bin(&mut self) {
         self.open_bin = self.taps.len();
@@ -153,10 +165,17 @@ impl Sampling {
         let [start, end] = extent.corners.map(|corner| F::from_f64(corner) * F::from_f64(extent.scale) - shift);
         let side = if self.aligned { end - start } else { (end - start).at_least(F::ONE) };
         let bin_size = side / F::from_usize(extent.bins);
+        if self.ratio == 1 {
+            // The same positions as below, without the divisions, which are much of the time of a small RoI.
+            for bin in 0..extent.bins {
+                weights.add_sample(start + F::from_usize(bin) * bin_size + F::HALF * bin_size, extent.size, 1.0);
+                weights.end_bin();
+            }
+            return;
+        }
         let samples = if self.ratio > 0 { f64::from(self.ratio) } else { bin_size.to_f64().ceil().max(0.0) };
         // Adaptive samples are more than half a pixel apart, so only so many of them can be on the map.
         let most_on_map = if self.ratio > 0 { samples } else { 2.0 * extent.size as f64 + 8.0 };
-        let (size, last) = (F::from_usize(extent.size), extent.size as u32 - 1);
         let (count, share) = (samples.min(most_on_map) as usize, 1.0 / samples);
 
         for bin in 0..extent.bins {
@@ -170,13 +189,7 @@ impl Sampling {
                 let sample = if bin_size < F::ZERO { count - 1 - step } else { step };
                 let centre = F::from_f64(skipped + sample as f64) + F::HALF;
                 let position = bin_start + centre * bin_size / F::from_f64(samples);
-                if position >= -F::ONE && position <= size {
-                    let position = position.to_f64().clamp(0.0, f64::from(last));
-                    let low = position as u32;
-                    let fraction = position - f64::from(low);
-                    weights.add(low, (1.0 - fraction) * share);
-                    weights.add(low + 1, fraction * share);
-                }
+                weights.add_sample(position, extent.size, share);
             }
             weights.end_bin();
         }

@@ -167,13 +167,17 @@ impl<'a> Direct<'a> {
         for map in grad_maps {
             maps.push((*map.layout(), zeroed::<F>(map)?));
         }
-        let (grads, mut weights) = (RowMajor::<F>::of(grad_output)?, Default::default());
+        let (grads, mut weights, mut edges) = (RowMajor::<F>::of(grad_output)?, Default::default(), Vec::new());
         let bins = self.set.bins[0] * self.set.bins[1];
         for (roi, grads) in self.set.rois.iter().zip(grads.chunks_exact(self.channels * bins)) {
             let (layout, sums) = &mut maps[roi.level];
             let (strides, mut own) = (layout.strides(), [F::ZERO; TOGETHER]);
             let (deeper, down, across) = (self.parts * strides[1], strides[2], strides[3]);
             let sums = &mut sums[roi.image * strides[0]..];
+            if self.set.rule == BinRule::Mean {
+                self.spread_means(roi, &mut edges, grads, strides, sums);
+                continue;
+            }
             self.for_each_bin(roi, (TOGETHER, strides[1]), &mut weights, |channel, bin, start, rows, columns| {
                 let own = &mut own[..TOGETHER.min(self.channels - channel)];
                 own.iter_mut().enumerate().for_each(|(nth, grad)| *grad = grads[bin + nth * bins]);
@@ -203,6 +207,33 @@ impl<'a> Direct<'a> {
             });
         }
         Ok(())
+    }
+
+    /// The transpose of [`Self::means`] for one RoI. `sums` is its image, in a map with these `strides`.
+    fn spread_means<F: Real>(
+        &self,
+        roi: &Roi,
+        edges: &mut Vec<Range<u32>>,
+        grads: &[F],
+        strides: &[usize],
+        sums: &mut [F],
+    ) {
+        if roi.region.is_none() {
+            return;
+        }
+        let [bin_rows, bin_columns] = self.whole_bins(roi, edges);
+        let (mut start, mut lines) = (0, grads.chunks_exact(bin_columns.len()));
+        for _ in 0..self.channels {
+            for (rows, grads) in bin_rows.iter().zip(&mut lines) {
+                for (columns, &grad) in bin_columns.iter().zip(grads) {
+                    let share = grad / F::from_usize((rows.len() * columns.len()).max(1));
+                    for row in rows.clone().map(|row| start + row as usize * strides[2]) {
+                        columns.clone().for_each(|at| sums[row + at as usize * strides[3]] += share);
+                    }
+                    start += strides[1];
+                }
+            }
+        }
     }
 }
 

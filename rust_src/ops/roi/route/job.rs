@@ -64,15 +64,18 @@ impl Job {
         let (bins, ratio) = (set.bins.map(|bins| bins as f32), set.rule.ratio() as f32);
         // A bin reads this many more pixels than it covers.
         let margin = if matches!(set.rule, BinRule::Sampled(_)) { 1.5 } else { 1.0 };
+        let taps_along = |side: f32, bins: f32| {
+            let sampled = 2.0 * if ratio > 0.0 { ratio * bins } else { side + 0.5 * bins };
+            if R::IS_UPRIGHT { sampled.at_most(side + margin * bins) } else { sampled }
+        };
         let (mut axis_taps, mut taps, mut windows) = ([0.0; 2], 0.0, 0.0);
         for roi in &set.rois {
             let (Some(region), level) = (&roi.region, &set.levels[roi.level]) else { continue };
-            let sides =
-                [0, 1].map(|axis| ((region.sides()[axis] * level.scale).abs() as f32).min(level.size[axis] as f32));
-            let [down, across] = [0, 1].map(|axis| {
-                let sampled = 2.0 * if ratio > 0.0 { ratio * bins[axis] } else { sides[axis] + 0.5 * bins[axis] };
-                if R::IS_UPRIGHT { sampled.min(sides[axis] + margin * bins[axis]) } else { sampled }
-            });
+            // Written out for each axis: `map` is not inlined here, and this loop runs on one thread.
+            let [height, width] = region.sides();
+            let side = |side: f64, size: usize| ((side * level.scale).abs() as f32).min(f32::from_usize(size));
+            let sides = [side(height, level.size[0]), side(width, level.size[1])];
+            let (down, across) = (taps_along(sides[0], bins[0]), taps_along(sides[1], bins[1]));
             (axis_taps, taps) = ([axis_taps[0] + down, axis_taps[1] + across], taps + down * across);
             windows += (sides[0] + 2.0) * (sides[1] + 8.0);
         }
