@@ -51,15 +51,25 @@ def test_scripting_a_replacement_compiles_the_original():
     assert torch.equal(scripted(*candidates, 0.4), torchvision.ops.batched_nms(*candidates, 0.4))
 
 
-def test_masks_to_boxes_is_scripted_and_traced_as_torchvision_wrote_it():
+def test_masks_to_boxes_is_traced_as_torchvision_wrote_it():
     masks = torch.rand(5, 9, 11) < 0.1
     with boxwood.patch_torchvision():
-        modules = (
-            torch.jit.script(torchvision.ops.masks_to_boxes),
-            torch.jit.trace(torchvision.ops.masks_to_boxes, masks),
-        )
-    for module in modules:
-        assert torch.equal(reloaded(module)(masks), torchvision.ops.masks_to_boxes(masks))
+        traced = torch.jit.trace(torchvision.ops.masks_to_boxes, masks)
+    assert torch.equal(reloaded(traced)(masks), torchvision.ops.masks_to_boxes(masks))
+
+
+def test_masks_to_boxes_is_scripted_as_torchvision_wrote_it():
+    masks = torch.rand(5, 9, 11) < 0.1
+
+    def outcome():
+        try:
+            return reloaded(torch.jit.script(torchvision.ops.masks_to_boxes))(masks).tolist()
+        except RuntimeError as error:  # That of torchvision 0.26 cannot be scripted.
+            return str(error)
+
+    with boxwood.patch_torchvision():
+        patched = outcome()
+    assert patched == outcome()
 
 
 def test_a_model_scripted_while_patched_outlives_the_patch():
