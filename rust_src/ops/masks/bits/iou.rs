@@ -161,7 +161,8 @@ fn count_tile<S: Simd>(simd: S, rows: &[Mask], columns: &[Mask], are_same: bool,
     }
     if are_same {
         for down in 1..rows.len() {
-            (0..down).for_each(|along| tile[down][along] = tile[along][down]);
+            let (above, rest) = tile.split_at_mut(down);
+            rest[0].iter_mut().zip(above).for_each(|(count, row)| *count = row[down]);
         }
     }
 }
