@@ -17,12 +17,24 @@ __all__ = [
     "__version__",
     "decompositions",
     "onnx_translations",
+    "patch_all",
     "patch_mmcv",
     "patch_torchvision",
     "patch_transformers",
     "patch_ultralytics",
     "simd_level",
 ]
+
+
+def patch_all(*, cuda: bool = False) -> Patch:
+    """Does in this process what `boxwood run` does: patches each library that boxwood knows, now or as it is imported.
+
+    It imports none of them, and none need be installed. CUDA tensors stay with the libraries unless `cuda` is true.
+    Every call returns the same handle, which lists what is patched and counts the calls.
+    """
+    from boxwood._integrations import everything
+
+    return everything.patch(cuda)
 
 
 def patch_torchvision(*, cuda: bool = False) -> Patch:
@@ -33,41 +45,45 @@ def patch_torchvision(*, cuda: bool = False) -> Patch:
     """
     from boxwood._integrations import torchvision
 
-    return torchvision.patch(cuda)
+    return torchvision.library().patch(cuda)
 
 
-def patch_transformers(model: Any) -> Patch:
-    """Sends the deformable attention of one Hugging Face model, a `torch.nn.Module`, to boxwood's operator.
+def patch_transformers(model: Any = None, *, cuda: bool = False) -> Patch:
+    """Sends the deformable attention of Hugging Face models to boxwood's operator: of all, or only of `model`.
 
-    Other models are not affected. Every call on a model returns the same handle, which lists the layers that were
-    switched and those that keep their own code. A model with no deformable attention is an `InputError`.
+    CUDA tensors stay with transformers unless `cuda` is true. Every call on a model, a `torch.nn.Module`, returns the
+    same handle, which lists its layers. A model with no deformable attention is an `InputError`.
     """
     from boxwood._integrations import transformers
 
-    return transformers.patch(model)
+    if model is None:
+        return transformers.library().patch(cuda)
+    from boxwood._integrations.transformers import models
+
+    return models.patch(model, cuda)
 
 
 def patch_ultralytics(*, cuda: bool = False) -> Patch:
-    """Sends Ultralytics' NMS, masks and IoU matrices to boxwood, in the whole process, for models already built too.
+    """Sends Ultralytics' NMS, masks, IoU and attention to boxwood, in the whole process, for models already built too.
 
     CUDA tensors stay with Ultralytics unless `cuda` is true. Every call returns the same handle, which lists the
     functions that were replaced and those that keep their own code.
     """
     from boxwood._integrations import ultralytics
 
-    return ultralytics.patch(cuda)
+    return ultralytics.library().patch(cuda)
 
 
-def patch_mmcv() -> Patch:
+def patch_mmcv(*, cuda: bool = False) -> Patch:
     """Supplies `mmcv._ext`, `MultiScaleDeformableAttention` and `groundingdino._C` where no compiled one is installed.
 
-    It also speeds up the deformable attention of mmcv and Grounding DINO on a CPU. Call it before they are imported. It
-    imports nothing itself, and none of them need be installed. Every call returns the same handle, which lists what is
-    supplied and what keeps its own code.
+    It also speeds up the deformable attention that mmcv and Grounding DINO write in plain torch, for CUDA tensors only
+    if `cuda` is true. Call it before they are imported. It imports nothing itself, and none of them need be installed.
+    Every call returns the same handle, which lists what is supplied and what keeps its own code.
     """
     from boxwood._integrations import mmcv
 
-    return mmcv.patch()
+    return mmcv.library().patch(cuda)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

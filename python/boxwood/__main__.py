@@ -60,7 +60,7 @@ def _check(devices: list[str] | None) -> bool:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="boxwood", description="Without a command, print what a bug report needs.")
     commands = parser.add_subparsers(dest="command")
-    about = "run a command, and patch torchvision, Ultralytics and mmcv in each of its Python processes"
+    about = "run a command, and patch the libraries that boxwood knows in each of its Python processes"
     running = commands.add_parser(
         "run",
         help=about,
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     running.add_argument("--cuda", action="store_true", help="use boxwood's kernels for CUDA tensors too")
-    running.add_argument("--report", action="store_true", help="print at exit what was covered and what was left alone")
+    running.add_argument("--report", action="store_true", help="print at the end which calls boxwood took")
     running.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py --fast")
     checking = commands.add_parser("check", help="test every operator on this machine")
     checking.add_argument("--device", nargs="+", help="such as cpu or cuda:1 (default: every device present)")

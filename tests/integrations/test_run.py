@@ -1,13 +1,19 @@
 """`boxwood run`, with real child processes."""
 
 import importlib.metadata
+import os
+import re
 import signal
 import subprocess
 import sys
 import venv
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import torch
 
+from boxwood import _run
 from tests.support.processes import PATIENCE, python, with_path
 
 RUN = ["-m", "boxwood", "run"]
@@ -31,16 +37,61 @@ def test_arguments_streams_and_status_pass_through(separator):
     assert (result.returncode, result.stdout, result.stderr) == (37, f"{words} typed\n", "error\n")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGPIPE, signal.SIGKILL])
-def test_a_signal_reaches_the_command(number):
-    command = [sys.executable, *RUN, "sh", "-c", "echo ready; exec sleep 120"]
-    # A shell may have started the tests with SIGINT ignored.
+@pytest.mark.parametrize(
+    ("number", "options"),
+    [
+        (signal.SIGKILL, []),
+        *(
+            (number, options)
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGPIPE)
+            for options in ([], ["--report"])
+        ),
+    ],
+)
+def test_a_signal_reaches_the_command(number, options):
+    command = [sys.executable, *RUN, *options, "sh", "-c", "echo ready; exec sleep 600"]
+    # A shell may have started the tests with SIGINT ignored. In a new session, it cannot have come from a terminal.
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        command,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         process.stdout.readline()
         process.send_signal(number)
-        assert process.wait(PATIENCE) == -number
+        process.communicate(timeout=PATIENCE)  # The pipe closes only when the command has ended too.
+        assert process.returncode == -number
+
+
+@pytest.mark.parametrize("options", [[], ["--report"]])
+def test_a_script_with_no_first_line_for_its_interpreter_goes_to_the_shell(options, tmp_path):
+    (tmp_path / "train").write_text('echo "$1"; exit 3')
+    (tmp_path / "train").chmod(0o755)
+    result = run(*options, "train", "a b", check=False, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert (result.returncode, result.stdout) == (3, "a b\n")
+
+
+def test_on_windows_the_command_is_looked_for_on_the_path(tmp_path, monkeypatch):
+    (tmp_path / "python").touch(0o755)
+    with monkeypatch.context() as patch, mock.patch("subprocess.Popen") as start, mock.patch("signal.signal"):
+        patch.setenv("PATH", str(tmp_path))
+        patch.setattr(_run, "sys", SimpleNamespace(platform="win32"))
+        assert _run._wait_for(["python", "train.py"]) is start.return_value.wait.return_value
+    start.assert_called_once_with([str(tmp_path / "python"), "train.py"])
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(["--cuda", "--report"], []), (["--report"], ["--cuda", "--report"])])
+def test_a_nested_run_keeps_the_outer_options(outer, inner, tmp_path):
+    (tmp_path / "mmcv.py").touch()
+    script = "import mmcv, boxwood; print(boxwood.patch_mmcv())"
+    result = run(*outer, sys.executable, *RUN, *inner, sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path))
+    assert "CUDA tensors" in result.stdout
+    assert result.stderr.splitlines() == ["boxwood run: mmcv was patched in 1 process", "  No call reached boxwood."]
+
+
+@pytest.mark.parametrize("command", [["true"], [sys.executable, "-I", "-c", "import mmcv.version"]])
+def test_the_report_says_if_no_process_was_patched(command):
+    assert "no process was patched" in run("--report", *command, check=False).stderr
 
 
 @pytest.mark.parametrize(
@@ -49,6 +100,7 @@ def test_a_signal_reaches_the_command(number):
         ([], 2, "a command is needed"),
         (["--cdua", "true"], 2, "--cdua"),
         (["no-such-command"], 127, "cannot run 'no-such-command'"),
+        (["--report", "no-such-command"], 127, "cannot run 'no-such-command'"),
         (["examples/demo.py"], 126, "boxwood run python examples/demo.py"),
     ],
 )
@@ -72,7 +124,7 @@ assert importlib.util.find_spec("groundingdino") is None
 assert importlib.util.find_spec("mmcv")
 assert "boxwood" not in sys.modules
 """
-    assert "imported no library" in run("--report", sys.executable, "-c", script).stderr
+    assert "no process was patched" in run("--report", sys.executable, "-c", script).stderr
 
 
 def test_the_users_own_sitecustomize_still_runs(tmp_path):
@@ -125,7 +177,7 @@ halfway.wait()
 import mmcv
 """
     (tmp_path / "mmcv.py").touch()
-    assert "patch of mmcv" in run("--report", sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path)).stderr
+    assert "mmcv was patched" in run("--report", sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path)).stderr
 
 
 def test_the_attention_extension_is_supplied():
@@ -144,50 +196,94 @@ def test_an_environment_without_boxwood_gets_the_commands_own(tmp_path):
     (tmp_path / "boxwood").mkdir()  # As a clone would be.
     # Only the first entry is boxwood's doing.
     shell = f'PYTHONPATH="${{PYTHONPATH%%:*}}:{tmp_path}" {tmp_path}/other/bin/python -c "import mmcv"'
-    assert "boxwood patch of mmcv" in run("--report", "sh", "-c", shell).stderr
+    assert "mmcv was patched" in run("--report", "sh", "-c", shell).stderr
 
 
 PROGRAM = """
-import multiprocessing, sys
+import multiprocessing, os, signal, sys
 
 
-def work():
-    assert "torchvision" not in sys.modules and "boxwood.ops" not in sys.modules
+def work(end=lambda: None):
     import torch
-    from torchvision.ops import nms
+    from torchvision.ops import box_iou, nms
 
     # torchvision's own kernel refuses this dtype.
     print(nms(torch.ones(1, 4).bfloat16(), torch.ones(1).bfloat16(), 0.5).tolist(), flush=True)
+    box_iou(*torch.ones(2, 1, 4, device="meta"))
+    end()
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":
+    assert "boxwood" not in sys.modules
     work()
-    from ultralytics.utils.nms import non_max_suppression
-
-    print(hasattr(non_max_suppression, "_boxwood_original"), flush=True)
-    worker = multiprocessing.get_context("spawn").Process(target=work)
-    worker.start()
-    worker.join()
+    for method in ("spawn", "fork"):
+        worker = multiprocessing.get_context(method).Process(target=work, args=[die])
+        worker.start()
+        worker.join()
 """
 
 
-def test_a_program_and_its_workers_are_patched_and_one_reports(tmp_path):
+def test_the_report_sums_over_all_workers_however_they_end(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    result = run("--cuda", "--report", "env", sys.executable, str(tmp_path / "program.py"))
-    assert result.stdout.split()[-3:] == ["[0]", "True", "[0]"]
-    for line in ["boxwood run, process", "patch of torchvision", "CUDA kernels", "patch of Ultralytics"]:
-        assert result.stderr.count(line) == 1, result.stderr
+    result = run("--report", "env", sys.executable, str(tmp_path / "program.py"))
+    assert result.stdout.split() == ["[0]"] * 3
+    assert result.stderr.splitlines()[-4:] == [
+        "boxwood run: torchvision was patched in 2 processes",
+        "  torchvision.ops.boxes.box_iou: took 0, passed on 3",
+        "    3 because a tensor is on meta",
+        "  torchvision::nms: took 3, passed on 0",
+    ]
 
 
 def test_a_program_that_patches_for_itself_stays_patched():
     script = """
 import boxwood
-with boxwood.patch_ultralytics() as first, boxwood.patch_torchvision() as second:
+with boxwood.patch_all(cuda=True), boxwood.patch_ultralytics() as first, boxwood.patch_torchvision() as second:
     pass
 print(first, second)
 """
     result = run(sys.executable, "-c", script)
-    assert "process_mask" in result.stdout
-    assert "CPU kernels" in result.stdout
+    assert result.stdout.count("CPU tensors") == 2
     assert "CUDA" not in result.stdout
     assert not result.stderr
+
+
+def assert_same(actual, expected):
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(actual, expected)
+    elif isinstance(expected, list | tuple):
+        assert (type(actual), len(actual)) == (type(expected), len(expected))
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert actual == expected
+
+
+def test_a_program_gives_the_same_with_and_without(tmp_path):
+    """One test for all of `programs/`, since most of its time goes to the imports of two processes."""
+    from boxwood._integrations.torchvision.patching import ROWS as TORCHVISION
+    from boxwood._integrations.ultralytics.patching import ROWS as ULTRALYTICS
+
+    python("-m", "tests.integrations.programs", tmp_path / "without")
+    report = run("--report", sys.executable, "-m", "tests.integrations.programs", tmp_path / "with").stderr
+    actual, expected = (torch.load(tmp_path / name, weights_only=False) for name in ("with", "without"))
+    faults = []
+    for name in expected:
+        try:
+            for outcome in (expected[name], actual[name]):
+                assert not isinstance(outcome, str), outcome
+            assert_same(actual[name], expected[name])
+        except AssertionError as error:
+            faults.append(f"{name}: {error}")
+    assert not faults, "\n\n".join(faults)
+    taken = re.findall(r"  (\S+): took [1-9]", report)
+    # That of `roi_align` is only for a GPU.
+    assert {row.name for row in TORCHVISION + ULTRALYTICS if row.ours} - set(taken) == {
+        "torchvision.ops.roi_align.roi_align"
+    }
+    others = [name.partition(".")[0] for name in taken if not name.startswith(("torchvision", "ultralytics"))]
+    assert others == ["mmcv", "rfdetr", *["transformers"] * 3]

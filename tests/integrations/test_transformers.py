@@ -10,7 +10,6 @@ import weakref
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 import torch
@@ -21,7 +20,9 @@ from transformers.models.mask2former import modeling_mask2former
 
 import boxwood
 from boxwood import _native
+from boxwood._integrations.transformers import library
 from tests.support.accuracy import assert_identical
+from tests.support.calls import spying
 
 PAGE = (Path(__file__).parents[2] / "docs" / "transformers.md").read_text()
 
@@ -139,8 +140,8 @@ def counting():
     """Calls of our Rust kernel and of `grid_sample`, once the block is over."""
     seen = SimpleNamespace()
     with (
-        mock.patch.object(_native, "ms_deform_attn", wraps=_native.ms_deform_attn) as ours,
-        mock.patch.object(torch, "grid_sampler", wraps=torch.grid_sampler) as theirs,
+        spying(_native, "ms_deform_attn") as ours,
+        spying(torch, "grid_sampler") as theirs,
     ):
         yield seen
     seen.ours, seen.theirs = ours.call_count, theirs.call_count
@@ -246,7 +247,7 @@ def test_method_changed_after_patching():
     assert_identical(run(model), run(unpatched))
 
 
-def test_lookalikes_and_wrapped_layers_are_left_alone():
+def test_lookalikes_keep_their_own_code():
     class Shifted(MultiScaleDeformableAttention):
         def forward(
             self,
@@ -258,27 +259,51 @@ def test_lookalikes_and_wrapped_layers_are_left_alone():
             attention_weights,
             im2col_step,
         ):
-            shapes = value_spatial_shapes, value_spatial_shapes_list, level_start_index
-            return super().forward(value, *shapes, sampling_locations + 0.01, attention_weights, im2col_step)
-
-    class Overridden(modeling_mask2former.Mask2FormerPixelDecoderEncoderMultiscaleDeformableAttention):
-        def forward(self, *arguments):
-            return super().forward(*arguments)
+            shapes = value_spatial_shapes_list
+            return modeling_mask2former.multi_scale_deformable_attention(
+                value, shapes, sampling_locations + 0.01, attention_weights
+            )
 
     def needs_a_gpu(value, value_spatial_shapes, sampling_locations, attention_weights):
         raise NotImplementedError
 
-    model = nn.Sequential(Shifted(), Overridden(8, 2, 1, 1), MultiScaleDeformableAttention(), nn.Identity())
-    model[2].forward = functools.partial(model[2].forward)
-    model[3].sampler = needs_a_gpu
-    before = [(type(layer), dict(vars(layer))) for layer in model]
+    class Holder(nn.Module):
+        def forward(self, *arguments):
+            return self.sampler(*arguments)
+
+    model = nn.Sequential(Shifted(), Holder(), nn.Identity())
+    model[1].sampler = model[2].sampler = needs_a_gpu
     assert str(boxwood.patch_transformers(model)).splitlines()[1:] == [
         "  0 keeps its own code: its result on a trial input is not boxwood's",
-        "  1 keeps its own code: its forward is wrapped or overridden",
-        "  2 keeps its own code: something else has replaced its forward",
-        "  3 keeps its own code: it raised NotImplementedError on a trial input",
+        "  1 keeps its own code: its trial raised NotImplementedError",
+        "  2 keeps its own code: something else has replaced its sampling code",
     ]
-    assert [(type(layer), vars(layer)) for layer in model] == before
+
+
+def test_a_layer_whose_forward_is_overridden_gains_and_keeps_the_override():
+    class Doubled(modeling_mask2former.Mask2FormerPixelDecoderEncoderMultiscaleDeformableAttention):
+        def forward(self, *arguments, **options):
+            return 2 * super().forward(*arguments, **options)[0]
+
+    layer, states = Doubled(8, 2, 1, 1), torch.randn(1, 6, 8)
+    arguments = {"encoder_hidden_states": states, "reference_points": torch.rand(1, 6, 1, 2)}
+    expected = layer(states, spatial_shapes_list=[(2, 3)], **arguments)
+    with boxwood.patch_transformers(layer), counting() as seen:
+        torch.testing.assert_close(layer(states, spatial_shapes_list=[(2, 3)], **arguments), expected)
+    assert (seen.ours, type(layer)) == (1, Doubled)
+
+
+BUILTIN = functools.wraps(torch.relu)(lambda tensor: torch.relu(tensor))
+
+
+def test_a_global_may_wrap_a_builtin():
+    class Activation(nn.Module):
+        def forward(self, tensor):
+            return BUILTIN(tensor)
+
+    model = nn.Sequential(Activation(), MultiScaleDeformableAttention())
+    model[0].held = BUILTIN
+    assert str(boxwood.patch_transformers(model)).splitlines()[1:] == ["  1"]
 
 
 @pytest.mark.parametrize(
@@ -308,6 +333,26 @@ def test_only_this_model_and_only_until_undone(build):
     assert "not in force" in str(patch)
     assert b"boxwood" not in pickle.dumps(model)
     assert_identical(run(model), expected)
+
+
+@each_form
+def test_with_no_model_every_model_is_patched(build):
+    model = fresh(build)
+    pickled = pickle.dumps(model)
+    with boxwood.patch_transformers() as patch:
+        assert (calls(model).ours, calls(model).theirs) == (LAYERS[build], 0)
+        assert pickle.dumps(model) == pickled
+        assert f"modeling_{build.__name__}." in str(patch)
+    assert calls(model).ours == 0
+
+
+def test_cuda_is_left_alone_unless_asked_for():
+    layer = MultiScaleDeformableAttention()
+    boxwood.patch_transformers(layer)
+    with boxwood.patch_transformers(layer, cuda=True) as patch:
+        assert library().devices_for((layer,)) == ("cpu", "cuda")
+        assert "for CUDA tensors" in str(patch)
+    assert library().devices_for((layer,)) == ("cpu",)
 
 
 def test_model_and_part_of_it():
@@ -341,6 +386,7 @@ def test_handle_does_not_keep_the_model_alive():
 def test_copies_are_patched_and_independent(build):
     model = fresh(build)
     patch = boxwood.patch_transformers(model)
+    assert b"boxwood." not in pickle.dumps(model)
     expected, twins = run(model), [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
     patch.undo()
     scatter(model)

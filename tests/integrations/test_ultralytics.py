@@ -15,6 +15,7 @@ from benches import workloads, yolo
 from boxwood import InputError
 from tests.contract.recording import Recorder
 from tests.support.accuracy import assert_identical
+from tests.support.calls import TAKEN, counted
 from tests.support.processes import python
 from tests.support.settings import poisoned
 
@@ -61,7 +62,7 @@ def test_predict(configuration, retina_masks):
     predict = functools.partial(model(configuration).predict, image, retina_masks=retina_masks, conf=0.03)
     (actual,), (expected,), reached = with_and_without(predict)
     assert len(expected) > 10
-    assert "multiclass_nms" in reached
+    assert reached & {"nms", "nms_rotated"}
     for part in ("boxes", "obb", "keypoints"):
         if getattr(expected, part) is not None:
             assert_identical(getattr(actual, part).data, getattr(expected, part).data)
@@ -78,7 +79,7 @@ def test_val(task, tmp_path):
     actual, expected, reached = with_and_without(lambda: val().results_dict)
     assert actual == expected
     assert all(value > 0 for name, value in expected.items() if "mAP50(" in name), expected
-    assert {"multiclass_nms", *(["mask_iou"] if task == "segment" else [])} <= reached
+    assert reached & {"nms", "nms_rotated"}
     assert any(name.startswith("box_iou") for name in reached)
 
 
@@ -110,8 +111,43 @@ def test_each_option_of_nms(rotated, multi_label, options):
         "multi_label": multi_label,
         "return_idxs": True,
     } | options
-    actual, expected, reached = with_and_without(lambda: nms.non_max_suppression((heads.clone(), None), **options))
-    assert "multiclass_nms" in reached
+    assert_nms_is_ours_and_the_same((heads, None), **options)
+
+
+def assert_nms_is_ours_and_the_same(heads, **options):
+    with counted() as calls:
+        actual, expected, _ = with_and_without(lambda: nms.non_max_suppression(heads, **options))
+    assert calls["non_max_suppression"] == {TAKEN: 1}
+    assert_identical(actual, expected)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("classes", [None, [], [2, 0, 2, 9], 1], ids=str)
+@pytest.mark.parametrize("iou_thres", [0.0, 0.6])
+def test_nms_of_tied_and_spoiled_scores(multi_label, classes, iou_thres):
+    """The first few candidates end within a tie. At a threshold of 0 they are too few, and the rest are needed."""
+    heads = torch.rand(3, 4 + 3, 200)
+    heads[:, :4] = 10 + 60 * heads[:, :4]
+    heads[:, 4:] = (8 * heads[:, 4:]).round() / 8
+    heads[0, 4, ::3], heads[0, 5, 1], heads[1, 4:] = torch.nan, torch.inf, 0
+    options = {"classes": classes, "multi_label": multi_label, "max_det": 9, "return_idxs": True}
+    assert_nms_is_ours_and_the_same(heads, iou_thres=iou_thres, **options)
+
+
+def test_probiou_is_ultralytics_even_of_equal_and_of_distant_boxes():
+    boxes = torch.tensor([[100.0 + 3 * step, 100, 20, 10, 0] for step in range(40)])
+    actual, expected, reached = with_and_without(lambda: metrics.batch_probiou(boxes, boxes))
+    assert reached == {"box_iou_rotated"}
+    torch.testing.assert_close(actual, expected)
+    assert_identical(actual > 0, expected > 0)
+
+
+@pytest.mark.parametrize("softness", [0, 1e-3])
+def test_iou_of_many_masks(softness):
+    first, second = torch.rand(2, 20, 5000).round()
+    second[-1, -1] = softness
+    actual, expected, reached = with_and_without(lambda: metrics.mask_iou(first, second))
+    assert bool(reached) == (softness == 0)
     assert_identical(actual, expected)
 
 
@@ -127,7 +163,7 @@ def test_masks_of_any_frame(size):
 
 
 @pytest.mark.parametrize("upsample", [False, True])
-@pytest.mark.parametrize("count", [0, 40])
+@pytest.mark.parametrize("count", [0, 40, 100])
 def test_masks_at_the_models_own_size(upsample, count):
     prototypes, coefficients, boxes, size = workloads.prototypes(count)
     boxes[::3] = 8 * (boxes[::3] / 8).round() - 40  # On the corners of cells, and some beyond the image.
@@ -138,44 +174,35 @@ def test_masks_at_the_models_own_size(upsample, count):
     (assert_same_but_for_edges if count else assert_identical)(actual, expected)
 
 
-def test_every_function_is_replaced_wherever_it_was_imported_and_then_restored():
-    from ultralytics.models.yolo.detect import val
-
-    def functions():
-        return [
-            nms.non_max_suppression,
-            ops.process_mask,
-            ops.process_mask_native,
-            metrics.mask_iou,
-            val.box_iou,
-            nms.batch_probiou,
-        ]
-
-    before, handle = functions(), boxwood.patch_ultralytics()
+def test_the_handle():
+    handle = boxwood.patch_ultralytics()
     assert "keeps its own" not in repr(handle)
-    assert "CUDA" not in repr(handle)
-    patched = functions()
-    assert not set(patched) & set(before)
+    assert "CUDA tensors" not in repr(handle)
     with boxwood.patch_ultralytics(cuda=True) as again:
         assert again is handle
         assert "CUDA tensors" in repr(handle)
-    assert functions() == patched
     handle.undo()
-    assert functions() == before
     with Recorder() as recorder:
-        patched[3](torch.ones(1, 4), torch.ones(1, 4))
+        metrics.box_iou(torch.tensor([[0.0, 0, 9, 9]]), torch.ones(1, 4))
     assert not recorder.calls
 
 
-def test_a_function_that_has_changed_keeps_its_own_code(monkeypatch):
-    monkeypatch.setattr(metrics, "box_iou", lambda box1, box2, eps=0, original=metrics.box_iou: original(box1, box2))
-    monkeypatch.setattr(metrics, "mask_iou", lambda mask1, mask2, eps=0: mask1 @ mask2.T)
-    monkeypatch.delattr(ops, "process_mask_native")
-    listing = repr(boxwood.patch_ultralytics())
-    assert "box_iou keeps its own code: its parameters" in listing
-    assert "mask_iou keeps its own code: its result" in listing
-    assert "process_mask_native keeps its own code: this version" in listing
-    assert listing.count("keeps its own") == 3
+@pytest.mark.parametrize("first", [True, False])
+def test_the_patch_may_come_or_go_in_the_middle_of_a_validation(first, tmp_path):
+    """The validator stores a function at its start, and compares that with the module's for each image."""
+    subject = model(yolo.CONFIGURATIONS["segment"])
+    data = yolo.data_set(subject, tmp_path / "data", SIZE)
+    options = {"data": str(data), "plots": False, "project": str(tmp_path), "rect": False, "max_det": 10}
+    expected = subject.val(save_txt=True, **options).results_dict
+    if first:
+        boxwood.patch_ultralytics()
+    subject.add_callback(
+        "on_val_batch_start", lambda _: boxwood.patch_ultralytics().undo() if first else boxwood.patch_ultralytics()
+    )
+    try:
+        assert subject.val(save_txt=True, **options).results_dict == expected
+    finally:
+        subject.reset_callbacks()
 
 
 def test_calls_that_are_left_to_ultralytics():
@@ -188,6 +215,8 @@ def test_calls_that_are_left_to_ultralytics():
         lambda: metrics.batch_probiou(9 + turned.numpy(), 9 + turned.numpy()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10).double()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10), 0.25, 0.0, nc=3, rotated=True),
+        lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10), nc=3, rotated=True),
+        lambda: ops.process_mask(torch.ones(2, 8, 8), torch.ones(1, 2), torch.tensor([[0.0, 0, 32, 32]]), (32, 32)),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 60).reshape(1, 10, 6), end2end=True),
     ]
     for call in calls:
@@ -212,14 +241,15 @@ def test_an_exported_model_needs_no_boxwood(task, tmp_path, monkeypatch):
 def test_nms_is_reached_without_torchvision():
     code = """
 import sys, torch, boxwood
-from ultralytics.utils.nms import non_max_suppression as imported_before
-from ultralytics.utils import nms
-boxwood.patch_ultralytics()
-heads = 9 * torch.rand(1, 6, 50)
-with torch.profiler.profile() as profile:
-    (actual,) = nms.non_max_suppression(heads.clone())
-assert "boxwood::nms" in {event.name for event in profile.events()}
-assert torch.equal(actual, imported_before(heads)[0])
-assert "torchvision" not in sys.modules
+from ultralytics.utils.nms import non_max_suppression
+# The IoU of the two is 0.6 in float32, which is more than 0.6.
+pair = torch.tensor([[[5.0, 3], [5, 5], [10, 6], [10, 10], [0.9, 0.8]]])
+def run():
+    return [non_max_suppression(heads, iou_thres=0.6)[0].tolist() for heads in (pair, many)]
+many = 9 * torch.rand(1, 6, 50)
+expected, patch = run(), boxwood.patch_ultralytics()
+assert run() == expected
+assert "non_max_suppression: took 2, passed on 0" in str(patch)
+assert not {"torchvision", "torch._dynamo"} & set(sys.modules)
 """
     python("-c", code)

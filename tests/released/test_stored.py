@@ -1,7 +1,5 @@
 """What users stored with a release still loads, and gives the result that it gave then."""
 
-from unittest import mock
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,6 +9,7 @@ from boxwood import _native, ops
 from tests.contract.case import tensors
 from tests.contract.cases import CASES
 from tests.released.record import FOLDER, record
+from tests.support.calls import spying
 from tests.support.modules import EXAMPLES
 from tests.support.programs import loaded
 
@@ -32,7 +31,7 @@ def check(path):
         assert_close(case.function(**arguments), result)
         assert_close(case.through_numpy(arguments), tensors(result))
     if "patched" in stored:
-        with mock.patch.object(_native, "ms_deform_attn", wraps=_native.ms_deform_attn) as kernel:
+        with spying(_native, "ms_deform_attn") as kernel:
             stored["patched"](*stored["inputs"])
             boxwood.patch_transformers(stored["patched"]).undo()
             assert_close(stored["patched"](*stored["inputs"]), stored["output"])

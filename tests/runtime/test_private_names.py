@@ -48,7 +48,7 @@ def private_names_in(source):
 
 
 def test_no_other_file_has_a_private_name():
-    of_boxwood = {"_apply", "_forget_all_but", "_target", "_undos"}  # The handle of a patch has these.
+    of_boxwood = {"_apply", "_forget_all_but", "_hold"}  # The handle of a patch has these.
     found = {(path.name, name) for path in SOURCES for name in private_names_in(path.read_bytes())}
     assert {entry for entry in found if entry[1] not in of_boxwood} == set()
 

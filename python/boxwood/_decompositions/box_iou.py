@@ -37,7 +37,7 @@ def _clamped(sides: Tensor) -> Tensor:
     return torch.where(sides <= 0, 0, sides)
 
 
-def _diagonal_angle(sides: Tensor) -> Tensor:
+def diagonal_angle(sides: Tensor) -> Tensor:
     """`atan(width / height)`, or 0 for a point."""
     width, height = sides.unbind(-1)
     return torch.atan2(torch.where(height < 0, -width, width), torch.where((sides == 0).all(-1), 1, height.abs()))
@@ -58,6 +58,6 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str, aligned: bool, metric: str
             offset = ((low1 - low2) + (high1 - high2)) / 2
             result = iou - offset.square().sum(-1) / (hull.square().sum(-1) + GUARD)
     if metric == "ciou":
-        mismatch = 4 / math.pi**2 * (_diagonal_angle(sides1) - _diagonal_angle(sides2)).square()
+        mismatch = 4 / math.pi**2 * (diagonal_angle(sides1) - diagonal_angle(sides2)).square()
         result = result - _ratio(mismatch, 1 - iou + mismatch + GUARD).detach() * mismatch
     return result.to(overlap_dtype(boxes1, boxes2)).contiguous()

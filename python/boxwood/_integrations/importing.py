@@ -34,29 +34,29 @@ def supply(name: str, fill: Execute) -> Undo:
     return undo
 
 
-def after_import(name: str, change: Callable[[ModuleType], Undo]) -> Undo:
-    """Applies `change` to the module `name`: now if it is imported, and otherwise as soon as its code has run."""
-    undos: list[Undo] = []
+def imported(is_wanted: Callable[[str], bool]) -> list[ModuleType]:
+    """The modules whose names are wanted. This waits for another thread that is still importing one."""
+    modules = []
+    for name, module in sys.modules.copy().items():
+        if module is not None and is_wanted(name):
+            with contextlib.suppress(Exception):  # That thread's import has failed.
+                modules.append(importlib.import_module(name))
+    return modules
+
+
+def after_import(is_wanted: Callable[[str], bool], change: Callable[[ModuleType], None]) -> Undo:
+    """From now on, `change` is applied to each module whose name is wanted, as soon as its code has run."""
 
     def execute_and_change(execute: Execute, module: ModuleType) -> None:
         execute(module)
-        undos.append(change(module))
+        change(module)
 
-    if sys.modules.get(name) is not None:
-        # This waits for another thread that is still importing it.
-        return change(importlib.import_module(name))
-    undos.append(around_import(name, execute_and_change))
-
-    def undo() -> None:
-        while undos:
-            undos.pop()()
-
-    return undo
+    return around_import(is_wanted, execute_and_change)
 
 
-def around_import(name: str, around: Callable[[Execute, ModuleType], None]) -> Undo:
-    """From now on, `around(execute, module)` takes the place of running the code of the module `name`."""
-    finder = _Interceptor(name, around)
+def around_import(is_wanted: Callable[[str], bool], around: Callable[[Execute, ModuleType], None]) -> Undo:
+    """From now on, `around(execute, module)` takes the place of running each module whose name is wanted."""
+    finder = _Interceptor(is_wanted, around)
     sys.meta_path.insert(0, finder)
     return lambda: _remove(finder)
 
@@ -83,14 +83,16 @@ class _Supplier:
 class _Interceptor:
     """A finder that lets those after it find the module, and wraps the loader that they give."""
 
-    def __init__(self, name: str, around: Callable[[Execute, ModuleType], None]) -> None:
-        self._name, self._around = name, around
+    def __init__(self, is_wanted: Callable[[str], bool], around: Callable[[Execute, ModuleType], None]) -> None:
+        self._is_wanted, self._around = is_wanted, around
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._name:
+        finders: list[Any] = sys.meta_path.copy() if self._is_wanted(name) else []
+        if self not in finders:  # Another thread may just have removed it.
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)) is not None:
+        for finder in finders[finders.index(self) + 1 :]:
+            spec: ModuleSpec | None = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
                 if spec.loader is not None:
                     wrapped: Any = _Loader(spec.loader, self._around)
                     spec.loader = wrapped

@@ -5,21 +5,11 @@ from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 Undo: TypeAlias = Callable[[], None]
+Steps: TypeAlias = dict[str, Callable[[], Undo]]
+"""Changes, by their descriptions."""
 
 LOCK = threading.RLock()
-"""Held while any patch is applied or undone."""
-
-
-def replace_attribute(owner: object, name: str, replacement: object) -> Undo:
-    original = getattr(owner, name)
-    setattr(owner, name, replacement)
-
-    def undo() -> None:
-        # What someone else has put there since is theirs to remove.
-        if getattr(owner, name) is replacement:
-            setattr(owner, name, original)
-
-    return undo
+"""Held while any patch is applied or undone. Its holder must not import, since imports wait for it."""
 
 
 def no_change() -> Undo:
@@ -36,16 +26,18 @@ class Patch:
 
     __module__ = "boxwood"
 
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self, target: str, describe: Callable[[list[str]], list[str]] = list) -> None:
+        """`describe` makes the lines that are printed, from the descriptions of the steps in force."""
+        self._target, self._describe = target, describe
         self._undos: dict[str, Undo] = {}
         # A step is in force while one of these wants it: a call that opened no block, the last call of each thread,
-        # which may yet open one, and the open blocks with their threads.
+        # which may yet open one, the open blocks with their threads, and other handles.
         self._lasting: set[str] = set()
         self._last_calls: dict[int, set[str]] = {}
         self._blocks: list[tuple[int, set[str]]] = []
+        self._holds: dict[object, set[str]] = {}
 
-    def _apply(self, steps: dict[str, Callable[[], Undo]]) -> "Patch":
+    def _apply(self, steps: Steps) -> "Patch":
         """Takes the steps, by description, that are not in force yet: all of them or none."""
         with LOCK:
             thread = threading.get_ident()
@@ -53,16 +45,40 @@ class Patch:
             around = [wanted for owner, wanted in self._blocks if owner == thread]
             (around[-1] if around else self._lasting).update(self._last_calls.pop(thread, ()))
             try:
-                for description, step in steps.items():
-                    if description not in self._undos:
-                        self._undos[description] = step()
-                self._last_calls[thread] = set(steps)
+                self._last_calls[thread] = self._take(steps)
             finally:
                 self._undo_unwanted()
         return self
 
+    def _hold(self, steps: Steps) -> Undo:
+        """Like `_apply`, but the steps are wanted until the result is called, whatever blocks begin and end."""
+        key = object()
+
+        def release() -> None:
+            with LOCK:
+                self._holds.pop(key, None)
+                self._undo_unwanted()
+
+        with LOCK:
+            try:
+                self._holds[key] = self._take(steps)
+            finally:
+                self._undo_unwanted()
+        return release
+
+    def _take(self, steps: Steps) -> set[str]:
+        for description, step in steps.items():
+            if description not in self._undos:
+                self._undos[description] = step()
+        return set(steps)
+
     def _wishes(self) -> list[set[str]]:
-        return [self._lasting, *self._last_calls.values(), *(wanted for _, wanted in self._blocks)]
+        return [
+            self._lasting,
+            *self._last_calls.values(),
+            *self._holds.values(),
+            *(wanted for _, wanted in self._blocks),
+        ]
 
     def _undo_unwanted(self) -> None:
         wanted = set[str]().union(*self._wishes())
@@ -103,6 +119,7 @@ class Patch:
 
     def __repr__(self) -> str:
         with LOCK:
-            if not self._undos:
-                return f"boxwood patch of {self._target}: not in force"
-            return "\n  ".join([f"boxwood patch of {self._target}:", *self._undos])
+            steps = list(self._undos)
+        if not steps:
+            return f"boxwood patch of {self._target}: not in force"
+        return "\n  ".join([f"boxwood patch of {self._target}:", *self._describe(steps)])

@@ -126,7 +126,7 @@ class Nonlinear(Generic[Params]):
     def _gradients(
         self, settings: Arguments, grads: Sequence[Tensor], wanted: Sequence[bool], *tensors: Tensor | None
     ) -> Tensors:
-        if private.in_forward_mode():
+        if private.in_forward_mode() or private.is_batched_gradient(grads[0]):
             return _spread(self._decomposed_backward(settings, wanted, grads[0], *tensors), wanted)
         args = [grads[0], *tensors, *settings]
         args.insert(self._wanted, wanted)

@@ -4,7 +4,7 @@ Without any one of them, forward and plain backward still work. What cannot work
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NoReturn
@@ -94,6 +94,11 @@ set_forward_mode_enabled: Callable[[bool], AbstractContextManager[object]] = _ne
 transforms_are_active: Callable[[], bool] = _transforms_are_active or (lambda: False)
 """If this is wrongly false, torch refuses the `Function`."""
 
+is_batched_gradient: Callable[[torch.Tensor], bool] = _find(
+    "torch._C._functorch:is_legacy_batchedtensor", lambda _: False
+)
+"""Whether a gradient is one of `is_grads_batched=True`, whose older kind of `vmap` refuses lists of tensors."""
+
 NAMES.append("torch.autograd.forward_ad:_current_level")
 
 
@@ -125,9 +130,11 @@ _FOR_PATCHING = (
 )
 has_kernel: Callable[[str, str], bool] = _find(_FOR_PATCHING[0])
 excluding: Callable[[torch.DispatchKeySet], AbstractContextManager[object]] = _find(_FOR_PATCHING[1])
+python_kernels: Container[str] = _find("torch.library:_impls", ())
+"""Those that were registered from Python, as `namespace/operator/key`."""
 
 
 def expect_patching() -> None:
-    """Raises unless the two functions above are there."""
+    """Raises unless `has_kernel` and `excluding` are there."""
     for name in _missing.intersection(_FOR_PATCHING):
         _refuse("patching operators", name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._errors import refusal
-from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch import fx, pairs, private, rois, tensors
 from boxwood._torch.autograd import ByRule, Derivatives
 from boxwood._torch.operator import FixedShape
 
@@ -72,6 +73,16 @@ def _check_backward(
     rois.check_grad_output(grad, lambda output_size: _output_shape(features, boxes, output_size, *settings))
 
 
+def _decomposed_backward(grad: Tensor, boxes: Tensor, sizes: Sequence[int], *settings: Any) -> list[Tensor]:
+    """The operator is linear, so its derivative is the same at any features."""
+    shapes = [_level_shape(sizes, level) for level in range(len(sizes) // 4)]
+    zeros = [torch.zeros(shape, dtype=grad.dtype, device=grad.device) for shape in shapes]
+    pull = torch.func.vjp(
+        lambda maps: decompositions.multi_scale_roi_align(maps, boxes, grad.shape[2:], *settings), zeros
+    )[1]
+    return list(pull(grad)[0])
+
+
 def _forward_rule(
     _output: Tensor, features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object
 ) -> Derivatives:
@@ -82,6 +93,8 @@ def _forward_rule(
 
     def backward(grads: Sequence[Tensor], _wanted: Sequence[bool], boxes: Tensor) -> list[Tensor]:
         grad = grads[0] if grads[0].dtype == dtype else grads[0].to(dtype)
+        if private.is_batched_gradient(grad):
+            return _decomposed_backward(grad, boxes, sizes, *settings)
         return _backward(grad, boxes, sizes, channels_last, *settings)
 
     return Derivatives(

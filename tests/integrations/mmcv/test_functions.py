@@ -5,11 +5,12 @@ import warnings
 from importlib import import_module
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.nn.functional import conv2d, one_hot
-from torchvision.ops import sigmoid_focal_loss
+from torchvision.ops import deform_conv2d, sigmoid_focal_loss
 
 from boxwood import InputError
 from boxwood._integrations.mmcv import gpu
@@ -158,6 +159,76 @@ def test_channels_last(ops, name):
 def test_the_offset_is_not_rounded_away_in_half_precision(ops):
     boxes = torch.tensor([[4096.0, 0, 4096, 9]] * 2, dtype=torch.float16)
     assert ops.nms(boxes, torch.tensor([0.5, 0.9]), 0.5, offset=1)[1].tolist() == [1]
+
+
+@pytest.mark.parametrize("split_thr", [2, 10000])
+@pytest.mark.parametrize("kind", [{}, {"type": "soft_nms", "method": "naive"}, {"class_agnostic": True}], ids=str)
+@pytest.mark.parametrize("box_dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_batched_nms_in_half_precision(ops, box_dtype, kind, split_thr):
+    boxes = torch.tensor([[0, 0, 1000, 800], [100, 100, 130, 130], [102, 100, 132, 130]], dtype=box_dtype)
+    scores, config = torch.tensor([0.9, 0.8, 0.7]).half(), {"iou_threshold": 0.5, "split_thr": split_thr, **kind}
+    detections, keep = ops.batched_nms(boxes, scores, torch.tensor([0, 79, 79]), config)
+    assert keep.tolist() == [0, 1]
+    assert_identical(detections, torch.cat([boxes, scores[:, None]], 1)[:2])
+
+
+@pytest.mark.parametrize("kind", ["nms", "soft_nms", "nms_rotated"])
+def test_batched_nms_keeps_labels_apart_at_negative_coordinates(ops, kind):
+    box = [-40.0, -40, 30, 30, 0] if kind == "nms_rotated" else [-40.0, -40, 6, 6]
+    boxes, scores = torch.tensor([box] * 2), torch.tensor([0.9, 0.8])
+    detections, _ = ops.batched_nms(boxes, scores, torch.arange(2), {"type": kind, "iou_threshold": 0.1})
+    assert_identical(detections, torch.column_stack([boxes, scores]))
+
+
+def test_deformable_convolution_of_a_batch_that_the_step_does_not_divide(ops):
+    draw = Draw(0)
+    assert_matches(ops.deform_conv2d, deform_conv2d, draw(40, 2, 4, 4), draw(40, 18, 2, 2), draw(2, 2, 3, 3))
+
+
+@pytest.mark.parametrize(("starts", "pixels"), [([4, 0], 16), ([1, 15], 20), ([0, 12], 19)])
+@pytest.mark.parametrize("may_read", [True, False])
+def test_attention_reads_each_level_from_its_start(ops, starts, pixels, may_read, device, monkeypatch):
+    """In a graph the starts are handled as on a GPU, without being read."""
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: not may_read)
+    _, shapes, _, locations, weights = attention_inputs(Draw(0, device))
+    attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
+
+    def reference(value, *rest):
+        return ms_deform_attn(
+            torch.cat([value[:, starts[0] :][:, :12], value[:, starts[1] :][:, :4]], 1), shapes, *rest
+        )
+
+    value, table = Draw(1, device)(2, pixels, 2, 3), torch.tensor(starts, device=device)
+    assert_matches(lambda value, *rest: attend(value, shapes, table, *rest, 64), reference, value, locations, weights)
+
+
+def test_attention_refuses_a_level_beyond_the_value(ops):
+    value, shapes, starts, *rest = attention_inputs(Draw(0))
+    with pytest.raises(InputError, match=r"level_start_index: expected levels within the 16 pixels .* got \[1, 13\]"):
+        ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply(value, shapes, starts + 1, *rest, 64)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_export_finds_our_translations(ops):
+    draw = Draw(0)
+    value, shapes, starts, locations, weights = attention_inputs(draw)
+
+    class Head(torch.nn.Module):
+        def forward(self, maps, offset, weight, boxes, scores, labels, value):
+            _, keep = ops.batched_nms(boxes, scores, labels, {"iou_threshold": 0.3})
+            rois = torch.nn.functional.pad(boxes[keep], [1, 0])
+            attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
+            return (
+                ops.roi_align(ops.deform_conv2d(maps, offset, weight), rois, 2, 0.5, 2),
+                ops.nms(boxes, scores, 0.3)[0],
+                attend(value, shapes, starts, locations, weights, 64),
+            )
+
+    inputs = draw(1, 2, 9, 9), draw(1, 18, 7, 7), draw(2, 2, 3, 3), draw.boxes(9), draw.scores(9), draw.labels(9), value
+    exported = torch.onnx.export(Head().eval(), inputs, verbose=False).model_proto
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    outputs = session.run(None, {each.name: x.numpy() for each, x in zip(session.get_inputs(), inputs, strict=True)})
+    torch.testing.assert_close(tuple(map(torch.from_numpy, outputs)), Head()(*inputs))
 
 
 def test_arguments_are_not_changed(ops):

@@ -9,7 +9,8 @@ def test_tiny_detectors_train_and_detect(tmp_path):
     result = python("-m", "tests.integrations.mmcv.tiny", str(tmp_path), CUDA_VISIBLE_DEVICES="")
     report = json.loads(result.stdout.splitlines()[-1])
     assert (report["steps"], report["detections"]) == (1, 20)
-    assert "multi_scale_deformable_attn_pytorch is replaced" in report["patch"]
+    assert "multi_scale_deformable_attn_pytorch: took" in report["patch"]
+    assert "batched_nms: took" in report["patch"]
     # On a CPU, mmdet calls none of the others. `test_functions.py` does.
     assert set(report["called"]) == {
         *("nms", "softnms", "nms_match", "roi_align_forward", "roi_align_backward"),

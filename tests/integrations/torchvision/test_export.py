@@ -8,10 +8,9 @@ from torchvision.models.detection import roi_heads
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
-from torchvision.ops import MultiScaleRoIAlign, poolers
+from torchvision.ops import MultiScaleRoIAlign
 
 import boxwood
-from boxwood._integrations.torchvision.export import _METHODS
 
 ANY_SIZE = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
 
@@ -25,21 +24,16 @@ class Batch(nn.Module):
         return self.transform(images)[0].tensors
 
 
-def test_methods_are_torchvisions_outside_an_export_and_undo_leaves_no_trace():
-    def state():
-        return [vars(owner).get(name) for owner, name, _ in _METHODS], poolers._setup_scales
-
-    before, coder, decode = state(), BoxCoder((1.0,) * 4), BoxCoder.decode
+def test_undo_leaves_the_heads_no_forward_of_their_own():
     with boxwood.patch_torchvision() as handle:
-        assert str(handle).count("For export") == len(_METHODS) + 1
-        assert BoxCoder.decode is coder.decode.__func__ is decode
-    assert state() == before
+        assert str(handle).count("for export") == 6
+    assert "forward" not in vars(MaskRCNNHeads)
 
 
 def test_someone_elses_method_is_left_alone(monkeypatch):
     monkeypatch.setattr(BoxCoder, "decode", lambda self, rel_codes, boxes: rel_codes)
     with boxwood.patch_torchvision() as handle:
-        assert "BoxCoder" not in str(handle)
+        assert "BoxCoder.decode keeps its own code: something else has replaced it" in str(handle)
 
 
 def test_the_methods_compile_whole():

@@ -10,11 +10,12 @@ import boxwood
 from boxwood import _native
 from tests.contract.cases.masks_to_boxes import blobs
 from tests.support.accuracy import assert_identical
+from tests.support.calls import spying
 
 
 @pytest.fixture
 def native():
-    with mock.patch.object(_native, "masks_to_boxes", wraps=_native.masks_to_boxes) as spy:
+    with spying(_native, "masks_to_boxes") as spy:
         yield spy
 
 

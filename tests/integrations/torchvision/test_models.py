@@ -136,7 +136,7 @@ def test_a_whole_ssdlite_exports():
     example, other = ([torch.rand(3, SIDE, SIDE)] for _ in range(2))
     with boxwood.patch_torchvision():
         program = torch.export.export(model, (example,))
-    assert torch.ops.boxwood.batched_nms.default in {node.target for node in program.graph.nodes}
+    assert "boxwood" not in str(program.graph)
     expected = model(other)
     assert len(expected[0]["boxes"]) == 20
     assert_close(program.module()(other), expected)

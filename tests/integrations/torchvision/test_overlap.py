@@ -1,7 +1,6 @@
 """torchvision's upright `box_iou` and its relatives under the patch."""
 
 import pickle
-from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +11,7 @@ import boxwood
 from boxwood import _native
 from tests.contract.cases.box_iou import scattered
 from tests.support.accuracy import assert_identical
+from tests.support.calls import spying
 
 NAMES = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
 every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, name) for name in NAMES], ids=NAMES)
@@ -19,7 +19,7 @@ every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, n
 
 @pytest.fixture
 def native():
-    with mock.patch.object(_native, "box_iou", wraps=_native.box_iou) as spy:
+    with spying(_native, "box_iou") as spy:
         yield spy
 
 

@@ -1,7 +1,5 @@
 """`paste_masks_in_image` under `boxwood.patch_torchvision`, against the same calls without it."""
 
-from unittest import mock
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -10,15 +8,18 @@ from torchvision.models.detection import roi_heads, transform
 import boxwood
 from benches import workloads
 from boxwood import _native
+from boxwood._integrations.replacing import devices
+from boxwood._integrations.torchvision.patching import LIBRARY
 from tests.integrations.torchvision.test_models import build, images
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
+from tests.support.calls import TAKEN, spying
 
 SIZE = (40, 50)
 
 
 @pytest.fixture
 def kernel():
-    with mock.patch.object(_native, "paste_masks", wraps=_native.paste_masks) as spy:
+    with spying(_native, "paste_masks") as spy:
         yield spy
 
 
@@ -99,29 +100,20 @@ def test_derivatives_stay_with_torchvision(kernel):
     kernel.assert_called_once()
 
 
-@pytest.mark.parametrize("cuda", [False, True])
-def test_cuda_is_left_alone_unless_asked_for(cuda):
+@pytest.mark.parametrize(("cuda", "reason"), [(False, "CUDA was not asked for"), (True, TAKEN)])
+def test_cuda_is_left_alone_unless_asked_for(cuda, reason):
     with torch._subclasses.FakeTensorMode():
-        masks, boxes = torch.empty(0, 1, 5, 5, device="cuda"), torch.empty(0, 4, device="cuda")
-    original = mock.Mock(__name__="original")
-    with (
-        mock.patch.object(roi_heads, "paste_masks_in_image", original),
-        mock.patch("boxwood._integrations.torchvision.masks._are_usual", return_value=False) as considered,
-        boxwood.patch_torchvision(cuda=cuda),
-    ):
-        roi_heads.paste_masks_in_image(masks, boxes, SIZE)
-    assert considered.called == cuda
+        masks = torch.empty(0, 1, 5, 5, device="cuda")
+    with boxwood.patch_torchvision(cuda=cuda):
+        assert (TAKEN if devices.is_ours(masks, LIBRARY.devices) else devices.reason(masks)) == reason
 
 
-def test_undo_restores_both_names_and_stops_a_copy(kernel):
-    original = roi_heads.paste_masks_in_image
-    with boxwood.patch_torchvision() as patch:
-        imported = transform.paste_masks_in_image
-        assert original not in (imported, roi_heads.paste_masks_in_image)
-        assert "paste_masks_in_image" in repr(patch)
-    assert roi_heads.paste_masks_in_image is transform.paste_masks_in_image is original
+def test_a_function_that_was_imported_before_gains_until_the_patch_is_undone(kernel):
+    imported = transform.paste_masks_in_image
+    with boxwood.patch_torchvision():
+        imported(*detections(2), SIZE)
     imported(*detections(2), SIZE)
-    kernel.assert_not_called()
+    kernel.assert_called_once()
 
 
 def test_compiles_whole():

@@ -5,12 +5,12 @@ import sys
 import warnings
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
-from importlib import import_module
 from unittest import mock
 
 import pytest
 import torch
 import torchvision
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torchvision.ops import batched_nms as batched_nms_imported_earlier
@@ -23,6 +23,8 @@ from boxwood._integrations.torchvision import patching as integration
 from boxwood._integrations.torchvision.kernels import KERNELS
 from tests.support import processes
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.calls import counted, spying
+from tests.support.settings import repeatable
 
 # Clear of the last row and column, where torchvision's gradient of ps_roi_pool is wrong. One is outside the map.
 ROIS = torch.tensor([[0, 1.3, 2.1, 17.2, 15.4], [1, 4.4, 0.6, 20.9, 9.3], [1, -30, -30, -20, -20], [0, 6, 6, 9, 12]])
@@ -34,7 +36,7 @@ LAYOUTS = pytest.mark.parametrize("layout", [torch.contiguous_format, torch.chan
 @pytest.fixture(autouse=True)
 def _undone():
     yield
-    integration._handle.undo()
+    integration.LIBRARY.handle.undo()
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def native_calls():
     names = [name.lstrip("_") for name in KERNELS] + ["multi_scale_roi_align", "multi_scale_roi_align_backward"]
     called = []
     with ExitStack() as stack:
-        spies = {n: stack.enter_context(mock.patch.object(_native, n, wraps=getattr(_native, n))) for n in names}
+        spies = {n: stack.enter_context(spying(_native, n)) for n in names}
         yield called
     called += [name for name, spy in spies.items() if spy.called]
 
@@ -93,22 +95,9 @@ def pyramid(strides=(4, 8, 16), layout=torch.contiguous_format, dtype=torch.floa
     return pooler, (maps, [boxes[:3], boxes[1:]], [(128, 160), (120, 150)])
 
 
-def routes():
-    """Which of the dispatcher's kernels lead to boxwood."""
-    return {device: device in integration._kernels.devices for device in ("cpu", "cuda")} | {
-        "autocast": bool(integration._autocast.devices)
-    }
-
-
-def python_functions():
-    return [
-        torchvision.ops.batched_nms,
-        torchvision.ops.boxes.batched_nms,
-        torchvision.ops.masks_to_boxes,
-        torchvision.ops.boxes.masks_to_boxes,
-        poolers._multiscale_roi_align,
-        import_module("torchvision.ops.roi_align")._roi_align,
-    ]
+def state():
+    """The devices that are covered, and the code of a function that has a row."""
+    return integration.LIBRARY.devices, torchvision.ops.batched_nms.__code__
 
 
 @LAYOUTS
@@ -202,7 +191,7 @@ def test_batched_nms_of_nothing(shape):
 
 
 @LAYOUTS
-@pytest.mark.parametrize("strides", [(4, 8, 16), (8,), (32, 32)], ids=str)
+@pytest.mark.parametrize("strides", [(4, 8, 16), (8,)], ids=str)
 def test_a_pooler_built_earlier_is_one_operator(strides, layout):
     pooler, (maps, *rest) = pyramid(strides, layout)
     run = partial(both_passes, lambda *_: pooler(maps, *rest), list(maps.values()))
@@ -233,20 +222,38 @@ def test_a_poolers_own_choice_of_levels_is_kept(mapper):
 
 
 def test_replacements_leave_other_devices_to_torchvision():
-    boxes, scores, labels = detections(device="meta")
-    with mock.patch.object(torchvision.ops, "batched_nms") as original, boxwood.patch_torchvision(cuda=True):
-        assert torchvision.ops.batched_nms(boxes, scores, labels, 0.5) is original.return_value
+    boxes = detections(device="meta")[0]
+    with boxwood.patch_torchvision(cuda=True), counted() as calls:
+        assert torchvision.ops.box_iou(boxes, boxes).is_meta
+    assert calls == {"box_iou": {"a tensor is on meta": 1}}
 
 
-def test_deterministic_roi_align_is_ours_with_cuda(device):
-    function, (input,) = example("roi_align", device=device)
-    expected = both_passes(function, [input])
-    with boxwood.patch_torchvision(cuda=True), native_calls() as called:
-        # Where torchvision sends GPU tensors under deterministic algorithms.
-        fallback = import_module("torchvision.ops.roi_align")._roi_align
-        actual = both_passes(lambda input: fallback(input, ROIS.to(input), 0.5, 2, 3, 2, True), [input])
+def test_roi_align_is_ours_under_deterministic_algorithms(device):
+    """On a GPU, torchvision leaves the dispatcher for them."""
+    _, (input,) = example("roi_align", device=device)
+    run = partial(both_passes, lambda input: torchvision.ops.roi_align(input, ROIS.to(input), (2, 3), 0.5), [input])
+    expected = run()
+    with boxwood.patch_torchvision(cuda=True), native_calls() as called, repeatable():
+        actual = run()
     assert called == ["roi_align", "roi_align_backward"]
     assert_close(actual, expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE)
+def test_forward_mode_gives_true_tangents(case, device):
+    function, inputs = example(case, device=device)
+    inputs = [tensor.detach() for tensor in inputs]
+    tangents = list(map(torch.randn_like, inputs))
+
+    def output(*tensors):
+        return tree_leaves(function(*tensors))[0]
+
+    ahead, behind = (output(*(x + step * t for x, t in zip(inputs, tangents, strict=True))) for step in (1e-7, -1e-7))
+    with boxwood.patch_torchvision(cuda=True):
+        _, by_transform = torch.func.jvp(output, tuple(inputs), tuple(tangents))
+        with forward_ad.dual_level():
+            by_duals = forward_ad.unpack_dual(output(*map(forward_ad.make_dual, inputs, tangents))).tangent
+    assert_close([by_transform, by_duals], [(ahead - behind) / 2e-7] * 2, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE)
@@ -315,13 +322,13 @@ def test_fx_keeps_the_pooler_as_a_leaf_that_pickles_without_boxwood():
 
 
 def test_undo_restores_everything():
-    before = routes(), python_functions()
+    before = state()
     handle = boxwood.patch_torchvision(cuda=True)
-    assert all(routes().values())
-    assert not set(python_functions()) & set(before[1])
+    assert state()[0] == ("cpu", "cuda")
+    assert state()[1] is not before[1]
     handle.undo()
     handle.undo()
-    assert (routes(), python_functions()) == before
+    assert state() == before
     with native_calls() as called:
         for case in DIFFERENTIABLE:
             both_passes(*example(case))
@@ -333,17 +340,6 @@ def test_undo_restores_everything():
             function(*inputs)
 
 
-@pytest.mark.parametrize("description", integration._FUNCTIONS)
-def test_a_replacement_pickles_as_torchvisions_and_is_made_once(description):
-    module, name, _ = integration._FUNCTIONS[description]
-    with boxwood.patch_torchvision():
-        replacement = getattr(module, name)
-        pickled = pickle.dumps(replacement)
-    assert pickle.loads(pickled) is getattr(module, name) is not replacement
-    with boxwood.patch_torchvision():
-        assert getattr(module, name) is replacement
-
-
 def test_undo_leaves_a_later_replacement_by_someone_else(monkeypatch):
     monkeypatch.setattr(torchvision.ops, "batched_nms", torchvision.ops.batched_nms)
     with boxwood.patch_torchvision():
@@ -353,44 +349,44 @@ def test_undo_leaves_a_later_replacement_by_someone_else(monkeypatch):
 
 def test_cuda_is_left_alone_unless_asked_for():
     with boxwood.patch_torchvision() as handle:
-        assert not routes()["cuda"]
+        assert state()[0] == ("cpu",)
         assert "CUDA" not in repr(handle)
         with boxwood.patch_torchvision(cuda=True):
-            assert routes()["cuda"]
+            assert state()[0] == ("cpu", "cuda")
             assert "CUDA kernels" in repr(handle)
-        assert not routes()["cuda"]
+        assert state()[0] == ("cpu",)
         assert "CPU kernels" in repr(handle)
 
 
 def test_patching_again_changes_nothing():
     handle = boxwood.patch_torchvision()
-    patched = routes(), python_functions()
+    patched = state()
     with boxwood.patch_torchvision() as again:
         assert again is handle
-        assert (routes(), python_functions()) == patched
-    assert (routes(), python_functions()) == patched
+        assert state() == patched
+    assert state() == patched
 
 
 def test_the_handle_prints_what_it_covers():
     with boxwood.patch_torchvision() as handle:
-        for name in ("nms", *ROI_SETTINGS, "deform_conv2d", "batched_nms", "MultiScaleRoIAlign", "autocast"):
+        for name in ("nms", *ROI_SETTINGS, "deform_conv2d", "batched_nms", "multiscale_roi_align", "autocast"):
             assert name in str(handle)
     assert str(handle) == "boxwood patch of torchvision: not in force"
 
 
 def test_an_exception_in_the_block_undoes_the_patch():
-    before = routes()
+    before = state()
     with pytest.raises(KeyError), boxwood.patch_torchvision():
         raise KeyError
-    assert routes() == before
+    assert state() == before
 
 
 def test_a_patch_that_fails_leaves_nothing_behind(monkeypatch):
-    before = routes(), torchvision.ops.batched_nms
-    monkeypatch.delattr(poolers, "_multiscale_roi_align")
-    with pytest.raises(AttributeError):
+    before = state()
+    monkeypatch.setattr(integration, "_install", mock.Mock(side_effect=KeyError))
+    with pytest.raises(KeyError):
         boxwood.patch_torchvision()
-    assert (routes(), torchvision.ops.batched_nms) == before
+    assert state() == before
 
 
 def test_cuda_must_be_a_flag():

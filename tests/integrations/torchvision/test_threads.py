@@ -11,7 +11,7 @@ import torchvision
 
 import boxwood
 
-ORIGINAL = torchvision.ops.batched_nms
+ORIGINAL = torchvision.ops.batched_nms.__code__
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_calls_get_their_own_operator_while_others_patch_and_undo():
         finally:
             finished.set()
     assert [caller.result() for caller in callers] == [None] * 3
-    assert torchvision.ops.batched_nms is ORIGINAL
+    assert torchvision.ops.batched_nms.__code__ is ORIGINAL
     assert not is_patched()
 
 
@@ -68,7 +68,7 @@ def test_a_block_holds_the_patch_after_an_earlier_one_of_another_thread_ends():
         assert is_patched()
         other.submit(second.close).result()
     assert not is_patched()
-    assert torchvision.ops.batched_nms is ORIGINAL
+    assert torchvision.ops.batched_nms.__code__ is ORIGINAL
 
 
 def test_a_plain_call_of_another_thread_outlasts_a_block():

@@ -3,12 +3,15 @@
 mmcv passes their dozen settings by name, and `named` holds them. The buffers `columns` and `ones` are not needed.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations.mmcv import gpu
+from boxwood._integrations.replacing.row import Function
 
 _Settings = tuple[tuple[int, int], tuple[int, int], tuple[int, int]]
 """The stride, the padding and the dilation."""
@@ -25,6 +28,24 @@ def _gradients(
 
 def _plain_settings(named: dict[str, int]) -> _Settings:
     return (named["dH"], named["dW"]), (named["padH"], named["padW"]), (named["dilationH"], named["dilationW"])
+
+
+def forward_of_any_batch(
+    original: Function,
+    ctx: Any,
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    deform_groups: int,
+    bias: bool,
+    im2col_step: int,
+) -> Any:
+    """mmcv refuses a batch that its kernel could not cut into equal steps. Ours takes no steps."""
+    return original(ctx, input, offset, weight, stride, padding, dilation, groups, deform_groups, bias, 1)
 
 
 def deform_conv_forward(

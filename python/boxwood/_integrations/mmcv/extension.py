@@ -14,6 +14,7 @@ from boxwood._integrations.mmcv import (
     masked_convolution,
     overlap,
     pooling,
+    supplying,
     suppression,
 )
 from boxwood._native import VERSION
@@ -55,8 +56,8 @@ _FUNCTIONS: list[Callable[..., object]] = [
 
 
 def fill(module: ModuleType) -> None:
-    functions = {function.__name__: function for function in _FUNCTIONS}
-    vars(module).update(functions, __all__=list(functions), __getattr__=_missing)
+    supplying.fill(module, {function.__name__: function for function in _FUNCTIONS})
+    vars(module).update(__getattr__=_missing)
 
 
 def _missing(name: str) -> Callable[..., NoReturn]:

@@ -1,15 +1,19 @@
 """mmcv's kinds of NMS."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.boxes import in_degrees, with_offset
+from boxwood._integrations.boxes import in_degrees, widened, with_offset
 from boxwood._integrations.mmcv import gpu
+from boxwood._integrations.replacing.row import Declined, Function
 
 _NAIVE, _DECAYS = 0, {1: "linear", 2: "gaussian"}
+_NMS_SETTINGS = {"iou_threshold", "offset", "score_threshold", "max_num"}
 
 
 def _above(threshold: float) -> float:
@@ -25,6 +29,41 @@ def _at_least(threshold: float) -> float:
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     gpu.warn_if_used(boxes)
     return ops.nms(with_offset(boxes, offset), scores, _above(iou_threshold))
+
+
+def batched_nms(
+    original: Function, boxes: Tensor, scores: Tensor, idxs: Tensor, nms_cfg: Any, class_agnostic: bool
+) -> tuple[Tensor, Tensor]:
+    """mmcv moves each label's boxes clear of the others' in their own dtype, and takes no coordinate to be negative."""
+    if nms_cfg is None:
+        raise Declined("it asks for no NMS")
+    settings = {name: setting for name, setting in nms_cfg.items() if name != "split_thr"}
+    is_agnostic, kind = settings.pop("class_agnostic", class_agnostic), settings.pop("type", "nms")
+    if kind == "nms" and not is_agnostic and idxs.shape == scores.shape and settings.keys() <= _NMS_SETTINGS:
+        gpu.warn_if_used(boxes)
+        keep = _nms_by_label(boxes, scores, idxs.to(boxes.device), **settings)
+        kept_scores = scores[keep]
+    elif isinstance(kind, str):
+        moved, places = widened(boxes), 2 if boxes.shape[1] == 5 else 4
+        moved = torch.cat([moved[:, :places] - moved[:, :places].min().clamp(max=0), moved[:, places:]], 1)
+        detections, keep = original(moved, widened(scores), idxs, nms_cfg, class_agnostic)
+        kept_scores = detections[:, -1].to(scores.dtype)
+    else:
+        raise Declined("it has its own kind of NMS")
+    return torch.cat([boxes[keep], kept_scores[:, None]], 1), keep
+
+
+def _nms_by_label(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    iou_threshold: float,
+    offset: int = 0,
+    score_threshold: float = 0,
+    max_num: int = -1,
+) -> Tensor:
+    limits = score_threshold if score_threshold > 0 else None, max_num if max_num > 0 else None
+    return ops.batched_nms(with_offset(boxes, offset), scores, labels, _above(iou_threshold), *limits)
 
 
 def softnms(

@@ -2,15 +2,13 @@
 
 import importlib
 
-from boxwood import _arguments
 from boxwood._errors import requiring
-from boxwood._integrations.patch import Patch
+from boxwood._integrations.replacing.library import Library
 
 _MISSING = "boxwood.patch_torchvision needs torchvision: run `pip install torchvision`. boxwood.ops works without it."
 
 
-def patch(cuda: bool) -> Patch:
-    cuda = _arguments.flag("cuda", cuda)
+def library() -> Library:
     with requiring("torchvision", _MISSING), requiring("torch", _MISSING):
         from boxwood._integrations.torchvision import extension
 
@@ -18,4 +16,4 @@ def patch(cuda: bool) -> Patch:
             importlib.import_module("torchvision")
     from boxwood._integrations.torchvision import patching
 
-    return patching.patch(cuda)
+    return patching.LIBRARY

@@ -1,14 +1,13 @@
 """What keeps torchvision's detectors from passing `torch.export`, in forms that never branch on a size.
 
-None of these acts outside an export. Those for the image's size act only where that is dynamic.
+None of these acts outside an export, or where the sizes in question are fixed.
 """
 
 import functools
-import inspect
 import math
-from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,33 +20,44 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import poolers
 
 from boxwood._errors import refusal
-from boxwood._integrations.exporting import is_exporting
 from boxwood._integrations.patch import Undo
-from boxwood._integrations.trial import parameters
+from boxwood._integrations.replacing import trial
+from boxwood._integrations.replacing.redirect import copy_of
+from boxwood._integrations.replacing.row import Call, ForExport, Function, Row
 from boxwood._torch import private
-
-_Function: TypeAlias = Callable[..., Any]
 
 _POWERS_OF_TWO = [1 << exponent for exponent in range(9)]
 
 
-def _decode(_original: _Function, self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
+def are_dynamic(*sizes: int) -> bool:
+    return not all(has_static_value(size) for size in sizes)
+
+
+def _decode(self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
     """torchvision asks whether there are any boxes, which only the run can tell."""
     return self.decode_single(rel_codes.flatten(1), torch.cat(list(boxes))).unflatten(1, (-1, 4))
 
 
-def _head(original: _Function, self: Any, input: Tensor) -> Any:
+def _needs_decode(_self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> bool:
+    return are_dynamic(*[table.shape[0] for table in boxes])
+
+
+def _head(original: Function, self: Any, input: Tensor) -> Any:
     """Batch norm asks whether there are any boxes. With a spare one, there are."""
-    has_batch_norm = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in self.modules())
-    if not has_batch_norm or self.training or has_static_value(input.shape[0]):
-        return original(self, input)
     return original(self, torch.cat([input.new_zeros(1, *input.shape[1:]), input]))[1:]
 
 
-def _resize(original: _Function, self: Any, image: Tensor, target: Any = None) -> Any:
+def _needs_head(self: Any, input: Tensor) -> bool:
+    has_batch_norm = any(isinstance(layer, torch.nn.BatchNorm2d) for layer in self.modules())
+    return has_batch_norm and not self.training and are_dynamic(input.shape[0])
+
+
+def _needs_resize(self: Any, image: Tensor, target: Any) -> bool:
+    return are_dynamic(*image.shape) and self.fixed_size is None and not self.training and target is None
+
+
+def _resize(self: Any, image: Tensor, target: Any) -> Any:
     """torchvision's choice between the two limits would tie the program to the example's proportions."""
-    if _are_fixed(image.shape) or self.fixed_size is not None or self.training or target is not None:
-        return original(self, image, target)
     # A size can come out one pixel short, as Python's floats decide. ONNX would compute symbolic floats in float32.
     sides = torch.stack([torch.scalar_tensor(side, dtype=torch.int64) for side in image.shape[1:]]).double()
     limits = sides.new_tensor([self.min_size[-1], self.max_size])
@@ -57,31 +67,29 @@ def _resize(original: _Function, self: Any, image: Tensor, target: Any = None) -
     return functional.interpolate(image[None], size, mode="bilinear")[0], None
 
 
-def _batch_images(original: _Function, self: Any, images: list[Tensor], size_divisible: int = 32) -> Any:
+def _needs_batching(_self: Any, images: list[Tensor], _size_divisible: int) -> bool:
+    return any(are_dynamic(*image.shape) for image in images)
+
+
+def _batch_images(self: Any, images: list[Tensor], size_divisible: int) -> Any:
     """torchvision rounds sizes up as Python floats, which fixes them."""
-    if all(_are_fixed(image.shape) for image in images):
-        return original(self, images, size_divisible)
     height, width = (_padded([image.shape[axis] for image in images], size_divisible) for axis in (1, 2))
     margins = [(0, width - image.shape[2], 0, height - image.shape[1]) for image in images]
     return torch.stack([functional.pad(image, margin) for image, margin in zip(images, margins, strict=True)])
 
 
-def _pyramid_scales(_is_covered: object, original: _Function) -> _Function:
+def _needs_scales(_features: list[Tensor], image_shapes: list[tuple[int, int]], *_canonical: int) -> bool:
+    return any(are_dynamic(*shape) for shape in image_shapes)
+
+
+def _setup_scales(
+    features: list[Tensor], image_shapes: list[tuple[int, int]], canonical_scale: int, canonical_level: int
+) -> Any:
     """A pooler that has never run estimates its scales from the values of sizes, which dynamic ones do not have."""
-
-    def setup_scales(
-        features: list[Tensor], image_shapes: list[tuple[int, int]], canonical_scale: int, canonical_level: int
-    ) -> Any:
-        if not is_exporting() or all(_are_fixed(shape) for shape in image_shapes):
-            return original(features, image_shapes, canonical_scale, canonical_level)
-        heights = [height for height, _ in image_shapes]
-        strides = [_stride(maps.shape[-2], heights) for maps in features]
-        finest, coarsest = int(math.log2(strides[0])), int(math.log2(strides[-1]))
-        return [1 / stride for stride in strides], poolers.LevelMapper(
-            finest, coarsest, canonical_scale, canonical_level
-        )
-
-    return setup_scales
+    heights = [height for height, _ in image_shapes]
+    strides = [_stride(maps.shape[-2], heights) for maps in features]
+    finest, coarsest = int(math.log2(strides[0])), int(math.log2(strides[-1]))
+    return [1 / stride for stride in strides], poolers.LevelMapper(finest, coarsest, canonical_scale, canonical_level)
 
 
 def _stride(rows: int, heights: list[int]) -> int:
@@ -98,75 +106,86 @@ def _stride(rows: int, heights: list[int]) -> int:
 
 def _padded(sides: list[int], multiple: int) -> int:
     """The least multiple that holds all the sides."""
-    larger: _Function = torch.sym_max
+    larger: Function = torch.sym_max
     longest: int = functools.reduce(larger, sides)
     return (longest + multiple - 1) // multiple * multiple
 
 
-def _are_fixed(sizes: Sequence[int]) -> bool:
-    return all(has_static_value(size) for size in sizes)
+def _decoding_trial(generator: torch.Generator) -> Iterator[Call]:
+    codes, tables = trial.uniform(generator, 5, 8), trial.boxes(generator, 5).split([2, 3])
+    yield {"self": BoxCoder((9.0, 8.0, 5.0, 4.0)), "rel_codes": codes, "boxes": tables}
 
 
-class _WhileExporting:
-    """A method that is torchvision's own function to all but an export. So TorchScript and pickle never meet ours."""
-
-    def __init__(self, original: _Function, replacement: _Function) -> None:
-        self._original, self._replacement = original, replacement
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None:
-            return self._original
-        if not torch.compiler.is_compiling():
-            return self._original.__get__(instance, owner)
-        # Older compilers cannot trace the binding of a method.
-        if is_exporting():
-            return functools.partial(self._replacement, self._original, instance)
-        return functools.partial(self._original, instance)
+def _transform() -> Any:
+    return GeneralizedRCNNTransform(12, 20, [0.5], [0.2], size_divisible=4).eval()
 
 
-_METHODS: list[tuple[type, str, _Function]] = [
-    (BoxCoder, "decode", _decode),
-    (FastRCNNConvFCHead, "forward", _head),
-    (MaskRCNNHeads, "forward", _head),
-    (GeneralizedRCNNTransform, "resize", _resize),
-    (GeneralizedRCNNTransform, "batch_images", _batch_images),
-]
+def _resizing_trial(generator: torch.Generator) -> Iterator[Call]:
+    for size in [(9, 10), (21, 8)]:
+        yield {"self": _transform(), "image": trial.uniform(generator, 1, *size)}
 
 
-def steps(replace: Callable[[ModuleType, str, _Function], Undo]) -> dict[str, Callable[[], Undo]]:
-    """One for each function that is as we know it. `replace` is how the patch wraps a function of a module."""
-    found: dict[str, Callable[[], Undo]] = {
-        f"For export: {owner.__name__}.{name}": functools.partial(_replace_method, owner, name, replacement)
-        for owner, name, replacement in _METHODS
-        if _is_own(owner, name) and parameters(getattr(owner, name)) == parameters(replacement)[1:]
-    }
-    original = getattr(poolers, "_setup_scales", None)
-    if original and parameters(original) == parameters(_pyramid_scales(None, original)):
-        found["For export: the scales of MultiScaleRoIAlign"] = functools.partial(
-            replace, poolers, "_setup_scales", _pyramid_scales
-        )
-    return found
+def _batching_trial(generator: torch.Generator) -> Iterator[Call]:
+    images = [trial.uniform(generator, 1, *size) for size in [(5, 9), (7, 3)]]
+    yield {"self": _transform(), "images": images, "size_divisible": 4}
 
 
-def _is_own(owner: type, name: str) -> bool:
-    """Someone else's version of a method may compute something else, which ours would pass over."""
-    method = getattr(owner, name, None)
-    return inspect.isfunction(method) and method.__globals__.get("__name__") in {
-        base.__module__ for base in owner.mro()
-    }
+def _scales_trial(_generator: torch.Generator) -> Iterator[Call]:
+    features = [torch.zeros(1, 1, side, side) for side in (16, 8)]
+    yield {"features": features, "image_shapes": [(64, 64)], "canonical_scale": 200, "canonical_level": 3}
 
 
-def _replace_method(owner: type, name: str, replacement: _Function) -> Undo:
-    original, is_inherited = getattr(owner, name), name not in vars(owner)
-    switch = _WhileExporting(original, replacement)
-    setattr(owner, name, switch)
+_HEADS = FastRCNNConvFCHead, MaskRCNNHeads
+_FORWARDS = {head: copy_of(head.forward, vars(import_module(head.__module__))) for head in _HEADS}
+
+
+def give_heads_their_own_forward() -> Undo:
+    """They inherit that of `nn.Sequential`, which is not ours to replace."""
+    heirs = [head for head in _HEADS if "forward" not in vars(head)]
+    for head in heirs:
+        head.forward = _FORWARDS[head]
 
     def undo() -> None:
-        if vars(owner).get(name) is not switch:  # `getattr` never shows it.
-            return
-        if is_inherited:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+        for head in heirs:
+            if vars(head).get("forward") is _FORWARDS[head]:
+                del head.forward
 
     return undo
+
+
+_DETECTION = "torchvision.models.detection"
+
+ROWS = [
+    Row(f"{_DETECTION}._utils:BoxCoder.decode", None, _decoding_trial, for_export=ForExport(_decode, _needs_decode)),
+    Row(
+        f"{_DETECTION}.transform:GeneralizedRCNNTransform.resize",
+        None,
+        _resizing_trial,
+        bypasses=("_resize_image_and_masks",),
+        for_export=ForExport(_resize, _needs_resize),
+    ),
+    Row(
+        f"{_DETECTION}.transform:GeneralizedRCNNTransform.batch_images",
+        None,
+        _batching_trial,
+        bypasses=("self.max_by_axis",),
+        for_export=ForExport(_batch_images, _needs_batching),
+    ),
+    Row(
+        "torchvision.ops.poolers:_setup_scales",
+        None,
+        _scales_trial,
+        bypasses=("_infer_scale", "initLevelMapper"),
+        for_export=ForExport(_setup_scales, _needs_scales),
+    ),
+    *(
+        Row(
+            f"{head.__module__}:{head.__name__}.forward",
+            None,
+            None,
+            for_export=ForExport(_head, _needs_head),
+            takes_original=True,
+        )
+        for head in _HEADS
+    ),
+]

@@ -31,7 +31,7 @@ _faults: list[str] = []
 def mended() -> Iterator[None]:
     """Inside, `import torchvision` succeeds whatever the state of its extension."""
     _forget_failed_import()
-    undo = around_import(_MODULE, _load)
+    undo = around_import(lambda name: name == _MODULE, _load)
     try:
         yield
     finally:

@@ -1,51 +1,71 @@
-"""torchvision's `paste_masks_in_image`, as one call of `paste_masks`."""
+"""torchvision's `paste_masks_in_image` and `masks_to_boxes`, each as one operator."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
-from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from boxwood import ops
-from boxwood._errors import InputError
-from boxwood._integrations.exporting import is_exporting
+from boxwood._decompositions import mask_bits, paste_masks
+from boxwood._integrations.replacing import trial
+from boxwood._integrations.replacing.row import Call, Declined, ForExport, Row
+from boxwood._integrations.torchvision.export import are_dynamic
 
 
-def pasting(is_covered: Callable[[object], bool], original: Callable[..., Any]) -> Callable[..., Any]:
-    """What takes the place of `original`, for the tensors that the patch covers."""
-
-    def paste_masks_in_image(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int = 1) -> Any:
-        if is_covered(masks) and is_covered(boxes) and _are_usual(masks, boxes) and not _needs_derivative(masks):
-            padded = torch.nn.functional.pad(masks.detach(), [padding] * 4)
-            covered = _whole_pixels(boxes, padded.shape[-1] / masks.shape[-1])
-            height, width = img_shape
-            try:
-                return ops.paste_masks(padded, covered, (height, width), padding="border")[:, None]
-            except InputError:
-                pass  # torchvision's code takes more, such as several channels, or more boxes than masks.
-        return original(masks, boxes, img_shape, padding)
-
-    return paste_masks_in_image
+def _paste(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int) -> Tensor:
+    if masks.requires_grad and torch.is_grad_enabled():  # The boxes may: they are rounded.
+        raise Declined("it wants a gradient")
+    height, width = img_shape
+    return ops.paste_masks(*_padded(masks, boxes, padding), (height, width), padding="border")[:, None]
 
 
-def _are_usual(masks: Tensor, boxes: Tensor) -> bool:
-    return masks.ndim == 4 and boxes.ndim == 2 and boxes.shape[1] == 4
+def _paste_by_gathers(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int) -> Tensor:
+    """torchvision loops over the detections, and reads each box as Python numbers."""
+    return paste_masks.paste_masks(*_padded(masks, boxes, padding), None, img_shape, None, "border")[:, None]
 
 
-def _needs_derivative(masks: Tensor) -> bool:
-    """torchvision's pasting is differentiable, and ours is not. But its loop over detections cannot be exported."""
-    if is_exporting() and not has_static_value(masks.shape[0]):
-        return False
-    return (masks.requires_grad and torch.is_grad_enabled()) or unpack_dual(masks).tangent is not None
-
-
-def _whole_pixels(boxes: Tensor, growth: float) -> Tensor:
-    """Grows boxes about their centres, as padding grew the masks, and then out to the pixels that hold their corners.
+def _padded(masks: Tensor, boxes: Tensor, padding: int) -> tuple[Tensor, Tensor]:
+    """Grows boxes about their centres, as padding grows the masks, and then out to the pixels that hold their corners.
 
     The arithmetic stays in the dtype of the boxes, because its rounding decides which pixels those are.
     """
+    if masks.ndim != 4 or boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise Declined("its shapes are unusual")
+    padded = torch.nn.functional.pad(masks.detach(), [padding] * 4)
     near, far = boxes[:, :2], boxes[:, 2:]
-    centres, reaches = (near + far) * 0.5, (far - near) * 0.5 * growth
-    return torch.cat([(centres - reaches).long(), (centres + reaches).long() + 1], 1)
+    centres, reaches = (near + far) * 0.5, (far - near) * 0.5 * (padded.shape[-1] / masks.shape[-1])
+    return padded, torch.cat([(centres - reaches).long(), (centres + reaches).long() + 1], 1)
+
+
+def _pasting_trial(generator: torch.Generator) -> Iterator[Call]:
+    yield {"masks": trial.uniform(generator, 3, 1, 4, 4), "boxes": trial.boxes(generator, 3), "img_shape": (18, 24)}
+
+
+def _masks_to_boxes(masks: Tensor) -> Tensor:
+    # For masks without pixels torchvision gives no rows, however many masks there are.
+    if masks.ndim != 3 or masks.shape[1] == 0 or masks.shape[2] == 0:
+        raise Declined("its shapes are unusual")
+    return ops.masks_to_boxes(masks)
+
+
+def _bounds_trial(generator: torch.Generator) -> Iterator[Call]:
+    yield {"masks": trial.uniform(generator, 3, 9, 11) < 0.08}
+
+
+ROWS = [
+    Row(
+        "torchvision.models.detection.roi_heads:paste_masks_in_image",
+        _paste,
+        _pasting_trial,
+        bypasses=("expand_masks", "expand_boxes", "paste_mask_in_image", "torch.nn.functional:interpolate"),
+        works_with=("autocast", "gradients", "torch.compile"),
+        for_export=ForExport(_paste_by_gathers, lambda *_: True),
+    ),
+    Row(
+        "torchvision.ops.boxes:masks_to_boxes",
+        _masks_to_boxes,
+        _bounds_trial,
+        works_with=("autocast", "gradients", "torch.compile"),
+        for_export=ForExport(mask_bits.masks_to_boxes, lambda masks: are_dynamic(masks.shape[0])),
+    ),
+]

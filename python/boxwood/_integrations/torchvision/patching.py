@@ -1,113 +1,113 @@
 """Sends torchvision's operators to our kernels, reversibly.
 
 Kernels are overridden in the dispatcher, which every caller goes through, however early it was imported, scripted or
-compiled: see `routing`. What torchvision writes in Python is replaced by name.
+compiled: see `routing`. What torchvision writes in Python has rows.
 """
 
-import functools
-from collections.abc import Callable
-from importlib import import_module
-from types import ModuleType
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import torch
-import torchvision
-from torch import DispatchKey, Tensor
-from torchvision.models.detection import roi_heads, transform
-from torchvision.ops import poolers
+from torch import DispatchKey, DispatchKeySet, Tensor
 
-from boxwood._integrations.patch import Patch, Undo, replace_attribute
-from boxwood._integrations.torchvision import export, functions, overlap
+from boxwood._errors import InputError
+from boxwood._integrations import counts
+from boxwood._integrations.patch import Steps, Undo, no_change
+from boxwood._integrations.replacing import devices, overrides
+from boxwood._integrations.replacing.library import UNLISTED, Library
+from boxwood._integrations.torchvision import export, losses, masks, overlap, pooling, suppression
 from boxwood._integrations.torchvision.kernels import KERNELS
-from boxwood._integrations.torchvision.masks import pasting
 from boxwood._integrations.torchvision.routing import Router
 from boxwood._torch import private
 
 private.expect_patching()
 
-_Function: TypeAlias = Callable[..., Any]
-_Around: TypeAlias = Callable[[functions.IsCovered, _Function], _Function]
+ROWS = [suppression.ROW, *pooling.ROWS, *masks.ROWS, *overlap.ROWS, *losses.ROWS, *export.ROWS]
 
-_handle = Patch("torchvision")
-
-_KERNELS = {name: kernel for name, kernel in KERNELS.items() if hasattr(torch.ops.torchvision, name)}
-_OPERATORS = [name for name in _KERNELS if not name.endswith("_backward")]
+_NAMES = [name for name in KERNELS if hasattr(torch.ops.torchvision, name)]
+_OPERATORS = [name for name in _NAMES if not name.endswith("_backward")]
+_DIFFERENTIABLE = [name for name in _OPERATORS if f"_{name}_backward" in _NAMES]
 _WITHOUT_CPU_AUTOCAST = [
-    name
-    for name in _OPERATORS
-    if f"_{name}_backward" in _KERNELS and not private.has_kernel(f"torchvision::{name}", "AutocastCPU")
+    name for name in _DIFFERENTIABLE if not private.has_kernel(f"torchvision::{name}", "AutocastCPU")
 ]
-# By what the handle calls it: the module and the name of a function, and what makes its replacement.
-_FUNCTIONS: dict[str, tuple[ModuleType, str, _Around]] = {
-    f"{module.__name__}.{name}": (module, name, around)
-    for name, around, modules in [
-        ("batched_nms", functions.batched_nms, [torchvision.ops, torchvision.ops.boxes]),
-        ("masks_to_boxes", functions.masks_to_boxes, [torchvision.ops, torchvision.ops.boxes]),
-        ("paste_masks_in_image", pasting, [roi_heads, transform]),
-    ]
-    for module in modules
-} | {"torchvision.ops.MultiScaleRoIAlign": (poolers, "_multiscale_roi_align", functions.pyramid)}
+_CHECK_THEIR_INPUT = ("nms", "box_iou_rotated")
+"""torchvision's other kernels can read out of bounds on input that ours refuse."""
 
 
-def patch(cuda: bool) -> Patch:
-    operators, rules = ", ".join(_OPERATORS), ", ".join(_WITHOUT_CPU_AUTOCAST) or "none is missing"
-    steps: dict[str, Callable[[], Undo]] = {
-        f"CPU kernels, with any backward: {operators}": lambda: _kernels.switch_on("cpu"),
-        f"CPU autocast rules: {rules}": lambda: _autocast.switch_on("cpu"),
-    }
-    steps |= {name: functools.partial(_replace, *where) for name, where in _FUNCTIONS.items()}
-    steps |= overlap.steps(_is_covered)
-    steps |= export.steps(_replace)
-    if cuda:
-        steps[f"CUDA kernels, with any backward: {operators}"] = lambda: _kernels.switch_on("cuda")
-        steps["CUDA roi_align under deterministic algorithms"] = lambda: _replace(
-            import_module("torchvision.ops.roi_align"), "_roi_align", functions.deterministic_roi_align
-        )
-    return _handle._apply(steps)
+def _run_ours(name: str, *args: Any) -> tuple[Any, ...]:
+    operator, reason, taken = f"torchvision::{name}", "", tuple[Any, ...]()
+    if not devices.is_ours(args[0], LIBRARY.devices):
+        reason = devices.reason(args[0])
+    elif overrides.has_users_kernel(operator):
+        reason = "the program has its own kernel"
+    else:
+        try:
+            taken = (KERNELS[name](*args),)
+        except InputError:
+            if name not in _CHECK_THEIR_INPUT:
+                raise
+            reason = "boxwood raised InputError"
+    counts.add(LIBRARY.name, operator, reason)
+    return taken
 
 
-def _in_float32(name: str) -> _Function:
+def _kernel(name: str, keys: DispatchKeySet, *args: Any) -> tuple[Any, ...]:
+    """Under `BackendSelect`, the last key before a device's own."""
+    backend = keys.remove(DispatchKey.BackendSelect).highestPriorityTypeId()
+    return _run_ours(name, *args) if LIBRARY.devices and backend in (DispatchKey.CPU, DispatchKey.CUDA) else ()
+
+
+def _tangent(name: str, _keys: DispatchKeySet, *args: Any) -> tuple[Any, ...]:
+    """torchvision's autograd kernels drop tangents without a word. Our operators record their own derivatives."""
+    return _run_ours(name, *args) if LIBRARY.devices and private.in_forward_mode() else ()
+
+
+def _in_float32(name: str, _keys: DispatchKeySet, input: Tensor, *rest: Any) -> tuple[Any, ...]:
     """An autocast rule: half types are widened, and the result gets the dtype of the features.
 
     Our kernels need no cast. But torchvision's meta kernels refuse mixed dtypes, and so does its backward, which runs
     if the patch is undone in between.
     """
-    operator = getattr(torch.ops.torchvision, name).default
-    autocast = torch.DispatchKeySet(DispatchKey.AutocastCPU)
-
-    def widened(value: Any) -> Any:
-        is_half = isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16)
-        return value.float() if is_half else value
-
-    def rule(input: Tensor, *rest: Any) -> Any:
-        with private.excluding(autocast):
-            result = operator(widened(input), *map(widened, rest))
-        # A second result holds indices, which a half type would round.
-        return (result[0].to(input.dtype), result[1]) if isinstance(result, tuple) else result.to(input.dtype)
-
-    return rule
+    if not LIBRARY.devices:
+        return ()
+    with private.excluding(DispatchKeySet(DispatchKey.AutocastCPU)):
+        result = getattr(torch.ops.torchvision, name).default(_widened(input), *map(_widened, rest))
+    # A second result holds indices, which a half type would round.
+    return ((result[0].to(input.dtype), result[1]) if isinstance(result, tuple) else result.to(input.dtype),)
 
 
-_kernels = Router("torchvision", DispatchKey.BackendSelect, _KERNELS)
-_autocast = Router("torchvision", DispatchKey.AutocastCPU, {name: _in_float32(name) for name in _WITHOUT_CPU_AUTOCAST})
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16) else value
 
 
-def _replace(module: ModuleType, name: str, around: _Around) -> Undo:
-    """Replaces a function of `module` with what `around` makes of it."""
-    return replace_attribute(module, name, _replacement(around, getattr(module, name)))
+def _router(key: DispatchKey, attempt: Callable[..., tuple[Any, ...]], names: Iterable[str]) -> Router:
+    return Router("torchvision", key, {name: partial(attempt, name) for name in names})
 
 
-@functools.cache
-def _replacement(around: _Around, original: _Function) -> object:
-    """The same object under each of a function's names, or it could not be pickled, and after each patch."""
-    replacement: Any = functools.wraps(original)(around(_is_covered, original))
-    # TorchScript caches what it compiles, so ours would outlive the patch and end up in saved models.
-    replacement.__prepare_scriptable__ = lambda: original
-    return replacement
+_kernels = _router(DispatchKey.BackendSelect, _kernel, _NAMES)
+_autocast = _router(DispatchKey.AutocastCPU, _in_float32, _WITHOUT_CPU_AUTOCAST)
+_tangents = {
+    device: _router(key, _tangent, [*_DIFFERENTIABLE, *(f"_{name}_backward" for name in _DIFFERENTIABLE)])
+    for device, key in {"cpu": DispatchKey.AutogradCPU, "cuda": DispatchKey.AutogradCUDA}.items()
+}
 
 
-def _is_covered(tensor: object) -> bool:
-    if torch.jit.is_scripting() or torch.jit.is_tracing():
-        return False
-    # Asked at each call, so that a replacement that was imported by name stops when the patch is undone.
-    return isinstance(tensor, Tensor) and not tensor.is_quantized and tensor.device.type in _kernels.devices
+def _install(*routers: Router) -> Undo:
+    """They stay, and pass every call on while the patch is not in force."""
+    for router in routers:
+        router.install()
+    return no_change()
+
+
+def _steps(device_types: tuple[str, ...]) -> Steps:
+    operators, rules = ", ".join(_OPERATORS), ", ".join(_WITHOUT_CPU_AUTOCAST) or "none is missing"
+    steps: Steps = {
+        f"{device.upper()} kernels, with any backward: {operators}": partial(_install, _kernels, _tangents[device])
+        for device in device_types
+    }
+    steps[f"CPU autocast rules: {rules}"] = partial(_install, _autocast)
+    return steps | {f"{UNLISTED} heads": export.give_heads_their_own_forward}
+
+
+LIBRARY = Library("torchvision", dict.fromkeys(row.module for row in ROWS), lambda _: ROWS, _steps)

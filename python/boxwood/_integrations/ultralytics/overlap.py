@@ -11,56 +11,84 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._integrations.boxes import in_degrees
+from boxwood._integrations.replacing import trial
+from boxwood._integrations.replacing.row import Call, Declined, Row
 
 _LARGEST_EPS = 1e-7
-# In float32, that much changes no number from this on.
-_LEAST_AREA = 2
+LEAST_AREA = 2
+"""In float32, that `eps` changes no number from this on."""
+_FEWEST_MASKS = 16
+"""With fewer on either side, a matrix product takes no longer than reading the masks twice."""
+_PIXELS_IN_CACHE = 1 << 16
 
 
-def _are_tables(columns: int, *tables: Any) -> bool:
-    return all(
-        isinstance(table, Tensor) and table.shape[1:] == (columns,) and table.dtype == torch.float32 for table in tables
-    )
+def _expect_tables(columns: int, eps: float, *tables: Any) -> None:
+    if not all(
+        isinstance(each, Tensor) and each.shape[1:] == (columns,) and each.dtype == torch.float32 for each in tables
+    ):
+        raise Declined("its arguments are not tables of float32")
+    if not 0 < eps <= _LARGEST_EPS:
+        raise Declined("it has its own eps")
+    if not tables[0].is_cpu:
+        raise Declined("checking its input would wait for the GPU")
 
 
-def _are_large(sides: Tensor) -> bool:
-    return bool((sides[:, 0].clamp(min=0) * sides[:, 1] >= _LEAST_AREA).all())
+def are_large(sides: Tensor, least_area: float = LEAST_AREA) -> Tensor:
+    """Of `[..., 2]` widths and heights."""
+    return sides[..., 0].clamp(min=0) * sides[..., 1] >= least_area
 
 
-def box_iou(box1: Tensor, box2: Tensor, eps: float) -> Tensor | None:
-    # A union is at least as large as its first box.
-    if eps > _LARGEST_EPS or not (_are_tables(4, box1, box2) and _are_large(box1[:, 2:] - box1[:, :2])):
-        return None
+def _expect_large(sides: Tensor) -> None:
+    if not are_large(sides).all():
+        raise Declined("a box is smaller than two pixels")
+
+
+def _box_iou(box1: Tensor, box2: Tensor, eps: float) -> Tensor:
+    _expect_tables(4, eps, box1, box2)
+    _expect_large(box1[:, 2:] - box1[:, :2])  # A union is at least as large as its first box.
     return ops.box_iou(box1, box2)
 
 
-def batch_probiou(obb1: Tensor, obb2: Tensor, eps: float) -> Tensor | None:
-    if eps > _LARGEST_EPS or not (_are_tables(5, obb1, obb2) and _are_large(obb1[:, 2:4])):
-        return None
-    return ops.box_iou_rotated(in_degrees(obb1), in_degrees(obb2), metric="probiou")
+def _batch_probiou(obb1: Tensor, obb2: Tensor, eps: float) -> Tensor:
+    _expect_tables(5, eps, obb1, obb2)
+    _expect_large(torch.cat([obb1, obb2])[:, 2:4])
+    exact = ops.box_iou_rotated(in_degrees(obb1), in_degrees(obb2), metric="probiou")
+    # ProbIoU is 1 - sqrt(1 - b), for the Bhattacharyya coefficient b. Ultralytics keeps b below 1 - eps and adds eps
+    # under the root, so that distant boxes get exactly 0, and equal ones 0.9995.
+    coefficient = exact.mul_(2 - exact).clamp_(max=1 - eps)
+    return coefficient.neg_().add_(1).add_(eps).sqrt_().neg_().add_(1)
 
 
-def mask_iou(mask1: Tensor, mask2: Tensor, eps: float) -> Tensor | None:
-    """Each row is a flattened mask of zeros and ones."""
-    if eps > _LARGEST_EPS or not _are_tables(mask1.shape[-1], mask1, mask2):
-        return None
+def _mask_iou(mask1: Tensor, mask2: Tensor, eps: float) -> Tensor:
+    """Each row is a flattened mask."""
+    _expect_tables(mask1.shape[-1], eps, mask1, mask2)
+    if min(len(mask1), len(mask2)) < _FEWEST_MASKS:
+        raise Declined("the original is as fast on few masks")
+    if not (_is_binary(mask1) and _is_binary(mask2)):
+        raise Declined("its masks are not zeros and ones")
     return ops.mask_iou(mask1[:, None], mask2[:, None])
 
 
-def _uniform(generator: torch.Generator, columns: int) -> list[Tensor]:
-    return [torch.rand(count, columns, generator=generator, dtype=torch.float32) for count in (3, 4)]
+def _is_binary(masks: Tensor) -> bool:
+    parts = masks.reshape(-1).split(_PIXELS_IN_CACHE)
+    return all(torch.addcmul(part, part, part, value=-1).abs_().max() == 0 for part in parts)
 
 
-def box_trials(generator: torch.Generator) -> Iterator[dict[str, Any]]:
-    first, second = (10 * numbers + torch.tensor([0, 0, 12, 12]) for numbers in _uniform(generator, 4))
-    yield {"box1": first, "box2": second}
+def _box_trial(generator: torch.Generator) -> Iterator[Call]:
+    yield {"box1": trial.boxes(generator, 3), "box2": trial.boxes(generator, 4)}
 
 
-def rotated_trials(generator: torch.Generator) -> Iterator[dict[str, Any]]:
-    first, second = (10 * numbers + 2 for numbers in _uniform(generator, 5))
-    yield {"obb1": first, "obb2": second}
+def _rotated_trial(generator: torch.Generator) -> Iterator[Call]:
+    yield {"obb1": 10 * trial.uniform(generator, 3, 5) + 2, "obb2": 10 * trial.uniform(generator, 4, 5) + 2}
 
 
-def mask_trials(generator: torch.Generator) -> Iterator[dict[str, Any]]:
-    first, second = (numbers.round() for numbers in _uniform(generator, 30))
+def _mask_trial(generator: torch.Generator) -> Iterator[Call]:
+    first, second = trial.uniform(generator, 2, _FEWEST_MASKS, 30).round()
     yield {"mask1": first, "mask2": second}
+
+
+ROWS = [
+    Row("ultralytics.utils.metrics:box_iou", _box_iou, _box_trial),
+    Row("ultralytics.utils.metrics:batch_probiou", _batch_probiou, _rotated_trial, ("_get_covariance_matrix",)),
+    Row("ultralytics.utils.metrics:mask_iou", _mask_iou, _mask_trial),
+]

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = os.path.dirname(__file__)
+_OPTIONS = os.environ.get("BOXWOOD_RUN", "").split()
 _SUPPLIED = "MultiScaleDeformableAttention"
-_waiting = {"torchvision", "ultralytics", "mmcv", "groundingdino", _SUPPLIED}
+_waiting = {"torchvision", "ultralytics", "transformers", "rfdetr", "mmcv", "groundingdino", _SUPPLIED}
 
 
 class _Watcher:
@@ -52,13 +53,16 @@ class _Loader:
         execute = self._loader.exec_module if self._loader else _import_afresh
         try:
             _import_boxwood()
-            from boxwood._run.hooks import import_patched
+            from boxwood._integrations import everything
+
+            everything.patch_for_good(cuda="cuda" in _OPTIONS)
         except Exception as error:
             sys.stderr.write(f"boxwood run: {name} is left alone in {sys.executable}: {error!r}\n")
             execute(module)
+            _waiting.discard(name)
         else:
-            import_patched(execute, module)
-        _waiting.discard(name)
+            _waiting.clear()  # boxwood watches for the others from here on.
+            everything.import_patched(execute, module)
 
 
 def _import_afresh(placeholder: "ModuleType") -> None:
@@ -82,12 +86,6 @@ def _import_boxwood() -> None:
         spec.loader.exec_module(sys.modules["boxwood"])
 
 
-def _report_if_nothing_was_patched(process: int) -> None:
-    hooks = sys.modules.get("boxwood._run.hooks")
-    if os.getpid() == process and not (hooks and hooks.outcomes()):
-        sys.stderr.write(f"boxwood run: process {process} imported no library that boxwood patches.\n")
-
-
 def _run_the_hidden_one() -> None:
     """This module stands in front of any other of its name."""
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
@@ -102,8 +100,4 @@ def _run_the_hidden_one() -> None:
 
 
 sys.meta_path.insert(0, _Watcher())
-if f"first={os.getpid()}" in os.environ.get("BOXWOOD_RUN", "").split():
-    import atexit
-
-    atexit.register(_report_if_nothing_was_patched, os.getpid())
 _run_the_hidden_one()

@@ -1,0 +1,19 @@
+"""The one decision whether a patch takes a tensor on some device, for replacements and for the router alike."""
+
+from collections.abc import Collection
+
+from torch import Tensor
+
+from boxwood._torch.devices import has_kernels
+
+
+def is_ours(tensor: Tensor, asked_for: Collection[str]) -> bool:
+    """`asked_for` has the types of device that the patch was asked to cover."""
+    return ("cpu" if tensor.is_cpu else tensor.device.type) in asked_for and has_kernels(tensor)
+
+
+def reason(tensor: Tensor) -> str:
+    """Why a tensor is not ours, for the report."""
+    return (
+        "CUDA was not asked for" if tensor.is_cuda and has_kernels(tensor) else f"a tensor is on {tensor.device.type}"
+    )

@@ -1,0 +1,80 @@
+"""Compares a replacement with its original on small input, before it is trusted with a program's calls.
+
+A trial runs in the middle of the program's first call, on a thread of its own. torch keeps its modes for each thread,
+so the caller's autocast, default device, tracer or fake tensors have no say in the trial, and see nothing of it.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boxwood._integrations.replacing.row import Call, Function
+
+_Calls = Callable[[torch.Generator], Iterable[Call]]
+
+
+class _Thread(threading.local):
+    is_on_trial = False
+
+
+thread = _Thread()
+
+
+def failure(original: Function, forms: Sequence[Function], calls: _Calls) -> str:
+    """Why our `forms` of `original` cannot stand in for it, if they cannot."""
+    verdict = ["its trial could not be run"]
+
+    def run() -> None:
+        thread.is_on_trial = True
+        try:
+            with torch.device("cpu"):
+                agree = all(
+                    _agree(_outcomes(form, original, calls), _outcomes(original, original, calls)) for form in forms
+                )
+            verdict[0] = "" if agree else "its result on a trial input is not boxwood's"
+        except Exception as error:
+            verdict[0] = f"its trial raised {type(error).__name__}"
+
+    runner = threading.Thread(target=run, name="boxwood trial", daemon=True)
+    try:
+        runner.start()
+    except RuntimeError:  # The process is exiting, or may have no more threads.
+        return verdict[0]
+    runner.join()
+    return verdict[0]
+
+
+def _outcomes(function: Function, original: Function, calls: _Calls) -> list[Any]:
+    """Of each call, the result and what has become of the tensors, which some versions write to."""
+    outcomes, signature = [], inspect.signature(original)
+    for call in calls(torch.Generator().manual_seed(0)):
+        bound = signature.bind(**call)
+        bound.apply_defaults()
+        result = function(*bound.args, **bound.kwargs)
+        outcomes.append([result, [value for value in call.values() if isinstance(value, Tensor)]])
+    return outcomes
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    if type(ours) is not type(theirs):
+        return False
+    if isinstance(ours, list | tuple):
+        return len(ours) == len(theirs) and all(map(_agree, ours, theirs))
+    if isinstance(ours, Tensor):
+        is_alike = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        return is_alike and torch.allclose(ours.double(), theirs.double(), atol=1e-4)
+    return _agree(list(vars(ours).items()), list(vars(theirs).items())) if hasattr(ours, "__dict__") else ours == theirs
+
+
+def uniform(generator: torch.Generator, *shape: int) -> Tensor:
+    """For the calls of a trial, which must leave the program's random numbers alone."""
+    return torch.rand(shape, generator=generator, dtype=torch.float32)
+
+
+def boxes(generator: torch.Generator, count: int) -> Tensor:
+    """They lie within 22 pixels of the origin, and so overlap."""
+    return 10 * uniform(generator, count, 4) + torch.tensor([0, 0, 12, 12])

@@ -1,0 +1,78 @@
+"""The patch of transformers' deformable attention. This file imports neither transformers nor torch.
+
+transformers has a copy of the sampling code for each architecture. A copy is found by its parameters' names, so no
+model is named here.
+"""
+
+import inspect
+import threading
+from collections.abc import Collection, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+from boxwood._integrations.replacing.library import Library
+from boxwood._integrations.replacing.row import Function, Row, parameters
+
+MARK = "_boxwood_devices"
+"""The attribute of a layer that was patched as part of one model. It holds types of device."""
+
+
+class _Thread(threading.local):
+    devices: tuple[str, ...] = ()
+    """The mark of the layer whose forward is running."""
+
+
+thread = _Thread()
+
+
+def unwrapped(value: object) -> FunctionType | None:
+    found = inspect.unwrap(value) if type(value) is FunctionType else None
+    return found if isinstance(found, FunctionType) else None
+
+
+def row_for(function: FunctionType) -> Row | None:
+    """If `function` has the parameters of a copy."""
+    if "sampling_locations" not in parameters(function):
+        return None
+    from boxwood._integrations import attention
+
+    rows = attention.rows_of_any_form(f"{function.__globals__.get('__name__')}:{function.__qualname__}")
+    return next((row for row in rows if parameters(row.ours) == parameters(function)), None)
+
+
+def _rows_in(module: ModuleType) -> Iterator[Row]:
+    for value in list(vars(module).values()):
+        function = unwrapped(vars(value).get("forward") if issubclass(type(value), type) else value)
+        if function is not None and (row := row_for(function)) is not None:
+            yield row
+
+
+class _Transformers(Library):
+    def devices_for(self, args: tuple[Any, ...]) -> Collection[str]:
+        """A copy is either a layer's forward, or a function that one calls."""
+        return (*self.devices, *thread.devices, *getattr(args[0], MARK, ()))
+
+
+_LIBRARY = _Transformers("transformers", ["transformers.models.*.modeling_*"], _rows_in)
+
+
+def library() -> Library:
+    return _LIBRARY
+
+
+# The pickles of models that version 0.2 patched name what follows.
+
+
+def _blank(original: type) -> Any:
+    from boxwood._integrations.transformers import models
+
+    return models.blank(original)
+
+
+def _equal_points(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    from boxwood._integrations.transformers import models
+
+    return models.call_patched(original, *args, **kwargs)
+
+
+_listed_points = _equal_points
