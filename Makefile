@@ -19,7 +19,7 @@ $(VENV)/group-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --group $*
 	touch $@
 
-$(VENV)/group-mmdet $(VENV)/group-mmrotate $(VENV)/group-sahi: $(VENV)/group-%: $(VENV)/group-dev
+$(VENV)/group-mmdet $(VENV)/group-mmrotate $(VENV)/group-rfdetr $(VENV)/group-sahi: $(VENV)/group-%: $(VENV)/group-dev
 	$(BIN)/python -m pip install --no-deps --group $*
 	touch $@
 
@@ -34,7 +34,7 @@ demo: build
 
 # Optimising the crate twice more would take minutes longer than these few tests do without it.
 test: export CARGO_PROFILE_TEST_OPT_LEVEL = 0
-test: build $(VENV)/group-mmdet
+test: build $(VENV)/group-mmdet $(VENV)/group-rfdetr
 	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level $(CARGO_TEST) --quiet --tests -- --skip cuda:: || exit 1; \

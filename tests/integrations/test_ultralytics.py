@@ -13,9 +13,11 @@ from ultralytics.utils import metrics, nms, ops, patches
 import boxwood
 from benches import workloads, yolo
 from boxwood import InputError
+from boxwood._integrations.replacing import trial
+from boxwood._integrations.ultralytics.patching import ROWS
 from tests.contract.recording import Recorder
 from tests.support.accuracy import assert_identical
-from tests.support.calls import TAKEN, counted
+from tests.support.calls import TAKEN, counted, unlisted_helpers
 from tests.support.processes import python
 from tests.support.settings import poisoned
 
@@ -126,7 +128,7 @@ def assert_nms_is_ours_and_the_same(heads, **options):
 @pytest.mark.parametrize("iou_thres", [0.0, 0.6])
 def test_nms_of_tied_and_spoiled_scores(multi_label, classes, iou_thres):
     """The first few candidates end within a tie. At a threshold of 0 they are too few, and the rest are needed."""
-    heads = torch.rand(3, 4 + 3, 200)
+    heads = torch.rand(3, 4 + 3, 400)
     heads[:, :4] = 10 + 60 * heads[:, :4]
     heads[:, 4:] = (8 * heads[:, 4:]).round() / 8
     heads[0, 4, ::3], heads[0, 5, 1], heads[1, 4:] = torch.nan, torch.inf, 0
@@ -144,7 +146,7 @@ def test_probiou_is_ultralytics_even_of_equal_and_of_distant_boxes():
 
 @pytest.mark.parametrize("softness", [0, 1e-3])
 def test_iou_of_many_masks(softness):
-    first, second = torch.rand(2, 20, 5000).round()
+    first, second = torch.rand(2, 50, 2000).round()
     second[-1, -1] = softness
     actual, expected, reached = with_and_without(lambda: metrics.mask_iou(first, second))
     assert bool(reached) == (softness == 0)
@@ -172,6 +174,16 @@ def test_masks_at_the_models_own_size(upsample, count):
             lambda: ops.process_mask(prototypes, coefficients, boxes, size, upsample)
         )
     (assert_same_but_for_edges if count else assert_identical)(actual, expected)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_a_row_lists_every_helper_that_it_bypasses(row):
+    assert not unlisted_helpers(row)
+
+
+def test_the_trial_of_nms_has_no_time_limit(monkeypatch):
+    monkeypatch.setattr(nms, "time", SimpleNamespace(time=itertools.count(step=1e6).__next__))
+    assert not trial.failure(nms.non_max_suppression, ROWS[0].forms, ROWS[0].trial)
 
 
 def test_the_handle():

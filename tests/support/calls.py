@@ -1,8 +1,14 @@
 """The calls that reach boxwood under a patch."""
 
+import inspect
+import pkgutil
+import re
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
+
+import torch
 
 from boxwood._integrations import counts
 from boxwood._integrations.replacing import trial
@@ -30,3 +36,28 @@ def spying(owner, name):
     spy = mock.Mock(wraps=function)
     with mock.patch.object(owner, name, lambda *args: (function if trial.thread.is_on_trial else spy)(*args)):
         yield spy
+
+
+def unlisted_helpers(row):
+    """The functions of its library that the original calls on the trial, if ours neither calls nor lists them."""
+    original, package = pkgutil.resolve_name(row.where), row.module.partition(".")[0]
+
+    def called_by(function):
+        names = set()
+
+        def note(frame, event, _):
+            if event == "call" and frame.f_globals["__name__"].startswith(package):
+                names.add(frame.f_code.co_name)
+
+        for call in list(row.trial(torch.Generator().manual_seed(0))):
+            bound = inspect.signature(original).bind(**call)
+            bound.apply_defaults()
+            sys.setprofile(note)
+            try:
+                function(*bound.args)
+            finally:
+                sys.setprofile(None)
+        return {name for name in names if name.isidentifier()}
+
+    listed = {re.split("[.:]", where)[-1] for where in row.bypasses}
+    return called_by(original) - called_by(row.forms[0]) - listed - {original.__name__}

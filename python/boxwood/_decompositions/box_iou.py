@@ -39,8 +39,9 @@ def _clamped(sides: Tensor) -> Tensor:
 
 def diagonal_angle(sides: Tensor) -> Tensor:
     """`atan(width / height)`, or 0 for a point."""
-    width, height = sides.unbind(-1)
-    return torch.atan2(torch.where(height < 0, -width, width), torch.where((sides == 0).all(-1), 1, height.abs()))
+    # Not `abs`, whose gradient at a height of 0 is 0.
+    width, height = torch.where(sides[..., 1:] < 0, -sides, sides).unbind(-1)
+    return torch.atan2(width, torch.where((sides == 0).all(-1), 1, height))
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str, aligned: bool, metric: str) -> Tensor:

@@ -63,9 +63,8 @@ def test_fixed_size(make):
     model, example = make(), torch.rand(3, 80, 100)
     with boxwood.patch_torchvision():
         program = torch.export.export(model, ([example],))
-    converted = torch.onnx.export(
-        program, dynamo=True, custom_translation_table=boxwood.onnx_translations(), verbose=False
-    )
+    assert "boxwood" not in str(program.graph)
+    converted = torch.onnx.export(program, dynamo=True, verbose=False)
     runners = model, reloaded(program), onnxruntime.InferenceSession(converted.model_proto.SerializeToString())
     assert count_agreed(*runners, torch.rand_like(example)) >= 8
     assert count_agreed(*runners, torch.zeros_like(example)) == 0
@@ -77,6 +76,7 @@ def test_mask_r_cnn_of_any_size_as_on_the_page(tmp_path, monkeypatch):
     monkeypatch.setattr(detection, "maskrcnn_resnet50_fpn", lambda **_: model)
     monkeypatch.chdir(tmp_path)
     exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    assert "boxwood" not in str(names["program"].graph)
     runners = model, reloaded(names["program"]), names["session"]
     # Python's floats resize this side to one pixel less than the model's least size.
     short = next(side for side in range(40, 200) if int(side * (SIDE / side)) < SIDE)

@@ -122,9 +122,8 @@ def program_introspection():
 def program_exports():
     run, inputs = head()
     traced = make_fx(lambda table: ops.generalized_box_iou(table, table))(inputs[1])
-    symbolic = torch.fx.symbolic_trace(lambda table: ops.box_iou(table, inputs[1]))
     strict = exported(lambda table: ops.box_iou(table, table), inputs[1], strict=True)
-    return exported(run, *inputs), strict, traced.code, symbolic(inputs[1]), "boxwood" in symbolic.code
+    return exported(run, *inputs), strict, traced.code
 
 
 def program_onnx():

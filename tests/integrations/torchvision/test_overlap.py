@@ -47,6 +47,27 @@ def test_results_have_torchvisions_dtype(function, dtype):
     torch.testing.assert_close(result.float(), function(first.float(), second.float()))
 
 
+@pytest.mark.parametrize("scale", [1, 0.01], ids=["pixels", "normalised"])
+@pytest.mark.parametrize("way", ["backward", "torch.func", "compiled"])
+def test_the_complete_loss_of_a_flat_box_has_a_gradient(scale, way):
+    flat, target = scale * torch.tensor([[10.0, 50, 70, 50]]), scale * torch.tensor([[20.0, 40, 60, 64]])
+
+    def loss(boxes):
+        return torchvision.ops.complete_box_iou_loss(boxes, target.to(boxes), "sum")
+
+    def gradient(function, boxes):
+        return torch.autograd.grad(function(boxes.requires_grad_()), boxes)[0]
+
+    assert gradient(loss, flat.clone()).isnan().any()
+    # The limit from a box that is all but flat, except for the overlap, which only such a box has.
+    nearly = flat.double() + torch.tensor([0, 0, 0, 1e-12])
+    expected = gradient(lambda boxes: loss(boxes) + torchvision.ops.box_iou(boxes, target.double()).sum(), nearly)
+    with boxwood.patch_torchvision():
+        function = torch.compile(loss, fullgraph=True, backend="aot_eager") if way == "compiled" else loss
+        actual = torch.func.grad(loss)(flat) if way == "torch.func" else gradient(function, flat)
+    torch.testing.assert_close(actual, expected.float())
+
+
 def test_another_eps_stays_with_torchvision():
     first, second = scattered(7), scattered(20)
     with boxwood.patch_torchvision():

@@ -33,6 +33,8 @@ def _process_mask(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Seque
 def _process_mask_native(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Sequence[int]) -> Tensor:
     """`bboxes` are in the pixels of a frame of this `shape`, which was shrunk and padded to make the model's input."""
     _expect_usual(masks_in, bboxes)
+    if tuple(shape) == protos.shape[1:]:
+        raise Declined("the original is as fast on masks that need no resizing")
     padded = [_STRIDE * cells for cells in protos.shape[1:]]
     scale = min(side / frame_side for side, frame_side in zip(padded, shape, strict=True))
     rows, columns = (max(round(frame_side * scale), 1) for frame_side in shape)

@@ -17,8 +17,8 @@ from boxwood._integrations.replacing.row import Call, Declined, Row
 _LARGEST_EPS = 1e-7
 LEAST_AREA = 2
 """In float32, that `eps` changes no number from this on."""
-_FEWEST_MASKS = 16
-"""With fewer on either side, a matrix product takes no longer than reading the masks twice."""
+_FEWEST_PAIRS = 24
+"""For each mask. With fewer, a matrix product takes no longer than reading the masks twice."""
 _PIXELS_IN_CACHE = 1 << 16
 
 
@@ -62,7 +62,7 @@ def _batch_probiou(obb1: Tensor, obb2: Tensor, eps: float) -> Tensor:
 def _mask_iou(mask1: Tensor, mask2: Tensor, eps: float) -> Tensor:
     """Each row is a flattened mask."""
     _expect_tables(mask1.shape[-1], eps, mask1, mask2)
-    if min(len(mask1), len(mask2)) < _FEWEST_MASKS:
+    if len(mask1) * len(mask2) < _FEWEST_PAIRS * (len(mask1) + len(mask2)):
         raise Declined("the original is as fast on few masks")
     if not (_is_binary(mask1) and _is_binary(mask2)):
         raise Declined("its masks are not zeros and ones")
@@ -83,7 +83,7 @@ def _rotated_trial(generator: torch.Generator) -> Iterator[Call]:
 
 
 def _mask_trial(generator: torch.Generator) -> Iterator[Call]:
-    first, second = trial.uniform(generator, 2, _FEWEST_MASKS, 30).round()
+    first, second = trial.uniform(generator, 2, 2 * _FEWEST_PAIRS, 30).round()
     yield {"mask1": first, "mask2": second}
 
 

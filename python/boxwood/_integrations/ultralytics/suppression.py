@@ -18,6 +18,8 @@ from boxwood._integrations.ultralytics.overlap import LEAST_AREA, are_large
 
 # Mostly the detections are found among this many times as many of the best candidates.
 _FIRST_CANDIDATES = 8
+# With more boxes above the threshold, reading the whole head again is faster than gathering their scores.
+_MANY_BOXES = 200
 # Ultralytics' ProbIoU is ours only between these. It rounds to 0 for distant boxes, and is 0.9995 for equal ones.
 _LEAST_PROBIOU, _LARGEST_PROBIOU = 1e-4, 0.99
 
@@ -39,52 +41,52 @@ class _Rule:
     def detect(self, head: Tensor, best: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Rows of (box, score, label, the rest) from a `[N, 4 + classes + rest]` head, and where in it they were.
 
-        `best` has the best score of each box, which is above the threshold for `count` of them and nowhere NaN.
+        `best` has the best score of each box, which is above the threshold for `count` of them.
         """
-        few = _FIRST_CANDIDATES * self.most_detections
-        # Which candidates survive does not depend on worse ones. A choice of classes leaves few anyway.
-        for most in [few] * (self.wanted_classes is None and few < self.most_candidates) + [self.most_candidates]:
-            places, labels, scores, are_all = self._candidates(head, best, count, most)
-            rows = head[:, :4].index_select(0, places)
+        few, limit = _FIRST_CANDIDATES * self.most_detections, self.most_candidates
+        # Which candidates survive does not depend on worse ones.
+        for most in (few, limit) if few < limit else (limit,):
+            places, labels, scores, is_cut = self._candidates(head, best, count, most)
+            rows = head[:, :4][places]
             boxes = rows if self.is_rotated else _corners(rows)
-            keep = self._survivors(boxes, head[places, -1:] if self.is_rotated else None, scores, labels)
-            if are_all or len(keep) == self.most_detections:
+            keep = self._survivors(boxes, head[:, -1:][places] if self.is_rotated else None, scores, labels)
+            if not is_cut or len(keep) == self.most_detections:
                 break
+        parts = [torch.column_stack([boxes, scores, labels])[keep]]
         places = places[keep]
-        rest = head[:, 4 + self.classes :].index_select(0, places)
-        return torch.cat([boxes[keep], scores[keep, None], labels[keep, None], rest], 1), places
+        if head.shape[1] > 4 + self.classes:
+            parts.append(head[:, 4 + self.classes :][places])
+        return torch.cat(parts, 1), places
 
     def _candidates(self, head: Tensor, best: Tensor, count: int, most: int) -> tuple[Tensor, Tensor, Tensor, bool]:
-        """The box, class and score of the best candidates, and whether those are all. Ties are in the head's order.
+        """The box, class and score of the `most` best candidates, and whether there may be more.
 
-        They are at most `most`, and fewer only if there are no more, or if `most` is not the caller's own limit.
+        Equal scores are in the order of the head.
         """
-        floor: Tensor | float = self.score_threshold
-        is_cut = most < min(count, self.most_candidates)
-        if is_cut:
-            # Whatever scores more than the first box that is left out lies in the boxes before it.
-            tops, places = best.topk(most + 1)
-            floor, places = tops[-1], places.sort().values
-        else:
-            places = torch.nonzero_static(best > floor, size=count)[:, 0]
-        table = head[:, 4 : 4 + self.classes].T
+        table, wanted, threshold = head[:, 4 : 4 + self.classes], self.wanted_classes, self.score_threshold
+        # A box with a NaN among its scores is no candidate, where our operator would pass over only that score.
+        if head.is_cpu and wanted is None and count > _MANY_BOXES and not best.sum().isnan():
+            # At an IoU of 1 this suppresses nothing, and only ranks. On a GPU it would compare every pair.
+            room = min(most, count if self.best_class_only else count * self.classes)
+            places, labels, found = ops.multiclass_nms(
+                head[None, :, :4], table[None], 1.0, room, threshold, self.best_class_only
+            )
+            places, labels = places[0, : int(found)], labels[0, : int(found)]
+            return places, labels, table[places, labels], len(places) == most
+        places = torch.nonzero_static(best > threshold, size=count)[:, 0]
         if self.best_class_only:
-            scores, labels = table.index_select(1, places).max(0)
-            if is_cut or self.wanted_classes is not None:
-                passes = scores > floor if self.wanted_classes is None else torch.isin(labels, self.wanted_classes)
-                (chosen,) = passes.nonzero(as_tuple=True)
+            scores, labels = table[places].max(1)
+            if wanted is not None:
+                (chosen,) = torch.isin(labels, wanted).nonzero(as_tuple=True)
                 places, labels, scores = places[chosen], labels[chosen], scores[chosen]
         else:
-            if self.wanted_classes is not None:
-                table = table.index_select(0, self.wanted_classes)
-            table = table.index_select(1, places).T
-            rows, labels = (table > floor).nonzero(as_tuple=True)
-            places, scores = places[rows], table[rows, labels]
-            labels = labels if self.wanted_classes is None else self.wanted_classes[labels]
-        if len(scores) > most:
-            chosen = _first_of_the_best(scores, most)
-            return places[chosen], labels[chosen], scores[chosen], False
-        return places, labels, scores, not is_cut
+            table = (table if wanted is None else table[:, wanted])[places]
+            rows, columns = (table > threshold).nonzero(as_tuple=True)
+            places, labels, scores = places[rows], columns if wanted is None else wanted[columns], table[rows, columns]
+        if len(scores) <= most:
+            return places, labels, scores, False
+        chosen = scores.argsort(descending=True, stable=True)[:most]  # Among equal scores, `topk` would take any.
+        return places[chosen], labels[chosen], scores[chosen], True
 
     def _survivors(self, boxes: Tensor, angles: Tensor | None, scores: Tensor, labels: Tensor) -> Tensor:
         # Ultralytics keeps classes apart by moving them, which rounds their coordinates. Comparing labels instead would
@@ -96,15 +98,6 @@ class _Rule:
         return ops.nms_rotated(
             moved, scores, self.iou_threshold, max_output=self.most_detections, metric="probiou", greedy=False
         )
-
-
-def _first_of_the_best(scores: Tensor, most: int) -> Tensor:
-    """Where the `most` best scores are. Among equal ones, `topk` would take any."""
-    if not scores.is_cpu:
-        return scores.argsort(descending=True, stable=True)[:most]
-    # On a CPU, sorting them all would take longer than NMS.
-    (places,) = (scores >= scores.topk(most, sorted=False).values.min()).nonzero(as_tuple=True)
-    return places if len(places) == most else places[scores[places].argsort(descending=True, stable=True)[:most]]
 
 
 def _corners(boxes: Tensor) -> Tensor:
@@ -149,9 +142,10 @@ def _non_max_suppression(
         raise Declined("its settings are unusual")
     # Without torchvision, Ultralytics has its own NMS, which rounds the threshold and drops a box at an IoU of NaN.
     is_torchvisions = "torchvision" in sys.modules and not rotated
-    # A box with a NaN among its scores is no candidate.
-    best = heads[:, 4 : 4 + count].amax(1).nan_to_num_(-1, math.inf)
+    best = heads[:, 4 : 4 + count].amax(1)
     counts = _count_candidates(heads, best > conf_thres, None if is_torchvisions else LEAST_AREA if rotated else 1e-30)
+    detections = [torch.zeros(0, heads.shape[1] + 2 - count, device=heads.device)] * len(heads)
+    places = [torch.zeros(0, 1, device=heads.device)] * len(heads)
     rule = _Rule(
         classes=count,
         wanted_classes=None if classes is None else _among(classes, count, heads.device),
@@ -163,8 +157,6 @@ def _non_max_suppression(
         class_gap=0 if agnostic else max_wh,
         is_rotated=rotated,
     )
-    detections = [torch.zeros(0, heads.shape[1] + 2 - count, device=heads.device)] * len(heads)
-    places = [torch.zeros(0, 1, device=heads.device)] * len(heads)
     for image, candidates in enumerate(counts):
         if candidates and len((found := rule.detect(heads[image].T, best[image], candidates))[0]):
             detections[image], places[image] = found
@@ -173,8 +165,10 @@ def _non_max_suppression(
 
 def _count_candidates(heads: Tensor, passes: Tensor, least_area: float | None) -> list[int]:
     """Of each image, in one wait for a GPU. With a `least_area`, all must be finite and that large."""
+    if passes.is_cpu and not passes.view(torch.uint8).max():
+        return []
     counts = passes.sum(1)
-    if least_area is not None and not (counts.is_cpu and not counts.any()):
+    if least_area is not None:
         are_usual = are_large(heads[:, 2:4].mT, least_area) & heads[:, :4].sum(1).isfinite()
         counts = torch.where((passes & ~are_usual).any(), -1, counts)
     numbers: list[int] = counts.tolist()
