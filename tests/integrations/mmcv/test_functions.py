@@ -211,20 +211,20 @@ def test_attention_refuses_a_level_beyond_the_value(ops):
 @pytest.mark.filterwarnings("ignore")
 def test_onnx_export_finds_our_translations(ops):
     draw = Draw(0)
-    value, shapes, starts, locations, weights = attention_inputs(draw)
 
     class Head(torch.nn.Module):
-        def forward(self, maps, offset, weight, boxes, scores, labels, value):
+        def forward(self, maps, offset, weight, boxes, scores, labels, *attention):
             _, keep = ops.batched_nms(boxes, scores, labels, {"iou_threshold": 0.3})
             rois = torch.nn.functional.pad(boxes[keep], [1, 0])
             attend = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
             return (
                 ops.roi_align(ops.deform_conv2d(maps, offset, weight), rois, 2, 0.5, 2),
                 ops.nms(boxes, scores, 0.3)[0],
-                attend(value, shapes, starts, locations, weights, 64),
+                attend(*attention, 64),
             )
 
-    inputs = draw(1, 2, 9, 9), draw(1, 18, 7, 7), draw(2, 2, 3, 3), draw.boxes(9), draw.scores(9), draw.labels(9), value
+    inputs = draw(1, 2, 9, 9), draw(1, 18, 7, 7), draw(2, 2, 3, 3), draw.boxes(9), draw.scores(9), draw.labels(9)
+    inputs += attention_inputs(draw)
     exported = torch.onnx.export(Head().eval(), inputs, verbose=False).model_proto
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     outputs = session.run(None, {each.name: x.numpy() for each, x in zip(session.get_inputs(), inputs, strict=True)})

@@ -4,6 +4,8 @@ import sys
 from types import FunctionType
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from boxwood._integrations.replacing.row import Row
 from boxwood._torch import private
 
@@ -22,6 +24,7 @@ class Helper:
         self._module, self._path = module or row.module, path.split(".")
         self.name = f"{self._module}.{path}"
         self._trusted: object = None
+        self._is_decorated = False
 
     def _current(self, args: tuple[Any, ...]) -> object:
         """None if this version does not have it, or if its module is not imported."""
@@ -35,12 +38,14 @@ class Helper:
 
     def is_overridden(self, args: tuple[Any, ...]) -> bool:
         """It is asked at each call, since a program may do that before the patch, after it, or for a while."""
+        if self._is_decorated and is_dynamo_compiling():  # Older compilers cannot compare some wrappers.
+            return False
         found = self._current(args)
         if found is self._trusted or found is None:
             return False
         if not _is_defined_in(self._module.partition(".")[0], self._path[-1], found):
             return True
-        self._trusted = found
+        self._trusted, self._is_decorated = found, hasattr(found, "__wrapped__")
         return False
 
 
