@@ -153,9 +153,10 @@ import torch, torchvision, boxwood
 boxwood.patch_torchvision()
 torch.library.register_kernel("torchvision::nms", "cpu", lambda boxes, scores, threshold: scores.argsort())
 boxes, scores = torch.tensor([[0.0, 0, 1, 1]] * 2), torch.tensor([0.9, 0.8])
-print(torchvision.ops.nms(boxes, scores, 0.5).tolist(), torchvision.ops.batched_nms(boxes, scores, 0 * scores, 0.5).tolist())
+print(torchvision.ops.nms(boxes, scores, 0.5).tolist())
+print(torchvision.ops.batched_nms(boxes, scores, 0 * scores, 0.5).tolist())
 """
-    assert python("-c", script).stdout == "[1, 0] [1, 0]\n"
+    assert python("-c", script).stdout == "[1, 0]\n" * 2
 
 
 def is_patched():

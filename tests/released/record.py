@@ -121,7 +121,7 @@ def stored_functions():
 
 
 def stored_patch():
-    """A pickle of a patched model names boxwood's replacements."""
+    """A pickle of a patched model holds the marks on its layers."""
     model, inputs = EveryForm(), tensors(ms_deform_attn.layer())
     boxwood.patch_transformers(model)
     return {"patched": model, "inputs": inputs, "output": model(*inputs)}

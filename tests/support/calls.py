@@ -22,7 +22,7 @@ def _totals():
 
 @contextmanager
 def counted():
-    """Gives a dictionary that, after the block, has each function's calls by reason. A function goes by its last name."""
+    """Gives a dictionary that, after the block, has the calls by reason for each function's last name."""
     before, calls = _totals(), {}
     yield calls
     for (_, function, reason), count in (_totals() - before).items():

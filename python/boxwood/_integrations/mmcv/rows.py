@@ -18,7 +18,8 @@ def _nms_trial(generator: torch.Generator) -> Iterator[Call]:
 
 
 def _has_uneven_batch(_ctx: object, input: Tensor, *rest: int) -> bool:
-    return len(input) > rest[-1] and len(input) % rest[-1] != 0
+    batch, step = input.shape[0], rest[-1]
+    return batch > step and batch % step != 0
 
 
 ROWS = [
