@@ -48,9 +48,9 @@ def private_names_in(source):
 
 
 def test_no_other_file_has_a_private_name():
-    of_boxwood = {"_apply", "_forget_all_but", "_hold"}  # The handle of a patch has these.
+    not_torchs = {"_apply", "_forget_all_but", "_hold", "_exit"}  # The handle of a patch has these, and `os` the last.
     found = {(path.name, name) for path in SOURCES for name in private_names_in(path.read_bytes())}
-    assert {entry for entry in found if entry[1] not in of_boxwood} == set()
+    assert {entry for entry in found if entry[1] not in not_torchs} == set()
 
 
 @pytest.mark.parametrize(

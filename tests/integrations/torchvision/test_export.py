@@ -11,6 +11,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import MultiScaleRoIAlign
 
 import boxwood
+from tests.support.calls import counted
 
 ANY_SIZE = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
 
@@ -79,8 +80,12 @@ def test_strides_that_cannot_be_worked_out_take_one_call():
 
     model, example, other = Crops(), torch.rand(3, 64, 80), torch.rand(3, 90, 70)
     with boxwood.patch_torchvision():
-        with pytest.raises(boxwood.InputError, match="one call of the model"):
-            torch.export.export(model, (example,), dynamic_shapes=(ANY_SIZE,))
+        # Without that call, torchvision's code runs, so an export that may fix the size goes on working.
+        with counted() as calls:
+            torch.export.export(Crops(), (example,), dynamic_shapes=(dict.fromkeys(ANY_SIZE, torch.export.Dim.AUTO),))
+        assert list(calls["_setup_scales"]) == [
+            "its strides cannot be worked out: call the model once before the export"
+        ]
         model(example)
         program = torch.export.export(model, (example,), dynamic_shapes=(ANY_SIZE,))
     assert_close(program.module()(other), model(other))

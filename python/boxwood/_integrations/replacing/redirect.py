@@ -52,7 +52,8 @@ def _body(original: FunctionType, redirect: str) -> CodeType:
         f"return _taken[0] if _taken else {redirect}.original({arguments})"
     )
     new = _inner_code(_inner_code(compile(source, old.co_filename, "exec")))
-    return new.replace(co_name=old.co_name, co_firstlineno=old.co_firstlineno)
+    same = {name: getattr(old, name) for name in ("co_name", "co_qualname", "co_firstlineno") if hasattr(old, name)}
+    return new.replace(**same)
 
 
 def _inner_code(code: CodeType) -> CodeType:

@@ -57,8 +57,6 @@ class Replacement:
             except Declined as declined:
                 reason = declined.args[0]
             except Exception as error:
-                if ours is not row.ours:
-                    raise  # The original cannot be exported either, and its error would say less.
                 # The original takes more than ours, or has its own words for what is wrong.
                 reason = f"boxwood raised {type(error).__name__}"
         self._outside_trace("count", reason)

@@ -19,11 +19,10 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import poolers
 
-from boxwood._errors import refusal
 from boxwood._integrations.patch import Undo
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.redirect import copy_of
-from boxwood._integrations.replacing.row import Call, ForExport, Function, Row
+from boxwood._integrations.replacing.row import Call, Declined, ForExport, Function, Row
 from boxwood._torch import private
 
 _POWERS_OF_TWO = [1 << exponent for exponent in range(9)]
@@ -99,9 +98,7 @@ def _stride(rows: int, heights: list[int]) -> int:
         for stride in _POWERS_OF_TWO:
             if statically_known_true(rows * stride == padded):
                 return stride
-    raise refusal(
-        "MultiScaleRoIAlign", "one call of the model before an export with a dynamic size, to find its scales", "none"
-    )
+    raise Declined("its strides cannot be worked out: call the model once before the export")
 
 
 def _padded(sides: list[int], multiple: int) -> int:
