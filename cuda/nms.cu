@@ -185,52 +185,70 @@ KERNEL(WORD) nms_compare_gaussian(const NmsParams p) { nms_compare<GaussianBox>(
 
 EXPORT constexpr int RESOLVERS = 1024;
 
+// A word in shared memory, where an atomic of 64 bits would be a loop of tries.
+struct __align__(8) SharedWord {
+    u32 halves[2];
+
+    DEVICE u64 get() const { return u64(halves[1]) << 32 | halves[0]; }
+    DEVICE void set(u64 bits) { halves[0] = bits, halves[1] = bits >> 32; }
+    DEVICE void add_atomically(u64 bits) {
+        if (u32(bits)) atomicOr(&halves[0], u32(bits));
+        if (bits >> 32) atomicOr(&halves[1], u32(bits >> 32));
+    }
+};
+
 // One block, with sixteen threads for each word and at least one for each of `WORDS`.
 template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
-    __shared__ u64 removed[WORDS], kept[WORDS];
+    __shared__ SharedWord removed[WORDS];
+    __shared__ SharedWord suppressors[WORDS];  // the boxes that would suppress any of their own word
+    __shared__ u64 kept[WORDS];
     __shared__ i64 kept_before[WORDS + 1];
     __shared__ u64 diagonal[CHUNK];
     if (is_finished(p)) return;
     const int len = chunk_len(p), words = (len + WORD - 1) / WORD;
     if (threadIdx.x < WORDS) {
-        removed[threadIdx.x] = p.dropped[threadIdx.x];
+        removed[threadIdx.x].set(p.dropped[threadIdx.x]);
         p.dropped[threadIdx.x] = 0;
     }
     if (threadIdx.x == 0) kept_before[0] = p.totals[0];
     __syncthreads();
 #pragma unroll 1
     for (int at = threadIdx.x; at < p.shares * WORDS; at += blockDim.x) {
-        if (at % WORDS < words && p.removed[at]) atomicOr(&removed[at % WORDS], p.removed[at]);
+        if (at % WORDS < words) removed[at % WORDS].add_atomically(p.removed[at]);
     }
 #pragma unroll 1
     for (int row = threadIdx.x; row < words * WORD; row += blockDim.x) {
-        diagonal[row] = p.overlaps[row / WORD * CHUNK + row];
-        u64 absent = __ballot_sync(~0u, row >= len || !p.ranking.has_passed(p.first + row));
-        if (absent && row % 32 == 0) atomicOr(&removed[row / WORD], absent << row % WORD);
+        const u64 suppressed = diagonal[row] = p.overlaps[row / WORD * CHUNK + row];
+        const u32 absent = __ballot_sync(~0u, row >= len || !p.ranking.has_passed(p.first + row));
+        const u32 suppressing = __ballot_sync(~0u, suppressed != 0);
+        if (row % 32) continue;
+        removed[row / WORD].add_atomically(u64(absent) << row % WORD);
+        suppressors[row / WORD].halves[row % WORD / 32] = suppressing;
     }
 
-    // Sixteen threads share each later word, four rows apiece.
+    // Sixteen threads share each later word, four rows apiece. They read a step ahead, so that no step waits for memory.
     const int later = threadIdx.x / 16, first_row = threadIdx.x % 16;
+    u64 next_rows[4];
+    auto read_rows = [&](int word) {
+        for (int k = 0; k < 4; k++) next_rows[k] = later > word && later < words ? p.overlaps[later * CHUNK + word * WORD + first_row + 16 * k] : 0;
+    };
+    read_rows(0);
 #pragma unroll 1
     for (int word = 0; word < words; word++) {
-        // These do not depend on the walk, so they are on their way while it runs.
-        u64 rows[4] = {};
-        if (later > word && later < words) for (int k = 0; k < 4; k++) rows[k] = p.overlaps[later * CHUNK + word * WORD + first_row + 16 * k];
+        u64 rows[4];
+        for (int k = 0; k < 4; k++) rows[k] = next_rows[k];
+        read_rows(word + 1);
         __syncthreads();
         if (threadIdx.x == 0) {
-            u64 alive = ~removed[word], chosen = 0;
-            i64 total = kept_before[word];
-            for (; alive && total < p.max_output; total++) {
-                int best = __ffsll(alive) - 1;
-                chosen |= 1ull << best;
-                alive &= ~(diagonal[word * WORD + best] | chosen);
-            }
-            kept[word] = chosen, kept_before[word + 1] = total;
+            u64 alive = ~removed[word].get();
+#pragma unroll 1
+            for (u64 left = alive & suppressors[word].get(); left; left &= (left - 1) & alive) alive &= ~diagonal[word * WORD + __ffsll(left) - 1];
+            kept[word] = alive, kept_before[word + 1] = kept_before[word] + __popcll(alive);
         }
         __syncthreads();
         u64 bits = 0;
         for (int k = 0; k < 4; k++) if (kept[word] >> (first_row + 16 * k) & 1) bits |= rows[k];
-        if (bits) atomicOr(&removed[later], bits);
+        if (bits) removed[later].add_atomically(bits);
     }
 
     // Kept boxes only move towards the front, so a batch overwrites nothing that a later one has yet to read.
@@ -246,10 +264,11 @@ template <class Shape> DEVICE void nms_resolve(const NmsParams& p) {
         __syncthreads();
         if (!is_kept) continue;
         i64 place = kept_before[row / WORD] + __popcll(kept[row / WORD] & (1ull << row % WORD) - 1);
+        if (place >= p.max_output) continue;
         if (moves) ranked[place] = box;
         if (moves && p.idxs.data) p.labels[place] = label;
         p.keep[place] = p.ranking.order[p.first + row];
     }
-    if (threadIdx.x == 0) p.totals[0] = kept_before[words];
+    if (threadIdx.x == 0) p.totals[0] = min(kept_before[words], p.max_output);
 }
 FOR_EACH_SHAPE(nms_resolve, RESOLVERS)

@@ -58,7 +58,15 @@ template <class F> struct Fixed {
     }
 
     DEVICE void operator+=(const Fixed& other) { for (int k = 0; k < WORDS; k++) words[k] += other.words[k]; }
-    DEVICE void add_atomically(const Fixed& term) { for (int k = 0; k < WORDS; k++) atomicAdd(&words[k], term.words[k]); }
+
+    // In shared memory an atomic of 64 bits is a loop of tries, so this adds each half, the second with the first's carry.
+    DEVICE void add_atomically(const Fixed& term) {
+        for (int k = 0; k < WORDS; k++) {
+            u32* halves = reinterpret_cast<u32*>(&words[k]);
+            const u32 low = term.words[k], carry = atomicAdd(&halves[0], low) + low < low;
+            atomicAdd(&halves[1], u32(term.words[k] >> 32) + carry);
+        }
+    }
 };
 
 DEVICE u32 biased_exponent(float value) { return __float_as_uint(value) >> 23 & 0xff; }
