@@ -25,7 +25,7 @@ typedef unsigned int u32;
 EXPORT constexpr int BLOCK = 256;
 
 // Floats come first.
-EXPORT enum DType : i64 { F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64 };
+EXPORT enum DType : i64 { F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL };
 
 EXPORT struct Tensor {
     char* data;  // null if the tensor is absent
@@ -94,7 +94,8 @@ template <class F> DEVICE void store(const Tensor& tensor, i64 at, F value) {
 
 DEVICE i64 load_integer(const Tensor& tensor, i64 at) {
     if (tensor.dtype == I8) return element<signed char>(tensor, at);
-    if (tensor.dtype == U8) return element<unsigned char>(tensor, at);
+    // Any byte but 0 is true.
+    if (tensor.dtype == U8 || tensor.dtype == BOOL) return min(u32(element<unsigned char>(tensor, at)), tensor.dtype == BOOL ? 1u : 255u);
     if (tensor.dtype == I16) return element<short>(tensor, at);
     if (tensor.dtype == U16) return element<unsigned short>(tensor, at);
     if (tensor.dtype == I32) return element<int>(tensor, at);
@@ -111,6 +112,19 @@ DEVICE double load_number(const Tensor& tensor, i64 at) {
 // Number `k` of a RoI, where number 0 is its image.
 DEVICE double box_number(const Tensor& boxes, i64 index_columns, i64 row, int k) {
     return k + index_columns > 0 ? load_number(boxes, boxes.at(row, k + index_columns - 1)) : 0;
+}
+
+DEVICE bool is_image_index(double index, i64 images) { return index >= 0 && index < images && index == trunc(index); }
+
+// Crops share the kernels of RoIAlign, but their map is an image that ends at its edge, and in which a box with no area
+// holds nothing.
+#ifndef IS_CROP
+#define IS_CROP false
+#endif
+
+// Whether a sample reads an axis of `size` pixels, whose first centre is at 0.
+template <class F> DEVICE bool is_on_map(F position, F size) {
+    return IS_CROP ? position >= F(-0.5) && position <= size - F(0.5) : position >= -1 && position <= size;
 }
 
 // How a kernel reads and writes its large tensors: as one type that sums in float, or as `Any` mix that sums in double.

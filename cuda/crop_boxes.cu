@@ -1,6 +1,7 @@
-// Crops: the forward kernels of RoIAlign, which here also read bytes, and normalise what they store.
+// Crops: the forward kernels of RoIAlign, which here also read integers, and normalise what they store.
 //
 // A launch has at most four channels, so a thread has all those of one pixel of a crop.
+#define IS_CROP true
 #include "roi_patch.cuh"
 #include "rotated_samples.cuh"
 
@@ -28,11 +29,16 @@ struct StoreNormalised {
     }
 };
 
+#define FOR_EACH_PIXEL_TYPE(name, Params)                                          \
+    FOR_EACH_ACCESS(name, Params, LEAN_KERNEL)                                     \
+    LEAN_KERNEL(BLOCK) name##_uint8(const Params p) { name<unsigned char>(p); }   \
+    LEAN_KERNEL(BLOCK) name##_uint16(const Params p) { name<unsigned short>(p); } \
+    LEAN_KERNEL(BLOCK) name##_int16(const Params p) { name<short>(p); }
+
 template <class T> DEVICE void crop_upright(const UprightCropParams& p) {
     pool_linear<T, 4>(p.pooling, StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS(crop_upright, UprightCropParams, LEAN_KERNEL)
-LEAN_KERNEL(BLOCK) crop_upright_u8(const UprightCropParams p) { crop_upright<unsigned char>(p); }
+FOR_EACH_PIXEL_TYPE(crop_upright, UprightCropParams)
 
 template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
     // Few images have four channels, and the code for reading them at once would take too many registers.
@@ -40,5 +46,4 @@ template <class T> DEVICE void crop_rotated(const RotatedCropParams& p) {
     pooling.map.has_quads = false;
     pool_bin_by_bin<T>(pooling, read_portion(pooling), StoreNormalised{p.normalisation});
 }
-FOR_EACH_ACCESS(crop_rotated, RotatedCropParams, LEAN_KERNEL)
-LEAN_KERNEL(BLOCK) crop_rotated_u8(const RotatedCropParams p) { crop_rotated<unsigned char>(p); }
+FOR_EACH_PIXEL_TYPE(crop_rotated, RotatedCropParams)

@@ -15,6 +15,7 @@ EXPORT constexpr int BLOCK_PIXELS = 32 * BLOCK;
 struct __align__(16) Extent {
     u32 not_left, not_top, right, bottom;  // the far edges are one past the end
     u32 area;
+    u32 is_refused;  // whether it has a value that should be whole and not negative, and is not
 };
 EXPORT_BYTES(EXTENT_BYTES, sizeof(Extent));
 
@@ -30,7 +31,9 @@ EXPORT struct PackParams {
     Extent* parts;  // [count][parts_per_mask]: one for each block
     i64 parts_per_mask, pixels;
     i64 is_dense;   // whether each mask's pixels are adjacent, row after row
-    i64 magnitude;  // the bits of an element that put its pixel inside
+    // A pixel is inside if its element has any of these bits, or if its bits are in either run: a first number and a length.
+    i64 any_of, runs[2][2];
+    i64 must_be_whole;
 };
 
 // One bit for each byte that is not 0.
@@ -58,8 +61,21 @@ DEVICE u32 pack_bytes(const unsigned char* mask, u32 first, u32 skew) {
     return bits >> skew | next << 32 - skew;
 }
 
+template <class T> DEVICE bool is_inside(const PackParams& p, T bits) {
+    return (bits & T(p.any_of)) != 0 || T(bits - T(p.runs[0][0])) < T(p.runs[0][1]) || T(bits - T(p.runs[1][0])) < T(p.runs[1][1]);
+}
+
+// Of the bits of a float.
+template <class T> DEVICE bool is_whole(T bits, i64 dtype) {
+    auto holds = [](auto value) { return value >= 0 && value - floor(value) == 0; };
+    if constexpr (sizeof(T) == 8) return holds(__longlong_as_double(bits));
+    Half half;
+    half.bits = bits;
+    return holds(dtype == F16 ? float(half) : __uint_as_float(u32(bits) << 8 * (4 - sizeof(T)) % 32));
+}
+
 // The same for any mask. The warp reads the pixels of each of its lanes in turn, so that its reads are neighbours.
-template <class T> DEVICE u32 pack_by_votes(const PackParams& p, const T* mask, u32 first) {
+template <class T> DEVICE u32 pack_by_votes(const PackParams& p, const T* mask, u32 first, Extent& extent) {
     const u32 lane = threadIdx.x % 32, start = first - 32 * lane + lane;
     u32 bits = 0;
 #pragma unroll 1
@@ -77,7 +93,8 @@ template <class T> DEVICE u32 pack_by_votes(const PackParams& p, const T* mask, 
         }
 #pragma unroll
         for (int k = 0; k < 8; k++) {
-            const u32 votes = __ballot_sync(~0u, (values[k] & T(p.magnitude)) != 0);
+            const u32 votes = __ballot_sync(~0u, is_inside(p, values[k]) && start + 32 * (turn + k) < u32(p.pixels));
+            if (sizeof(T) > 1 && p.must_be_whole && votes && !is_whole(values[k], p.masks.dtype)) atomicOr(&extent.is_refused, 1u);
             if (lane == turn + k) bits = votes;
         }
     }
@@ -88,6 +105,7 @@ DEVICE void widen(Extent& extent, const Extent& by) {
     atomicMax(&extent.not_left, by.not_left), atomicMax(&extent.not_top, by.not_top);
     atomicMax(&extent.right, by.right), atomicMax(&extent.bottom, by.bottom);
     atomicAdd(&extent.area, by.area);
+    if (by.is_refused) atomicOr(&extent.is_refused, 1u);
 }
 
 // The extent of `bits`, not all 0, which are the pixels from `first` on.
@@ -116,9 +134,9 @@ template <class T> DEVICE void mask_pack(const PackParams& p) {
     const T* mask = &element<T>(p.masks, p.masks.at(nth));
     u32 bits;
     const u32 skew = u64(mask) % 16, of_warp = word / 32 * 1024;
-    const bool has_vectors = sizeof(T) == 1 && p.is_dense && of_warp >= skew && of_warp - skew + (skew ? 1040 : 1024) <= p.pixels;
+    const bool has_vectors = sizeof(T) == 1 && p.any_of && p.is_dense && of_warp >= skew && of_warp - skew + (skew ? 1040 : 1024) <= p.pixels;
     if (has_vectors) bits = pack_bytes(reinterpret_cast<const unsigned char*>(mask), 32 * word, skew);
-    else bits = pack_by_votes(p, mask, 32 * word);
+    else bits = pack_by_votes(p, mask, 32 * word, extent);
     if (p.packed.bits && word < 4 * p.packed.vectors) reinterpret_cast<u32*>(p.packed.bits + nth * p.packed.vectors)[word] = bits;
     if (bits) widen(extent, extent_of(bits, 32 * word, p.packed.width));
     __syncthreads();
@@ -154,7 +172,8 @@ KERNEL(BLOCK) mask_boxes(const BoxesParams p) {
     const i64 nth = thread_index() / 4;
     if (nth >= p.packed.count) return;
     const u32 column = threadIdx.x % 4, edge = reinterpret_cast<const u32*>(p.packed.extents + nth)[column ^ p.is_transposed];
-    store(p.boxes, p.boxes.at(nth, column), double(edge == 0 ? 0 : column < 2 ? ~edge : edge - 1));
+    const double corner = edge == 0 ? 0 : column < 2 ? ~edge : edge - 1;
+    store(p.boxes, p.boxes.at(nth, column), p.packed.extents[nth].is_refused ? not_a_number<double>() : corner);
 }
 
 // Every mask of one set with every mask of another.
@@ -219,7 +238,8 @@ KERNEL(BLOCK) mask_iou(const MaskIouParams p) {
     const bool exists = row < p.pairs.first.count;
     const Extent a = p.pairs.first.extents[exists ? row : 0], b = p.pairs.second.extents[column];
     const u32 shared = intersection(p.pairs, exists && room(a, b), row, column, a, b);
-    if (exists && p.pairs.is_leader()) store(p.output, p.output.at(row, column), p.pairs.overlap(shared, a, b));
+    const double overlap = a.is_refused || b.is_refused ? not_a_number<double>() : p.pairs.overlap(shared, a, b);
+    if (exists && p.pairs.is_leader()) store(p.output, p.output.at(row, column), overlap);
 }
 
 EXPORT struct MaskNmsParams {
@@ -248,9 +268,16 @@ KERNEL(BLOCK) mask_nms_compare(const MaskNmsParams p) {
     if (may_suppress && p.pairs.is_leader() && is_above(shared)) atomicOr(&p.overlaps[place * p.words + later / 64], 1ull << later % 64);
 }
 
-// One block walks down the ranking, 64 places at a step.
+// One block walks down the ranking, 64 places at a step. If a mask is refused, it keeps none.
 KERNEL(BLOCK) mask_nms_resolve(const MaskNmsParams p) {
     __shared__ u64 diagonal[64], kept;
+    __shared__ u32 is_refused;
+    if (threadIdx.x == 0) is_refused = 0;
+    __syncthreads();
+#pragma unroll 1
+    for (i64 nth = threadIdx.x; nth < p.pairs.first.count; nth += BLOCK) if (p.pairs.first.extents[nth].is_refused) atomicOr(&is_refused, 1u);
+    __syncthreads();
+    if (is_refused) return;
     i64 total = 0;
 #pragma unroll 1
     for (i64 word = 0; word < p.words; word++) {

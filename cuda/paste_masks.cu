@@ -97,13 +97,13 @@ template <class T, class F> DEVICE void paste(const PasteParams& p) {
     __shared__ Tap<F> taps[TILE_COLUMNS + TILE_ROWS];
     u32 nth = blockIdx.x;
     const u32 turn = peel(nth, u32(p.blocks_per_mask));
-    const bool has_threshold = p.output.dtype == U8;
+    const bool has_threshold = p.output.dtype > F64;
     const F threshold = F(p.threshold);
     if (threadIdx.x < 2) axes[threadIdx.x] = Axis::of(p, nth, threadIdx.x, threshold < 0);
     __syncthreads();
 
     Tensor mask = p.masks;
-    const int cell_bytes = mask.dtype == I8 || mask.dtype == U8 ? 1
+    const int cell_bytes = mask.dtype == I8 || mask.dtype == U8 || mask.dtype == BOOL ? 1
         : mask.dtype <= BF16 || mask.dtype == I16 || mask.dtype == U16 ? 2
         : mask.dtype == F32 || mask.dtype == I32 || mask.dtype == U32 ? 4 : 8;
     mask.data += mask.at(nth) * cell_bytes;

@@ -46,7 +46,7 @@ struct __align__(8) FloatAxis {
     // The position once it is clamped to the map, or -2 if it is too far out to read anything.
     DEVICE float clamped_position(float bin, float sample) const {
         const float at = position(bin, sample);
-        return at >= -1 && at <= size ? fminf(fmaxf(at, 0), size - 1) : -2;
+        return is_on_map(at, size) ? fminf(fmaxf(at, 0), size - 1) : -2;
     }
 
     DEVICE float weight(float bin, float pixel) const {
@@ -91,7 +91,7 @@ template <class G> DEVICE void place_samples(const RoiParams& p, Axis& axis, dou
     G bin_size = (!p.aligned && side < 1 ? G(1) : side) / G(bins);
     axis.start = start;
     axis.bin_size = bin_size;
-    axis.samples = p.ratio > 0 ? G(p.ratio) : fmax(ceil(bin_size), G(0));
+    axis.samples = IS_CROP && high <= low ? G(0) : p.ratio > 0 ? G(p.ratio) : fmax(ceil(bin_size), G(0));
 }
 
 DEVICE Axis make_axis(const RoiParams& p, double low, double high, double scale, i64 size, i64 bins) {
@@ -127,7 +127,7 @@ DEVICE Roi read_roi(const RoiParams& p, i64 row, int axis) {
         values[4] = box_number(p.boxes, p.index_columns, row, k);
         is_valid &= is_finite(values[4]);
     }
-    is_valid &= values[0] >= 0 && values[0] < p.images;
+    is_valid &= is_image_index(values[0], p.images);
     double area = (float(values[3]) - float(values[1])) * (float(values[4]) - float(values[2]));
     const bool fit = fits_float(values[1]) && fits_float(values[2]) && fits_float(values[3]) && fits_float(values[4]);
     if (p.boxes.dtype == F64 || !fit) area = (values[3] - values[1]) * (values[4] - values[2]);
@@ -177,7 +177,7 @@ DEVICE Span span(i64 rule, const Axis& axis, i64 bin) {
 // A sample's position once it is clamped to the map, or -2 if it is too far out to read anything.
 DEVICE double clamped_position(const Axis& axis, i64 bin, double sample) {
     double at = position(axis, bin, sample);
-    return at >= -1 && at <= axis.size ? fmin(fmax(at, 0.0), axis.size - 1.0) : -2;
+    return is_on_map<double>(at, axis.size) ? fmin(fmax(at, 0.0), axis.size - 1.0) : -2;
 }
 
 // The weight that the samples of `bin` give to `pixel`.

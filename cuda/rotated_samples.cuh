@@ -50,7 +50,7 @@ DEVICE double lay_out_side(const RotatedParams& p, const double* numbers, const 
     lattice.step[side][0] = y, lattice.step[side][1] = x;
     lattice.low[side] = is_limited ? (middle - reach) / square : -infinity<double>();
     lattice.high[side] = is_limited ? (middle + reach) / square : infinity<double>();
-    return lattice.samples[side] = samples > 0 && is_finite(samples * bins) ? samples : 0;
+    return lattice.samples[side] = samples > 0 && is_finite(samples * bins) && !(IS_CROP && length <= 0) ? samples : 0;
 }
 
 // The block waits for this, so a thread reads each of the RoI's numbers, and then a thread takes each side.
@@ -61,7 +61,7 @@ DEVICE const Portion& read_portion(const RotatedParams& p) {
     if (threadIdx.x < 6) numbers[threadIdx.x] = box_number(p.boxes, p.index_columns, roi, threadIdx.x);
     __syncthreads();
     if (side < 2) {
-        bool is_valid = numbers[0] >= 0 && numbers[0] < p.images;
+        bool is_valid = is_image_index(numbers[0], p.images);
         for (int k = 1; k < 6; k++) is_valid &= is_finite(numbers[k]);
         const double centre[2] = {numbers[2] * p.scale - 0.5, numbers[1] * p.scale - 0.5};
         const double own = lay_out_side(p, numbers, centre, is_valid ? numbers[5] : 0, side, portion.lattice);
@@ -136,9 +136,10 @@ template <class F> struct __align__(16) Sample {
             const int whole = int(position), last = int(p.size[axis]) - 1;
             if (u32(whole) < u32(last)) {
                 pixel[axis] = whole, fraction[axis] = fmax(F(position - whole), F(0));
+                if (IS_CROP) is_read &= position >= -0.5;
             } else {
                 pixel[axis] = whole < 0 ? 0 : last, fraction[axis] = 0;
-                is_read &= position >= -1 && position <= p.size[axis];
+                is_read &= is_on_map<double>(position, p.size[axis]);
             }
         }
         const F share = is_read ? F(portion.sample_weight) : F(0);

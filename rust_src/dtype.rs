@@ -46,7 +46,7 @@ pub enum DType {
     U16,
     U32,
     U64,
-    /// Read as `u8`, so that a byte other than 0 or 1 is harmless.
+    /// Read as a [`Truth`], so that a byte other than 0 or 1 is harmless.
     Bool,
 }
 
@@ -73,6 +73,23 @@ elements!(
     f32 => F32, f64 => F64, i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64;
     |value| value as f64, value as Self
 );
+
+/// A stored `bool`. Any byte but 0 is true: PIL, for one, writes 255.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Truth(u8);
+
+impl Scalar for Truth {
+    const DTYPE: DType = DType::Bool;
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.0.min(1).into()
+    }
+    #[inline(always)]
+    fn from_f64(value: f64) -> Self {
+        Self((value != 0.0).into())
+    }
+}
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
 macro_rules! with_element {

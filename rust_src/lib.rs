@@ -70,7 +70,7 @@ pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
     deform_conv2d_output_shape,
 };
-pub use ops::masks::bits::boxes::{masks_to_boxes, masks_to_boxes_output_shape};
+pub use ops::masks::bits::boxes::{masks_to_boxes, masks_to_boxes_above, masks_to_boxes_output_shape};
 pub use ops::masks::bits::iou::{MaskIouOptions, mask_iou, mask_iou_output_shape};
 pub use ops::masks::bits::nms::{MaskNmsOptions, mask_nms};
 pub use ops::masks::paste::{MaskPadding, PasteMasksOptions, paste_masks, paste_masks_output_shape};

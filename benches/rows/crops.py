@@ -95,8 +95,10 @@ def text_lines() -> Contest:
     image, _, lines = workloads.frame()
     operands = torch.tensor(image), torch.tensor(lines)
     contestants = [
-        Contestant(BOXWOOD, "ours", bound(boxwood.ops.crop_boxes, *operands, LINE_SIZE, 1, MEAN, STD)),
-        Contestant(ADAPTIVE, "yardstick", bound(boxwood.ops.crop_boxes, *operands, LINE_SIZE, -1, MEAN, STD)),
+        Contestant(BOXWOOD, "ours", bound(boxwood.ops.crop_boxes, *operands, LINE_SIZE, 1, MEAN, STD, rotated=True)),
+        Contestant(
+            ADAPTIVE, "yardstick", bound(boxwood.ops.crop_boxes, *operands, LINE_SIZE, -1, MEAN, STD, rotated=True)
+        ),
         with_opencv(WARP, warp_each, image, lines),
     ]
     return Contest(operands, contestants)
@@ -146,7 +148,10 @@ def held_as(arrange: Callable[[Tensor], Tensor], is_rotated: bool, multiple: int
     """A frame that lies otherwise in memory, beside a plain one."""
     image, boxes, lines = map(torch.tensor, workloads.frame(3 * multiple))
     crop = partial(
-        boxwood.ops.crop_boxes, boxes=lines if is_rotated else boxes, output_size=LINE_SIZE if is_rotated else SIZE
+        boxwood.ops.crop_boxes,
+        boxes=lines if is_rotated else boxes,
+        output_size=LINE_SIZE if is_rotated else SIZE,
+        rotated=is_rotated,
     )
     return Cliff(partial(crop, arrange(image)), partial(crop, image), [image], most=3)
 

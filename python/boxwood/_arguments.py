@@ -11,6 +11,8 @@ from boxwood import _shapes
 from boxwood._errors import refusal
 
 _LARGEST = 2**62
+# Each is far above what models use. Beyond it lies a number in the wrong place, which would take minutes or gigabytes.
+_MOST_SAMPLING_RATIO, _MOST_DETECTIONS = 32, 2**24
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 MASK_IOU_METRICS = ("iou", "ios", "iof")
 NMS_METRICS = ("iou", "ios")
@@ -52,6 +54,21 @@ def whole(name: str, value: Any) -> int:
         except TypeError:
             raise refusal(name, "an integer", repr(value)) from None
     return value if -_LARGEST < value < _LARGEST else _LARGEST if value > 0 else 1 - _LARGEST
+
+
+def _at_most(name: str, value: Any, most: int) -> int:
+    number = whole(name, value)
+    if not _is_symbolic(number) and number > most:
+        raise refusal(name, f"at most {most}", repr(value))
+    return number
+
+
+def ratio(sampling_ratio: Any) -> int:
+    return _at_most("sampling_ratio", sampling_ratio, _MOST_SAMPLING_RATIO)
+
+
+def padded_length(max_output: Any) -> int:
+    return _at_most("max_output", max_output, _MOST_DETECTIONS)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -112,7 +129,11 @@ def merging(iou_threshold: Any, name: Any, method: Any) -> tuple[float, str, str
 
 def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
     padding = choice("padding", padding, ("zeros", "border"))
-    return None if threshold is None else real("threshold", threshold), padding
+    return mask_threshold(threshold), padding
+
+
+def mask_threshold(threshold: Any) -> float | None:
+    return None if threshold is None else real("threshold", threshold)
 
 
 def metric(value: Any, allowed: tuple[str, ...]) -> str:
@@ -128,12 +149,21 @@ def box_iou_rotated(aligned: Any, name: Any) -> tuple[bool, str]:
     return flag("aligned", aligned), metric(name, ("iou", "ios", "iof", "probiou"))
 
 
-def mask_nms(iou_threshold: Any, name: Any) -> tuple[float, str]:
-    return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS)
+def mask_iou(name: Any, threshold: Any) -> tuple[str, float | None]:
+    return metric(name, MASK_IOU_METRICS), mask_threshold(threshold)
+
+
+def mask_nms(iou_threshold: Any, name: Any, threshold: Any) -> tuple[float, str, float | None]:
+    return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS), mask_threshold(threshold)
 
 
 def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[float, int, bool]:
-    return real("spatial_scale", spatial_scale), whole("sampling_ratio", sampling_ratio), flag("aligned", aligned)
+    return real("spatial_scale", spatial_scale), ratio(sampling_ratio), flag("aligned", aligned)
+
+
+def cropping(sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
+    channels_first = None if channels_first is None else flag("channels_first", channels_first)
+    return ratio(sampling_ratio), flag("rotated", rotated), channels_first
 
 
 def per_channel(name: str, value: Any) -> list[float]:
@@ -150,7 +180,7 @@ def pyramid(
         raise refusal("spatial_scales", "a list of numbers", repr(spatial_scales))
     return (
         [real("spatial_scales", scale) for scale in spatial_scales],
-        whole("sampling_ratio", sampling_ratio),
+        ratio(sampling_ratio),
         flag("aligned", aligned),
         real("canonical_scale", canonical_scale),
         whole("canonical_level", canonical_level),

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from boxwood import _shapes
+from boxwood import _formats, _shapes
 from boxwood._errors import InputError, refusal
 
 Array: TypeAlias = NDArray[Any]
@@ -86,15 +86,22 @@ def _from_objects(name: str, objects: Array) -> Array:
         raise refusal(name, "numbers that float64 can hold", f"one that it cannot ({error})") from None
 
 
-def table(name: str, value: Any, columns: int) -> Array:
-    """Like `array`, but an empty list or frame is a table with no rows."""
-    rows = array(name, value)
+def formatted(name: str, value: Any, fmt: str) -> Array:
+    """Like `array`, for boxes that will be read as `fmt`."""
+    if type(value) is not np.ndarray:
+        _formats.expect(name, value, fmt)
+    return array(name, value)
+
+
+def table(name: str, value: Any, columns: int, fmt: str = "xyxy") -> Array:
+    """Like `formatted`, but an empty list or frame is a table with no rows."""
+    rows = array(name, value) if type(value) is np.ndarray else formatted(name, value, fmt)
     return rows.reshape(0, columns) if not rows.size and rows.shape in ((0,), (0, 0)) else rows
 
 
 def stack_of_masks(masks: Array, like: Array) -> Array:
     """An empty list is no masks, of the size that `like` has, if any."""
-    return masks.reshape(0, *(like.shape[1:] if like.ndim == 3 else (0, 0))) if masks.shape == (0,) else masks
+    return masks.reshape(0, *(like.shape[-2:] if like.ndim >= 3 else (0, 0))) if masks.shape == (0,) else masks
 
 
 def labels(value: Any) -> Array | None:
@@ -122,8 +129,8 @@ def features(name: str, value: Any) -> Array:
 def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> Array:
     """A `[K, 1 + numbers]` table, from one or from a list with an `[L, numbers]` table for each image."""
     if not isinstance(boxes, list | tuple):
-        return table("boxes", boxes, 1 + numbers)
-    tables = [table("boxes", entry, numbers) for entry in boxes]
+        return table("boxes", boxes, 1 + numbers, _formats.of_rois(numbers))
+    tables = [table("boxes", entry, numbers, _formats.of_rois(numbers)) for entry in boxes]
     if tables and all(entry.ndim < 2 for entry in tables):
         return array("boxes", boxes)
     _shapes.check_box_list([entry.shape for entry in tables], features.shape, name, numbers)
@@ -143,19 +150,38 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
     return joined
 
 
-def crop_inputs(images: Any, boxes: Any) -> tuple[Array, Array]:
+def _in_colour(image: Any) -> Any:
+    """NumPy would take the indices of a PIL image with a palette, and the bits of a black and white one."""
+    mode = getattr(image, "mode", None)
+    true_mode = {"P": "RGB", "PA": "RGBA", "1": "L"}.get(mode) if isinstance(mode, str) else None
+    return image.convert(true_mode) if true_mode else image
+
+
+def _images(images: Any, channels_first: bool | None) -> Array:
+    if not isinstance(images, list | tuple):
+        return array("images", images if type(images) is np.ndarray else _in_colour(images))
+    stacked = array("images", [_in_colour(image) for image in images])
+    if stacked.ndim == 3 and not channels_first and not isinstance(images[0], list | tuple):
+        stacked = stacked[..., None]  # Grey frames, and not the rows of one.
+    # Numbers that are written out are floats, but a list of frames keeps their dtype.
+    return stacked.astype(np.float64) if stacked.dtype.kind in "iu" and stacked.itemsize > 2 else stacked
+
+
+def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | None) -> tuple[Array, Array]:
     """One image and its table of boxes, or a batch and a table whose rows start with the index of their image."""
-    # A list of frames of bytes must not become floats.
-    stacked = array("images", images)
-    images = stacked if stacked.dtype == np.uint8 else features("images", images)
-    tables = [table("boxes", entry, 4) for entry in boxes] if isinstance(boxes, list | tuple) else None
-    if tables is None or (tables and all(entry.ndim < 2 for entry in tables)):
-        boxes = table("boxes", boxes, 4)
-        _shapes.check_images(images.shape, boxes.shape)
-        return np.atleast_3d(images[0] if images.ndim == 4 else images), boxes
-    _shapes.check_images(images.shape, None)
-    batch = images if images.ndim == 4 else np.atleast_3d(images)[None]
-    return batch, rois(boxes, batch, "images", 5 if any(entry.shape[1:] == (5,) for entry in tables) else 4)
+    images, numbers = _images(images, channels_first), 4 + rotated
+    is_list = isinstance(boxes, list | tuple)
+    tables = [table("boxes", each, numbers, _formats.of_rois(numbers)) for each in (boxes if is_list else [boxes])]
+    if is_list and tables and all(entry.ndim < 2 for entry in tables):
+        is_list, tables = False, [array("boxes", boxes)]
+    _shapes.check_images(images.shape, None if is_list else tables[0].shape, channels_first)
+    for entry in tables:
+        _shapes.check_crop_table(entry.shape, rotated)
+    images = np.moveaxis(images, -3, -1) if channels_first and images.ndim > 2 else np.atleast_3d(images)
+    if not is_list:
+        return images[0] if images.ndim == 4 else images, tables[0]
+    batch = images if images.ndim == 4 else images[None]
+    return batch, rois(tables, batch, "images", numbers)
 
 
 def has_free_zeros(shape: Sequence[int], itemsize: int) -> bool:

@@ -49,20 +49,40 @@ def pooled(
     return boxes[0], features[1], output_size[0], output_size[1]
 
 
-def check_images(images: Sequence[int], table: Sequence[int] | None) -> None:
-    """Checks what is to be cropped. `table` is the shape of the boxes, unless they are a list."""
+def _expect_images(images: Sequence[int]) -> None:
     if len(images) not in (2, 3, 4):
         raise refusal("images", "shape [H, W, C] or [N, H, W, C]", list(images))
+
+
+def check_images(images: Sequence[int], table: Sequence[int] | None, channels_first: bool | None) -> None:
+    """Checks what is to be cropped. `table` is the shape of the boxes, unless they are a list."""
+    _expect_images(images)
+    if channels_first is None and len(images) > 2 and _could_be_channels(*images[-3:]):
+        expected = "shape [H, W, C], or `channels_first=True` for [C, H, W]"
+        raise refusal("images", expected, f"{list(images)}. If that is [H, W, C], pass `channels_first=False`")
     # A fifth number could be an angle, or the index of an image.
     if len(images) == 4 and table is not None and (images[0] != 1 or table[-1:] == (5,)):
         expected = f"a list with a table for each of the batch of images {list(images)}"
         raise refusal("boxes", expected, f"one table of shape {list(table)}")
 
 
+def _could_be_channels(first: int, second: int, third: int) -> bool:
+    """Whether the first axis is too short for the rows of an image, as in `rust_src/ops/roi/crop/mod.rs`."""
+    return third > 4 and second > 4 and first > 0 and (first <= 4 or (4 * first <= second and 4 * first <= third))
+
+
+def check_crop_table(boxes: Sequence[int], rotated: bool) -> None:
+    if len(boxes) == 2 and boxes[1] == 5 and not rotated:
+        expected = "shape [K, 4], of corners with no score, or else `rotated=True` for (cx, cy, w, h, degrees)"
+        raise refusal("boxes", expected, list(boxes))
+    if len(boxes) == 2 and boxes[1] != 4 + rotated:
+        raise refusal("boxes", "shape [K, 5] with `rotated=True`" if rotated else "shape [K, 4]", list(boxes))
+
+
 def crops(
     images: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], mean: Sized, std: Sized
 ) -> tuple[int, int, int, int]:
-    check_images(images, None)
+    _expect_images(images)
     if len(boxes) != 2:
         raise refusal("boxes", "shape [K, 4] or [K, 5]", list(boxes))
     expect_size("output_size", output_size)
@@ -158,7 +178,8 @@ def overlaps(boxes1: Sequence[int], boxes2: Sequence[int], numbers: int, aligned
 
 
 def count_masks(name: str, masks: Sequence[int]) -> int:
-    expect_axes(name, masks, "[N, H, W]")
+    if len(masks) != 3 and not (len(masks) == 4 and masks[1] == 1):
+        raise refusal(name, "shape [N, H, W] or [N, 1, H, W]", list(masks))
     return masks[0]
 
 

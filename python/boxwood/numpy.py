@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from boxwood import _arguments, _arrays, _native, _shapes
+from boxwood import _arguments, _arrays, _formats, _native, _shapes
 from boxwood._arrays import Array
 from boxwood._errors import refusal
 
@@ -85,7 +85,7 @@ def nms_rotated(
 ) -> NDArray[np.int64]:
     """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric, greedy, rotated=True)
-    boxes, scores = _arrays.table("boxes", boxes, 5), _arrays.array("scores", scores)
+    boxes, scores = _arrays.table("boxes", boxes, 5, _formats.ROTATED), _arrays.array("scores", scores)
     return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), True, settings), _INT64)
 
 
@@ -140,8 +140,8 @@ def multiclass_nms(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels, counts."""
     settings = _arguments.multiclass_nms(iou_threshold, score_threshold, class_agnostic, fmt, best_class)
-    boxes, scores = _arrays.array("boxes", boxes), _arrays.array("scores", scores)
-    shapes = _shapes.detections(scores.shape, _arguments.whole("max_output", max_output))
+    boxes, scores = _arrays.formatted("boxes", boxes, fmt), _arrays.array("scores", scores)
+    shapes = _shapes.detections(scores.shape, _arguments.padded_length(max_output))
     indices, labels, counts = (np.empty(shape, np.int64) for shape in shapes)
     _native.multiclass_nms(boxes, scores, settings, (indices, labels, counts))
     return indices, labels, counts
@@ -152,19 +152,20 @@ def box_iou(
 ) -> Array:
     """The `[..., N, M]` overlaps of `[..., N, 4]` and `[..., M, 4]` upright boxes, or if aligned `[..., N]`."""
     settings = _arguments.box_iou(fmt, aligned, metric)
-    return _overlaps(_native.box_iou, boxes1, boxes2, 4, settings[1], settings)
+    return _overlaps(_native.box_iou, boxes1, boxes2, fmt, settings[1], settings)
 
 
 def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False, metric: str = "iou") -> Array:
     """The `[..., N, M]` overlaps of `[..., N, 5]` and `[..., M, 5]` rotated boxes, or if aligned `[..., N]`."""
     settings = _arguments.box_iou_rotated(aligned, metric)
-    return _overlaps(_native.box_iou_rotated, boxes1, boxes2, 5, settings[0], settings)
+    return _overlaps(_native.box_iou_rotated, boxes1, boxes2, _formats.ROTATED, settings[0], settings)
 
 
 def _overlaps(
-    fill: Callable[..., None], boxes1: ArrayLike, boxes2: ArrayLike, numbers: int, aligned: bool, settings: object
+    fill: Callable[..., None], boxes1: ArrayLike, boxes2: ArrayLike, fmt: str, aligned: bool, settings: object
 ) -> Array:
-    tables = _arrays.table("boxes1", boxes1, numbers), _arrays.table("boxes2", boxes2, numbers)
+    numbers = 5 if fmt == _formats.ROTATED else 4
+    tables = _arrays.table("boxes1", boxes1, numbers, fmt), _arrays.table("boxes2", boxes2, numbers, fmt)
     shape = _shapes.overlaps(tables[0].shape, tables[1].shape, numbers, aligned)
     batch = shape[: -1 if aligned else -2]
     first, second = (table.dtype if _arrays.is_float(table.dtype) else np.dtype(np.float32) for table in tables)
@@ -176,30 +177,37 @@ def _overlaps(
     return output
 
 
-def masks_to_boxes(masks: ArrayLike) -> NDArray[np.float32]:
-    """The `[N, 4]` corners, inclusive, of the pixels that are not 0 in each of the `[N, H, W]` masks."""
+def masks_to_boxes(masks: ArrayLike, threshold: float | None = None) -> NDArray[np.float32]:
+    """The `[N, 4]` corners, inclusive, of the pixels of `[N, H, W]` masks that are above a threshold, or else not 0."""
     masks = _arrays.array("masks", masks)
     masks = _arrays.stack_of_masks(masks, masks)
     boxes = np.empty((_shapes.count_masks("masks", masks.shape), 4), np.float32)
-    _native.masks_to_boxes(masks, (), boxes)
+    _native.masks_to_boxes(masks, (_arguments.mask_threshold(threshold), True), boxes)
     return boxes
 
 
-def mask_iou(masks1: ArrayLike, masks2: ArrayLike, metric: str = "iou") -> NDArray[np.float32]:
-    """The `[N, M]` overlaps of `[N, H, W]` and `[M, H, W]` masks, in which any value but 0 is inside."""
-    metric, first = _arguments.metric(metric, _arguments.MASK_IOU_METRICS), _arrays.array("masks1", masks1)
+def mask_iou(
+    masks1: ArrayLike, masks2: ArrayLike, metric: str = "iou", threshold: float | None = None
+) -> NDArray[np.float32]:
+    """The `[N, M]` overlaps of `[N, H, W]` and `[M, H, W]` masks, which are read as `masks_to_boxes` reads them."""
+    (metric, threshold), first = _arguments.mask_iou(metric, threshold), _arrays.array("masks1", masks1)
     second = first if masks2 is masks1 else _arrays.array("masks2", masks2)
     first, second = _arrays.stack_of_masks(first, second), _arrays.stack_of_masks(second, first)
     iou = np.empty(_native.mask_iou_shape(first.shape, second.shape, metric), np.float32)
-    _native.mask_iou((first, second), (metric,), iou)
+    _native.mask_iou((first, second), (metric, threshold, True), iou)
     return iou
 
 
 def mask_nms(
-    masks: ArrayLike, scores: ArrayLike, iou_threshold: float, idxs: ArrayLike | None = None, metric: str = "iou"
+    masks: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    idxs: ArrayLike | None = None,
+    metric: str = "iou",
+    threshold: float | None = None,
 ) -> NDArray[np.int64]:
     """`nms`, or with idxs `batched_nms`, of `[N, H, W]` masks by the overlap that `mask_iou` gives."""
-    settings, masks = _arguments.mask_nms(iou_threshold, metric), _arrays.array("masks", masks)
+    settings, masks = (*_arguments.mask_nms(iou_threshold, metric, threshold), True), _arrays.array("masks", masks)
     candidates = _arrays.stack_of_masks(masks, masks), _arrays.array("scores", scores), _arrays.labels(idxs)
     return _native.mask_nms(*candidates, settings, lambda count: np.empty(count, np.int64))
 
@@ -307,15 +315,18 @@ def crop_boxes(
     sampling_ratio: int = -1,
     mean: ArrayLike = 0.0,
     std: ArrayLike = 1.0,
+    rotated: bool = False,
+    channels_first: bool | None = None,
 ) -> Array:
     """Cuts `[K, 4]` or rotated `[K, 5]` boxes out of `[H, W, C]`, as normalised `[K, C, *output_size]`."""
-    images, table = _arrays.crop_inputs(images, boxes)
+    sampling_ratio, rotated, channels_first = _arguments.cropping(sampling_ratio, rotated, channels_first)
+    images, table = _arrays.crop_inputs(images, boxes, rotated, channels_first)
     means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
     shape = _shapes.crops(images.shape, table.shape, _arguments.pair("output_size", output_size), means, stds)
     crops = np.empty(shape, np.float32 if images.dtype.kind in "iub" else images.dtype)
     # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
     is_reversed = images.strides[-1] < 0
-    settings = _arguments.whole("sampling_ratio", sampling_ratio), means, stds, is_reversed
+    settings = sampling_ratio, means, stds, is_reversed
     _native.crop_boxes(images[..., ::-1] if is_reversed else images, table, settings, crops)
     return crops
 

@@ -1,8 +1,9 @@
 //! Reads the settings of each `torch.ops.boxwood` operator, a tuple in the order of its schema, as the crate's options.
 
-use crate::ops::masks::bits;
+use crate::ops::masks::bits::{self, Inside};
 use crate::ops::nms::Kind;
 use crate::ops::overlap::{rotated, upright};
+use crate::ops::roi::bins::Sampling;
 use crate::{
     BoxIouOptions, BoxIouRotatedOptions, CropBoxesOptions, DeformConv2dOptions, Error, MaskIouOptions, MaskNmsOptions,
     MergeBoxesOptions, MsDeformAttnOptions, MultiScaleRoiAlignOptions, MulticlassNmsOptions, NmsOptions, OverlapMetric,
@@ -63,12 +64,21 @@ pub(crate) fn box_iou_rotated((aligned, metric): (bool, String)) -> Result<BoxIo
     Ok(BoxIouRotatedOptions::default().aligned(aligned).metric(metric))
 }
 
-pub(crate) fn mask_iou((metric,): (String,)) -> Result<MaskIouOptions> {
-    Ok(MaskIouOptions::default().metric(OverlapMetric::parse_among(&metric, bits::iou::METRICS)?))
+/// From `threshold` and `strict`.
+pub(crate) fn inside((threshold, strict): (Option<f64>, bool)) -> Inside {
+    threshold.map_or(if strict { Inside::Whole } else { Inside::Nonzero }, Inside::Above)
 }
 
-pub(crate) fn mask_nms((iou_threshold, metric): (f64, String)) -> Result<MaskNmsOptions> {
-    Ok(MaskNmsOptions::new(iou_threshold).metric(OverlapMetric::parse_among(&metric, bits::nms::METRICS)?))
+pub(crate) fn mask_iou((metric, threshold, strict): (String, Option<f64>, bool)) -> Result<MaskIouOptions> {
+    let metric = OverlapMetric::parse_among(&metric, bits::iou::METRICS)?;
+    Ok(MaskIouOptions { metric, inside: inside((threshold, strict)) })
+}
+
+pub(crate) fn mask_nms(
+    (iou_threshold, metric, threshold, strict): (f64, String, Option<f64>, bool),
+) -> Result<MaskNmsOptions> {
+    let metric = OverlapMetric::parse_among(&metric, bits::nms::METRICS)?;
+    Ok(MaskNmsOptions { iou_threshold, metric, inside: inside((threshold, strict)) })
 }
 
 pub(crate) fn paste_masks((threshold, padding): (Option<f64>, String)) -> Result<PasteMasksOptions> {
@@ -76,21 +86,22 @@ pub(crate) fn paste_masks((threshold, padding): (Option<f64>, String)) -> Result
     Ok(threshold.map_or(options, |threshold| options.threshold(threshold)))
 }
 
-/// Any number below 1 means "adaptive".
-fn ratio(sampling_ratio: i64) -> u32 {
-    sampling_ratio.clamp(0, u32::MAX.into()) as u32
+/// Any ratio below 1 means "adaptive". The package's functions refuse a large one, but torchvision's do not, and these
+/// operators also run in their place.
+fn sampling(ratio: i64, aligned: bool) -> Sampling {
+    Sampling { ratio: ratio.clamp(0, u32::MAX.into()) as u32, aligned, is_crop: false, takes_large_ratios: true }
 }
 
-pub(crate) fn roi_align((scale, sampling_ratio, aligned): (f64, i64, bool)) -> RoiAlignOptions {
-    RoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio)).aligned(aligned)
+pub(crate) fn roi_align((spatial_scale, ratio, aligned): (f64, i64, bool)) -> RoiAlignOptions {
+    RoiAlignOptions { spatial_scale, sampling: sampling(ratio, aligned) }
 }
 
-pub(crate) fn ps_roi_align((scale, sampling_ratio): (f64, i64)) -> PsRoiAlignOptions {
-    PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+pub(crate) fn ps_roi_align((scale, ratio): (f64, i64)) -> PsRoiAlignOptions {
+    PsRoiAlignOptions(roi_align((scale, ratio, true)))
 }
 
-pub(crate) fn roi_align_rotated((scale, sampling_ratio): (f64, i64)) -> RoiAlignRotatedOptions {
-    RoiAlignRotatedOptions::default().spatial_scale(scale).sampling_ratio(ratio(sampling_ratio))
+pub(crate) fn roi_align_rotated((scale, ratio): (f64, i64)) -> RoiAlignRotatedOptions {
+    RoiAlignRotatedOptions(roi_align((scale, ratio, true)))
 }
 
 /// Also for `ps_roi_pool`.
@@ -105,14 +116,16 @@ pub(crate) fn multi_scale_roi_align(
     (scales, sampling_ratio, aligned, scale, level): Pyramid,
 ) -> MultiScaleRoiAlignOptions {
     let level = level.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
-    MultiScaleRoiAlignOptions::new(&scales)
-        .sampling_ratio(ratio(sampling_ratio))
-        .aligned(aligned)
-        .canonical(scale, level)
+    let mut options = MultiScaleRoiAlignOptions::new(&scales).canonical(scale, level);
+    options.sampling = sampling(sampling_ratio, aligned);
+    options
 }
 
-pub(crate) fn crop_boxes((sampling_ratio, mean, std): (i64, &[f64], &[f64])) -> CropBoxesOptions {
-    CropBoxesOptions::default().sampling_ratio(ratio(sampling_ratio)).normalize(mean, std)
+/// The operator's images have their channels last, and its boxes are rotated if they have five numbers.
+pub(crate) fn crop_boxes((ratio, mean, std): (i64, &[f64], &[f64])) -> CropBoxesOptions {
+    let mut options = CropBoxesOptions::default().normalize(mean, std).channels_first(false);
+    (options.sampling, options.rotated) = (sampling(ratio, true), None);
+    options
 }
 
 /// Stride, padding (top, bottom, left, right) and dilation.

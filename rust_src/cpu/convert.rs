@@ -50,21 +50,26 @@ impl Stored for f64 {
     }
 }
 
-impl Stored for u8 {
-    type Real = f32;
-    #[inline(always)]
-    fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
-        f32x8::from_fn(simd, |lane| values[lane].into())
-    }
-    #[inline(always)]
-    fn load_lanes<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<f32> {
-        let mut wide = [0.0; LANES];
-        for lane in 0..LANES {
-            wide[lane] = values[lane].into();
+macro_rules! stored_as_integers {
+    ($($type:ty),*) => {$(
+        impl Stored for $type {
+            type Real = f32;
+            #[inline(always)]
+            fn load<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
+                f32x8::from_fn(simd, |lane| values[lane].into())
+            }
+            #[inline(always)]
+            fn load_lanes<S: Simd>(_: S, values: &Lanes<Self>) -> Lanes<f32> {
+                let mut wide = [0.0; LANES];
+                for lane in 0..LANES {
+                    wide[lane] = values[lane].into();
+                }
+                wide
+            }
         }
-        wide
-    }
+    )*};
 }
+stored_as_integers!(u8, u16, i16);
 
 /// A float that is computed with as an `f32`.
 pub(super) trait Narrow: Scalar {

@@ -14,6 +14,7 @@ pub const U8: u64 = 8;
 pub const U16: u64 = 9;
 pub const U32: u64 = 10;
 pub const U64: u64 = 11;
+pub const BOOL: u64 = 12;
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Tensor {
@@ -339,9 +340,11 @@ pub mod mask_bits {
         pub parts_per_mask: u64,
         pub pixels: u64,
         pub is_dense: u64,
-        pub magnitude: u64,
+        pub any_of: u64,
+        pub runs: [[u64; 2]; 2],
+        pub must_be_whole: u64,
     }
-    const _: () = assert!(size_of::<PackParams>() == 136);
+    const _: () = assert!(size_of::<PackParams>() == 176);
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct BoxesParams {

@@ -33,7 +33,6 @@ impl<'a> Kept<'a> {
         Ok(Self { gpu: context.gpu, address, len: len as usize, _memory: Some(memory) })
     }
 
-    #[cfg(any(feature = "python", feature = "libtorch"))]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -128,7 +128,7 @@ pub fn crop_boxes<T: Element>(
     options: &CropBoxesOptions,
 ) -> Result<Tensor<T>> {
     expect_cpu("images", images)?;
-    let shape = crate::crop_boxes_output_shape(images.shape(), boxes.shape(), output_size)?;
+    let shape = crate::crop_boxes_output_shape(options.channels_last(images)?.shape(), boxes.shape(), output_size)?;
     Tensor::written_by(&shape, |output| crate::crop_boxes(images, boxes, options, output))
 }
 
@@ -161,6 +161,13 @@ pub fn masks_to_boxes<T: Element>(masks: View) -> Result<Tensor<T>> {
     expect_cpu("masks", masks)?;
     let shape = crate::masks_to_boxes_output_shape(masks.shape())?;
     Tensor::written_by(&shape, |output| crate::masks_to_boxes(masks, output))
+}
+
+/// [`masks_to_boxes_above`](crate::masks_to_boxes_above). The result is `[N, 4]`.
+pub fn masks_to_boxes_above<T: Element>(masks: View, threshold: f64) -> Result<Tensor<T>> {
+    expect_cpu("masks", masks)?;
+    let shape = crate::masks_to_boxes_output_shape(masks.shape())?;
+    Tensor::written_by(&shape, |output| crate::masks_to_boxes_above(masks, threshold, output))
 }
 
 /// [`mask_iou`](crate::mask_iou). The result is `[N, M]`.

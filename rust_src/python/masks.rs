@@ -10,10 +10,14 @@ use crate::ops::masks::bits;
 use crate::tensor::Layout;
 
 #[pyfunction]
-pub(super) fn masks_to_boxes(masks: &Bound<PyAny>, _settings: &Bound<PyAny>, output: &Bound<PyAny>) -> PyResult<()> {
+pub(super) fn masks_to_boxes(
+    masks: &Bound<PyAny>,
+    settings: (Option<f64>, bool),
+    output: &Bound<PyAny>,
+) -> PyResult<()> {
     let (masks, mut result) = (Tensor::borrow("masks", masks)?, Tensor::borrow("output", output)?);
     let (caller, masks, result) = (masks.caller(), masks.view(), result.view_mut()?);
-    caller.run(output.py(), || crate::masks_to_boxes(masks, result))
+    caller.run(output.py(), || bits::boxes::run(masks, settings::inside(settings), result))
 }
 
 #[pyfunction]
@@ -22,7 +26,11 @@ pub(super) fn masks_to_boxes_shape(masks: Vec<usize>) -> PyResult<[usize; 2]> {
 }
 
 #[pyfunction]
-pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &Bound<PyAny>) -> PyResult<()> {
+pub(super) fn mask_iou(
+    masks: [Bound<PyAny>; 2],
+    settings: (String, Option<f64>, bool),
+    output: &Bound<PyAny>,
+) -> PyResult<()> {
     let options = settings::mask_iou(settings)?;
     let first = Tensor::borrow("masks1", &masks[0])?;
     // Borrowing may copy, and two copies would be packed twice.
@@ -35,7 +43,7 @@ pub(super) fn mask_iou(masks: [Bound<PyAny>; 2], settings: (String,), output: &B
 
 #[pyfunction]
 pub(super) fn mask_iou_shape(masks1: Vec<usize>, masks2: Vec<usize>, metric: String) -> PyResult<[usize; 2]> {
-    settings::mask_iou((metric,))?;
+    settings::mask_iou((metric, None, false))?;
     Ok(crate::mask_iou_output_shape(&masks1, &masks2)?)
 }
 
@@ -45,7 +53,7 @@ pub(super) fn mask_nms<'py>(
     masks: &Bound<PyAny>,
     scores: &Bound<PyAny>,
     idxs: Option<&Bound<PyAny>>,
-    settings: (f64, String),
+    settings: (f64, String, Option<f64>, bool),
     allocate: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let options = settings::mask_nms(settings)?;

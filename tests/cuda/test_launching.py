@@ -85,9 +85,9 @@ def test_every_shipped_kernel_is_executed(host):
         ops.box_iou(*torch.ones(2, 1, 4, dtype=torch.int64))
         ops.nms_rotated(torch.ones(2, 5), torch.ones(2), 0.5, metric="probiou")
         ops.box_iou_rotated(*torch.ones(2, 1, 5, requires_grad=True), metric="probiou").backward()
-        for dtype in [torch.uint8, *FLOATS]:
+        for dtype in [torch.uint8, torch.uint16, torch.int16, *FLOATS]:
             for numbers in [4, 5]:
-                ops.crop_boxes(torch.ones(2, 2, 3, dtype=dtype), torch.ones(1, numbers), 2)
+                ops.crop_boxes(torch.ones(2, 2, 3, dtype=dtype), torch.ones(1, numbers), 2, rotated=numbers == 5)
         for case in (case for case in CASES if case.has_cuda_kernel):
             for dtype in FLOATS:
                 run(case, dtype)

@@ -14,7 +14,7 @@ from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
 
 
-@on_maps(index=[-1, 2, nan, inf, -inf, 2**32, 1e30])
+@on_maps(index=[-1, 2, 0.3, nan, inf, -inf, 2**32, 1e30])
 def test_bad_image_index_spoils_only_its_row(pool, features, rois, index):
     rois[3, 0] = index
     others = torch.arange(len(rois)) != 3

@@ -1,9 +1,11 @@
 import numpy as np
 import torch
 
+from tests.references.masks_to_boxes import inside
 
-def mask_iou(masks1, masks2, metric="iou"):
-    first, second = ((masks.double() != 0).numpy() for masks in (masks1, masks2))
+
+def mask_iou(masks1, masks2, metric="iou", threshold=None):
+    first, second = (inside(masks, threshold).numpy() for masks in (masks1, masks2))
     iou = np.zeros((len(first), len(second)))
     for row, mask in zip(iou, first, strict=True):
         shared = second[:, mask].sum(1)

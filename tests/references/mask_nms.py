@@ -4,9 +4,9 @@ from tests.references import nms
 from tests.references.mask_iou import mask_iou
 
 
-def mask_nms(masks, scores, iou_threshold, idxs=None, metric="iou"):
+def mask_nms(masks, scores, iou_threshold, idxs=None, metric="iou", threshold=None):
     """By the overlap as `mask_iou` returns it, in float32."""
-    table = mask_iou(masks, masks, metric).float().numpy()
+    table = mask_iou(masks, masks, metric, threshold).float().numpy()
 
     def iou(row, others):
         return table[row[0].astype(int), others[:, 0].astype(int)]

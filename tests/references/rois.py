@@ -30,8 +30,11 @@ def axes(image, box, output_size):
     return zip((y1, x1), (y2, x2), pair(output_size), image.shape[1:], strict=True)
 
 
-def sampled_weights(image, box, output_size, spatial_scale, sampling_ratio, aligned):
-    """A grid of bilinear samples is one matrix for each axis: the share of each pixel in each bin."""
+def sampled_weights(image, box, output_size, spatial_scale, sampling_ratio, aligned, reach=1):
+    """A grid of bilinear samples is one matrix for each axis: the share of each pixel in each bin.
+
+    A sample reads the map up to `reach` beyond the centres of its outermost pixels.
+    """
     for start, end, bins, size in axes(image, [c * spatial_scale - 0.5 * aligned for c in box], output_size):
         step = max(end - start, -math.inf if aligned else 1) / bins
         samples = sampling_ratio if sampling_ratio > 0 else math.ceil(step)
@@ -39,7 +42,7 @@ def sampled_weights(image, box, output_size, spatial_scale, sampling_ratio, alig
         for index, row in enumerate(weights):
             for sample in range(samples):
                 position = start + index * step + (sample + 0.5) * step / samples
-                if -1 <= position <= size:
+                if -reach <= position <= size - 1 + reach:
                     low, fraction = divmod(min(max(position, 0), size - 1), 1)
                     row[int(low)] += (1 - fraction) / samples
                     row[min(int(low) + 1, size - 1)] += fraction / samples

@@ -91,6 +91,8 @@ def calls_of(case):
             variant = typical | {name: value}
             if variant.get("aligned") and "boxes2" in variant:
                 variant["boxes2"] = variant["boxes2"][: len(variant["boxes1"])]
+            if variant.get("rotated"):
+                variant["boxes"] = torch.nn.functional.pad(variant["boxes"], (0, 1), value=30)
             yield variant
 
 

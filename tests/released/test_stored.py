@@ -8,15 +8,27 @@ import boxwood
 from boxwood import _native, ops
 from tests.contract.case import tensors
 from tests.contract.cases import CASES
+from tests.references.crop_boxes import crop_boxes
 from tests.released.record import FOLDER, record
 from tests.support.calls import spying
 from tests.support.modules import EXAMPLES
 from tests.support.programs import loaded
 
 
+def correct_crops(stored):
+    """0.2.0 let a crop's samples read up to half a pixel beyond the frame. Its programs now get the right values."""
+    for name, arguments, result in stored.get("calls", []):
+        if name == "crop_boxes":
+            twins = [each for each in tensors(stored["output"]) if torch.equal(each, result)]
+            for each in [result, *twins]:
+                each.copy_(crop_boxes(**arguments))
+
+
 def check(path):
     """Each part that the file has. Later releases store more kinds than the first did."""
     stored = torch.load(path, weights_only=False)
+    if path.parent.name == "0.2.0":
+        correct_crops(stored)
     modules = [stored[key] for key in ("module", "traced", "patched") if key in stored]
     if "program" in stored:
         modules.append(loaded(stored["program"]))

@@ -44,13 +44,11 @@ fn a_borrowed_buffer_may_be_longer_than_its_image() -> Result<()> {
 }
 
 #[test]
-fn crops_refuse_an_empty_image_and_one_of_sixteen_bits() -> Result<()> {
-    for image in [DynamicImage::new_rgb8(0, 4), photo().to_rgb16().into()] {
-        let boxes = View::new(&[0, 0, 1, 1], &[1, 4])?;
-        assert_eq!(
-            blamed(owned::crop_boxes::<f32>((&image).try_into()?, boxes, [2, 2], &Default::default())),
-            "images"
-        );
-    }
+fn crops_refuse_an_empty_image_and_take_one_of_sixteen_bits() -> Result<()> {
+    let boxes = View::new(&[0, 0, 1, 1], &[1, 4])?;
+    let crop = |image: DynamicImage| owned::crop_boxes::<f32>((&image).try_into()?, boxes, [1, 1], &Default::default());
+    assert_eq!(blamed(crop(DynamicImage::new_rgb8(0, 4))), "images");
+    let deep = photo().to_rgb16();
+    assert_eq!(crop(deep.clone().into())?.as_slice(), deep.get_pixel(0, 0).0.map(f32::from));
     Ok(())
 }

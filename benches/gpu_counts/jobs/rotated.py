@@ -61,7 +61,7 @@ def text_lines(_images: int) -> Rivals:
         device.launch("plain_rotated_crop", crops.twin.numel(), [rois, image, crops], sizes, [1, mean, 1 / std])
         return crops
 
-    return Rivals(partial(ops.crop_boxes, image, lines, size, mean=mean, std=std), plain)
+    return Rivals(partial(ops.crop_boxes, image, lines, size, mean=mean, std=std, rotated=True), plain)
 
 
 JOBS = [

@@ -22,18 +22,29 @@ class Taps(NamedTuple):
         return self.weights.new_zeros(*self.weights.shape[:2], size).scatter_add(2, self.pixels, self.weights)
 
 
+class Sampling(NamedTuple):
+    ratio: int
+    aligned: bool
+    is_crop: bool = False
+    """Whether the map is an image, which ends at its edge."""
+
+    def reads(self, positions: Tensor, size: int) -> Tensor:
+        reach = 0.5 if self.is_crop else 1
+        return (positions >= -reach) & (positions <= size - 1 + reach)
+
+
 def divide(tensor: Tensor, divisor: float) -> Tensor:
     """A true division. Given a plain number, CUDA would multiply by its reciprocal."""
     return tensor / tensor.new_full([1], divisor)
 
 
-def sampled(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool, dtype: torch.dtype) -> Taps:
+def sampled(corners: Tensor, scale: float, size: int, bins: int, sampling: Sampling, dtype: torch.dtype) -> Taps:
     """Bilinear samples, placed in float64 if the boxes or the sums, which are in `dtype`, are."""
-    positions, shares = _samples(wide(corners), scale, size, bins, ratio, aligned)
+    positions, shares = _samples(wide(corners), scale, size, bins, sampling)
     if torch.float64 not in (corners.dtype, dtype):
         # Far beyond the map, float32 is too coarse to place the few samples that fall on it.
         near = ((wide(corners) * scale).abs() <= 4 * size + 1024).all(1)[:, None, None]
-        near_positions, near_shares = _samples(corners, scale, size, bins, ratio, aligned)
+        near_positions, near_shares = _samples(corners, scale, size, bins, sampling)
         positions, shares = torch.where(near, near_positions, positions), torch.where(near, near_shares, shares)
     low = positions.floor()
     fractions = positions - low
@@ -41,8 +52,9 @@ def sampled(corners: Tensor, scale: float, size: int, bins: int, ratio: int, ali
     return Taps(pixels, torch.cat([(1 - fractions) * shares, fractions * shares], 2))
 
 
-def _samples(corners: Tensor, scale: float, size: int, bins: int, ratio: int, aligned: bool) -> tuple[Tensor, Tensor]:
+def _samples(corners: Tensor, scale: float, size: int, bins: int, sampling: Sampling) -> tuple[Tensor, Tensor]:
     """The position on the map of each sample and its share of the bin, both `[K, bins, samples]` and wide."""
+    ratio, aligned, _ = sampling
     start, end = (corners * scale - 0.5 * aligned)[:, :, None, None].unbind(1)
     bin_size = divide(end - start if aligned else (end - start).clamp(min=1), bins)
     bin_starts = start + torch.arange(bins, device=corners.device)[:, None] * bin_size
@@ -53,7 +65,7 @@ def _samples(corners: Tensor, scale: float, size: int, bins: int, ratio: int, al
     skipped = torch.where(count > most, before_map.floor().minimum(count - most).clamp(min=0), 0)
     steps = torch.arange(most, device=corners.device)
     positions = bin_starts + ((skipped + steps).to(corners.dtype) + 0.5) * bin_size / count.to(corners.dtype)
-    read = (steps < count) & (positions >= -1) & (positions <= size)
+    read = (steps < count) & sampling.reads(positions, size)
     return wide(torch.where(read, positions, 0)).clamp(0, size - 1), torch.where(read, 1 / count, 0)
 
 

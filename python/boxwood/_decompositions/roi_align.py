@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bins, rois, separable
+from boxwood._decompositions.bins import Sampling
 from boxwood._decompositions.precision import wide, working_dtype
 
 _LARGEST_GATHERED_RATIO = 4
 
 
-def _pool(planes: Tensor, table: rois.Rois, size: Sequence[int], scale: float, ratio: int, aligned: bool) -> Tensor:
-    down = bins.sampled(table.down, scale, planes.shape[4], size[0], ratio, aligned, planes.dtype)
-    across = bins.sampled(table.across, scale, planes.shape[5], size[1], ratio, aligned, planes.dtype)
-    weigh = separable.by_gathering if 0 < ratio <= _LARGEST_GATHERED_RATIO else separable.by_products
+def pool(planes: Tensor, table: rois.Rois, size: Sequence[int], scale: float, sampling: Sampling) -> Tensor:
+    down = bins.sampled(table.down, scale, planes.shape[4], size[0], sampling, planes.dtype)
+    across = bins.sampled(table.across, scale, planes.shape[5], size[1], sampling, planes.dtype)
+    weigh = separable.by_gathering if 0 < sampling.ratio <= _LARGEST_GATHERED_RATIO else separable.by_products
     return weigh(planes, table.images, down, across)
 
 
@@ -24,14 +25,14 @@ def roi_align(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float, sampling_ratio: int, aligned: bool
 ) -> Tensor:
     table, planes = rois.read(boxes, input), separable.shared(input.to(working_dtype(input)))
-    return table.finish(_pool(planes, table, output_size, spatial_scale, sampling_ratio, aligned), input)
+    return table.finish(pool(planes, table, output_size, spatial_scale, Sampling(sampling_ratio, aligned)), input)
 
 
 def ps_roi_align(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float, sampling_ratio: int
 ) -> Tensor:
     table, planes = rois.read(boxes, input), separable.position_sensitive(input.to(working_dtype(input)), *output_size)
-    return table.finish(_pool(planes, table, output_size, spatial_scale, sampling_ratio, aligned=True), input)
+    return table.finish(pool(planes, table, output_size, spatial_scale, Sampling(sampling_ratio, aligned=True)), input)
 
 
 def multi_scale_roi_align(
@@ -49,7 +50,7 @@ def multi_scale_roi_align(
     area = (table.down[:, 1] - table.down[:, 0]) * (table.across[:, 1] - table.across[:, 0])
     wanted = wide((canonical_level + bins.divide(area.sqrt(), canonical_scale).log2() + 1e-6).floor())
     levels = (
-        _pool(separable.shared(level.to(dtype)), table, output_size, scale, sampling_ratio, aligned)
+        pool(separable.shared(level.to(dtype)), table, output_size, scale, Sampling(sampling_ratio, aligned))
         for level, scale in zip(features, spatial_scales, strict=True)
     )
     pooled = next(levels)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from boxwood._decompositions import bins, rois
+from boxwood._decompositions.bins import Sampling
 from boxwood._decompositions.box_iou_rotated import direction
 from boxwood._decompositions.precision import wide, working_dtype
 from boxwood._errors import refusal
@@ -31,9 +32,9 @@ def _side(lengths: Tensor, scale: float, count: int, ratio: int, middle: Tensor,
     return (starts + skipped + nth + 0.5) * step, torch.where(nth < samples, 1 / samples, 0)
 
 
-def _neighbours(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def _neighbours(positions: Tensor, size: int, sampling: Sampling) -> tuple[Tensor, Tensor]:
     """The two pixels around each position and their weights, along a new last axis."""
-    is_read = (positions >= -1) & (positions <= size)
+    is_read = sampling.reads(positions, size)
     positions = torch.where(is_read, positions, 0).clamp(0, size - 1)
     low = positions.floor()
     weights = torch.stack([1 - (positions - low), positions - low], -1) * is_read[..., None]
@@ -43,6 +44,11 @@ def _neighbours(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
 def roi_align_rotated(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float, sampling_ratio: int
 ) -> Tensor:
+    return pool(input, boxes, output_size, spatial_scale, Sampling(sampling_ratio, aligned=True))
+
+
+def pool(input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float, sampling: Sampling) -> Tensor:
+    sampling_ratio = sampling.ratio
     if sampling_ratio <= 0 and torch.compiler.is_compiling():
         reason = "adaptive samples of a rotated box do not fold into weights, and their number depends on the data"
         raise refusal("sampling_ratio", f"1 or more, to decompose roi_align_rotated: {reason}", sampling_ratio)
@@ -62,8 +68,8 @@ def roi_align_rotated(
     def term(row: Tensor, row_share: Tensor) -> Tensor:
         """The axes are box, row of bins, column of bins and sample, then the two of its corners."""
         row = row[:, :, None, None]
-        y, y_weights = _neighbours(centre_y + row * cos + across[:, None] * sin, height)
-        x, x_weights = _neighbours(centre_x - row * sin + across[:, None] * cos, width)
+        y, y_weights = _neighbours(centre_y + row * cos + across[:, None] * sin, height, sampling)
+        x, x_weights = _neighbours(centre_x - row * sin + across[:, None] * cos, width, sampling)
         share = (row_share[:, :, None, None] * shares[:, None])[..., None, None]
         weights = (y_weights[..., None] * x_weights[..., None, :] * share).to(pixels.dtype)[..., None]
         values = pixels[table.images.reshape(-1, 1, 1, 1, 1, 1), y[..., None], x[..., None, :]]

@@ -35,6 +35,6 @@ class Rois(NamedTuple):
 
 def read(boxes: Tensor, input: Tensor) -> Rois:
     table = boxes.detach().to(working_dtype(boxes))
-    usable = table.isfinite().all(1) & (table[:, 0] >= 0) & (table[:, 0] < input.shape[0])
+    usable = table.isfinite().all(1) & (table[:, 0] >= 0) & (table[:, 0] < input.shape[0]) & (table[:, 0].frac() == 0)
     table = torch.where(usable[:, None], table, 0)
     return Rois(usable, table[:, 0].long(), table[:, 1:])

@@ -41,7 +41,7 @@ class Operator(ABC, Generic[Params, Result]):
     """The type of each in the schema, by name."""
     settings: Mapping[str, str]
     """Likewise."""
-    defaults: Mapping[str, bool | int | str] = field(default_factory=dict)
+    defaults: Mapping[str, bool | int | str | None] = field(default_factory=dict)
     """Those of the last settings, in their order. A setting needs one if it is added after the operator's release."""
     returns: str = "Tensor"
     check_shapes: Callable[..., object]

@@ -6,7 +6,7 @@ from typing import Generic
 import torch
 from torch import Tensor
 
-from boxwood import _native, _shapes
+from boxwood import _formats, _native, _shapes
 from boxwood._errors import refusal
 from boxwood._torch import tensors
 from boxwood._torch.autograd import ByRule, Derivatives
@@ -50,10 +50,11 @@ def expect_list(boxes: object) -> None:
 def _check(boxes: Tensor | list[Tensor], features: Tensor, name: str, numbers: int) -> None:
     tensors.expect(name, features)
     if isinstance(boxes, Tensor):
-        return
+        return tensors.expect_boxes("boxes", boxes, _formats.of_rois(numbers))
     expect_list(boxes)
     for image, entry in enumerate(boxes):
         tensors.expect_real(f"boxes[{image}]", entry)
+        tensors.expect_boxes(f"boxes[{image}]", entry, _formats.of_rois(numbers))
         if entry.device != features.device:
             raise refusal(f"boxes[{image}]", f"a tensor on {features.device}, like {name}", entry.device)
     _shapes.check_box_list([tensors.table(entry, numbers).shape for entry in boxes], features.shape, name, numbers)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from boxwood import _shapes
+from boxwood import _formats, _shapes
 from boxwood._errors import refusal
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -21,10 +21,17 @@ def expect_optional(name: str, value: object) -> None:
         expect(name, value)
 
 
-def expect_detections(boxes: object, scores: object, idxs: object) -> None:
+def expect_boxes(name: str, boxes: object, fmt: str = "xyxy") -> None:
+    """`fmt` is how they are going to be read."""
+    if type(boxes) is not Tensor:
+        expect(name, boxes)
+        _formats.expect(name, boxes, fmt)
+
+
+def expect_detections(boxes: object, scores: object, idxs: object, fmt: str = "xyxy") -> None:
     if type(boxes) is Tensor and type(scores) is Tensor and (idxs is None or type(idxs) is Tensor):
         return  # On few boxes, each further call is a per cent of the whole.
-    expect("boxes", boxes)
+    expect_boxes("boxes", boxes, fmt)
     expect("scores", scores)
     expect_optional("idxs", idxs)
 
@@ -56,7 +63,7 @@ def stack_of_masks(masks: Tensor, like: Tensor) -> Tensor:
     """`torch.tensor([])` is no masks, of the size that `like` has, if any."""
     if masks.ndim != 1 or masks.numel() != 0:
         return masks
-    return masks.reshape(0, like.shape[1], like.shape[2]) if like.ndim == 3 else masks.reshape(0, 0, 0)
+    return masks.reshape(0, like.shape[-2], like.shape[-1]) if like.ndim >= 3 else masks.reshape(0, 0, 0)
 
 
 def is_channels_last(features: Tensor) -> bool:

@@ -43,5 +43,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", aligned: bool = F
         tensors.expect_real("boxes1", boxes1)
         tensors.expect_real("boxes2", boxes2)
         fmt, aligned, metric = _arguments.box_iou(fmt, aligned, metric)
+        tensors.expect_boxes("boxes1", boxes1, fmt)
+        tensors.expect_boxes("boxes2", boxes2, fmt)
     first, second, batch = overlap.stacked(boxes1, boxes2, 4, aligned)
     return overlap.unstacked(_box_iou(first, second, fmt, aligned, metric), batch)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments
+from boxwood import _arguments, _formats
 from boxwood._decompositions import box_iou_rotated as decompositions
 from boxwood._torch import fx, overlap, tensors
 from boxwood._torch.nonlinear import Nonlinear
@@ -43,5 +43,7 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False, metri
         tensors.expect_real("boxes1", boxes1)
         tensors.expect_real("boxes2", boxes2)
         aligned, metric = _arguments.box_iou_rotated(aligned, metric)
+        tensors.expect_boxes("boxes1", boxes1, _formats.ROTATED)
+        tensors.expect_boxes("boxes2", boxes2, _formats.ROTATED)
     first, second, batch = overlap.stacked(boxes1, boxes2, 5, aligned)
     return overlap.unstacked(_box_iou_rotated(first, second, aligned, metric), batch)

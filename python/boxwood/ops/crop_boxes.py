@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _formats, _native, _shapes
 from boxwood._decompositions.crop_boxes import crop_boxes as decomposition
 from boxwood._decompositions.precision import working_dtype
 from boxwood._errors import refusal
@@ -25,8 +25,8 @@ def _allocate(
     images: Tensor, boxes: Tensor, output_size: Sequence[int], _ratio: int, mean: Sequence[float], std: Sequence[float]
 ) -> Tensor:
     tensors.expect_real("images", images)
-    if images.dtype != torch.uint8 and not images.is_floating_point():
-        raise refusal("images", "uint8 or floats", images.dtype)
+    if not (images.is_floating_point() or images.dtype in (torch.uint8, torch.uint16, torch.int16)):
+        raise refusal("images", "uint8, uint16, int16 or floats", images.dtype)
     shape = _shapes.crops(images.shape, boxes.shape, output_size, mean, std)
     return images.new_empty(*shape, dtype=images.dtype if images.is_floating_point() else torch.float32)
 
@@ -47,7 +47,8 @@ def _output_shape(images: Sequence[int], boxes: Sequence[int], output_size: Sequ
     return _native.crop_boxes_shape(images, boxes, output_size)
 
 
-# With a batch of images, each row of `boxes` starts with the index of its image.
+# Images have their channels last. With a batch, each row of `boxes` starts with the index of its image. Boxes of five
+# numbers are rotated.
 _crop_boxes = FixedShape(
     name="crop_boxes",
     tensors={"images": "Tensor", "boxes": "Tensor"},
@@ -66,40 +67,58 @@ def crop_boxes(
     sampling_ratio: int = -1,
     mean: _Numbers = 0.0,
     std: _Numbers = 1.0,
+    rotated: bool = False,
+    channels_first: bool | None = None,
 ) -> Tensor:
     """Cuts each box out of an image, resizes it and normalises it, in one pass. The result has no gradient.
 
     Args:
-        images: `[H, W, C]`, a grey `[H, W]` or a batch `[N, H, W, C]`, of uint8 or floats.
-        boxes: `[K, 4]` as (x1, y1, x2, y2), or `[K, 5]` as (cx, cy, w, h, degrees counter-clockwise on screen). For a
-            batch, a list with one such table for each image.
+        images: `[H, W, C]`, a grey `[H, W]` or a batch `[N, H, W, C]`, of uint8, uint16, int16 or floats.
+        boxes: `[K, 4]`, as (x1, y1, x2, y2). For a batch, a list with one such table for each image.
         output_size: The height and width of a crop, or one number for both.
         sampling_ratio: Samples per output pixel along each axis. The default takes as many as prevent aliasing, and 1
             is plain bilinear resizing.
         mean: What is subtracted, in the image's own units: a number, or one for each channel.
         std: What that is divided by, likewise.
+        rotated: Whether boxes are `[K, 5]` instead, as (cx, cy, w, h, degrees counter-clockwise on screen).
+        channels_first: Whether images are `[C, H, W]` instead. If this is not given, one that looks so is refused.
 
     Returns:
-        Contiguous `[K, C, *output_size]`: float32 for uint8 images, and otherwise in their dtype.
+        Contiguous `[K, C, *output_size]`: float32 for images of integers, and otherwise in their dtype.
     """
     if not torch.jit.is_scripting():
         if fx.is_traced(images, boxes):
             return fx.record(crop_boxes, locals())
         tensors.expect_real("images", images)
-        _shapes.check_images(images.shape, boxes.shape if isinstance(boxes, Tensor) else None)
-        sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+        sampling_ratio, rotated, channels_first = _arguments.cropping(sampling_ratio, rotated, channels_first)
+        _check(images, boxes, rotated, channels_first)
         if torch.compiler.is_compiling() and (_is_array(mean) or _is_array(std)):
-            return _normalised(crop_boxes(images, boxes, output_size, sampling_ratio), mean, std)
+            crops = crop_boxes(images, boxes, output_size, sampling_ratio, 0.0, 1.0, rotated, channels_first)
+            return _normalised(crops, mean, std)
     if images.ndim == 2:
         images = images.unsqueeze(2)
+    elif channels_first is not None and channels_first:
+        images = images.movedim(-3, -1)
+    numbers = 5 if rotated else 4
     if isinstance(boxes, Tensor):
-        table = tensors.table(boxes, 4)
+        table = tensors.table(boxes, numbers)
         images = images[0] if images.ndim == 4 else images
     else:
         images = images.unsqueeze(0) if images.ndim == 3 else images
-        table = _table(boxes, images)
+        table = rois.table(boxes, images, "images", numbers)
+    if torch.jit.is_scripting() and table.shape[-1] != numbers + images.ndim - 3:
+        raise ValueError("boxes: expected four numbers for each box, or five with `rotated=True`")
     size = pairs.read("output_size", output_size)
     return _crop_boxes(images, table, size, sampling_ratio, _numbers("mean", mean), _numbers("std", std))
+
+
+def _check(images: Tensor, boxes: Tensor | list[Tensor], rotated: bool, channels_first: bool | None) -> None:
+    if not isinstance(boxes, Tensor):
+        rois.expect_list(boxes)
+    _shapes.check_images(images.shape, boxes.shape if isinstance(boxes, Tensor) else None, channels_first)
+    for table in [boxes] if isinstance(boxes, Tensor) else boxes:
+        tensors.expect_boxes("boxes", table, _formats.ROTATED if rotated else "xyxy")
+        _shapes.check_crop_table(table.shape, rotated)
 
 
 def _is_array(value: object) -> bool:
@@ -114,16 +133,6 @@ def _normalised(crops: Tensor, mean: _Numbers, std: _Numbers) -> Tensor:
     )
     _shapes.check_normalisation(crops.shape[1], len(means), len(stds))
     return ((crops - means.detach()) / stds.detach()).to(crops.dtype)
-
-
-def _table(boxes: list[Tensor], images: Tensor) -> Tensor:
-    if not torch.jit.is_scripting():
-        rois.expect_list(boxes)
-    numbers = 4
-    for entry in boxes:
-        if isinstance(entry, Tensor) and entry.ndim == 2 and entry.shape[1] == 5:
-            numbers = 5
-    return rois.table(boxes, images, "images", numbers)
 
 
 def _numbers(name: str, value: _Numbers) -> list[float]:

@@ -6,37 +6,41 @@ from torch import Tensor
 from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import mask_bits as decompositions
 from boxwood._torch import fx, tensors
+from boxwood._torch.masks import DEFAULTS, SETTINGS
 from boxwood._torch.operator import FixedShape
 
 
-def _allocate(masks1: Tensor, masks2: Tensor, metric: str) -> Tensor:
+def _allocate(masks1: Tensor, masks2: Tensor, metric: str, threshold: float | None, strict: bool) -> Tensor:
     rows, columns = _shapes.count_masks("masks1", masks1.shape), _shapes.count_masks("masks2", masks2.shape)
     return torch.empty(rows, columns, dtype=torch.float32, device=masks1.device)
 
 
-def _fill(iou: Tensor, masks1: Tensor, masks2: Tensor, metric: str) -> None:
-    _native.mask_iou((masks1, masks2), (metric,), iou)
+def _fill(iou: Tensor, masks1: Tensor, masks2: Tensor, metric: str, threshold: float | None, strict: bool) -> None:
+    _native.mask_iou((masks1, masks2), (metric, threshold, strict), iou)
 
 
 _mask_iou = FixedShape(
     name="mask_iou",
     tensors={"masks1": "Tensor", "masks2": "Tensor"},
-    settings={"metric": "str"},
+    settings={"metric": "str"} | SETTINGS,
+    defaults=DEFAULTS,
     allocate=_allocate,
     fill=_fill,
-    check_shapes=_native.mask_iou_shape,
+    check_shapes=lambda masks1, masks2, metric, *_: _native.mask_iou_shape(masks1, masks2, metric),
     decomposition=decompositions.mask_iou,
 ).register()
 
 
-def mask_iou(masks1: Tensor, masks2: Tensor, metric: str = "iou") -> Tensor:
+def mask_iou(masks1: Tensor, masks2: Tensor, metric: str = "iou", threshold: float | None = None) -> Tensor:
     """The overlap of each of some masks with each of some others, from exact counts of pixels.
 
     Args:
-        masks1: `[N, H, W]` of bool, integers or floats. Any value but 0 is inside.
+        masks1: `[N, H, W]` or `[N, 1, H, W]`, of bool, integers or floats.
         masks2: `[M, H, W]`, likewise.
         metric: What the intersection is divided by: the union for `"iou"`, the smaller area for `"ios"`, and the area
             of the mask from `masks1` for `"iof"`.
+        threshold: A pixel is inside if it is above this. Without one, it is inside unless it is 0, and floats that are
+            negative or not whole are refused.
 
     Returns:
         `[N, M]` in float32. It is 0 where either mask is empty.
@@ -46,5 +50,6 @@ def mask_iou(masks1: Tensor, masks2: Tensor, metric: str = "iou") -> Tensor:
             return fx.record(mask_iou, locals())
         tensors.expect_real("masks1", masks1)
         tensors.expect_real("masks2", masks2)
-        metric = _arguments.metric(metric, _arguments.MASK_IOU_METRICS)
-    return _mask_iou(tensors.stack_of_masks(masks1, masks2), tensors.stack_of_masks(masks2, masks1), metric)
+        metric, threshold = _arguments.mask_iou(metric, threshold)
+    first, second = tensors.stack_of_masks(masks1, masks2), tensors.stack_of_masks(masks2, masks1)
+    return _mask_iou(first, second, metric, threshold, True)

@@ -7,19 +7,21 @@ from torch import Tensor
 
 from boxwood import _arguments, _native
 from boxwood._torch import fx, tensors
+from boxwood._torch.masks import DEFAULTS, SETTINGS
 from boxwood._torch.operator import Selection
 
 
 def _select(
-    allocate: Callable[[int], Tensor], masks: Tensor, scores: Tensor, idxs: Tensor | None, threshold: float, metric: str
+    allocate: Callable[[int], Tensor], masks: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str | None
 ) -> Tensor:
-    return _native.mask_nms(masks, scores, idxs, (threshold, metric), allocate)
+    return _native.mask_nms(masks, scores, idxs, settings, allocate)
 
 
 _mask_nms = Selection(
     name="mask_nms",
     tensors={"masks": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings={"iou_threshold": "float", "metric": "str"},
+    settings={"iou_threshold": "float", "metric": "str"} | SETTINGS,
+    defaults=DEFAULTS,
     allocate=lambda args, count: args[0].new_empty(count, dtype=torch.int64),
     select=_select,
     check_shapes=lambda masks, scores, idxs, *_: _native.check_mask_nms_shapes(masks, scores, idxs),
@@ -27,16 +29,23 @@ _mask_nms = Selection(
 
 
 def mask_nms(
-    masks: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None = None, metric: str = "iou"
+    masks: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    idxs: Tensor | None = None,
+    metric: str = "iou",
+    threshold: float | None = None,
 ) -> Tensor:
     """`nms`, or with `idxs` `batched_nms`, by the overlap that `mask_iou` gives.
 
     Args:
-        masks: `[N, H, W]` of bool, integers or floats. Any value but 0 is inside.
+        masks: `[N, H, W]` or `[N, 1, H, W]`, of bool, integers or floats.
         scores: `[N]`. NaN ranks first, and ties go to the lower index.
         iou_threshold: A mask is dropped if its overlap with a kept mask is strictly above this.
         idxs: `[N]` labels. If given, only masks with the same label suppress each other.
         metric: `"iou"`, or `"ios"` for the intersection over the smaller area.
+        threshold: A pixel is inside if it is above this. Without one, it is inside unless it is 0, and floats that are
+            negative or not whole are refused.
 
     Returns:
         The int64 indices of the kept masks, best first.
@@ -47,5 +56,5 @@ def mask_nms(
         tensors.expect_real("masks", masks)
         tensors.expect("scores", scores)
         tensors.expect_optional("idxs", idxs)
-        iou_threshold, metric = _arguments.mask_nms(iou_threshold, metric)
-    return _mask_nms(tensors.stack_of_masks(masks, masks), scores, idxs, iou_threshold, metric)
+        iou_threshold, metric, threshold = _arguments.mask_nms(iou_threshold, metric, threshold)
+    return _mask_nms(tensors.stack_of_masks(masks, masks), scores, idxs, iou_threshold, metric, threshold, True)

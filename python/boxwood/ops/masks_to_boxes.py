@@ -3,36 +3,40 @@
 import torch
 from torch import Tensor
 
-from boxwood import _native, _shapes
+from boxwood import _arguments, _native, _shapes
 from boxwood._decompositions import mask_bits as decompositions
 from boxwood._torch import fx, tensors
+from boxwood._torch.masks import DEFAULTS, SETTINGS
 from boxwood._torch.operator import FixedShape
 
 
-def _allocate(masks: Tensor) -> Tensor:
+def _allocate(masks: Tensor, threshold: float | None, strict: bool) -> Tensor:
     return torch.empty(_shapes.count_masks("masks", masks.shape), 4, dtype=torch.float32, device=masks.device)
 
 
-def _fill(boxes: Tensor, masks: Tensor) -> None:
-    _native.masks_to_boxes(masks, (), boxes)
+def _fill(boxes: Tensor, masks: Tensor, threshold: float | None, strict: bool) -> None:
+    _native.masks_to_boxes(masks, (threshold, strict), boxes)
 
 
 _masks_to_boxes = FixedShape(
     name="masks_to_boxes",
     tensors={"masks": "Tensor"},
-    settings={},
+    settings=SETTINGS,
+    defaults=DEFAULTS,
     allocate=_allocate,
     fill=_fill,
-    check_shapes=_native.masks_to_boxes_shape,
+    check_shapes=lambda masks, *_: _native.masks_to_boxes_shape(masks),
     decomposition=decompositions.masks_to_boxes,
 ).register()
 
 
-def masks_to_boxes(masks: Tensor) -> Tensor:
+def masks_to_boxes(masks: Tensor, threshold: float | None = None) -> Tensor:
     """The smallest box around each mask.
 
     Args:
-        masks: `[N, H, W]` of bool, integers or floats. Any value but 0 is inside.
+        masks: `[N, H, W]` or `[N, 1, H, W]`, of bool, integers or floats.
+        threshold: A pixel is inside if it is above this. Without one, it is inside unless it is 0, and floats that are
+            negative or not whole are refused.
 
     Returns:
         `[N, 4]` in float32, as (x1, y1, x2, y2): the first and the last column and row that have a pixel. An empty
@@ -42,4 +46,5 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
         if fx.is_traced(masks):
             return fx.record(masks_to_boxes, locals())
         tensors.expect_real("masks", masks)
-    return _masks_to_boxes(tensors.stack_of_masks(masks, masks))
+        threshold = _arguments.mask_threshold(threshold)
+    return _masks_to_boxes(tensors.stack_of_masks(masks, masks), threshold, True)

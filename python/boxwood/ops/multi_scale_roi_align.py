@@ -195,15 +195,26 @@ def _nearest_power_of_two(numerator: int, denominator: int) -> float:
 
 
 def _infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
-    """Each map's height over the tallest image's, to the nearest power of two."""
+    """Each map's size over the largest image's, to the nearest power of two."""
     if not torch.jit.is_scripting():
         if len(image_shapes) == 0:
             raise refusal("image_shapes", "the size of at least one image", "none")
         for level in features:
             tensors.expect("features", level)
             _shapes.expect_axes("features", level.shape, "[N, C, H, W]")
-    tallest = max([shape[0] for shape in image_shapes])
-    return [_nearest_power_of_two(level.shape[2], tallest) for level in features]
+    tallest, widest = max([shape[0] for shape in image_shapes]), max([shape[1] for shape in image_shapes])
+    down = [_nearest_power_of_two(level.shape[2], tallest) for level in features]
+    across = [_nearest_power_of_two(level.shape[3], widest) for level in features]
+    # At its true scale a map covers the image, but for the few pixels that convolutions without padding lose.
+    covers = features[0].shape[2] + 8 >= down[0] * tallest and features[0].shape[3] + 8 >= down[0] * widest
+    if down != across or not covers:
+        if torch.jit.is_scripting():
+            raise ValueError("spatial_scales: expected the scale of each map, because the images seem to be padded")
+        else:
+            expected = "the scale of each map, because the images seem to be padded"
+            got = f"none, for images of up to {tallest} x {widest} and a first map of {list(features[0].shape[2:])}"
+            raise refusal("spatial_scales", expected, got)
+    return down
 
 
 def _levels(
@@ -229,6 +240,7 @@ class MultiScaleRoIAlign(nn.Module):
     """`multi_scale_roi_align` on the maps of a dictionary that are named in `featmap_names`, in the dictionary's order.
 
     Without `spatial_scales`, the first call infers them from the sizes of maps and images, and keeps them in `scales`.
+    It refuses to guess if their heights and widths disagree, as they do for an image that is padded to a square.
     """
 
     scales: list[float] | None

@@ -71,7 +71,7 @@ def multiclass_nms(
         boxes: `[B, N, 4]`, or `[B, N, C, 4]` with a box for each class.
         scores: `[B, N, C]`. Each pair of a box and a class is a candidate. Ties go to the lower box, then class.
         iou_threshold: As for `nms`.
-        max_output: The most detections in each image.
+        max_output: The most detections in each image, up to 2²⁴.
         score_threshold: As for `nms`.
         class_agnostic: Whether each box takes part with its best class only, and classes suppress each other.
         fmt: The boxes are `"xyxy"` corners, `"xywh"` or `"cxcywh"`.
@@ -84,10 +84,9 @@ def multiclass_nms(
     if not torch.jit.is_scripting():
         if fx.is_traced(boxes, scores):
             return fx.record(multiclass_nms, locals())
-        tensors.expect("boxes", boxes)
-        tensors.expect("scores", scores)
         iou_threshold, score_threshold, class_agnostic, fmt, best_class = _arguments.multiclass_nms(
             iou_threshold, score_threshold, class_agnostic, fmt, best_class
         )
-        max_output = _arguments.whole("max_output", max_output)
+        tensors.expect_detections(boxes, scores, None, fmt)
+        max_output = _arguments.padded_length(max_output)
     return _multiclass_nms(boxes, scores, iou_threshold, max_output, score_threshold, class_agnostic, fmt, best_class)

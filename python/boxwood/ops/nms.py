@@ -6,7 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments, _formats, _native
 from boxwood._errors import refusal
 from boxwood._torch import fx, tensors
 from boxwood._torch.nesting import Arguments
@@ -140,7 +140,7 @@ def nms_rotated(
     if not torch.jit.is_scripting():
         if fx.is_traced(boxes, scores, idxs):
             return fx.record(nms_rotated, locals())
-        tensors.expect_detections(boxes, scores, idxs)
+        tensors.expect_detections(boxes, scores, idxs, _formats.ROTATED)
         iou_threshold, score_threshold, max_output, metric, greedy = _arguments.nms(
             iou_threshold, score_threshold, max_output, metric, greedy, rotated=True
         )

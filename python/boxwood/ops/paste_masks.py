@@ -93,8 +93,9 @@ def paste_masks(
         if fx.is_traced(masks, boxes, clip):
             return fx.record(paste_masks, locals())
         tensors.expect("masks", masks)
-        tensors.expect("boxes", boxes)
-        tensors.expect_optional("clip", clip)
+        tensors.expect_boxes("boxes", boxes)
+        if clip is not None:
+            tensors.expect_boxes("clip", clip)
         threshold, padding = _arguments.pasting(threshold, padding)
     if masks.ndim == 1 and masks.numel() == 0:
         masks = masks.reshape(0, 1, 1)

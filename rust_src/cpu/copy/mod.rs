@@ -13,7 +13,7 @@ use half::{bf16, f16};
 use super::convert::{Narrow, transpose};
 use super::executor;
 use super::simd::dispatch;
-use crate::dtype::{DType, Scalar, with_element};
+use crate::dtype::{DType, Scalar, Truth, with_element};
 use crate::memory::prefetch;
 use crate::tensor::{MAX_AXES, Tiles};
 use crate::vector::{LANES, Lanes};
@@ -126,6 +126,8 @@ fn plane_copier(source: DType, target: DType) -> unsafe fn(Plane) {
         (DType::F16, DType::F16) | (DType::BF16, DType::BF16) | (DType::U16, DType::U16) => scalars::<u16, u16>,
         // Unsigned integers wrap around.
         (DType::I64 | DType::U64, DType::I64) | (DType::U64, DType::U64) => scalars::<i64, i64>,
+        (DType::Bool, DType::F32) => scalars::<Truth, f32>,
+        (DType::Bool, DType::F64) => scalars::<Truth, f64>,
         (_, DType::F32) => with_element!(source, T => scalars::<T, f32>),
         (_, DType::F64) => with_element!(source, T => scalars::<T, f64>),
         (DType::F64, _) => with_element!(target, T => scalars::<f64, T>),

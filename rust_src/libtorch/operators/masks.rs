@@ -8,15 +8,27 @@ use crate::dtype::DType;
 use crate::libtorch::kernel::operators;
 use crate::libtorch::stack::{Selection, Sizes};
 use crate::libtorch::tensor::Tensor;
+use crate::ops::masks::bits;
 
 operators!(
-    fn masks_to_boxes(masks: Tensor) -> Result<Tensor> {
+    fn masks_to_boxes(
+        masks: Tensor,
+        #[default("None")] threshold: Option<f64>,
+        #[default("False")] strict: bool,
+    ) -> Result<Tensor> {
         let shape = crate::masks_to_boxes_output_shape(masks.shape())?;
-        Tensor::empty(&shape, DType::F32, masks.device)?.filled(|output| crate::masks_to_boxes(masks.view(), output))
+        let output = Tensor::empty(&shape, DType::F32, masks.device)?;
+        output.filled(|output| bits::boxes::run(masks.view(), settings::inside((threshold, strict)), output))
     }
 
-    fn mask_iou(masks1: Tensor, masks2: Tensor, metric: String) -> Result<Tensor> {
-        let options = settings::mask_iou((metric,))?;
+    fn mask_iou(
+        masks1: Tensor,
+        masks2: Tensor,
+        metric: String,
+        #[default("None")] threshold: Option<f64>,
+        #[default("False")] strict: bool,
+    ) -> Result<Tensor> {
+        let options = settings::mask_iou((metric, threshold, strict))?;
         let shape = crate::mask_iou_output_shape(masks1.shape(), masks2.shape())?;
         let output = Tensor::empty(&shape, DType::F32, masks1.device)?;
         output.filled(|output| crate::mask_iou(masks1.view(), masks2.view(), &options, output))
@@ -28,8 +40,10 @@ operators!(
         idxs: Option<Tensor>,
         iou_threshold: f64,
         metric: String,
+        #[default("None")] threshold: Option<f64>,
+        #[default("False")] strict: bool,
     ) -> Result<Selection<Tensor>> {
-        let (options, device) = (settings::mask_nms((iou_threshold, metric))?, masks.device);
+        let (options, device) = (settings::mask_nms((iou_threshold, metric, threshold, strict))?, masks.device);
         let (masks, scores, idxs) = (masks.view(), scores.view(), idxs.as_ref().map(Tensor::view));
         kept_vector(&Kept::of_masks(masks, scores, idxs, &options)?, device)
     }

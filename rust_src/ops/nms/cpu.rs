@@ -49,7 +49,7 @@ fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64
     with_real!([sort::score_dtype(scores.dtype())], S => {
         let scores = RowMajor::<S>::of(scores)?;
         if may_share && strips::most_for(boxes.len()) > 1
-            && let Some(strips) = Strips::choose(boxes, &plan.cutoff().passing(&scores)?)
+            && let Some(strips) = Strips::choose(boxes, &plan.cutoff().passing(&scores)?)?
         {
             let keep = strips.run(rule, &|members| sort::rank_among(&scores, members))?;
             return memory::collect(keep.iter().take(plan.max_output).map(|&index| index as usize));

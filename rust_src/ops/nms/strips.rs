@@ -40,17 +40,17 @@ pub(super) struct Strips<'a, B: Shape> {
 
 impl<'a, F: Real, B: Shape<Real = F>> Strips<'a, B> {
     /// As many as leave few boxes in doubt, if that is at least two.
-    pub fn choose(boxes: &'a [B], members: &'a [u32]) -> Option<Self> {
-        let most = Some(most_for(members.len())).filter(|&most| most > 1)?;
+    pub fn choose(boxes: &'a [B], members: &'a [u32]) -> Result<Option<Self>> {
         // An odd step does not lock on to one of a detector's anchors.
         let step = (members.len() / SAMPLE) | 1;
-        let samples = [0, 1].map(|axis| {
+        let sample = |axis| {
             let sample = members.iter().step_by(step).map(|&index| boxes[index as usize]);
-            let mut extents: Vec<_> =
-                sample.filter(|shape| shape.is_proper()).map(|shape| shape.extent(axis)).collect();
+            let mut extents = memory::with_capacity(sample.len())?;
+            extents.extend(sample.filter(|shape| shape.is_proper()).map(|shape| shape.extent(axis)));
             extents.sort_unstable_by(|a, b| a[0].to_f64().total_cmp(&b[0].to_f64()));
-            extents
-        });
+            Result::Ok(extents)
+        };
+        let samples = [sample(0)?, sample(1)?];
         let cut = |count: usize, axis: usize| {
             let sample = &samples[axis];
             let cuts: Vec<F> =
@@ -63,9 +63,9 @@ impl<'a, F: Real, B: Shape<Real = F>> Strips<'a, B> {
             (crossing <= MOST_CROSSING && fits_the_borders).then_some((crossing, axis, cuts))
         };
         let best = |count| (0..2).filter_map(|axis| cut(count, axis)).min_by_key(|option| option.0);
-        let (_, axis, cuts) = (2..=most).rev().find_map(best)?;
+        let Some((_, axis, cuts)) = (2..=most_for(members.len())).rev().find_map(best) else { return Ok(None) };
         let edges = [&[-F::INFINITY], &cuts[..], &[F::INFINITY]].concat();
-        Some(Self { boxes, members, axis, limits: edges.windows(2).map(|pair| [pair[0], pair[1]]).collect() })
+        Ok(Some(Self { boxes, members, axis, limits: edges.windows(2).map(|pair| [pair[0], pair[1]]).collect() }))
     }
 
     /// Whether a box is not wholly to one side of a strip. That holds for some strip even if it is inverted or NaN.
@@ -136,7 +136,7 @@ mod tests {
         let row: Vec<_> = members.iter().map(|&nth| [3.0 * nth as f32, 0.0, 3.0 * nth as f32 + 10.0, 10.0]).collect();
         let strips = |threads, boxes: &[[f32; 4]]| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            pool.install(|| Strips::choose(boxes, &members).map(|strips| (strips.axis, strips.limits.len())))
+            pool.install(|| Strips::choose(boxes, &members).unwrap().map(|strips| (strips.axis, strips.limits.len())))
         };
         assert_eq!([1, 2, 3].map(|threads| strips(threads, &row)), [None, Some((0, 2)), Some((0, 3))]);
         assert_eq!(strips(2, &vec![row[0]; 20_000]), None);

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use crate::real::Real;
+use crate::{Result, memory};
 
 /// From this many adjacent columns on, a bin is read as a slice, and not column by column.
 pub(crate) const LONG_RUN: usize = 6;
@@ -44,10 +45,10 @@ impl BinWeights {
         }
     }
 
-    /// Divides `share` between the two pixels around `position`, unless that is off an axis of `size` pixels.
+    /// Divides `share` between the two pixels around `position` on an axis of `size`, if it is within `limits`.
     #[inline(always)]
-    fn add_sample<F: Real>(&mut self, position: F, size: usize, share: f64) {
-        if position >= -F::ONE && position <= F::from_usize(size) {
+    fn add_sample<F: Real>(&mut self, position: F, size: usize, limits: [F; 2], share: f64) {
+        if position >= limits[0] && position <= limits[1] {
             let position = position.to_f64().clamp(0.0, f64::from(size as u32 - 1));
             let low = position as u32;
             let fraction = position - f64::from(low);
@@ -90,19 +91,26 @@ pub(crate) enum BinRule {
 impl BinRule {
     /// Samples per bin along each axis, or 0 if their number follows the size of the bin.
     pub fn ratio(self) -> u32 {
-        if let Self::Sampled(sampling) = self { sampling.ratio } else { 0 }
+        self.sampling().ratio
+    }
+
+    pub fn sampling(self) -> Sampling {
+        if let Self::Sampled(sampling) = self { sampling } else { Sampling::default() }
     }
 
     #[inline(always)]
-    pub fn weigh(self, extent: Extent, weights: &mut BinWeights) {
+    pub fn weigh(self, extent: Extent, weights: &mut BinWeights) -> Result<()> {
+        memory::reserve(&mut weights.ends, extent.bins)?;
         if let Self::Sampled(sampling) = self {
             return sampling.weigh(extent, weights);
         }
         for pixels in self.whole_bins(extent) {
             let share = 1.0 / f64::from(pixels.end - pixels.start);
+            memory::reserve(&mut weights.taps, pixels.len())?;
             weights.taps.extend(pixels.map(|pixel| (pixel, share)));
             weights.end_bin();
         }
+        Ok(())
     }
 
     /// The pixels of each bin. Neither their starts nor their ends ever decrease.
@@ -146,32 +154,56 @@ pub(crate) struct Sampling {
     /// Samples per bin along each axis, or 0 for about one per pixel.
     pub ratio: u32,
     pub aligned: bool,
+    /// Whether the map is an image that ends at its edge, and in which a box with no area holds nothing.
+    pub is_crop: bool,
+    /// Whether the ratio may be above [`Self::MOST_RATIO`].
+    pub takes_large_ratios: bool,
 }
 
 impl Sampling {
+    /// Models use up to 4. A ratio beyond this one is a size in the wrong place, which could run for minutes.
+    pub const MOST_RATIO: u32 = 32;
+
+    /// The first and the last position at which a sample reads an axis of `size` pixels, whose first centre is at 0.
+    #[inline(always)]
+    pub fn limits<F: Real>(self, size: usize) -> [F; 2] {
+        let size = F::from_usize(size);
+        if self.is_crop { [-F::HALF, size - F::HALF] } else { [-F::ONE, size] }
+    }
+
     #[inline(never)]
-    fn weigh(self, extent: Extent, weights: &mut BinWeights) {
+    fn weigh(self, extent: Extent, weights: &mut BinWeights) -> Result<()> {
+        if self.is_crop && extent.corners[1] <= extent.corners[0] {
+            (0..extent.bins).for_each(|_| weights.end_bin());
+            return Ok(());
+        }
         // Far beyond the map, float32 is too coarse to place the few samples that fall on it.
         let limit = 4.0 * extent.size as f64 + 1024.0;
         if extent.double || extent.corners.iter().any(|corner| (corner * extent.scale).abs() > limit) {
-            self.weigh_in::<f64>(extent, weights);
+            self.weigh_in::<f64>(extent, weights)
         } else {
-            self.weigh_in::<f32>(extent, weights);
+            self.weigh_in::<f32>(extent, weights)
         }
     }
 
-    fn weigh_in<F: Real>(self, extent: Extent, weights: &mut BinWeights) {
+    fn weigh_in<F: Real>(self, extent: Extent, weights: &mut BinWeights) -> Result<()> {
         let shift = if self.aligned { F::HALF } else { F::ZERO };
         let [start, end] = extent.corners.map(|corner| F::from_f64(corner) * F::from_f64(extent.scale) - shift);
         let side = if self.aligned { end - start } else { (end - start).at_least(F::ONE) };
-        let bin_size = side / F::from_usize(extent.bins);
+        let (bin_size, limits) = (side / F::from_usize(extent.bins), self.limits(extent.size));
         if self.ratio == 1 {
+            memory::reserve(&mut weights.taps, extent.bins.saturating_mul(2))?;
             // The same positions as below, without the divisions, which are much of the time of a small RoI.
             for bin in 0..extent.bins {
-                weights.add_sample(start + F::from_usize(bin) * bin_size + F::HALF * bin_size, extent.size, 1.0);
+                weights.add_sample(
+                    start + F::from_usize(bin) * bin_size + F::HALF * bin_size,
+                    extent.size,
+                    limits,
+                    1.0,
+                );
                 weights.end_bin();
             }
-            return;
+            return Ok(());
         }
         let samples = if self.ratio > 0 { f64::from(self.ratio) } else { bin_size.to_f64().ceil().max(0.0) };
         // Adaptive samples are more than half a pixel apart, so only so many of them can be on the map.
@@ -181,6 +213,7 @@ impl Sampling {
         for bin in 0..extent.bins {
             let bin_start = start + F::from_usize(bin) * bin_size;
             let mut skipped = 0.0;
+            memory::reserve(&mut weights.taps, (2 * count).min(extent.size))?;
             if samples > most_on_map {
                 let before_map = (-1.0 - bin_start.to_f64()) / (bin_size.to_f64() / samples) - 2.0;
                 skipped = before_map.floor().min(samples - most_on_map).max(0.0);
@@ -189,9 +222,10 @@ impl Sampling {
                 let sample = if bin_size < F::ZERO { count - 1 - step } else { step };
                 let centre = F::from_f64(skipped + sample as f64) + F::HALF;
                 let position = bin_start + centre * bin_size / F::from_f64(samples);
-                weights.add_sample(position, extent.size, share);
+                weights.add_sample(position, extent.size, limits, share);
             }
             weights.end_bin();
         }
+        Ok(())
     }
 }

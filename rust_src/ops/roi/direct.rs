@@ -54,8 +54,8 @@ impl<'a> Direct<'a> {
         (step, deeper): (usize, usize),
         weights: &mut [BinWeights; 2],
         mut visit: impl FnMut(usize, usize, usize, Taps, Taps),
-    ) {
-        dispatch!(_simd => self.set.weigh(roi, weights));
+    ) -> Result<()> {
+        dispatch!(_simd => self.set.weigh(roi, weights))?;
         let bin_step = if self.parts > 1 { deeper } else { 0 };
         for channel in (0..self.channels).step_by(step) {
             let mut place = channel * self.set.bins[0] * self.set.bins[1];
@@ -67,6 +67,7 @@ impl<'a> Direct<'a> {
                 }
             }
         }
+        Ok(())
     }
 
     /// Gives each bin its weighted sum.
@@ -83,14 +84,14 @@ impl<'a> Direct<'a> {
                 };
                 let lines = outer.iter().map(|&(at, weight)| weight * line(&planes.data[start + at as usize * step..]));
                 values[bin] = F::from_f64(lines.fold(0.0, |sum, line| sum + line));
-            });
+            })
         })
     }
 
     /// Whole pixels need no weights.
     fn means<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
         self.pool(maps, output, None, |edges, roi, planes: Planes<F>, values, _| {
-            let [bin_rows, bin_columns] = self.whole_bins(roi, edges);
+            let [bin_rows, bin_columns] = self.whole_bins(roi, edges)?;
             let (mut start, mut lines) = (0, values.chunks_exact_mut(bin_columns.len()));
             for _ in 0..self.channels {
                 for (rows, values) in bin_rows.iter().zip(&mut lines) {
@@ -106,17 +107,19 @@ impl<'a> Direct<'a> {
                     }
                 }
             }
+            Ok(())
         })
     }
 
     /// The pixels of each row and of each column of bins. They are kept in `edges`.
     #[inline(always)]
-    pub fn whole_bins<'e>(&self, roi: &Roi, edges: &'e mut Vec<Range<u32>>) -> [&'e [Range<u32>]; 2] {
+    pub fn whole_bins<'e>(&self, roi: &Roi, edges: &'e mut Vec<Range<u32>>) -> Result<[&'e [Range<u32>]; 2]> {
         edges.clear();
+        memory::reserve(edges, self.set.bins[0] + self.set.bins[1])?;
         dispatch!(_simd => for extent in self.set.extents(roi).into_iter().flatten() {
             edges.extend(self.set.rule.whole_bins(extent));
         });
-        edges.split_at(self.set.bins[0]).into()
+        Ok(edges.split_at(self.set.bins[0]).into())
     }
 
     /// `fill` gives the values of a finite RoI, and its entries in `argmax`. Its first argument is memory to reuse.
@@ -125,7 +128,7 @@ impl<'a> Direct<'a> {
         maps: &[View],
         output: ViewMut,
         argmax: Option<ViewMut>,
-        fill: impl Fn(&mut M, &Roi, Planes<F>, &mut [F], &mut [i32]) + Sync,
+        fill: impl Fn(&mut M, &Roi, Planes<F>, &mut [F], &mut [i32]) -> Result<()> + Sync,
     ) -> Result<()> {
         let [height, width] = self.set.bins;
         let len = self.channels * height * width;
@@ -152,7 +155,7 @@ impl<'a> Direct<'a> {
                     Planes { data, deeper: strides[1], down: strides[2], across: strides[3] },
                     values,
                     places,
-                );
+                )?;
             }
             copy(View::new(&values, &shape)?, output.claim([nth]));
             if let Some(argmax) = &argmax {
@@ -175,7 +178,7 @@ impl<'a> Direct<'a> {
             let (deeper, down, across) = (self.parts * strides[1], strides[2], strides[3]);
             let sums = &mut sums[roi.image * strides[0]..];
             if self.set.rule == BinRule::Mean {
-                self.spread_means(roi, &mut edges, grads, strides, sums);
+                self.spread_means(roi, &mut edges, grads, strides, sums)?;
                 continue;
             }
             self.for_each_bin(roi, (TOGETHER, strides[1]), &mut weights, |channel, bin, start, rows, columns| {
@@ -204,7 +207,7 @@ impl<'a> Direct<'a> {
                         }
                     }
                 }
-            });
+            })?;
         }
         Ok(())
     }
@@ -217,11 +220,11 @@ impl<'a> Direct<'a> {
         grads: &[F],
         strides: &[usize],
         sums: &mut [F],
-    ) {
+    ) -> Result<()> {
         if roi.region.is_none() {
-            return;
+            return Ok(());
         }
-        let [bin_rows, bin_columns] = self.whole_bins(roi, edges);
+        let [bin_rows, bin_columns] = self.whole_bins(roi, edges)?;
         let (mut start, mut lines) = (0, grads.chunks_exact(bin_columns.len()));
         for _ in 0..self.channels {
             for (rows, grads) in bin_rows.iter().zip(&mut lines) {
@@ -234,6 +237,7 @@ impl<'a> Direct<'a> {
                 }
             }
         }
+        Ok(())
     }
 }
 

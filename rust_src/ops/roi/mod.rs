@@ -5,7 +5,7 @@
 //! [`schedule`] otherwise. [`crop`] has the kernels for few channels and many bins. [`route`] chooses among them.
 
 pub(crate) mod align;
-mod bins;
+pub(crate) mod bins;
 pub(crate) mod crop;
 #[cfg(feature = "cuda")]
 mod cuda;

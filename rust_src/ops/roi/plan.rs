@@ -1,6 +1,6 @@
 //! Checks a call of any RoI operator, and reads its boxes.
 
-use super::bins::BinRule;
+use super::bins::{BinRule, Sampling};
 use super::pyramid::AreaLimits;
 use super::regions::{Level, Region, Roi, RoiSet};
 use super::shape;
@@ -37,8 +37,9 @@ impl Plan {
     ) -> Result<Self> {
         let ((maps_name, pooled_name), rule) = (direction.names::<V>(), variant.rule());
         let counts = shape::check_inputs::<V>(maps_name, maps, boxes)?;
-        if rule.ratio() > V::MOST_SAMPLING_RATIO {
-            return Err(Error::input("sampling_ratio", format!("at most {}", V::MOST_SAMPLING_RATIO), rule.ratio()));
+        let most_ratio = if rule.sampling().takes_large_ratios { V::MOST_LARGE_RATIO } else { Sampling::MOST_RATIO };
+        if rule.ratio() > most_ratio {
+            return Err(Error::input("sampling_ratio", format!("at most {most_ratio}"), rule.ratio()));
         }
         variant.check_scales(maps.len())?;
         maps.iter().try_for_each(|map| map.expect_float(maps_name))?;
@@ -74,8 +75,9 @@ impl Plan {
         for (row, numbers) in rows.chunks_exact(boxes.shape()[1]).enumerate() {
             let (index, own) = numbers.split_at(numbers.len() - R::NUMBERS);
             let (image, region) = (index.first().copied().unwrap_or(0.0), R::new(own));
-            if !(0.0..images as f64).contains(&image) {
-                let expected = format!("an image index of at least 0 and below {images}");
+            if !(0.0..images as f64).contains(&image) || image as i64 as f64 != image {
+                let expected =
+                    format!("an image index first in each row, a whole number of at least 0 and below {images}");
                 return Err(Error::input("boxes", expected, format!("{image} in row {row}")));
             }
             let level = self.limits.as_ref().map_or(0, |limits| limits.level(&region));

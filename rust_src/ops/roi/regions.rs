@@ -1,6 +1,7 @@
 //! Regions of interest and their maps, once checked.
 
 use super::bins::{BinRule, BinWeights, Extent};
+use crate::Result;
 use crate::geometry::boxes::{self, Corners};
 use crate::real::Real;
 
@@ -83,11 +84,12 @@ pub(crate) struct RoiSet<R = Upright> {
 impl RoiSet {
     /// Overwrites the weights of the rows and of the columns. A RoI that is not finite has no bins.
     #[inline(always)]
-    pub fn weigh(&self, roi: &Roi, weights: &mut [BinWeights; 2]) {
+    pub fn weigh(&self, roi: &Roi, weights: &mut [BinWeights; 2]) -> Result<()> {
         weights.iter_mut().for_each(BinWeights::clear);
         for (weights, extent) in weights.iter_mut().zip(self.extents(roi).into_iter().flatten()) {
-            self.rule.weigh(extent, weights);
+            self.rule.weigh(extent, weights)?;
         }
+        Ok(())
     }
 
     /// The vertical and horizontal extent of a RoI, if it is finite.

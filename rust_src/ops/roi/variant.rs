@@ -18,8 +18,8 @@ pub(super) trait Variant {
     type Region: Region;
     /// What errors call the maps, and their gradients.
     const MAP_NAMES: [&'static str; 2] = ["input", "grad_input"];
-    /// Separable sampling costs as much as this for each bin along an axis.
-    const MOST_SAMPLING_RATIO: u32 = 65_536;
+    /// The limit for a call that `takes_large_ratios`. Separable sampling costs as much for each bin along an axis.
+    const MOST_LARGE_RATIO: u32 = 65_536;
 
     fn rule(&self) -> BinRule;
 

@@ -80,11 +80,12 @@ impl<F: Real> Weights<F> {
         let mut batches = executor::map(set.rois.len().div_ceil(BATCH), cycles, |number| {
             let rois = &set.rois[number * BATCH..set.rois.len().min((number + 1) * BATCH)];
             let mut batch = Batch::<F>::default();
-            (batch.entries, batch.footprints) = (Vec::with_capacity(rois.len()), Vec::with_capacity(rois.len()));
+            (batch.entries, batch.footprints) =
+                (memory::with_capacity(rois.len())?, memory::with_capacity(rois.len())?);
             memory::reserve(&mut batch.taps, (set.bins[0] + set.bins[1]).saturating_mul(4 * rois.len()))?;
             let mut weights: [BinWeights; 2] = Default::default();
             for roi in rois {
-                set.weigh(roi, &mut weights);
+                set.weigh(roi, &mut weights)?;
                 batch.push(&weights, set.bins)?;
             }
             Ok(batch)
@@ -140,6 +141,7 @@ impl<F: Real> Batch<F> {
                         // Reading one unused column is cheaper than starting a new stretch.
                         if stretch.is_empty() || at < stretch.start || at > stretch.end + 1 {
                             base += stretch.len();
+                            memory::reserve(&mut self.stretches, 2)?; // This one, and the last.
                             self.stretches.extend(Some(stretch).filter(|stretch| !stretch.is_empty()));
                             stretch = at..at;
                         }

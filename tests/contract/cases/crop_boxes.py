@@ -6,16 +6,20 @@ import torch
 from tests.contract.case import Case
 from tests.contract.cases import roi_align
 from tests.contract.cases.roi_align_rotated import rotated
-from tests.references.crop_boxes import crop_boxes
+from tests.references import roi_align as reference
+from tests.references.crop_boxes import as_maps, crop_boxes, per_channel
 
 
-def peer(images, boxes, output_size, sampling_ratio=-1, mean=0.0, std=1.0):
-    def pool(maps, tables, *options):
-        indexed = [torch.nn.functional.pad(table.to(maps), (1, 0), value=nth) for nth, table in enumerate(tables)]
-        return roi_align.peer(maps.contiguous(), torch.cat(indexed), *options)
-
-    dtype = torch.float64 if (boxes[0] if isinstance(boxes, list) else boxes).dtype == torch.float64 else torch.float32
-    return crop_boxes(images, boxes, output_size, sampling_ratio, mean, std, roi_align=pool, dtype=dtype)
+def peer(images, boxes, output_size, sampling_ratio=-1, mean=0.0, std=1.0, rotated=False, channels_first=None):
+    """torchvision has no crops, so this is the right answer plus the error of its `roi_align` on the same boxes."""
+    exact = crop_boxes(images, boxes, output_size, sampling_ratio, mean, std, rotated, channels_first)
+    tables, settings = boxes if isinstance(boxes, list) else [boxes], (output_size, 1.0, sampling_ratio, True)
+    if rotated or tables[0].dtype == torch.float64:
+        return exact
+    maps = as_maps(images, channels_first).float().contiguous()
+    indexed = torch.cat([torch.nn.functional.pad(each.float(), (1, 0), value=nth) for nth, each in enumerate(tables)])
+    error = roi_align.peer(maps, indexed, *settings) - reference.roi_align(maps, tables, *settings)
+    return (exact + error / per_channel(std)).float()
 
 
 def scene(height, width, channels, count, largest):
@@ -36,7 +40,7 @@ def awkward(height, width, count, largest, channels=None, is_rotated=None, **opt
         "std": choice([1.0, -2.0, (1 + torch.rand(channels)).tolist()]),
     }
     if choice([False, True]) if is_rotated is None else is_rotated:
-        drawn["boxes"] = rotated(arguments["boxes"], 720 * torch.rand(count) - 360)
+        drawn |= {"boxes": rotated(arguments["boxes"], 720 * torch.rand(count) - 360), "rotated": True}
     return arguments | drawn | options
 
 
@@ -53,6 +57,24 @@ def inverted():
     arguments = awkward(12, 90, 4, 70, is_rotated=False)
     orders = [[2, 1, 0, 3], [0, 3, 2, 1], [2, 3, 0, 1], [0, 1, 0, 1]]
     return arguments | {"boxes": torch.cat([arguments["boxes"][:, order] for order in orders])}
+
+
+def inverted_and_rotated():
+    arguments = awkward(12, 30, 8, 20, is_rotated=True)
+    signs = torch.tensor([[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1], [1, 0], [1, 1], [1, 1]])
+    arguments["boxes"][:, 2:4] *= signs
+    return arguments
+
+
+def planar():
+    arguments = choice([batch, lambda: awkward(9, 12, 5, 10, choice([1, 3, 6]))])()
+    return arguments | {"images": arguments["images"].movedim(-1, -3).contiguous(), "channels_first": True}
+
+
+def deep_image():
+    arguments = awkward(30, 40, 8, 50)
+    values = torch.randint(-(2**15), 2**15, arguments["images"].shape, dtype=torch.int16)
+    return arguments | {"images": values.view(choice([torch.int16, torch.uint16]))}
 
 
 def byte_image(is_rotated):
@@ -88,22 +110,30 @@ CASE = Case(
         "boxes within a pixel": lambda: awkward(7, 8, 10, 0.8),
         "inverted and flat boxes": inverted,
         "batch": batch,
+        "inverted and flat rotated boxes": inverted_and_rotated,
+        "channels first": planar,
+        "16 bits": deep_image,
     },
     empty={
         "no boxes": ({"boxes": torch.zeros(0, 4)}, [(0, 3, 4, 6)]),
-        "no rotated boxes": ({"boxes": torch.zeros(0, 5)}, [(0, 3, 4, 6)]),
+        "no rotated boxes": ({"boxes": torch.zeros(0, 5), "rotated": True}, [(0, 3, 4, 6)]),
         "empty list": ({"boxes": []}, [(0, 3, 4, 6)]),
         "zero batch": ({"images": torch.zeros(0, 8, 9, 3), "boxes": []}, [(0, 3, 4, 6)]),
     },
     bad={
         "images": [
-            *map(torch.zeros, [(3,), (1, 1, 8, 9, 3), (0, 9, 3), (8, 0, 3), (2, 8, 9, 3)]),
+            *map(torch.zeros, [(3,), (1, 1, 8, 9, 3), (0, 9, 3), (8, 0, 3), (2, 8, 9, 3), (3, 8, 9)]),
             torch.zeros(8, 9, 3).int(),
             torch.zeros(8, 9, 3).bool(),
         ],
-        "boxes": [torch.zeros(7, 3), torch.zeros(7, 6), torch.zeros(4), [torch.zeros(7, 4)] * 2, [torch.zeros(7, 6)]],
+        "boxes": [
+            *map(torch.zeros, [(7, 3), (7, 5), (7, 6), (4,)]),
+            *([torch.zeros(7, 4)] * 2, [torch.zeros(7, 5)], [torch.zeros(7, 6)]),
+        ],
         "output_size": [0, -1, (4, 0), (4, 6, 2), (), 2.5],
-        "sampling_ratio": [65_537, 2**40],
+        "sampling_ratio": [33, 65_537, 2**40],
+        "rotated": [None, "yes"],
+        "channels_first": [2, "no"],
         "mean": [[0.0, 0.0], [], math.nan, math.inf, 1e300, "grey"],
         "std": [[1.0] * 4, 0.0, [1.0, 0.0, 1.0], math.nan, math.inf],
     },

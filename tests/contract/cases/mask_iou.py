@@ -1,3 +1,4 @@
+import math
 from functools import partial
 from random import choice, randint
 
@@ -9,10 +10,11 @@ from tests.references.mask_iou import mask_iou
 
 
 def awkward(size):
-    count, *image = size()
-    first = masks.awkward(count, *image)
-    second = choice([first, masks.awkward(randint(1, count + 1), *image), masks.awkward(count, *image)])
-    return {"masks1": first, "masks2": second, "metric": choice(["iou", "ios", "iof"])}
+    (count, *image), threshold = size(), masks.draw_threshold()
+    draw = partial(masks.awkward, threshold=threshold)
+    first = draw(count, *image)
+    second = choice([first, draw(randint(1, count + 1), *image), draw(count, *image)])
+    return {"masks1": first, "masks2": second, "metric": choice(["iou", "ios", "iof"]), "threshold": threshold}
 
 
 CASE = Case(
@@ -35,6 +37,7 @@ CASE = Case(
         "masks1": masks.BAD_MASKS,
         "masks2": [*masks.BAD_MASKS, torch.zeros(7, 13, 11), torch.zeros(7, 11, 14)],
         "metric": ["giou", "IoU", None, 1],
+        "threshold": [math.nan, "high"],
     },
     result_dtype=lambda _: torch.float32,
     may_be_integer=("masks1", "masks2"),

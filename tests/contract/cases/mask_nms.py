@@ -11,10 +11,10 @@ from tests.references.mask_nms import mask_nms
 
 
 def awkward(size):
-    candidates = masks.awkward(*size())
-    scores, labels = torch.randn(len(candidates)), torch.randint(-1, 2, (len(candidates),))
-    return {
-        "masks": candidates,
+    candidates = masks.arguments(size)
+    count = len(candidates["masks"])
+    scores, labels = torch.randn(count), torch.randint(-1, 2, (count,))
+    return candidates | {
         "scores": choice([scores, (2 * scores).round(), scores.where(scores < 1, math.nan), (9 * scores).long()]),
         "iou_threshold": choice([*THRESHOLDS, -0.5, 1.0]),
         "idxs": choice([None, None, labels * 2**40, labels.float()]),
@@ -44,6 +44,7 @@ CASE = Case(
         "idxs": [torch.zeros(20).long(), torch.full((19,), 0.5), torch.full((19,), math.nan)],
         "iou_threshold": [math.nan, "high"],
         "metric": ["iof", "giou", None],
+        "threshold": [math.nan, "high"],
     },
     may_be_integer=("masks",),
     length_depends_on_data=True,

@@ -7,7 +7,7 @@ import torchvision
 
 from benches.workloads import stored_as
 from tests.contract.case import Case
-from tests.references.masks_to_boxes import masks_to_boxes
+from tests.references.masks_to_boxes import inside, masks_to_boxes
 
 DTYPES = [torch.bool, torch.bool, torch.uint8, torch.int16, torch.int64, torch.float16, torch.float32]
 
@@ -32,14 +32,26 @@ def full(count, height, width):
 
 
 def with_values(masks, dtype):
-    """Inside are values with a single bit, or NaN. Outside may be -0."""
+    """Inside are values with a single bit, or whole floats. Outside may be -0."""
     if dtype == torch.bool:
         return masks
     if dtype.is_floating_point:
         info = torch.finfo(dtype)
-        values = torch.tensor([0.0, -0.0, 0.0, -0.0, 1, -2, math.nan, info.smallest_normal * info.eps], dtype=dtype)
+        values = torch.tensor([0.0, -0.0, 0.0, -0.0, 1, 2, 255, info.max], dtype=dtype)
         return values[4 * masks + torch.randint(4, masks.shape)]
     return (masks.long() << torch.randint(8 * dtype.itemsize, masks.shape)).to(dtype)
+
+
+def with_logits(masks, dtype):
+    """Values around each of `THRESHOLDS`, and the dtype's extremes. With some thresholds, the background is inside."""
+    if dtype == torch.bool:
+        return (255 * masks.byte()).view(torch.bool)
+    info = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
+    near = [-1, 0, 1, 2] + [-0.0, 0.1, 0.5, -0.5, math.nan, math.inf, -math.inf] * dtype.is_floating_point
+    values = torch.tensor(
+        [max(value, info.min) if value == -1 else value for value in [*near, info.min, info.max]], dtype=dtype
+    )
+    return values[masks * torch.randint(len(values), masks.shape)]
 
 
 def within_ones(masks, step):
@@ -67,30 +79,43 @@ SIZES = {
 }
 
 
-def awkward(*size):
+THRESHOLDS = [0.0, 0.0, -0.0, 0.1, 0.5, -0.5, 1.0, -1.0, -2.0, 300.0, math.inf, -math.inf]
+
+
+def draw_threshold():
+    return choice([None, choice(THRESHOLDS)])
+
+
+def awkward(*size, threshold=None):
     masks = choice([blobs, blobs, blobs, specks, full])(*size)
-    return choice(list(LAYOUTS.values()))(with_values(masks, choice(DTYPES)))
+    masks = choice(list(LAYOUTS.values()))((with_values if threshold is None else with_logits)(masks, choice(DTYPES)))
+    return choice([masks, masks, masks[:, None]])
+
+
+def arguments(size):
+    threshold = draw_threshold()
+    return {"masks": awkward(*size(), threshold=threshold), "threshold": threshold}
 
 
 def typical(count, step):
     return blobs(count, 11 + 30 * step, 13 + 25 * step).float()
 
 
-BAD_MASKS = [torch.zeros(shape) for shape in [(), (9,), (11, 13), (9, 1, 11, 13)]]
+BAD_MASKS = [torch.zeros(shape) for shape in [(), (9,), (11, 13), (9, 2, 11, 13)]]
 
 CASE = Case(
     name="masks_to_boxes",
     reference=masks_to_boxes,
-    peer=torchvision.ops.masks_to_boxes,
+    peer=lambda masks, threshold=None: torchvision.ops.masks_to_boxes(inside(masks, threshold)),
     typical=lambda step: {"masks": typical(9 + 5 * step, step)},
     large=lambda: {"masks": blobs(30, 300, 401)},
-    awkward={name: lambda size=size: {"masks": awkward(*size())} for name, size in SIZES.items()},
+    awkward={name: partial(arguments, size) for name, size in SIZES.items()},
     empty={
         "no masks": ({"masks": torch.zeros(0, 11, 13)}, [(0, 4)]),
         "no rows": ({"masks": torch.zeros(9, 0, 13)}, [(9, 4)]),
         "no columns": ({"masks": torch.zeros(9, 11, 0)}, [(9, 4)]),
     },
-    bad={"masks": BAD_MASKS},
+    bad={"masks": BAD_MASKS, "threshold": [math.nan, "high"]},
     result_dtype=lambda _: torch.float32,
     may_be_integer=("masks",),
 )

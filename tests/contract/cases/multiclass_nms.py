@@ -80,7 +80,7 @@ CASE = Case(
         "scores": [torch.zeros(shape) for shape in [(2, 41), (2, 42, 3), (3, 41, 3)]],
         "iou_threshold": [math.nan],
         "score_threshold": [math.nan],
-        "max_output": [-1, None, 2**40],
+        "max_output": [2**24 + 1, -1, None, 2**40],
         "fmt": ["cxcywhr", "XYXY", None],
         "best_class": ["yes", None],
     },

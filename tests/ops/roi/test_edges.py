@@ -55,7 +55,7 @@ def pooled(pool, features, boxes, incoming=torch.ones_like):
     return output, gradient
 
 
-@on_maps(index=[-1, 2, nan, inf, -inf, 2**32, 1e30])
+@on_maps(index=[-1, 2, 0.3, 1.5, -0.3, nan, inf, -inf, 2**32, 1e30])
 def test_bad_image_index_names_the_row(pool, features, rois, index):
     rois[3, 0] = index
     with pytest.raises(InputError, match=r"boxes.*row 3|row 3.*boxes"):
@@ -132,8 +132,23 @@ def test_vast_bin_is_clipped_to_the_map(pool, features, side):
 @also_on_stand_in
 @sampling_operators
 def test_largest_sampling_ratio(pool):
-    output = pool(torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 1, 1, 4, 4]]), 2, sampling_ratio=65_536)
+    operands = torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 1, 1, 4, 4]]), 2
+    output = pool(*operands, sampling_ratio=32)
     assert_accurate(output, torch.ones_like(output).double())
+    with pytest.raises(InputError, match="sampling_ratio: expected at most 32, got 33"):
+        pool(*operands, sampling_ratio=33)
+
+
+@also_on_stand_in
+def test_largest_sampling_ratio_of_the_registered_operators():
+    """They run in torchvision's place, and in programs that were exported with such a ratio."""
+    features, upright = torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 1, 1, 4, 4]])
+    for output in (
+        torch.ops.boxwood.roi_align(features, upright, [2, 2], 1.0, 65_536, False),
+        torch.ops.boxwood.ps_roi_align(features, upright, [2, 2], 1.0, 65_536),
+        torch.ops.boxwood.roi_align_rotated(features, torch.tensor([[0.0, 3, 3, 3, 3, 20]]), [1, 1], 1.0, 256),
+    ):
+        assert_accurate(output, torch.ones_like(output).double())
 
 
 @also_on_stand_in

@@ -187,3 +187,16 @@ def test_fresh_module_exports_with_dynamic_box_counts():
 
 def test_module_with_scales_exports_with_dynamic_image_sizes(with_scales):
     check_export(with_scales, {"boxes": [0], "x": [2, 3]}, scene(320, 448, (7, 41)))
+
+
+@pytest.mark.parametrize("shape", [(576, 1024), (1024, 576), (480, 640), (300, 700)], ids=str)
+def test_scales_are_not_guessed_for_an_image_that_is_padded_to_a_square(shape):
+    features = {str(level): torch.randn(1, 2, 256 >> level, 256 >> level) for level in range(2)}
+    inputs, scales = (features, [torch.tensor([[10.0, 20, 200, 300]])], [shape]), [1 / 4, 1 / 8]
+    pool = ops.MultiScaleRoIAlign(list(features), 2, 2)
+    with pytest.raises(InputError, match=r"spatial_scales: .*padded"):
+        pool(*inputs)
+    assert pool.scales is None
+    told = ops.MultiScaleRoIAlign(list(features), 2, 2, spatial_scales=scales)
+    torch.testing.assert_close(told(*inputs), pool(*inputs[:2], [(1024, 1024)]))
+    assert pool.scales == scales

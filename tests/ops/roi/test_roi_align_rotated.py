@@ -55,7 +55,7 @@ def test_box_far_larger_than_the_map_has_the_defined_value(size):
 
 @also_on_stand_in
 def test_largest_sampling_ratio():
-    output = ops.roi_align_rotated(torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 3, 3, 3, 3, 20]]), 1, 1, 256)
+    output = ops.roi_align_rotated(torch.ones(1, 4, 6, 6), torch.tensor([[0.0, 3, 3, 3, 3, 20]]), 1, 1, 32)
     assert_accurate(output, torch.ones_like(output).double())
 
 

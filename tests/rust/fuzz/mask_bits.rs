@@ -12,7 +12,15 @@ fn image(draw: &mut Draw) -> [usize; 2] {
 
 fn masks(draw: &mut Draw, count: usize, [height, width]: [usize; 2]) -> Tensor {
     let (kind, density) = (if draw.rng.bool() { Kind::U8 } else { draw.number() }, draw.one_of([0.001, 0.1, 0.9]));
-    draw.tensor(kind, &[count, height, width], |draw, _| if draw.rng.f64() < density { draw.value(9.0) } else { 0.0 })
+    draw.tensor(
+        kind,
+        &[count, height, width],
+        |draw, _| if draw.rng.f64() < density { draw.value(9.0).round() } else { 0.0 },
+    )
+}
+
+fn threshold(draw: &mut Draw) -> Option<f64> {
+    draw.rng.bool().then(|| draw.setting())
 }
 
 fn metric(draw: &mut Draw) -> OverlapMetric {
@@ -22,6 +30,9 @@ fn metric(draw: &mut Draw) -> OverlapMetric {
 fn boxes(draw: &mut Draw) -> Outcome {
     let (count, image) = (draw.size(140), image(draw));
     let masks = masks(draw, count, image);
+    if let Some(threshold) = threshold(draw) {
+        return call_owned::<f32>(|| owned::masks_to_boxes_above(masks.view()?, threshold));
+    }
     if draw.is_owned() {
         return call_owned::<f32>(|| owned::masks_to_boxes(masks.view()?));
     }
@@ -32,6 +43,7 @@ fn overlaps(draw: &mut Draw) -> Outcome {
     let (counts, image) = ([draw.size(140), draw.size(140)], image(draw));
     let [first, second] = counts.map(|count| masks(draw, count, image));
     let options = MaskIouOptions::default().metric(metric(draw));
+    let options = threshold(draw).map_or(options, |threshold| options.threshold(threshold));
     if draw.is_owned() {
         return call_owned::<f32>(|| owned::mask_iou(first.view()?, second.view()?, &options));
     }
@@ -43,6 +55,7 @@ fn suppression(draw: &mut Draw) -> Outcome {
     let (masks, scores) = (masks(draw, count, image), draw.floats(&[count], 1.0));
     let labels = draw.tensor(kind, &[count], |draw, _| draw.rng.usize(..3) as f64);
     let options = MaskNmsOptions::new(draw.setting()).metric(metric(draw));
+    let options = threshold(draw).map_or(options, |threshold| options.threshold(threshold));
     call([], |_| {
         let kept = mask_nms(masks.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options)?;
         assert_distinct(kept, scores.view()?);

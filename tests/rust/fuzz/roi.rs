@@ -90,7 +90,8 @@ fn crops(draw: &mut Draw) -> Outcome {
     let ratio = draw.count(0..4) as u32;
     let [mean, std] = [(); 2].map(|()| vec![draw.setting(); draw.one_of([1, 1, channels, channels, channels, 2])]);
     let options = CropBoxesOptions::default()
-        .sampling_ratio(if is_rotated && ratio == 255 { 17 } else { ratio })
+        .sampling_ratio(ratio)
+        .rotated(is_rotated)
         .normalize(&mean, &std)
         .reverse_channels(draw.rng.bool());
     if draw.is_owned() {

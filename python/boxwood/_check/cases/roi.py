@@ -1,4 +1,6 @@
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -32,9 +34,10 @@ def cases(draw: Draw) -> list[Case]:
     bins = {"output_size": (3, 4), "spatial_scale": 0.5}
     frame = (256 * draw.uniform(44, 56, 3)).to(torch.uint8)
     crops = {"output_size": (18, 35), "sampling_ratio": 0, "mean": [120.0, 110.0, 100.0], "std": [60.0]}
+    turned_crops = plain_case("crop_boxes rotated", crop_boxes, [], [frame, draw.rotated_boxes(9)], **crops)
     return [
         plain_case("crop_boxes", crop_boxes, [], [frame, draw.boxes(9)], **crops),
-        plain_case("crop_boxes rotated", crop_boxes, [], [frame, draw.rotated_boxes(9)], **crops),
+        replace(turned_crops, operator=partial(turned_crops.operator, rotated=True)),
         plain_case("roi_align", roi_align, pyramid[:1], rois, **bins, sampling_ratio=2, aligned=False),
         plain_case("roi_align adaptive", roi_align, odd, rois, **bins, sampling_ratio=0, aligned=True),
         plain_case("roi_align_rotated adaptive", roi_align_rotated, odd, turned, **bins, sampling_ratio=0),

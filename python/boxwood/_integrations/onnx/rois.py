@@ -48,6 +48,7 @@ def read(boxes: Value, features: Value, scale: float) -> Rois:
     is_near = op.Abs(corners * constant(scale, dtype)) < constant(_FARTHEST, dtype)
     all_near = op.ReduceSum(cast(is_near, dtype), [1], keepdims=0) >= constant(4, dtype)
     usable = op.And(all_near, op.And(images >= zero, images < cast(side(features, 0), dtype)))
+    usable = op.And(usable, op.Floor(images) >= images)
     images, corners = op.Where(usable, images, zero), op.Where(op.Unsqueeze(usable, [1]), corners, zero)
     return Rois(usable, cast(images, INT64), corners, dtype)
 

@@ -1,8 +1,9 @@
 //! Launches the operators on packed masks. `cuda/mask_bits.cu` has the algorithm.
 #![allow(unsafe_code)]
 
-use super::magnitude_bits;
+use super::inside::not_whole;
 use super::nms::MaskNmsOptions;
+use super::{Masks, Test};
 use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
 };
@@ -25,7 +26,8 @@ enum Keep {
 }
 
 /// Packs at least one mask, into the buffer that is returned.
-fn pack(context: &Context, argument: &'static str, masks: View, keep: Keep) -> Result<(Packed, Buffer)> {
+fn pack(context: &Context, masks: Masks, keep: Keep) -> Result<(Packed, Buffer)> {
+    let Masks { argument, view: masks, test, must_be_whole } = masks;
     let [count, height, width] = masks.layout().dims(argument, "[N, H, W]")?;
     let pixels = height * width;
     if pixels > i32::MAX as usize {
@@ -38,6 +40,10 @@ fn pack(context: &Context, argument: &'static str, masks: View, keep: Keep) -> R
         context.allocate_each([extent_bytes, product([extent_bytes, parts_per_mask]), bit_bytes])?;
     let bits = if keep == Keep::Bits { bits } else { 0 };
     let packed = Packed { bits, extents, count: count as u64, width: width as u64, vectors: vectors as u64 };
+    let (any_of, runs) = match test {
+        Test::AnyOf(bits) => (bits, [[0; 2]; 2]),
+        Test::Within(runs) => (0, runs),
+    };
     let params = PackParams {
         masks: masks.into(),
         packed,
@@ -45,7 +51,9 @@ fn pack(context: &Context, argument: &'static str, masks: View, keep: Keep) -> R
         parts_per_mask: parts_per_mask as u64,
         pixels: pixels as u64,
         is_dense: masks.select(0, 0).layout().is_row_major().into(),
-        magnitude: magnitude_bits(masks),
+        any_of,
+        runs,
+        must_be_whole: must_be_whole.into(),
     };
     let kernel = format!("mask_pack_{}", masks.dtype().size());
     // SAFETY: the masks are a view of these sizes, and the arrays were sized above for them.
@@ -64,19 +72,25 @@ fn pairs(first: Packed, second: Packed, metric: OverlapMetric) -> (Pairs, usize)
     (Pairs { first, second, metric: metric_code(metric), team: team as u64 }, count.div_ceil(BLOCK / team))
 }
 
-pub(super) fn boxes(gpu: &Gpu, masks: View, is_transposed: bool, output: ViewMut) -> Result<()> {
+pub(super) fn boxes(gpu: &Gpu, masks: Masks, is_transposed: bool, output: ViewMut) -> Result<()> {
     let (context, blocks) = (Context::enter(gpu)?, output.layout().len().div_ceil(BLOCK));
-    let (packed, _memory) = pack(&context, "masks", masks, Keep::Bounds)?;
+    let (packed, _memory) = pack(&context, masks, Keep::Bounds)?;
     let params = BoxesParams { packed, boxes: output.into(), is_transposed: is_transposed.into() };
     // SAFETY: the output is a view with a row for each packed mask.
     unsafe { context.launch(&MODULE, "mask_boxes", blocks, BLOCK, &params) }
 }
 
 /// Without `second`, `first` is compared with itself.
-pub(super) fn iou(gpu: &Gpu, first: View, second: Option<View>, metric: OverlapMetric, output: ViewMut) -> Result<()> {
+pub(super) fn iou(
+    gpu: &Gpu,
+    first: Masks,
+    second: Option<Masks>,
+    metric: OverlapMetric,
+    output: ViewMut,
+) -> Result<()> {
     let context = Context::enter(gpu)?;
-    let (first, _memory) = pack(&context, "masks1", first, Keep::Bits)?;
-    let second = second.map(|masks| pack(&context, "masks2", masks, Keep::Bits)).transpose()?;
+    let (first, _memory) = pack(&context, first, Keep::Bits)?;
+    let second = second.map(|masks| pack(&context, masks, Keep::Bits)).transpose()?;
     let (pairs, blocks) = pairs(first, second.as_ref().map_or(first, |second| second.0), metric);
     // SAFETY: both sets have the same size of image, and the output is a view with an element for each pair.
     unsafe { context.launch(&MODULE, "mask_iou", blocks, BLOCK, &MaskIouParams { pairs, output: output.into() }) }
@@ -84,16 +98,16 @@ pub(super) fn iou(gpu: &Gpu, first: View, second: Option<View>, metric: OverlapM
 
 pub(crate) fn nms<'a>(
     gpu: &'a Gpu,
-    masks: View,
+    masks: Masks,
     scores: View,
     idxs: Option<View>,
     options: &MaskNmsOptions,
 ) -> Result<Kept<'a>> {
-    let (context, count) = (Context::enter(gpu)?, masks.shape()[0]);
+    let (context, count) = (Context::enter(gpu)?, masks.view.shape()[0]);
     if count == 0 {
         return Ok(Kept::none(gpu));
     }
-    let (packed, _bits) = pack(&context, "masks", masks, Keep::Bits)?;
+    let (packed, _bits) = pack(&context, masks, Keep::Bits)?;
     let ranking = Ranking::new(&context, scores, None)?;
     let ((pairs, blocks), words) = (pairs(packed, packed, options.metric), count.div_ceil(64));
     // The first array holds `totals`, `removed` and `overlaps`.
@@ -110,6 +124,7 @@ pub(crate) fn nms<'a>(
         totals,
         keep,
     };
+    // The best mask is always kept, so the kernels keep none to say that a mask is not whole.
     // SAFETY: the labels are a view of `count` rows, all of which are ranked, and each array was sized for that count.
     unsafe {
         context.zero(totals, zeroed)?;
@@ -117,4 +132,8 @@ pub(crate) fn nms<'a>(
         context.launch(&MODULE, "mask_nms_resolve", 1, BLOCK, &params)?;
         Kept::wait(&context, totals, keep, memory)
     }
+    .and_then(|kept| match kept.len() {
+        0 => Err(not_whole(masks.argument, "a fraction, a negative number or no number")),
+        _ => Ok(kept),
+    })
 }

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
 use super::packed::{self, Mask, overlap};
-use super::{dims, lie_by_column, transposed_if};
+use super::{Inside, Masks, dims};
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::cpu::{executor, pages};
@@ -21,14 +21,21 @@ pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric
 /// The settings of [`mask_iou`]. The default is the intersection over the union.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct MaskIouOptions {
-    metric: OverlapMetric,
+    pub(crate) metric: OverlapMetric,
+    pub(crate) inside: Inside,
 }
 
 impl MaskIouOptions {
     /// What the intersection is divided by: `Iou`, `Ios` or `Iof`.
     #[must_use]
     pub fn metric(self, metric: OverlapMetric) -> Self {
-        Self { metric }
+        Self { metric, ..self }
+    }
+
+    /// Counts the pixels above `threshold` as inside, which probabilities and logits need.
+    #[must_use]
+    pub fn threshold(self, threshold: f64) -> Self {
+        Self { inside: Inside::Above(threshold), ..self }
     }
 }
 
@@ -42,8 +49,8 @@ fn output_shape(first: &Layout, second: &Layout) -> Result<[usize; 2]> {
 
 /// The overlap of each of `masks1` with each of `masks2`, from exact counts of pixels.
 ///
-/// They are `[N, H, W]` and `[M, H, W]`, and any value but 0 is inside. `output` is `[N, M]` floats. An empty mask
-/// gives 0.
+/// They are `[N, H, W]` and `[M, H, W]`, and without a threshold are read as [`masks_to_boxes`](crate::masks_to_boxes)
+/// reads them. `output` is `[N, M]` floats. An empty mask gives 0.
 ///
 /// ```
 /// use boxwood::{MaskIouOptions, OverlapMetric, View, ViewMut, mask_iou};
@@ -63,15 +70,17 @@ pub fn mask_iou(masks1: View, masks2: View, options: &MaskIouOptions, output: Vi
     output.layout().expect_shape("output", &[rows, columns])?;
     output.layout().expect_float("output")?;
     let gpu = device::common([("masks1", masks1.gpu()), ("masks2", masks2.gpu()), ("output", output.gpu())])?;
+    let [first, second] =
+        [Masks::new("masks1", masks1, options.inside)?, Masks::new("masks2", masks2, options.inside)?];
     if output.layout().len() == 0 {
         return Ok(());
     }
     // Both sets must be packed the same way round, so the larger decides.
-    let is_transposed = lie_by_column(if rows >= columns { masks1 } else { masks2 });
-    let [first, second] = [masks1, masks2].map(|masks| transposed_if(is_transposed, masks));
-    let second = Some(second).filter(|&second| !are_the_same(first, second));
+    let is_transposed = if rows >= columns { first } else { second }.lie_by_column();
+    let [first, second] = [first, second].map(|masks| masks.transposed_if(is_transposed));
+    let second = Some(second).filter(|second| !are_the_same(first.view, second.view));
     return_on_gpu!(gpu => super::cuda::iou(gpu, first, second, options.metric, output));
-    let blocks = packed::blocks_of(first);
+    let blocks = packed::blocks_of(first.view);
     packed::with_packed(first, |rows| match second {
         Some(second) => {
             packed::with_packed(second, |columns| compare(rows, Some(columns), blocks, options.metric, output))

@@ -6,6 +6,7 @@
 pub(crate) mod boxes;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod inside;
 pub(crate) mod iou;
 pub(crate) mod nms;
 mod pack;
@@ -13,27 +14,46 @@ mod packed;
 
 use crate::tensor::Layout;
 use crate::{Result, View};
+pub(crate) use inside::Inside;
+use inside::Test;
 
 /// The number of masks, their height and their width.
 fn dims(argument: &'static str, masks: &Layout) -> Result<[usize; 3]> {
-    let [count, height, width] = masks.dims(argument, "[N, H, W]")?;
+    let (&[count, height, width] | &[count, 1, height, width]) = masks.shape() else {
+        return Err(masks.wrong_shape(argument, "[N, H, W] or [N, 1, H, W]"));
+    };
     if height.max(width) > i32::MAX as usize {
         return Err(masks.wrong_shape(argument, "[N, H, W] with H and W below 2^31"));
     }
     Ok([count, height, width])
 }
 
-/// Whether the masks lie column by column, as pycocotools decodes them. Their overlaps are those of their transposes.
-fn lie_by_column(masks: View) -> bool {
-    let (shape, strides) = (masks.shape(), masks.layout().strides());
-    shape[1] > 1 && shape[2] > 1 && (1..strides[2]).contains(&strides[1])
+/// One argument's masks, and how to tell their pixels.
+#[derive(Clone, Copy)]
+pub(crate) struct Masks<'a> {
+    argument: &'static str,
+    /// `[N, H, W]`.
+    view: View<'a>,
+    test: Test,
+    /// Whether a value that is negative or not whole is to be refused.
+    must_be_whole: bool,
 }
 
-fn transposed_if(is_transposed: bool, masks: View) -> View {
-    if is_transposed { masks.swap_axes(1, 2) } else { masks }
-}
+impl<'a> Masks<'a> {
+    /// `view` must have passed [`dims`].
+    fn new(argument: &'static str, view: View<'a>, inside: Inside) -> Result<Self> {
+        let view = if view.shape().len() == 4 { view.select(1, 0) } else { view };
+        let must_be_whole = inside == Inside::Whole && view.dtype().is_float();
+        Ok(Self { argument, view, test: inside.test(view.dtype())?, must_be_whole })
+    }
 
-/// The bits of an element of `masks` that put its pixel inside: all but the sign of a float, since -0 is 0.
-fn magnitude_bits(masks: View) -> u64 {
-    u64::MAX >> (64 - 8 * masks.dtype().size() + usize::from(masks.dtype().is_float()))
+    /// Whether they lie column by column, as pycocotools decodes them. Their overlaps are those of their transposes.
+    fn lie_by_column(&self) -> bool {
+        let (shape, strides) = (self.view.shape(), self.view.layout().strides());
+        shape[1] > 1 && shape[2] > 1 && (1..strides[2]).contains(&strides[1])
+    }
+
+    fn transposed_if(self, is_transposed: bool) -> Self {
+        if is_transposed { Self { view: self.view.swap_axes(1, 2), ..self } } else { self }
+    }
 }

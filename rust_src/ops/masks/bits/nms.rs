@@ -3,7 +3,7 @@
 use fearless_simd::Simd;
 
 use super::packed::{self, Mask, overlap};
-use super::{dims, lie_by_column, transposed_if};
+use super::{Inside, Masks, dims};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
 use crate::cpu::sort::{self, Cutoff};
@@ -20,20 +20,27 @@ pub(crate) const METRICS: &[OverlapMetric] = &[OverlapMetric::Iou, OverlapMetric
 /// The settings of [`mask_nms`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct MaskNmsOptions {
-    pub(super) iou_threshold: f64,
-    pub(super) metric: OverlapMetric,
+    pub(crate) iou_threshold: f64,
+    pub(crate) metric: OverlapMetric,
+    pub(crate) inside: Inside,
 }
 
 impl MaskNmsOptions {
     /// Drops a mask when its overlap with a better, kept mask, as a float32, is strictly above `iou_threshold`.
     pub fn new(iou_threshold: f64) -> Self {
-        Self { iou_threshold, metric: OverlapMetric::Iou }
+        Self { iou_threshold, metric: OverlapMetric::Iou, inside: Inside::Whole }
     }
 
     /// How overlap is measured: `Iou`, which is the default, or `Ios`.
     #[must_use]
     pub fn metric(self, metric: OverlapMetric) -> Self {
         Self { metric, ..self }
+    }
+
+    /// Counts the pixels above `threshold` as inside, which probabilities and logits need.
+    #[must_use]
+    pub fn threshold(self, threshold: f64) -> Self {
+        Self { inside: Inside::Above(threshold), ..self }
     }
 
     #[inline(always)]
@@ -65,13 +72,14 @@ pub(crate) fn prepare<'a>(
     scores: View<'a>,
     idxs: Option<View<'a>>,
     options: &MaskNmsOptions,
-) -> Result<(View<'a>, Option<&'a Gpu>)> {
+) -> Result<(Masks<'a>, Option<&'a Gpu>)> {
     check_shapes(masks.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
     options.metric.expect_among(METRICS)?;
     expect_number("iou_threshold", options.iou_threshold)?;
     let places = [("masks", masks.gpu()), ("scores", scores.gpu())];
     let gpu = device::common(places.into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))?;
-    Ok((transposed_if(lie_by_column(masks), masks), gpu))
+    let masks = Masks::new("masks", masks, options.inside)?;
+    Ok((masks.transposed_if(masks.lie_by_column()), gpu))
 }
 
 /// [`nms`](crate::nms) of `[N, H, W]` masks by their [`mask_iou`](crate::mask_iou). With `idxs`, it is
@@ -94,7 +102,7 @@ pub fn mask_nms(masks: View, scores: View, idxs: Option<View>, options: &MaskNms
 /// This many candidates meet the masks kept so far in parallel. Those that are left then meet each other in order.
 const BATCH: usize = 64;
 
-fn on_cpu(masks: View, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
+fn on_cpu(masks: Masks, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
     let order = with_real!([sort::score_dtype(scores.dtype())], S => {
         sort::rank(&RowMajor::<S>::of(scores)?, Cutoff { above: None, nan: true })?

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x64, u16x32, u32x16, u64x8};
 
-use super::magnitude_bits;
+use super::Test;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
@@ -29,32 +29,38 @@ pub(super) fn are_interleaved(masks: View) -> bool {
 }
 
 /// Overwrites `bits`, of which each mask has an equal share. There must be at least one pixel.
-pub(super) fn pack(masks: View, bits: &mut [u64]) -> Result<()> {
-    let magnitude = magnitude_bits(masks);
+pub(super) fn pack(masks: View, test: Test, bits: &mut [u64]) -> Result<()> {
     match masks.dtype().size() {
-        1 => pack_as(masks, magnitude as u8, bits),
-        2 => pack_as(masks, magnitude as u16, bits),
-        4 => pack_as(masks, magnitude as u32, bits),
-        _ => pack_as(masks, magnitude, bits),
+        1 => pack_as::<u8>(masks, test, bits),
+        2 => pack_as::<u16>(masks, test, bits),
+        4 => pack_as::<u32>(masks, test, bits),
+        _ => pack_as::<u64>(masks, test, bits),
     }
 }
 
 /// The bits of an element, whatever its dtype.
 trait Pixel: Element {
-    /// Which of `pixels` have any of the bits of `magnitude`.
-    fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], magnitude: Self) -> u64;
+    /// Which of `pixels` pass the `test`.
+    fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], test: Test) -> u64;
 }
 
 macro_rules! pixels {
     ($($type:ty => $vector:ident),*) => {$(
         impl Pixel for $type {
             #[inline(always)]
-            fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], magnitude: Self) -> u64 {
+            fn inside<S: Simd>(simd: S, pixels: &[Self; WORD], test: Test) -> u64 {
                 const LANES: usize = 64 / size_of::<$type>();
                 let mut outside = 0;
                 for nth in 0..WORD / LANES {
                     let values = $vector::from_slice(simd, &pixels[nth * LANES..][..LANES]);
-                    outside |= (values & magnitude).simd_eq(0).to_bitmask() << (nth * LANES);
+                    let fails = match test {
+                        Test::AnyOf(bits) => (values & bits as $type).simd_eq(0),
+                        Test::Within([[first, len], [other_first, other_len]]) => {
+                            (values - first as $type).simd_ge(len as $type)
+                                & (values - other_first as $type).simd_ge(other_len as $type)
+                        }
+                    };
+                    outside |= fails.to_bitmask() << (nth * LANES);
                 }
                 !outside
             }
@@ -63,11 +69,11 @@ macro_rules! pixels {
 }
 pixels!(u8 => u8x64, u16 => u16x32, u32 => u32x16, u64 => u64x8);
 
-fn pack_as<T: Pixel>(masks: View, magnitude: T, bits: &mut [u64]) -> Result<()> {
+fn pack_as<T: Pixel>(masks: View, test: Test, bits: &mut [u64]) -> Result<()> {
     let masks = masks.reinterpret::<T>();
-    let Some(elements) = masks.span() else {
+    let Some(elements) = masks.span::<T>() else {
         // The gaps between the elements may not be read, and whole vectors would.
-        return pack_as(View::new(&RowMajor::<T>::of(masks)?, masks.shape())?, magnitude, bits);
+        return pack_as::<T>(View::new(&RowMajor::<T>::of(masks)?, masks.shape())?, test, bits);
     };
     let (shape, strides) = (masks.shape(), masks.layout().strides());
     let [count, height, width] = [0, 1, 2].map(|axis| Axis { len: shape[axis], step: strides[axis] });
@@ -79,7 +85,7 @@ fn pack_as<T: Pixel>(masks: View, magnitude: T, bits: &mut [u64]) -> Result<()> 
         }
         _ => (height, width),
     };
-    let (source, words) = (Source { elements, magnitude }, bits.len() / count.len);
+    let (source, words) = (Source { elements, test }, bits.len() / count.len);
     let each_mask = bits.chunks_exact_mut(words).enumerate().map(|(nth, bits)| (source.skip(nth * count.step), bits));
     if rows.len == 1 && row.step == 1 {
         // This is parallel only when the caller is not, as for one large mask.
@@ -120,7 +126,7 @@ struct Axis {
 #[derive(Clone, Copy)]
 struct Source<'a, T> {
     elements: &'a [T],
-    magnitude: T,
+    test: Test,
 }
 
 impl<T: Pixel> Source<'_, T> {
@@ -133,7 +139,7 @@ impl<T: Pixel> Source<'_, T> {
     #[inline(always)]
     fn adjacent<S: Simd>(self, simd: S, len: usize) -> u64 {
         match self.elements.first_chunk() {
-            Some(pixels) => T::inside(simd, pixels, self.magnitude) & u64::MAX >> (WORD - len),
+            Some(pixels) => T::inside(simd, pixels, self.test) & u64::MAX >> (WORD - len),
             None => self.gathered(simd, len, 1),
         }
     }
@@ -145,7 +151,7 @@ impl<T: Pixel> Source<'_, T> {
         for (nth, pixel) in pixels[..len].iter_mut().enumerate() {
             *pixel = self.elements[nth * step];
         }
-        T::inside(simd, &pixels, self.magnitude)
+        T::inside(simd, &pixels, self.test) & u64::MAX >> (WORD - len)
     }
 
     /// Like [`Self::gathered`]. Most of a mask is empty, which a few vectors show sooner than 64 single reads.
@@ -156,7 +162,7 @@ impl<T: Pixel> Source<'_, T> {
         {
             let mut any = 0;
             for pixels in reach.as_chunks().0 {
-                any |= T::inside(simd, pixels, self.magnitude);
+                any |= T::inside(simd, pixels, self.test);
             }
             if any == 0 {
                 return 0;
@@ -176,11 +182,11 @@ impl<T: Pixel> Source<'_, T> {
         let share = Some(whole.len().min(bits.len()) / STREAMS).filter(|&share| share >= SHORTEST_STREAM).unwrap_or(0);
         for nth in 0..share {
             for stream in 0..STREAMS {
-                bits[stream * share + nth] = T::inside(simd, &whole[stream * share + nth], self.magnitude);
+                bits[stream * share + nth] = T::inside(simd, &whole[stream * share + nth], self.test);
             }
         }
         for (word, pixels) in bits.iter_mut().zip(whole).skip(STREAMS * share) {
-            *word = T::inside(simd, pixels, self.magnitude);
+            *word = T::inside(simd, pixels, self.test);
         }
         if let Some(rest) = bits.get_mut(whole.len()..).filter(|rest| !rest.is_empty()) {
             rest.fill(0);

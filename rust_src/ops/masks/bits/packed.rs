@@ -8,10 +8,13 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use fearless_simd::u64x8;
 
+use super::Masks;
+use super::inside::{find_not_whole, not_whole};
 use super::pack::{self, TASK_PIXELS, WORD};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
+use crate::real::with_real;
 use crate::{OverlapMetric, Result, View};
 
 /// One vector of bits. Masks are trimmed to whole blocks, so that counting has no tail.
@@ -100,7 +103,8 @@ struct Extent {
 }
 
 /// Packs `masks` a few at a time, and gives `keep` the extents and the blocks of each such group.
-fn pack_groups<T: Send>(masks: View, keep: impl Fn(Vec<Extent>, &[Block]) -> Result<T> + Sync) -> Result<Vec<T>> {
+fn pack_groups<T: Send>(masks: Masks, keep: impl Fn(Vec<Extent>, &[Block]) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let Masks { argument, view: masks, test, must_be_whole } = masks;
     let [count, height, width] = masks.layout().dims("masks", "[N, H, W]")?;
     let (each, least) = (blocks_of(masks), if pack::are_interleaved(masks) { WORD } else { 1 });
     let step = (TASK_PIXELS / 4 / BLOCK_PIXELS / each.max(1)).max(1).next_multiple_of(least);
@@ -113,13 +117,18 @@ fn pack_groups<T: Send>(masks: View, keep: impl Fn(Vec<Extent>, &[Block]) -> Res
         // Both have a spare block at the end, for `find_columns`.
         let mut blocks = Scratch::<Block>::new(&[extents.len() * each + 1])?;
         let mut folded = Scratch::<u64>::new(&[if height > WORD { width + BLOCK_WORDS } else { 0 }])?;
-        pack::pack(masks, cast_slice_mut(&mut blocks[..extents.len() * each]))?;
+        pack::pack(masks, test, cast_slice_mut(&mut blocks[..extents.len() * each]))?;
         dispatch!(simd => for (nth, extent) in extents.iter_mut().enumerate() {
             let blocks = &blocks[nth * each..];
             if let Some(reach) = reach(simd, &blocks[..each]) {
                 *extent = Extent { bounds: find_bounds(simd, cast_slice(blocks), &reach, width, &mut folded), reach };
             }
         });
+        for (nth, extent) in extents.iter().enumerate().filter(|_| must_be_whole) {
+            with_real!([masks.dtype()], F => if let Some(value) = find_not_whole::<F>(masks.select(0, nth), extent.bounds)? {
+                return Err(not_whole(argument, format!("{value:?} in mask {}", task * step + nth)));
+            });
+        }
         keep(extents, &blocks)
     })
 }
@@ -129,15 +138,15 @@ pub(super) fn blocks_of(masks: View) -> usize {
     (masks.shape()[1] * masks.shape()[2]).div_ceil(BLOCK_PIXELS)
 }
 
-pub(super) fn bounds(masks: View) -> Result<impl Iterator<Item = Bounds>> {
+pub(super) fn bounds(masks: Masks) -> Result<impl Iterator<Item = Bounds>> {
     Ok(pack_groups(masks, |extents, _| Ok(extents))?.into_iter().flatten().map(|extent| extent.bounds))
 }
 
 /// Calls `body` with `masks` packed and trimmed.
-pub(super) fn with_packed<R>(masks: View, body: impl FnOnce(&[Mask]) -> Result<R>) -> Result<R> {
+pub(super) fn with_packed<R>(masks: Masks, body: impl FnOnce(&[Mask]) -> Result<R>) -> Result<R> {
     /// 12 MB, so that a thread keeps two for its next call. Fresh pages would add a quarter to the time.
     const MOST_IN_ARENA: usize = 3 << 16;
-    let (count, each) = (masks.shape()[0], blocks_of(masks));
+    let (count, each) = (masks.view.shape()[0], blocks_of(masks.view));
     let mut arena = Scratch::<Block>::new(&[(count * each).min(MOST_IN_ARENA)])?;
     let unused = Mutex::new(&mut arena[..]);
     let groups = pack_groups(masks, |extents, blocks| {

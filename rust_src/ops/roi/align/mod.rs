@@ -23,14 +23,13 @@ use crate::{Result, View, ViewMut};
 /// The settings of [`roi_align`]. The default is a scale of 1, adaptive sampling and no alignment.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct RoiAlignOptions {
-    spatial_scale: f64,
-    sampling_ratio: u32,
-    aligned: bool,
+    pub(crate) spatial_scale: f64,
+    pub(crate) sampling: Sampling,
 }
 
 impl Default for RoiAlignOptions {
     fn default() -> Self {
-        Self { spatial_scale: 1.0, sampling_ratio: 0, aligned: false }
+        Self { spatial_scale: 1.0, sampling: Sampling::default() }
     }
 }
 
@@ -41,16 +40,16 @@ impl RoiAlignOptions {
         Self { spatial_scale, ..self }
     }
 
-    /// Samples per bin along each axis, at most 65,536. With 0, a bin takes as many as it is pixels wide, rounded up.
+    /// Samples per bin along each axis, at most 32. With 0, a bin takes as many as it is pixels wide, rounded up.
     #[must_use]
     pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
-        Self { sampling_ratio, ..self }
+        Self { sampling: Sampling { ratio: sampling_ratio, ..self.sampling }, ..self }
     }
 
     /// Whether pixel centres lie at half-integers, as in detectron2. If not, each side of a RoI is at least one pixel.
     #[must_use]
     pub fn aligned(self, aligned: bool) -> Self {
-        Self { aligned, ..self }
+        Self { sampling: Sampling { aligned, ..self.sampling }, ..self }
     }
 }
 
@@ -58,7 +57,7 @@ impl Variant for RoiAlignOptions {
     type Region = Upright;
 
     fn rule(&self) -> BinRule {
-        BinRule::Sampled(Sampling { ratio: self.sampling_ratio, aligned: self.aligned })
+        BinRule::Sampled(self.sampling)
     }
 
     fn scales(&self) -> &[f64] {
@@ -151,7 +150,7 @@ macro_rules! aligned_options {
         ///
         /// The default is a scale of 1 and adaptive sampling.
         #[derive(Debug, Clone, Copy, PartialEq)]
-        pub struct $name($crate::RoiAlignOptions);
+        pub struct $name(pub(crate) $crate::RoiAlignOptions);
 
         impl Default for $name {
             fn default() -> Self {

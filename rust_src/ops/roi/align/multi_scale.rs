@@ -12,7 +12,7 @@ use crate::{Error, Result, View, ViewMut};
 #[derive(Debug, Clone, PartialEq)]
 pub struct MultiScaleRoiAlignOptions {
     spatial_scales: Vec<f64>,
-    sampling: Sampling,
+    pub(crate) sampling: Sampling,
     pyramid: Pyramid,
 }
 

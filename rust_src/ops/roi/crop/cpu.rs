@@ -51,7 +51,7 @@ pub(crate) trait Crop: Region {
     type Samples;
 
     /// `None` if the box reads nothing.
-    fn samples(set: &RoiSet<Self>, roi: &Roi<Self>) -> Option<Self::Samples>;
+    fn samples(set: &RoiSet<Self>, roi: &Roi<Self>) -> Result<Option<Self::Samples>>;
     /// The rows and columns that hold every pixel that is read.
     fn window(samples: &Self::Samples) -> [Range<usize>; 2];
     /// Fills `target`, which is `[channel, row, column]`, with the rows from `first` on of a grid of `bins`.
@@ -83,7 +83,7 @@ pub(crate) fn forward<R: Crop>(
     let (output, bands) = (Tiles::new(output, [1, CHANNELS, band])?, rows.div_ceil(band));
     executor::for_each(0..set.rois.len() * bands, cycles.saturating_add(2_000 * set.rois.len()), |task| {
         let (roi, first_row) = (&set.rois[task / bands], task % bands * band);
-        let samples = R::samples(set, roi);
+        let samples = R::samples(set, roi)?;
         for first in (0..channels).step_by(CHANNELS) {
             let target = output.claim([task / bands, first / CHANNELS, task % bands]).select(0, 0);
             let [mean, factor] = normalisation.of(first);
@@ -115,6 +115,8 @@ impl<R: Crop> Task<'_, R> {
     fn run(&self, map: View, target: ViewMut) -> Result<()> {
         match map.dtype() {
             DType::U8 => self.read::<u8>(map, [0, 0], target),
+            DType::U16 => self.read::<u16>(map, [0, 0], target),
+            DType::I16 => self.read::<i16>(map, [0, 0], target),
             DType::F16 => self.read::<f16>(map, [0, 0], target),
             DType::BF16 => self.read::<bf16>(map, [0, 0], target),
             dtype => with_real!([dtype], F => self.read::<F>(map, [0, 0], target)),

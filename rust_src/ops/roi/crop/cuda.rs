@@ -6,7 +6,6 @@ use super::image::CHANNELS;
 use crate::cuda::Gpu;
 use crate::cuda::generated::crop_boxes::{self as generated, RotatedCropParams, UprightCropParams};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module};
-use crate::dtype::DType;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::Region;
 use crate::ops::roi::{cuda as upright, rotated};
@@ -25,7 +24,10 @@ pub(super) fn forward<R: Region>(
 ) -> Result<()> {
     check_counts("images", maps.layout())?;
     let (context, channels) = (Context::enter(gpu)?, maps.shape()[1]);
-    let kernel = |name| if maps.dtype() == DType::U8 { format!("{name}_u8") } else { for_access(name, [maps.dtype()]) };
+    let kernel = |name| match maps.dtype() {
+        dtype if dtype.is_float() => for_access(name, [dtype]),
+        integer => format!("{name}_{}", integer.name()),
+    };
     for first in (0..channels).step_by(CHANNELS) {
         let own = first..channels.min(first + CHANNELS);
         let (source, target) = (normalisation.source(maps, 1, own.clone()), output.reborrow().narrow(1, own));

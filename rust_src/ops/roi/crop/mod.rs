@@ -10,6 +10,7 @@ mod samples;
 mod shuffled;
 mod upright;
 
+use super::bins::Sampling;
 use super::plan::Plan;
 use super::regions::{Region, Upright};
 use super::rotated::lattice::Rotated;
@@ -21,27 +22,37 @@ use crate::tensor::Layout;
 use crate::{Error, Result, RoiAlignOptions, RoiAlignRotatedOptions, View, ViewMut};
 use cpu::{Crop, Normalisation};
 
-/// The settings of [`crop_boxes`]. The default is adaptive sampling, and values and channels as they are.
+/// The settings of [`crop_boxes`]. The default is upright boxes, adaptive sampling, and values and channels as they are.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CropBoxesOptions {
-    sampling_ratio: u32,
+    pub(crate) sampling: Sampling,
     mean: Vec<f64>,
     std: Vec<f64>,
     reverse_channels: bool,
+    /// `None` leaves it to the number of columns, for a caller that has asked its own user.
+    pub(crate) rotated: Option<bool>,
+    channels_first: Option<bool>,
 }
 
 impl Default for CropBoxesOptions {
     fn default() -> Self {
-        Self { sampling_ratio: 0, mean: vec![0.0], std: vec![1.0], reverse_channels: false }
+        Self {
+            sampling: Sampling::default(),
+            mean: vec![0.0],
+            std: vec![1.0],
+            reverse_channels: false,
+            rotated: Some(false),
+            channels_first: None,
+        }
     }
 }
 
 impl CropBoxesOptions {
-    /// Samples per output pixel along each axis: at most 65,536, or 256 for rotated boxes. With 0 there is at least one
-    /// for each pixel of the image, which prevents aliasing.
+    /// Samples per output pixel along each axis: at most 32. With 0 there is at least one for each pixel of the image,
+    /// which prevents aliasing.
     #[must_use]
     pub fn sampling_ratio(self, sampling_ratio: u32) -> Self {
-        Self { sampling_ratio, ..self }
+        Self { sampling: Sampling { ratio: sampling_ratio, ..self.sampling }, ..self }
     }
 
     /// Gives `(value - mean) / std`. Each has one number, or one for each channel of the output, in the image's units.
@@ -54,6 +65,33 @@ impl CropBoxesOptions {
     #[must_use]
     pub fn reverse_channels(self, reverse_channels: bool) -> Self {
         Self { reverse_channels, ..self }
+    }
+
+    /// Whether boxes are (cx, cy, w, h, degrees counter-clockwise on screen). Five numbers could also be corners and a
+    /// score, so they are refused without this.
+    #[must_use]
+    pub fn rotated(self, rotated: bool) -> Self {
+        Self { rotated: Some(rotated), ..self }
+    }
+
+    /// Whether images are `[C, H, W]`, or else `[H, W, C]`. Until this is said, they are taken for the second, and refused if
+    /// they look like the first.
+    #[must_use]
+    pub fn channels_first(self, channels_first: bool) -> Self {
+        Self { channels_first: Some(channels_first), ..self }
+    }
+
+    /// `images` with their channels last.
+    pub(crate) fn channels_last<'a>(&self, images: View<'a>) -> Result<View<'a>> {
+        match (self.channels_first, images.shape()) {
+            (Some(true), [_, _, _]) => Ok(images.permute([1, 2, 0])),
+            (Some(true), [_, _, _, _]) => Ok(images.permute([0, 2, 3, 1])),
+            (None, &[.., first, second, third]) if could_be_channels(first, second.min(third)) => {
+                let expected = "[H, W, C], or the option `channels_first` to say which axis has the channels";
+                Err(images.layout().wrong_shape("images", expected))
+            }
+            _ => Ok(images),
+        }
     }
 
     fn normalisation(&self, channels: usize) -> Result<Normalisation<'_>> {
@@ -74,13 +112,19 @@ impl CropBoxesOptions {
     }
 }
 
+/// Whether the first of three axes is too short for the rows of an image whose other two are at least `others` long.
+fn could_be_channels(first: usize, others: usize) -> bool {
+    others > 4 && (1..=4.max(others / 4)).contains(&first)
+}
+
 /// Cuts each box out of an image, resizes it and normalises it, in one pass.
 ///
-/// `images` is `[H, W, C]`, of `u8` or floats. `boxes` is `[K, 4]`, as (x1, y1, x2, y2), or `[K, 5]`, as (cx, cy, w, h,
-/// degrees counter-clockwise on screen). For a batch, `images` is `[N, H, W, C]` and each box starts with the index of its
-/// image. `output` is `[K, C, rows, columns]`, of floats. Its values are those of an aligned
-/// [`roi_align`](crate::roi_align) or of [`roi_align_rotated`](crate::roi_align_rotated), normalised. They are computed in
-/// `f32` unless the images are `f64`.
+/// `images` is `[H, W, C]`, of `u8`, `u16`, `i16` or floats. `boxes` is `[K, 4]`, as (x1, y1, x2, y2), or `[K, 5]` if they
+/// are [`rotated`](CropBoxesOptions::rotated). For a batch, `images` is `[N, H, W, C]` and each box starts with the index of
+/// its image. `output` is `[K, C, rows, columns]`, of floats.
+///
+/// It samples as an aligned [`roi_align`](crate::roi_align) does, but a sample outside the image is 0, as are all of a box
+/// that is empty or inverted. Values are computed in `f32` unless the images are `f64`.
 ///
 /// ```
 /// use boxwood::{CropBoxesOptions, View, ViewMut, crop_boxes};
@@ -99,20 +143,30 @@ impl CropBoxesOptions {
 /// # Ok::<(), boxwood::Error>(())
 /// ```
 pub fn crop_boxes(images: View, boxes: View, options: &CropBoxesOptions, output: ViewMut) -> Result<()> {
+    let images = options.channels_last(images)?;
     let (table, is_rotated) = check_shapes(images.layout(), boxes.layout())?;
-    if images.dtype() != DType::U8 && !images.dtype().is_float() {
-        return Err(Error::input("images", "uint8 or floats", images.dtype().name()));
+    if options.rotated == Some(!is_rotated) {
+        let expected = match is_rotated {
+            true => "four corners for each box, with no score, or else the option `rotated`",
+            false => "five numbers for each box, with the option `rotated`",
+        };
+        return Err(Error::input("boxes", expected, format!("shape {:?}", boxes.shape())));
+    }
+    if !(images.dtype().is_float() || matches!(images.dtype(), DType::U8 | DType::U16 | DType::I16)) {
+        return Err(Error::input("images", "uint8, uint16, int16 or floats", images.dtype().name()));
     }
     let batch = if images.shape().len() == 3 { images.split(0, 1, images.shape()[0]) } else { images };
-    let (maps, ratio) = (batch.permute([0, 3, 1, 2]), options.sampling_ratio);
+    let sampling = Sampling { aligned: true, is_crop: true, ..options.sampling };
+    let (maps, variant) = (batch.permute([0, 3, 1, 2]), RoiAlignOptions { spatial_scale: 1.0, sampling });
     if is_rotated {
-        run(&RoiAlignRotatedOptions::default().sampling_ratio(ratio), maps, (boxes, table), options, output)
+        run(&RoiAlignRotatedOptions(variant), maps, (boxes, table), options, output)
     } else {
-        run(&RoiAlignOptions::default().aligned(true).sampling_ratio(ratio), maps, (boxes, table), options, output)
+        run(&variant, maps, (boxes, table), options, output)
     }
 }
 
 /// The shape of [`crop_boxes`]'s output for arguments of these shapes, and crops of `output_size` rows and columns.
+/// The shape of `images` has the channels last.
 ///
 /// ```
 /// assert_eq!(boxwood::crop_boxes_output_shape(&[1080, 1920, 3], &[50, 4], [224, 224])?, [50, 3, 224, 224]);
@@ -149,9 +203,9 @@ fn run<V: Variant<Region: Crop>>(
     options: &CropBoxesOptions,
     output: ViewMut,
 ) -> Result<()> {
-    // Bytes are planned for as the floats that they are read as.
+    // Integers are planned for as the floats that they are read as.
     let mut as_floats = *maps.layout();
-    as_floats.dtype = if maps.dtype() == DType::U8 { DType::F32 } else { maps.dtype() };
+    as_floats.dtype = if maps.dtype().is_float() { maps.dtype() } else { DType::F32 };
     let plan = Plan::new(variant, Direction::Forward, &[as_floats], &table, output.layout())?;
     let normalisation = options.normalisation(maps.shape()[1])?;
     let gpu = device::common([("images", maps.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())])?;

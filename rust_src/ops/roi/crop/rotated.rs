@@ -29,8 +29,8 @@ const FEW_SAMPLES: f64 = 16.0;
 impl Crop for Rotated {
     type Samples = Lattice;
 
-    fn samples(set: &RoiSet<Self>, roi: &Roi<Self>) -> Option<Lattice> {
-        Lattice::new(set, roi)
+    fn samples(set: &RoiSet<Self>, roi: &Roi<Self>) -> Result<Option<Lattice>> {
+        Ok(Lattice::new(set, roi))
     }
 
     fn window(lattice: &Lattice) -> [Range<usize>; 2] {

@@ -29,10 +29,10 @@ const PITCH: usize = ELEMENTS + LANES;
 impl Crop for Upright {
     type Samples = [BinWeights; 2];
 
-    fn samples(set: &RoiSet, roi: &Roi) -> Option<Self::Samples> {
+    fn samples(set: &RoiSet, roi: &Roi) -> Result<Option<Self::Samples>> {
         let mut weights = Default::default();
-        set.weigh(roi, &mut weights);
-        weights.iter().all(|axis| axis.bins().any(|taps| !taps.is_empty())).then_some(weights)
+        set.weigh(roi, &mut weights)?;
+        Ok(weights.iter().all(|axis| axis.bins().any(|taps| !taps.is_empty())).then_some(weights))
     }
 
     fn window(weights: &Self::Samples) -> [Range<usize>; 2] {

@@ -12,7 +12,7 @@ use crate::{Result, View, ViewMut};
 pub(super) fn forward<F: Real>(direct: &Direct, input: View, output: ViewMut, argmax: Option<ViewMut>) -> Result<()> {
     let width = input.shape()[3];
     direct.pool(&[input], output, argmax, |edges, roi, planes: Planes<F>, values, places| {
-        let [bin_rows, bin_columns] = direct.whole_bins(roi, edges);
+        let [bin_rows, bin_columns] = direct.whole_bins(roi, edges)?;
         let (bins, len) =
             (Bins { planes, width, rows: bin_rows, columns: bin_columns }, bin_rows.len() * bin_columns.len());
         for (nth, (values, places)) in
@@ -24,6 +24,7 @@ pub(super) fn forward<F: Real>(direct: &Direct, input: View, output: ViewMut, ar
                 _ => bins.pool::<TOGETHER>(nth * TOGETHER, values, places),
             }
         }
+        Ok(())
     })
 }
 

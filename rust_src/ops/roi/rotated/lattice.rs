@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f64x8, mask64x8};
 
 use crate::geometry::rotated::{RotatedBox, direction, reduced};
+use crate::ops::roi::bins::Sampling;
 use crate::ops::roi::regions::{Level, Region, Roi, RoiSet};
 
 /// A RoI as the caller gave it.
@@ -59,6 +60,8 @@ pub(crate) struct Lattice {
     pub centre: [f64; 2],
     pub sides: [Side; 2],
     pub map: [f64; 2],
+    /// Along each axis, the first and the last position at which a sample reads the map.
+    limits: [[f64; 2]; 2],
     /// The rows and columns that hold every pixel that it reads. Neither is empty.
     pub window: [Range<usize>; 2],
     /// No line has more samples on the map than this.
@@ -69,7 +72,10 @@ impl Lattice {
     /// `None` if the RoI reads nothing.
     pub fn new(set: &RoiSet<Rotated>, roi: &Roi<Rotated>) -> Option<Self> {
         let Rotated { x, y, width, height, degrees } = roi.region?;
-        let (Level { size, scale }, ratio) = (set.levels[roi.level], set.rule.ratio());
+        let (Level { size, scale }, sampling @ Sampling { ratio, .. }) = (set.levels[roi.level], set.rule.sampling());
+        if sampling.is_crop && width.min(height) <= 0.0 {
+            return None;
+        }
         let ([cos, sin], map) = (direction(reduced(degrees)), size.map(|side| side as f64));
         let side = |length: f64, bins: usize, along: [f64; 2]| {
             // The count is rounded as `roi_align` rounds it.
@@ -97,6 +103,7 @@ impl Lattice {
             centre: [y, x],
             sides,
             map,
+            limits: size.map(|side| sampling.limits(side)),
             window: [pixels(y1, y2, size[0]), pixels(x1, x2, size[1])],
             most,
         })
@@ -116,7 +123,8 @@ impl Lattice {
     #[inline(always)]
     pub fn positions<S: Simd>(&self, origin: [f64; 2], steps: f64x8<S>) -> ([f64x8<S>; 2], mask64x8<S>) {
         let (y, x) = (steps * self.sides[1].step[0] + origin[0], steps * self.sides[1].step[1] + origin[1]);
-        ([y, x], y.simd_ge(-1.0) & x.simd_ge(-1.0) & y.simd_le(self.map[0]) & x.simd_le(self.map[1]))
+        let [[top, bottom], [left, right]] = self.limits;
+        ([y, x], y.simd_ge(top) & x.simd_ge(left) & y.simd_le(bottom) & x.simd_le(right))
     }
 
     /// The rows of samples that may meet the map.

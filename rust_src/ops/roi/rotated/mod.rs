@@ -26,14 +26,14 @@ use cpu::Lattices;
 use lattice::Rotated;
 
 aligned_options! {
-    /// The settings of [`roi_align_rotated`]. Its sampling ratio is at most 256.
+    /// The settings of [`roi_align_rotated`].
     RoiAlignRotatedOptions
 }
 
 impl Variant for RoiAlignRotatedOptions {
     type Region = Rotated;
     /// Rotated sampling is not separable, so its cost is the square of this.
-    const MOST_SAMPLING_RATIO: u32 = 256;
+    const MOST_LARGE_RATIO: u32 = 256;
 
     fn rule(&self) -> BinRule {
         self.0.rule()
