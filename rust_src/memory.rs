@@ -12,7 +12,8 @@ use crate::{Error, Result};
 /// Makes room for `additional` more items.
 #[inline]
 pub(crate) fn reserve<T>(items: &mut Vec<T>, additional: usize) -> Result<()> {
-    items.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes: additional.saturating_mul(size_of::<T>()) })
+    let len = items.len().saturating_add(additional);
+    items.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
 }
 
 #[inline]

@@ -121,7 +121,7 @@ def random_masks() -> Pair:
     masks = masks.to(random.choice([torch.bool, torch.bool, torch.uint8, torch.int64, torch.float32]))
     masks = workloads.stored_as(masks, random.choice([(0, 1, 2), (0, 1, 2), (0, 2, 1), (1, 2, 0)]))
     masks = masks[..., :: random.choice([1, 1, 1, 2])]
-    return partial(boxwood.ops.masks_to_boxes, masks), partial(torchvision.ops.masks_to_boxes, masks)
+    return partial(boxwood.ops.masks_to_boxes, masks[:, None]), partial(torchvision.ops.masks_to_boxes, masks)
 
 
 # The same number of pixels as the given masks in a harder form, and how many times as long that may take.

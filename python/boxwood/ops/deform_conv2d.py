@@ -125,6 +125,8 @@ class DeformConv2d(nn.Module):
         self.padding = padding if isinstance(padding, str) else _arguments.pair("padding", padding)
         self.dilation = _arguments.pair("dilation", dilation)
         self.weight = nn.Parameter(torch.empty(self.out_channels, self.in_channels // self.groups, *self.kernel_size))
+        # mmcv has `deform_groups` in this position, which must not pass for a flag.
+        bias = bias is not None and _arguments.flag("bias", bias)
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else self.register_parameter("bias", None)  # type: ignore[func-returns-value]
         _shapes.check_convolution(*_arguments.convolution(self.weight.shape, stride, padding, dilation))
         self.reset_parameters()

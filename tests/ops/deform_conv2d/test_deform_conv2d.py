@@ -344,3 +344,8 @@ def test_same_padding_of_a_vast_dilation_blames_the_dilation(dilation):
     input, offset, weight = torch.zeros(1, 1, 4, 4), torch.zeros(1, 162, 4, 4), torch.zeros(1, 1, 9, 9)
     with pytest.raises(ValueError, match="dilation"):
         ops.deform_conv2d(input, offset, weight, padding="same", dilation=dilation)
+
+
+def test_a_number_of_offset_groups_is_not_taken_for_the_bias():
+    with pytest.raises(InputError, match="bias: expected True or False, got 4"):
+        ops.DeformConv2d(8, 8, 3, 1, 1, 1, 1, 4)

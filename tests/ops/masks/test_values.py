@@ -34,6 +34,16 @@ def test_soft_masks_need_a_threshold(module, masks, threshold):
             getattr(module, name)(*arguments)
 
 
+@each_module
+def test_masks_along_the_last_axis_are_refused(module):
+    decoded = (LOGITS > 0).permute(1, 2, 0)
+    with pytest.raises(InputError, match=r"masks: .*not \[H, W, N\]: transpose"):
+        module.masks_to_boxes(decoded)
+    with pytest.raises(InputError, match=r"masks1: .*not \[H, W, N\]"):
+        module.mask_iou(decoded, decoded)
+    assert len(module.masks_to_boxes(decoded[:, None])) == 64
+
+
 def with_one_odd_pixel(value, dtype):
     masks = (LOGITS > 0).to(dtype)
     masks[1, 63, 2] = value

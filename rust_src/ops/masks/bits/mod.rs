@@ -42,6 +42,15 @@ pub(crate) struct Masks<'a> {
 impl<'a> Masks<'a> {
     /// `view` must have passed [`dims`].
     fn new(argument: &'static str, view: View<'a>, inside: Inside) -> Result<Self> {
+        // pycocotools decodes to `[H, W, N]`, which read as it is makes hundreds of slivers.
+        if let &[count, height, width] = view.shape()
+            && inside != Inside::Nonzero
+            && (1..=count.min(height) / 8).contains(&width)
+            && count.min(height) >= 32.max(count.max(height) / 4)
+        {
+            let expected = "[N, H, W], and not [H, W, N]: transpose that, or give masks this narrow as [N, 1, H, W]";
+            return Err(view.layout().wrong_shape(argument, expected));
+        }
         let view = if view.shape().len() == 4 { view.select(1, 0) } else { view };
         let must_be_whole = inside == Inside::Whole && view.dtype().is_float();
         Ok(Self { argument, view, test: inside.test(view.dtype())?, must_be_whole })
