@@ -21,3 +21,8 @@ def in_degrees(boxes: Tensor, clockwise: bool = True) -> Tensor:
     boxes = widened(boxes)
     angles = boxes[..., -1:].rad2deg()
     return torch.cat([boxes[..., :-1], -angles if clockwise else angles], -1)
+
+
+def with_whole_indices(rois: Tensor) -> Tensor:
+    """torchvision and mmcv drop the fraction of an image index, which our operators refuse."""
+    return torch.cat([rois[..., :1].trunc(), rois[..., 1:]], -1)

@@ -32,12 +32,19 @@ CALLS = {
     "bias of four axes": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, SCORES.view(1, 3, 1, 1)),
     "bias as a column": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, SCORES.view(3, 1)),
     "more empty tables than images": lambda: pooled([MAP, MAP[..., ::2, ::2]], [ROIS[:, 1:], torch.zeros(0, 4)]),
+    "masks of logits": lambda: ops.masks_to_boxes(MAP[0].clamp(max=0.2) * (MAP[0] != MAP[0, :, :1])),
+    "narrow masks": lambda: ops.masks_to_boxes(torch.ones(40, 40, 2)),
+    "a large sampling ratio": lambda: with_gradient(ops.roi_align, MAP.double(), ROIS.double(), 2, 1.0, 40),
+    "a pyramid of an image padded to a square": lambda: ops.MultiScaleRoIAlign(["a"], 2, 2)(
+        {"a": MAP}, [BOXES], [(18, 32)]
+    ),
     "roi_align to no bins": lambda: with_gradient(ops.roi_align, MAP, ROIS, (0, 2)),
     "roi_pool to no bins": lambda: with_gradient(ops.roi_pool, MAP, ROIS, (2, 0)),
 }
 for operator in (ops.roi_align, ops.roi_pool, ops.ps_roi_align, ops.ps_roi_pool):
     CALLS[f"{operator.__name__} with a third axis"] = lambda f=operator: with_gradient(f, MAP, ROIS[..., None], 2)
     CALLS[f"{operator.__name__} of nothing"] = lambda f=operator: with_gradient(f, MAP[:, :, :0], NO_ROIS, 2)
+    CALLS[f"{operator.__name__} of image 0.3"] = lambda f=operator: with_gradient(f, MAP, ROIS + 0.3, 2)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from boxwood import ops
-from boxwood._integrations.boxes import in_degrees
+import boxwood.ops  # noqa: F401 (registers the operators)
+from boxwood._integrations.boxes import in_degrees, with_whole_indices
 from boxwood._integrations.mmcv import gpu
 
 _AVERAGE = 1
@@ -32,8 +32,8 @@ def roi_align_forward(
 ) -> None:
     _expect_average("roi_align_forward", pool_mode)
     gpu.warn_if_used(input)
-    size = aligned_height, aligned_width
-    output.copy_(ops.roi_align(input, rois, size, spatial_scale, sampling_ratio, bool(aligned)))
+    settings = (aligned_height, aligned_width), spatial_scale, sampling_ratio, bool(aligned)
+    output.copy_(torch.ops.boxwood.roi_align(input, with_whole_indices(rois), *settings))
 
 
 def roi_align_backward(
@@ -50,13 +50,13 @@ def roi_align_backward(
     aligned: bool,
 ) -> None:
     _expect_average("roi_align_backward", pool_mode)
-    settings = spatial_scale, sampling_ratio, bool(aligned)
-    grad_input.copy_(torch.ops.boxwood.roi_align_backward(grad_output, rois, grad_input.shape, False, *settings))
+    table, settings = with_whole_indices(rois), (spatial_scale, sampling_ratio, bool(aligned))
+    grad_input.copy_(torch.ops.boxwood.roi_align_backward(grad_output, table, grad_input.shape, False, *settings))
 
 
 def _rotated(rois: Tensor, spatial_scale: float, aligned: bool, clockwise: bool) -> Tensor:
     """In the pixels of the features, for our operator, which is always aligned."""
-    table = in_degrees(rois, clockwise)
+    table = in_degrees(with_whole_indices(rois), clockwise)
     table[:, 1:5] *= spatial_scale
     if not aligned:
         table[:, 1:3] += 0.5
@@ -77,7 +77,7 @@ def roi_align_rotated_forward(
 ) -> None:
     gpu.warn_if_used(input)
     table = _rotated(rois, spatial_scale, aligned, clockwise)
-    output.copy_(ops.roi_align_rotated(input, table, (pooled_height, pooled_width), 1.0, sampling_ratio))
+    output.copy_(torch.ops.boxwood.roi_align_rotated(input, table, (pooled_height, pooled_width), 1.0, sampling_ratio))
 
 
 def roi_align_rotated_backward(

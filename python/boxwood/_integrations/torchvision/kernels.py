@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import boxwood.ops  # noqa: F401 (registers the operators)
+from boxwood._integrations.boxes import with_whole_indices
 
 _ours = torch.ops.boxwood
 _LAST_FOUR = slice(-4, None)
@@ -120,7 +121,7 @@ def _spreading(kernel: Callable[..., Any], input_size: slice) -> Callable[..., A
 
 
 def _table(rois: Tensor) -> Tensor:
-    return rois.flatten(1) if rois.ndim > 2 else rois
+    return with_whole_indices(rois.flatten(1)) if rois.ndim > 1 else rois
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

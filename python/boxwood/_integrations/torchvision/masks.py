@@ -45,7 +45,9 @@ def _masks_to_boxes(masks: Tensor) -> Tensor:
     # For masks without pixels torchvision gives no rows, however many masks there are.
     if masks.ndim != 3 or masks.shape[1] == 0 or masks.shape[2] == 0:
         raise Declined("its shapes are unusual")
-    return ops.masks_to_boxes(masks)
+    # Unlike the public function, this takes any value but 0 as inside.
+    boxes: Tensor = torch.ops.boxwood.masks_to_boxes(masks)
+    return boxes
 
 
 def _bounds_trial(generator: torch.Generator) -> Iterator[Call]:
