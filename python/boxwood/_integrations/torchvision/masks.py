@@ -68,6 +68,6 @@ ROWS = [
         _masks_to_boxes,
         _bounds_trial,
         works_with=("autocast", "gradients", "torch.compile"),
-        for_export=ForExport(mask_bits.masks_to_boxes, lambda masks: are_dynamic(masks.shape[0])),
+        for_export=ForExport(lambda masks: mask_bits.masks_to_boxes(masks), lambda masks: are_dynamic(masks.shape[0])),
     ),
 ]
