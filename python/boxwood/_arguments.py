@@ -64,6 +64,8 @@ def _at_most(name: str, value: Any, most: int) -> int:
 
 
 def ratio(sampling_ratio: Any) -> int:
+    if sampling_ratio is True:  # It is `aligned`, one place too early.
+        raise refusal("sampling_ratio", "an integer", True)
     return _at_most("sampling_ratio", sampling_ratio, _MOST_SAMPLING_RATIO)
 
 
@@ -161,9 +163,18 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), ratio(sampling_ratio), flag("aligned", aligned)
 
 
-def cropping(sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
+def cropping(images: Any, sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
+    if channels_first is None and type(images).__module__.startswith("torchvision.tv_tensors"):
+        channels_first = True
     channels_first = None if channels_first is None else flag("channels_first", channels_first)
     return ratio(sampling_ratio), flag("rotated", rotated), channels_first
+
+
+def expect_pixel_units(means: Sequence[float], stds: Sequence[float]) -> None:
+    """For an image of integers."""
+    if means and stds and all(0 < mean < 1 for mean in means) and all(0 < std < 0.5 for std in stds):
+        expected = "numbers in the image's own units, so for bytes 255 times those for an image from 0 to 1"
+        raise refusal("mean", expected, f"{list(means)}, with a std of {list(stds)}")
 
 
 def per_channel(name: str, value: Any) -> list[float]:

@@ -15,6 +15,7 @@ from boxwood._errors import InputError, refusal
 
 Array: TypeAlias = NDArray[Any]
 
+_PIL_MODES = {"P": "RGB", "PA": "RGBA", "CMYK": "RGB", "LAB": "RGB", "1": "L", "I": "F"}
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
@@ -88,7 +89,10 @@ def _from_objects(name: str, objects: Array) -> Array:
 
 def formatted(name: str, value: Any, fmt: str) -> Array:
     """Like `array`, for boxes that will be read as `fmt`."""
-    if type(value) is not np.ndarray:
+    if isinstance(value, list | tuple):
+        for item in value if value and type(value[0]) not in (list, tuple, float, int) else ():
+            _formats.expect(name, item, fmt)
+    elif type(value) is not np.ndarray:
         _formats.expect(name, value, fmt)
     return array(name, value)
 
@@ -151,9 +155,9 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
 
 
 def _in_colour(image: Any) -> Any:
-    """NumPy would take the indices of a PIL image with a palette, and the bits of a black and white one."""
+    """What NumPy makes of a PIL image in these modes is not its colours, or not a dtype that can be cropped."""
     mode = getattr(image, "mode", None)
-    true_mode = {"P": "RGB", "PA": "RGBA", "1": "L"}.get(mode) if isinstance(mode, str) else None
+    true_mode = _PIL_MODES.get(mode) if isinstance(mode, str) else None
     return image.convert(true_mode) if true_mode else image
 
 

@@ -4,6 +4,7 @@ Only what allocation depends on is checked here. The native operators check the 
 """
 
 from collections.abc import Sequence, Sized
+from typing import Any
 
 from boxwood._errors import refusal
 
@@ -57,7 +58,10 @@ def _expect_images(images: Sequence[int]) -> None:
 def check_images(images: Sequence[int], table: Sequence[int] | None, channels_first: bool | None) -> None:
     """Checks what is to be cropped. `table` is the shape of the boxes, unless they are a list."""
     _expect_images(images)
-    if channels_first is None and len(images) > 2 and _could_be_channels(*images[-3:]):
+    first, second, third = [_without_guard(side) for side in images[-3:]] if len(images) > 2 else [0, 0, 0]
+    if channels_first and third <= 4 and first > 16 and second > 16:
+        raise refusal("images", "shape [C, H, W] with `channels_first=True`", f"{list(images)}, which is [H, W, C]")
+    if channels_first is None and _could_be_channels(first, second, third):
         expected = "shape [H, W, C], or `channels_first=True` for [C, H, W]"
         raise refusal("images", expected, f"{list(images)}. If that is [H, W, C], pass `channels_first=False`")
     # A fifth number could be an angle, or the index of an image.
@@ -68,7 +72,13 @@ def check_images(images: Sequence[int], table: Sequence[int] | None, channels_fi
 
 def _could_be_channels(first: int, second: int, third: int) -> bool:
     """Whether the first axis is too short for the rows of an image, as in `rust_src/ops/roi/crop/mod.rs`."""
-    return third > 4 and second > 4 and first > 0 and (first <= 4 or (4 * first <= second and 4 * first <= third))
+    shorter, longer = (second, third) if second < third else (third, second)
+    return shorter > 4 and first > 0 and (first <= 4 or first * (2 if 2 * longer <= 3 * shorter else 4) <= shorter)
+
+
+def _without_guard(side: Any) -> int:
+    """Comparing a size that is being exported would limit it to one side of the comparison."""
+    return (side.node.hint or 0) if type(side).__name__ == "SymInt" else side  # type: ignore[no-any-return]
 
 
 def check_crop_table(boxes: Sequence[int], rotated: bool) -> None:

@@ -319,9 +319,11 @@ def crop_boxes(
     channels_first: bool | None = None,
 ) -> Array:
     """Cuts `[K, 4]` or rotated `[K, 5]` boxes out of `[H, W, C]`, as normalised `[K, C, *output_size]`."""
-    sampling_ratio, rotated, channels_first = _arguments.cropping(sampling_ratio, rotated, channels_first)
+    sampling_ratio, rotated, channels_first = _arguments.cropping(images, sampling_ratio, rotated, channels_first)
     images, table = _arrays.crop_inputs(images, boxes, rotated, channels_first)
     means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
+    if images.dtype.kind in "iu":
+        _arguments.expect_pixel_units(means, stds)
     shape = _shapes.crops(images.shape, table.shape, _arguments.pair("output_size", output_size), means, stds)
     crops = np.empty(shape, np.float32 if images.dtype.kind in "iub" else images.dtype)
     # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
@@ -341,9 +343,9 @@ def paste_masks(
 ) -> Array:
     """Stretches `[N, h, w]` masks over their `[N, 4]` boxes, to `[N, *image_size]`: floats, or bool by a threshold."""
     threshold, padding = _arguments.pasting(threshold, padding)
-    masks, boxes = _arrays.features("masks", masks), _arrays.table("boxes", boxes, 4)
+    masks, boxes = _arrays.features("masks", masks), _arrays.table("boxes", boxes, 4, _formats.ON_IMAGE)
     masks = masks.reshape(0, 1, 1) if masks.shape == (0,) else masks
-    clip = None if clip is None else _arrays.table("clip", clip, 4)
+    clip = None if clip is None else _arrays.table("clip", clip, 4, _formats.ON_IMAGE)
     shape = _shapes.pasted(masks.shape, _arguments.pair("image_size", image_size))
     dtype = masks.dtype if threshold is None else np.dtype(bool)
     is_zeroed = _arrays.has_free_zeros(shape, dtype.itemsize)

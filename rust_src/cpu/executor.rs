@@ -4,6 +4,7 @@
 //! is what makes results repeatable. Workers take the next task as they become free.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::thread::LocalKey;
 
@@ -92,13 +93,32 @@ pub(crate) fn threads() -> usize {
     match HOST.get() {
         _ if IS_WORKING.get() => 1,
         Some(host) => host.threads(),
+        None if !has_room_for_threads() => 1,
         None if is_forked() => std::thread::available_parallelism().map_or(1, usize::from),
         None => rayon::current_num_threads(),
     }
 }
 
+/// Whether threads have started, or there is memory for them to. One that runs out as it starts ends the process, and if
+/// rayon cannot start its own, it panics from then on.
+fn has_room_for_threads() -> bool {
+    /// So much is never served from what the allocator already holds.
+    const LEAST_BYTES: usize = 64 << 20;
+    const BYTES_PER_THREAD: usize = 4 << 20;
+    static HAVE_STARTED: AtomicBool = AtomicBool::new(false);
+    if HAVE_STARTED.load(Ordering::Relaxed) && !is_forked() {
+        return true;
+    }
+    let bytes = LEAST_BYTES + BYTES_PER_THREAD * std::thread::available_parallelism().map_or(1, usize::from);
+    let has_room = std::hint::black_box(crate::memory::with_capacity::<u8>(bytes)).is_ok();
+    HAVE_STARTED.store(has_room, Ordering::Relaxed);
+    has_room
+}
+
 fn run_workers(host: Option<&dyn HostPool>, workers: usize, worker: &(dyn Fn() + Sync)) {
-    if is_forked() {
+    if host.is_none() && workers == 1 {
+        worker();
+    } else if is_forked() {
         std::thread::scope(|scope| {
             for _ in 1..workers {
                 // If no thread can be had, the calling one does its share.

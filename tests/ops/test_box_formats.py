@@ -64,9 +64,52 @@ def test_a_compiled_call_takes_labelled_boxes():
     assert_identical(torch.compile(ops.box_iou, backend="eager")(boxes, boxes), ops.box_iou(boxes.data, boxes.data))
 
 
-@pytest.mark.parametrize("names", [["x", "y", "w", "h"], ["Left", "Top", "Width", "Height"]])
+def frame(names):
+    return pd.DataFrame(NUMBERS[:, : len(names.split(","))].numpy(), columns=names.split(","))
+
+
+@pytest.mark.parametrize(
+    "names", ["x, y, w, h", "Left,Top,Width,Height", "bb_left,bb_top,bb_width,bb_height", "boxX,boxY,boxW,boxH"]
+)
 def test_a_frame_of_sizes_is_not_read_as_corners(names):
-    frame = pd.DataFrame(NUMBERS[:, :4].numpy(), columns=names)
-    with pytest.raises(InputError, match=r"boxes: expected corners.*Convert"):
-        boxwood.numpy.nms(frame, SCORES, 0.3)
-    assert boxwood.numpy.box_iou(frame, frame, fmt="xywh")[0, 1] == pytest.approx(225 / 575)
+    for held in (frame(names), [row for _, row in frame(names).iterrows()]):
+        with pytest.raises(InputError, match=r"boxes: expected columns that hold \(left, top, right, bottom\)"):
+            boxwood.numpy.nms(held, SCORES, 0.3)
+    assert boxwood.numpy.box_iou(frame(names), frame(names), fmt="xywh")[0, 1] == pytest.approx(225 / 575)
+
+
+@pytest.mark.parametrize(
+    ("names", "fmt"),
+    [("XMin,XMax,YMin,YMax", "xyxy"), ("cx,cy,w,h", "xywh"), ("xmin,ymin,xmax,ymax", "xywh"), ("x,y,h,w", "cxcywh")],
+)
+def test_columns_in_another_format_are_refused(names, fmt):
+    with pytest.raises(InputError, match="boxes1: expected columns"):
+        boxwood.numpy.box_iou(frame(names), NUMBERS[:, :4], fmt)
+
+
+@pytest.mark.parametrize(
+    "names", ["x0,y0,x1,y1", "X1,Y1,X2,Y2", "xmin,ymin,xmax,ymax", "left,top,right,bottom", "a,b,c,d"]
+)
+def test_columns_of_corners_are_read(names):
+    assert boxwood.numpy.nms(frame(names), SCORES, 0.3).tolist() == [0, 1]
+    assert boxwood.numpy.crop_boxes(MAPS[0, 0], frame(names), 2).shape == (2, 1, 2, 2)
+
+
+def test_y_may_come_first_only_where_no_image_is_read():
+    assert boxwood.numpy.nms(frame("ymin,xmin,ymax,xmax"), SCORES, 0.3).tolist() == [0, 1]
+    with pytest.raises(InputError, match="boxes: expected columns"):
+        boxwood.numpy.crop_boxes(MAPS[0, 0], frame("ymin,xmin,ymax,xmax"), 2)
+
+
+def test_corners_and_a_score_are_neither_a_roi_nor_a_rotated_box():
+    with pytest.raises(InputError, match="boxes: expected columns"):
+        boxwood.numpy.nms_rotated(frame("x1,y1,x2,y2,score"), SCORES, 0.3)
+    with pytest.raises(InputError, match="boxes: expected columns"):
+        boxwood.numpy.roi_align(MAPS, frame("x1,y1,x2,y2,score"), 2)
+
+
+def test_a_list_does_not_hide_a_format():
+    with pytest.raises(InputError, match="boxes1: expected the format XYXY"):
+        boxwood.numpy.box_iou([labelled("XYWH")], [labelled("XYWH")])
+    with pytest.raises(InputError, match="boxes: expected columns"):
+        boxwood.numpy.multiclass_nms([frame("x,y,w,h")], SCORES[None, :, None], 0.3, 2)

@@ -4,7 +4,7 @@ import torch
 def inside(masks, threshold):
     """`[N, H, W]` of bool. The threshold of floats is rounded to their dtype."""
     values = masks.double().reshape(len(masks), *masks.shape[-2:])
-    if threshold is None:
+    if threshold is None or masks.dtype == torch.bool:
         return values != 0
     return values > (
         torch.tensor(threshold, dtype=torch.float64).to(masks.dtype) if masks.is_floating_point() else threshold

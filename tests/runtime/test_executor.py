@@ -134,3 +134,32 @@ assert threads_started(roi_align, *large, 7) == 2
 assert threads_started(torch.neg, large[0]) == 0, "torch finds its workers already started"
 """
     python("-c", COUNTING_THREADS + script, RAYON_NUM_THREADS="5")
+
+
+SHORT_OF_MEMORY = """
+import os, resource, sys
+import numpy as np
+from boxwood.numpy import roi_align
+
+features, rois = np.ones((1, 4, 40, 40), np.float32), np.tile(np.float32([0, 2, 2, 30, 30]), (10_000, 1))
+for room in range(4 << 20, 20 << 20, 1 << 18):
+    if not (child := os.fork() if sys.argv[1] == "forked" else 0):
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + room, resource.RLIM_INFINITY))
+        try:
+            roi_align(features, rois, 7)
+        except MemoryError:
+            pass
+        resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        if sys.argv[1] == "forked":
+            os._exit(0)
+    else:
+        assert os.waitpid(child, 0)[1] == 0, room
+assert np.allclose(roi_align(features, rois, 7), 1)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("process", ["first", "forked"])
+def test_threads_are_not_started_without_memory_for_them(process):
+    python("-c", SHORT_OF_MEMORY, process)

@@ -14,6 +14,7 @@ fn crops_ask_where_the_channels_are_and_what_a_fifth_number_is() -> Result<()> {
     assert_eq!(crop(corners, &planar)?.as_slice(), [0.0, 10.0, 20.0]);
     assert_eq!(crop(corners, &planar.clone().channels_first(false))?.shape(), [1, 8, 1, 1]);
 
+    assert_eq!(blamed(crop(corners, &planar.clone().normalize(&[0.485], &[0.229]))), "mean");
     assert_eq!(blamed(crop(row, &planar)), "boxes");
     assert_eq!(blamed(crop(corners, &planar.clone().rotated(true))), "boxes");
     assert_eq!(crop(row, &planar.rotated(true))?.shape(), [1, 3, 1, 1]);

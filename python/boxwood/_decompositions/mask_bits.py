@@ -15,7 +15,7 @@ def _ends(is_filled: Tensor) -> tuple[Tensor, Tensor]:
 
 def _inside(masks: Tensor, threshold: float | None) -> Tensor:
     masks = masks[:, 0] if masks.ndim == 4 else masks
-    if threshold is None:
+    if threshold is None or masks.dtype == torch.bool:
         return masks != 0
     return (masks if masks.is_floating_point() else wide(masks)) > threshold
 

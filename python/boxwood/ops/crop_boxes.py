@@ -90,7 +90,7 @@ def crop_boxes(
         if fx.is_traced(images, boxes):
             return fx.record(crop_boxes, locals())
         tensors.expect_real("images", images)
-        sampling_ratio, rotated, channels_first = _arguments.cropping(sampling_ratio, rotated, channels_first)
+        sampling_ratio, rotated, channels_first = _arguments.cropping(images, sampling_ratio, rotated, channels_first)
         _check(images, boxes, rotated, channels_first)
         if torch.compiler.is_compiling() and (_is_array(mean) or _is_array(std)):
             crops = crop_boxes(images, boxes, output_size, sampling_ratio, 0.0, 1.0, rotated, channels_first)
@@ -109,7 +109,11 @@ def crop_boxes(
     if torch.jit.is_scripting() and table.shape[-1] != numbers + images.ndim - 3:
         raise ValueError("boxes: expected four numbers for each box, or five with `rotated=True`")
     size = pairs.read("output_size", output_size)
-    return _crop_boxes(images, table, size, sampling_ratio, _numbers("mean", mean), _numbers("std", std))
+    means, stds = _numbers("mean", mean), _numbers("std", std)
+    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
+        if not images.is_floating_point():
+            _arguments.expect_pixel_units(means, stds)
+    return _crop_boxes(images, table, size, sampling_ratio, means, stds)
 
 
 def _check(images: Tensor, boxes: Tensor | list[Tensor], rotated: bool, channels_first: bool | None) -> None:

@@ -131,7 +131,7 @@ CASE = Case(
             *([torch.zeros(7, 4)] * 2, [torch.zeros(7, 5)], [torch.zeros(7, 6)]),
         ],
         "output_size": [0, -1, (4, 0), (4, 6, 2), (), 2.5],
-        "sampling_ratio": [33, 65_537, 2**40],
+        "sampling_ratio": [True, 33, 65_537, 2**40],
         "rotated": [None, "yes"],
         "channels_first": [2, "no"],
         "mean": [[0.0, 0.0], [], math.nan, math.inf, 1e300, "grey"],

@@ -44,6 +44,19 @@ def test_masks_along_the_last_axis_are_refused(module):
     assert len(module.masks_to_boxes(decoded[:, None])) == 64
 
 
+@pytest.mark.parametrize("shape", [(480, 640, 61), (256, 1600, 4), (120, 640, 1), (28, 28, 3)], ids=str)
+def test_what_pycocotools_decodes_is_refused(shape):
+    with pytest.raises(InputError, match=r"not \[H, W, N\]"):
+        boxwood.numpy.masks_to_boxes(np.zeros(shape, np.uint8, order="F"))
+
+
+@also_on_stand_in
+@pytest.mark.parametrize(("scale", "threshold"), [(255, 127), (2, -1)])
+def test_a_threshold_leaves_bools_as_they_are(scale, threshold):
+    soft = LOGITS.sigmoid() * scale - 2 * (threshold < 0)
+    assert ops.mask_iou(soft, soft > threshold, threshold=threshold).tolist() == [[1, 0], [0, 1]]
+
+
 def with_one_odd_pixel(value, dtype):
     masks = (LOGITS > 0).to(dtype)
     masks[1, 63, 2] = value

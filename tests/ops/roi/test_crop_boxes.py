@@ -10,6 +10,7 @@ import pytest
 import skimage.data
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 
 import boxwood.numpy
 from boxwood import InputError, ops
@@ -221,7 +222,9 @@ def crop(request):
     ).numpy()
 
 
-@pytest.mark.parametrize("shape", [(3, 400, 600), (1, 40, 60), (4, 8, 8), (13, 120, 120), (1, 3, 40, 60)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 400, 600), (1, 40, 60), (4, 8, 8), (13, 120, 120), (64, 128, 150), (1, 3, 40, 60)], ids=str
+)
 def test_channels_first_is_refused_until_it_is_said(crop, shape):
     planes = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     with pytest.raises(InputError, match=r"images: .*channels_first=True"):
@@ -244,7 +247,7 @@ def test_corners_and_a_score_are_no_rotated_box(crop):
         crop(PHOTOGRAPH, UPRIGHT, 64, rotated=True)
 
 
-@pytest.mark.parametrize(("mode", "true_mode"), [("P", "RGB"), ("PA", "RGBA"), ("1", "L")])
+@pytest.mark.parametrize(("mode", "true_mode"), [("P", "RGB"), ("PA", "RGBA"), ("CMYK", "RGB"), ("1", "L"), ("I", "F")])
 def test_a_pil_image_gives_its_colours(mode, true_mode):
     image = Image.fromarray(PHOTOGRAPH).convert("P").convert(mode)
     expected = boxwood.numpy.crop_boxes(np.asarray(image.convert(true_mode)), UPRIGHT, 9)
@@ -277,3 +280,28 @@ def test_the_frame_ends_at_its_edge(ratio, rotated):
     torch.testing.assert_close(crop(0, 0, 4, 4, 37), torch.full([37 * 37], 200.0))
     for no_area in [(3, 1, 1, 3), (1, 3, 3, 1), (3, 3, 1, 1), (2, 1, 2, 3)]:
         assert not crop(*no_area, 3).any()
+
+
+def test_an_image_that_is_said_to_be_channels_first_and_is_not(crop):
+    with pytest.raises(InputError, match=r"images: .*which is \[H, W, C\]"):
+        crop(PHOTOGRAPH, UPRIGHT, 2, channels_first=True)
+
+
+@pytest.mark.parametrize("module", [ops, boxwood.numpy])
+def test_torchvisions_images_have_their_channels_first(module):
+    image = tv_tensors.Image(torch.arange(40.0)[:, None, None].expand(40, 32, 32))
+    assert module.crop_boxes(image, torch.tensor([[0, 0, 4, 4]]), 1).flatten().tolist() == list(range(40))
+
+
+def test_numbers_for_an_image_from_0_to_1_are_refused_for_bytes(crop):
+    usual = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    with pytest.raises(InputError, match=r"mean: .*255 times"):
+        crop(PHOTOGRAPH, UPRIGHT, 2, **usual)
+    assert np.abs(crop(PHOTOGRAPH / 255, UPRIGHT, 2, **usual)).max() < 3
+
+
+def test_many_bands_export_with_any_size():
+    sides = {0: torch.export.Dim("height"), 1: torch.export.Dim("width")}
+    model, boxes = Cropper(lambda values: values[0]), torch.tensor(UPRIGHT)
+    program = torch.export.export(model, (torch.rand(30, 40, 8), boxes), dynamic_shapes=(sides, None))
+    assert program.module()(torch.rand(3, 9, 8), boxes).shape == (3, 8, 6, 6)

@@ -38,7 +38,7 @@ def mask_iou(masks1: Value, masks2: Value, metric: str, threshold: float | None 
 
 
 def _inside(masks: Value, threshold: float | None, dtype: DataType) -> Value:
-    if threshold is None:
+    if threshold is None or masks.dtype == DataType.BOOL:
         inside = cast(masks, DataType.BOOL)
     elif masks.dtype.is_floating_point():
         wide = working_dtype(masks)

@@ -18,7 +18,7 @@ pub(crate) enum Inside {
     /// Any but 0, as in torchvision.
     #[cfg_attr(not(any(feature = "python", feature = "libtorch")), expect(dead_code))]
     Nonzero,
-    /// Those above a threshold. For floats, it is rounded to their dtype.
+    /// Those above a threshold. For floats, it is rounded to their dtype. Bools are read as they are.
     Above(f64),
 }
 
@@ -39,6 +39,9 @@ impl Inside {
             return Ok(Test::AnyOf(if dtype.is_float() { sign - 1 } else { sign | (sign - 1) }));
         };
         expect_number("threshold", threshold)?;
+        if dtype == DType::Bool {
+            return Self::Whole.test(dtype);
+        }
         let bits = |value: f64| match dtype {
             DType::F16 => f16::from_f32(value as f32).to_bits().into(),
             DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
@@ -54,8 +57,6 @@ impl Inside {
             }));
         }
         let (sign, least) = (i128::from(sign), (threshold.floor() as i128).saturating_add(1));
-        // Every byte of a bool but 0 stands for 1.
-        let least = if dtype == DType::Bool && least > 1 { 2 * sign } else { least };
         let is_signed = matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
         // A run for each half of the dtype's values, because the length of one for all would not fit.
         let halves = if is_signed { [-sign, 0] } else { [0, sign] };

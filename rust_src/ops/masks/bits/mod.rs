@@ -28,6 +28,15 @@ fn dims(argument: &'static str, masks: &Layout) -> Result<[usize; 3]> {
     Ok([count, height, width])
 }
 
+/// Whether three axes look like `[H, W, N]`, which read as `[N, H, W]` would be hundreds of slivers.
+fn look_stacked_last(masks: View) -> bool {
+    let (&[first, second, last], strides) = (masks.shape(), masks.layout().strides()) else { return false };
+    let (shorter, longer) = (first.min(second), first.max(second));
+    let lie_as_pycocotools_decodes = strides[..2] == [1, first];
+    let are_slivers = last <= shorter / 8 && longer / 4 <= shorter;
+    shorter >= 28 && (1..shorter).contains(&last) && (lie_as_pycocotools_decodes || are_slivers)
+}
+
 /// One argument's masks, and how to tell their pixels.
 #[derive(Clone, Copy)]
 pub(crate) struct Masks<'a> {
@@ -42,13 +51,8 @@ pub(crate) struct Masks<'a> {
 impl<'a> Masks<'a> {
     /// `view` must have passed [`dims`].
     fn new(argument: &'static str, view: View<'a>, inside: Inside) -> Result<Self> {
-        // pycocotools decodes to `[H, W, N]`, which read as it is makes hundreds of slivers.
-        if let &[count, height, width] = view.shape()
-            && inside != Inside::Nonzero
-            && (1..=count.min(height) / 8).contains(&width)
-            && count.min(height) >= 32.max(count.max(height) / 4)
-        {
-            let expected = "[N, H, W], and not [H, W, N]: transpose that, or give masks this narrow as [N, 1, H, W]";
+        if inside != Inside::Nonzero && look_stacked_last(view) {
+            let expected = "[N, H, W], and not [H, W, N]: transpose that, or give masks that are right as [N, 1, H, W]";
             return Err(view.layout().wrong_shape(argument, expected));
         }
         let view = if view.shape().len() == 4 { view.select(1, 0) } else { view };

@@ -86,7 +86,7 @@ impl CropBoxesOptions {
         match (self.channels_first, images.shape()) {
             (Some(true), [_, _, _]) => Ok(images.permute([1, 2, 0])),
             (Some(true), [_, _, _, _]) => Ok(images.permute([0, 2, 3, 1])),
-            (None, &[.., first, second, third]) if could_be_channels(first, second.min(third)) => {
+            (None, &[.., first, second, third]) if could_be_channels(first, [second, third]) => {
                 let expected = "[H, W, C], or the option `channels_first` to say which axis has the channels";
                 Err(images.layout().wrong_shape("images", expected))
             }
@@ -112,9 +112,11 @@ impl CropBoxesOptions {
     }
 }
 
-/// Whether the first of three axes is too short for the rows of an image whose other two are at least `others` long.
-fn could_be_channels(first: usize, others: usize) -> bool {
-    others > 4 && (1..=4.max(others / 4)).contains(&first)
+/// Whether the first of three axes is too short for an image's rows, or the `others` look more like its sides.
+fn could_be_channels(first: usize, others: [usize; 2]) -> bool {
+    let (shorter, longer) = (others[0].min(others[1]), others[0].max(others[1]));
+    let most = if longer - shorter <= shorter / 2 { shorter / 2 } else { shorter / 4 };
+    shorter > 4 && (1..=most.max(4)).contains(&first)
 }
 
 /// Cuts each box out of an image, resizes it and normalises it, in one pass.
@@ -154,6 +156,16 @@ pub fn crop_boxes(images: View, boxes: View, options: &CropBoxesOptions, output:
     }
     if !(images.dtype().is_float() || matches!(images.dtype(), DType::U8 | DType::U16 | DType::I16)) {
         return Err(Error::input("images", "uint8, uint16, int16 or floats", images.dtype().name()));
+    }
+    // Only a caller of the registered operator leaves `rotated` open, and it has its own checks.
+    let are_below = |values: &[f64], limit: f64| values.iter().all(|&value| value > 0.0 && value < limit);
+    if options.rotated.is_some()
+        && !images.dtype().is_float()
+        && are_below(&options.mean, 1.0)
+        && are_below(&options.std, 0.5)
+    {
+        let expected = "numbers in the image's own units, so for bytes 255 times those for an image from 0 to 1";
+        return Err(Error::input("mean", expected, format!("{:?}, with a std of {:?}", options.mean, options.std)));
     }
     let batch = if images.shape().len() == 3 { images.split(0, 1, images.shape()[0]) } else { images };
     let sampling = Sampling { aligned: true, is_crop: true, ..options.sampling };
