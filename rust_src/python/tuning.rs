@@ -6,7 +6,7 @@ use std::time::Instant;
 use pyo3::prelude::*;
 
 use crate::cpu::executor::HostPool;
-use crate::ops::roi::route;
+use crate::ops::roi::route::forcing;
 
 struct Recording {
     threads: usize,
@@ -56,12 +56,12 @@ pub(super) fn time_tasks(call: &Bound<PyAny>, threads: usize) -> PyResult<(f64, 
     result.map(|_| (seconds, recording.map(|recording| recording.jobs).unwrap_or_default()))
 }
 
-/// Runs `call` with the RoI operators' first choices of route `forced`. Returns its result, and every choice that it met.
+/// Runs `call` with the RoI operators on the `forced` routes, where they can be. Returns its result and choices.
 #[pyfunction]
 pub(super) fn with_routes<'py>(
     call: &Bound<'py, PyAny>,
-    forced: Vec<usize>,
-) -> PyResult<(Bound<'py, PyAny>, Vec<route::Choice>)> {
-    let (result, choices) = route::forcing(forced, || call.call0());
+    forced: Vec<String>,
+) -> PyResult<(Bound<'py, PyAny>, Vec<forcing::Choice>)> {
+    let (result, choices) = forcing::with_routes(forced, || call.call0());
     Ok((result?, choices))
 }

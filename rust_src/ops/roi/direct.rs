@@ -22,12 +22,12 @@ const TOGETHER: usize = 6;
 
 /// The channels of one image.
 #[derive(Clone, Copy)]
-pub(crate) struct Planes<'a, F> {
-    pub data: &'a [F],
+struct Planes<'a, F> {
+    data: &'a [F],
     /// The strides of a channel, a row and a column.
-    pub deeper: usize,
-    pub down: usize,
-    pub across: usize,
+    deeper: usize,
+    down: usize,
+    across: usize,
 }
 
 pub(crate) struct Direct<'a> {
@@ -75,7 +75,7 @@ impl<'a> Direct<'a> {
         if self.set.rule == BinRule::Mean {
             return self.means::<F>(maps, output);
         }
-        self.pool(maps, output, None, |weights, roi, planes: Planes<F>, values, _| {
+        self.pool(maps, output, |weights, roi, planes: Planes<F>, values| {
             self.for_each_bin(roi, (1, planes.deeper), weights, |_, bin, start, rows, columns| {
                 let [(outer, step), (inner, inner_step)] =
                     longer_inside([(rows, planes.down), (columns, planes.across)]);
@@ -90,7 +90,7 @@ impl<'a> Direct<'a> {
 
     /// Whole pixels need no weights.
     fn means<F: Real>(&self, maps: &[View], output: ViewMut) -> Result<()> {
-        self.pool(maps, output, None, |edges, roi, planes: Planes<F>, values, _| {
+        self.pool(maps, output, |edges, roi, planes: Planes<F>, values| {
             let [bin_rows, bin_columns] = self.whole_bins(roi, edges)?;
             let (mut start, mut lines) = (0, values.chunks_exact_mut(bin_columns.len()));
             for _ in 0..self.channels {
@@ -113,7 +113,7 @@ impl<'a> Direct<'a> {
 
     /// The pixels of each row and of each column of bins. They are kept in `edges`.
     #[inline(always)]
-    pub fn whole_bins<'e>(&self, roi: &Roi, edges: &'e mut Vec<Range<u32>>) -> Result<[&'e [Range<u32>]; 2]> {
+    fn whole_bins<'e>(&self, roi: &Roi, edges: &'e mut Vec<Range<u32>>) -> Result<[&'e [Range<u32>]; 2]> {
         edges.clear();
         memory::reserve(edges, self.set.bins[0] + self.set.bins[1])?;
         dispatch!(_simd => for extent in self.set.extents(roi).into_iter().flatten() {
@@ -122,30 +122,25 @@ impl<'a> Direct<'a> {
         Ok(edges.split_at(self.set.bins[0]).into())
     }
 
-    /// `fill` gives the values of a finite RoI, and its entries in `argmax`. Its first argument is memory to reuse.
-    pub fn pool<F: Real, M: Default>(
+    /// `fill` gives the values of a finite RoI. Its first argument is memory to reuse.
+    fn pool<F: Real, M: Default>(
         &self,
         maps: &[View],
         output: ViewMut,
-        argmax: Option<ViewMut>,
-        fill: impl Fn(&mut M, &Roi, Planes<F>, &mut [F], &mut [i32]) -> Result<()> + Sync,
+        fill: impl Fn(&mut M, &Roi, Planes<F>, &mut [F]) -> Result<()> + Sync,
     ) -> Result<()> {
         let [height, width] = self.set.bins;
         let len = self.channels * height * width;
         let batch = self.set.rois.len().div_ceil((self.cycles / TASK_CYCLES).max(1));
-        let (output, argmax) =
-            (Tiles::new(output, [batch])?, argmax.map(|argmax| Tiles::new(argmax, [batch])).transpose()?);
+        let output = Tiles::new(output, [batch])?;
         executor::for_each(self.set.rois.chunks(batch).enumerate(), self.cycles, |(nth, rois)| {
             let (shape, mut reused) = ([rois.len(), self.channels, height, width], Default::default());
-            let (mut values, mut places) = (Scratch::<F>::new(&shape)?, Scratch::<i32>::new(&shape)?);
-            for ((roi, values), places) in
-                rois.iter().zip(values.chunks_exact_mut(len)).zip(places.chunks_exact_mut(len))
-            {
+            let mut values = Scratch::<F>::new(&shape)?;
+            for (roi, values) in rois.iter().zip(values.chunks_exact_mut(len)) {
                 let map = &maps[roi.level];
                 let (data, strides) = (map.span::<F>().expect("the job allows this route"), map.layout().strides());
                 if roi.region.is_none() {
                     values.fill(roi.value_without_pixels());
-                    places.fill(-1);
                     continue;
                 }
                 let data = &data[roi.image * strides[0]..];
@@ -154,13 +149,9 @@ impl<'a> Direct<'a> {
                     roi,
                     Planes { data, deeper: strides[1], down: strides[2], across: strides[3] },
                     values,
-                    places,
                 )?;
             }
             copy(View::new(&values, &shape)?, output.claim([nth]));
-            if let Some(argmax) = &argmax {
-                copy(View::new(&places, &shape)?, argmax.claim([nth]));
-            }
             Ok(())
         })
     }

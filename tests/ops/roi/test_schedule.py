@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from benches import workloads
-from benches.routes.forcing import every_route
-from boxwood import ops
+from boxwood import _native, ops
 from tests.support.settings import on_threads
 
 OPERATORS = ["roi_align", "roi_pool", "roi_align_rotated", "ps_roi_align"]
@@ -35,6 +34,16 @@ def test_rows_that_pass_through_a_ring_are_those_of_the_map(operator, channels, 
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("route", ["Interleaved", "Planar"])
+def test_a_window_for_each_roi_holds_what_a_shared_one_does(operator, route):
+    """A few RoIs that lie far apart each get a window, and a crowd shares one. bfloat16 is never read in place."""
+    features, rois = scene(operator, 5, 200, 200, 1_500)
+    pool = partial(getattr(ops, operator), features.bfloat16(), output_size=(2, 3))
+    few, crowd = (_native.with_routes(partial(pool, own), [route])[0] for own in (rois[:10], rois))
+    torch.testing.assert_close(few, crowd[:10])
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
 @pytest.mark.parametrize("channels", [2, 40])
 def test_the_cut_for_many_threads_changes_no_bit(operator, channels):
     features, rois = scene(operator, channels, 120, 50, 1_500)
@@ -50,5 +59,6 @@ def test_the_cut_for_many_threads_changes_no_bit(operator, channels):
 def test_a_streamed_result_is_the_same(dtype, channels, size):
     features, rois = scene("roi_align", channels, 20, 30, 40)
     pool = partial(ops.roi_align, features.to(dtype), rois, size)
-    routes = {str(route): route for route in every_route(pool)}
-    assert torch.equal(routes["Interleaved, streamed"].forced(pool)(), routes["Interleaved"].forced(pool)())
+    streamed, choices = _native.with_routes(pool, ["Interleaved", "streamed"])
+    assert [taken for _, taken in choices] == ["Interleaved", "streamed"]
+    assert torch.equal(streamed, _native.with_routes(pool, ["Interleaved"])[0])

@@ -8,7 +8,7 @@ use super::crop::cpu::{self as crop, Normalisation};
 use super::direct::Direct;
 use super::linear::{self, Kernels};
 use super::regions::{RoiSet, Upright};
-use super::route::{Job, Route, costs};
+use super::route::{self, Job, Route};
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
@@ -117,7 +117,7 @@ impl Kernels for Separable {
 
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
         let (job, channels) = (Job::forward::<F>(set, maps, output.shape()[1]), output.shape()[1]);
-        match costs::ALIGN_FORWARD.choose(&job) {
+        match route::choose(&job, &[Route::Crops, Route::Direct]) {
             Route::Crops => crop::forward(set, maps, &Normalisation::NONE, output),
             Route::Direct => Direct::new(set, &job, channels, channels).forward::<F>(maps, output),
             route => pooling::forward::<F>(set, &Weights::new(set)?, route.order(), maps, output),
@@ -126,7 +126,7 @@ impl Kernels for Separable {
 
     fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
         let (job, channels) = (Job::backward::<F>(set, &grad_maps, grad_output.shape()[1]), grad_output.shape()[1]);
-        match costs::ALIGN_BACKWARD.choose(&job) {
+        match route::choose(&job, &[Route::Direct]) {
             Route::Direct => Direct::new(set, &job, channels, channels).backward::<F>(grad_output, grad_maps),
             route => pooling::backward::<F>(set, &Weights::new(set)?, route.order(), grad_output, grad_maps),
         }

@@ -7,10 +7,9 @@ mod planar;
 use super::bins::BinRule;
 #[cfg(feature = "cuda")]
 use super::cuda;
-use super::direct::Direct;
 use super::plan::Plan;
 use super::regions::Upright;
-use super::route::{Job, Route, costs};
+use super::route::{self, Job, Route};
 use super::shape;
 use super::variant::{Direction, Variant};
 use crate::device::{self, return_on_gpu};
@@ -111,14 +110,9 @@ pub fn roi_pool(
     if output.layout().len() == 0 {
         return Ok(());
     }
-    let (channels, costs) =
-        (output.shape()[1], if argmax.is_some() { costs::MAX_WITH_PLACES } else { costs::MAX_FORWARD });
     with_real!([plan.sum_dtype], F => {
-        let job = Job::forward::<F>(&set, &[input], channels);
-        match costs.choose(&job) {
-            Route::Direct => direct::forward::<F>(&Direct::new(&set, &job, channels, channels), input, output, argmax),
-            route => cpu::forward::<F>(&set, route.order(), input, output, argmax),
-        }
+        let order = route::choose(&Job::forward::<F>(&set, &[input], output.shape()[1]), &[]).order();
+        cpu::forward::<F>(&set, order, input, output, argmax)
     })
 }
 
@@ -148,9 +142,9 @@ pub fn roi_pool_backward(
     }
     let (is_even, maps) = (direct::has_even_pixels(grad_input.layout()), [grad_input]);
     with_real!([plan.sum_dtype], F => {
-        let job = Job::backward::<F>(&set, &maps, grad_output.shape()[1]).direct_only_if(is_even);
+        let job = Job::backward::<F>(&set, &maps, grad_output.shape()[1]).of_maxima(is_even);
         let [grad_input] = maps;
-        match costs::MAX_BACKWARD.choose(&job) {
+        match route::choose(&job, &[Route::Direct]) {
             Route::Direct => direct::backward::<F>(&set, grad_output, argmax, grad_input),
             route => cpu::backward::<F>(&set, route.order(), grad_output, argmax, grad_input),
         }

@@ -9,11 +9,10 @@ mod by_bin;
 mod by_row;
 pub(crate) mod pool;
 
-use super::bins::BinRule;
 use super::direct::Direct;
 use super::linear::Kernels;
 use super::regions::{RoiSet, Upright};
-use super::route::{Job, Route, costs};
+use super::route::{self, Job, Route};
 use super::weights::Weights;
 #[cfg(feature = "cuda")]
 use super::{cuda, plan::Plan};
@@ -36,7 +35,7 @@ impl Kernels for PositionSensitive {
     fn forward_on_cpu<F: Real>(set: &RoiSet, maps: &[View], output: ViewMut) -> Result<()> {
         let (channels, map) = (output.shape()[1], maps[0]);
         let job = Job::forward::<F>(set, maps, channels);
-        match if set.rule == BinRule::Mean { costs::PS_POOL_FORWARD } else { costs::PS_ALIGN_FORWARD }.choose(&job) {
+        match route::choose(&job, &[Route::Direct, Route::ByRow]) {
             Route::Direct => Direct::new(set, &job, channels, map.shape()[1]).forward::<F>(maps, output),
             Route::ByRow => by_row::forward(set, &Weights::<F>::new(set)?, map, output),
             route => by_bin::forward(set, &Weights::<F>::new(set)?, route.order(), map, output),
@@ -46,7 +45,7 @@ impl Kernels for PositionSensitive {
     fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, mut grad_maps: Vec<ViewMut>) -> Result<()> {
         let (channels, map_channels) = (grad_output.shape()[1], grad_maps[0].shape()[1]);
         let job = Job::backward::<F>(set, &grad_maps, channels);
-        match if set.rule == BinRule::Mean { costs::PS_POOL_BACKWARD } else { costs::PS_ALIGN_BACKWARD }.choose(&job) {
+        match route::choose(&job, &[Route::Direct, Route::ByRow]) {
             Route::Direct => Direct::new(set, &job, channels, map_channels).backward::<F>(grad_output, grad_maps),
             Route::ByRow => by_row::backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0)),
             route => by_bin::backward(set, &Weights::<F>::new(set)?, route.order(), grad_output, grad_maps.remove(0)),

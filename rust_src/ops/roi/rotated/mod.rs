@@ -13,7 +13,7 @@ use super::linear::{self, Kernels};
 #[cfg(feature = "cuda")]
 use super::plan::Plan;
 use super::regions::RoiSet;
-use super::route::{Job, Route, costs};
+use super::route::{self, Job, Route};
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
@@ -101,7 +101,7 @@ impl Kernels for Sampled {
 
     fn forward_on_cpu<F: Real>(set: &RoiSet<Rotated>, maps: &[View], output: ViewMut) -> Result<()> {
         let channels = output.shape()[1];
-        match costs::ROTATED_FORWARD.choose(&Job::forward::<F>(set, maps, channels)) {
+        match route::choose(&Job::forward::<F>(set, maps, channels), &[Route::Crops]) {
             Route::Crops => crop::forward(set, maps, &Normalisation::NONE, output),
             route => pooling::forward::<F>(set, &Lattices::new(set, channels)?, route.order(), maps, output),
         }
@@ -109,7 +109,7 @@ impl Kernels for Sampled {
 
     fn backward_on_cpu<F: Real>(set: &RoiSet<Rotated>, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
         let channels = grad_output.shape()[1];
-        let order = costs::ROTATED_BACKWARD.choose(&Job::backward::<F>(set, &grad_maps, channels)).order();
+        let order = route::choose(&Job::backward::<F>(set, &grad_maps, channels), &[]).order();
         pooling::backward::<F>(set, &Lattices::new(set, channels)?, order, grad_output, grad_maps)
     }
 

@@ -1,23 +1,20 @@
 //! Chooses among the ways in which a RoI operator can do one job on the CPU.
 //!
-//! A route's cost is a weighted sum of a few sizes of the [`Job`], and `python -m benches.routes --fit` measures the weights.
-//! Every choice is made on the calling thread and goes through [`pick`], so that the benchmarks and tests can force it.
+//! An operator lists its routes, and takes the first that can do the [`Job`] and [`pays`] for it. Routes round
+//! differently, so a rule reads only the job's sizes: never a clock, the machine or the number of threads.
 
-pub(super) mod costs;
+pub(crate) mod forcing;
 mod job;
-
-use std::cell::RefCell;
 
 use super::schedule::Order;
 pub(super) use job::Job;
-use job::{TERMS, Terms};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Route {
-    /// Plain loops over the map as it lies.
-    Direct,
     /// The kernels of `crop_boxes`.
     Crops,
+    /// Plain loops over the map as it lies.
+    Direct,
     /// For position-sensitive operators: down a channels-last map, a row at a time.
     ByRow,
     /// A schedule whose pixels are in this [`Order`].
@@ -27,7 +24,7 @@ pub(crate) enum Route {
 
 impl Route {
     fn name(self) -> &'static str {
-        ["Direct", "Crops", "ByRow", "Interleaved", "Planar"][self as usize]
+        ["Crops", "Direct", "ByRow", "Interleaved", "Planar"][self as usize]
     }
 
     /// That of a schedule.
@@ -36,60 +33,81 @@ impl Route {
     }
 }
 
-/// The routes of one pass of one operator, each with its nanoseconds for a unit of every term.
-pub(crate) struct Costs {
-    name: &'static str,
-    routes: &'static [(Route, Terms)],
+/// The route for a `job`. An operator has both schedules, and tries its `special` routes before them.
+pub(super) fn choose(job: &Job, special: &[Route]) -> Route {
+    let routes = special.iter().copied().filter(|&route| job.allows(route)).chain([Route::Interleaved, Route::Planar]);
+    let own = routes.clone().find(|&route| pays(route, job)).expect("`Planar` takes whatever is left");
+    forcing::pick(routes, Route::name, own)
 }
 
-impl Costs {
-    /// The cheapest route that can do the `job`.
-    pub fn choose(&self, job: &Job) -> Route {
-        let possible = || self.routes.iter().filter(|(route, _)| job.allows(*route));
-        let costs = possible().map(|(route, weights)| {
-            let terms = job.terms(*route);
-            (0..TERMS).map(|term| weights[term] * terms[term]).sum::<f32>()
-        });
-        let cheapest = costs.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |best| best.0);
-        let options = || possible().map(|&(route, _)| (route.name(), job.terms(route).to_vec())).collect();
-        possible().nth(pick(self.name, options, cheapest)).expect("a schedule can do any job").0
+fn pays(route: Route, job: &Job) -> bool {
+    match route {
+        Route::Crops => crops_pay(job),
+        Route::Direct => direct_pays(job),
+        Route::ByRow => by_row_pays(job),
+        Route::Interleaved => interleaving_pays(job),
+        Route::Planar => true,
     }
 }
 
-/// A choice that needs no table of costs: whether to do what `name` says.
-pub(super) fn takes(name: &'static str, is_cheaper: bool) -> bool {
-    pick(name, || vec![("", Vec::new()), (name, Vec::new())], is_cheaper.into()) == 1
+/// The kernels for upright crops vectorise along a row of bins, which must fill a vector.
+const LEAST_CROP_COLUMNS: f32 = 16.0;
+/// They wait for memory on a map of more elements than this, where `Planar` is faster if it can read the map in place.
+const CACHED_ELEMENTS: f32 = 1_000_000.0;
+
+fn crops_pay(job: &Job) -> bool {
+    let is_better_in_place = job.has_readable_planes() && job.elements() > CACHED_ELEMENTS;
+    // No other route vectorises a rotated box of so few channels.
+    !job.is_upright || (job.columns >= LEAST_CROP_COLUMNS && !is_better_in_place)
 }
 
-/// Each has a name, and the terms of its cost.
-type Options = Vec<(&'static str, Vec<f32>)>;
-/// A name, the options, and which of them was taken.
-pub(crate) type Choice = (&'static str, Options, usize);
-
-struct Trial {
-    forced: Vec<usize>,
-    met: Vec<Choice>,
+/// What a schedule spends before it pools anything, counted in the reads that plain loops do in that time. They win if
+/// they are done by then.
+struct Overhead {
+    /// To list and start the tasks.
+    per_call: f32,
+    /// To weigh and sort a RoI.
+    per_roi: f32,
+    /// To copy an element of the map in or out.
+    per_element: f32,
 }
 
-thread_local! {
-    static TRIAL: RefCell<Option<Trial>> = const { RefCell::new(None) };
+const OVERHEAD: Overhead = Overhead { per_call: 50_000.0, per_roi: 800.0, per_element: 1.0 / 4.0 };
+/// Each bin reads other planes, so plain loops miss the cache, and do fewer reads while an element is copied.
+const POSITION_SENSITIVE_BACKWARD: Overhead = Overhead { per_element: 1.0 / 16.0, ..OVERHEAD };
+/// A schedule visits a RoI once for each bin, and the plain loops of a forward pass run on every thread.
+const POSITION_SENSITIVE_FORWARD: Overhead = Overhead { per_roi: 3_200.0, ..POSITION_SENSITIVE_BACKWARD };
+
+fn direct_pays(job: &Job) -> bool {
+    let overhead = match (job.is_position_sensitive(), job.is_forward) {
+        (false, _) => OVERHEAD,
+        (true, false) => POSITION_SENSITIVE_BACKWARD,
+        (true, true) => POSITION_SENSITIVE_FORWARD,
+    };
+    let reads = job.channels * (job.taps + job.bins);
+    reads <= overhead.per_call + overhead.per_roi * job.rois + overhead.per_element * job.elements()
 }
 
-/// The index of the option to take. That is the `cheapest`, unless the choice is forced.
-fn pick(name: &'static str, options: impl Fn() -> Options, cheapest: usize) -> usize {
-    TRIAL.with_borrow_mut(|trial| {
-        let Some(Trial { forced, met }) = trial else { return cheapest };
-        let options = options();
-        let taken = forced.get(met.len()).copied().filter(|&index| index < options.len()).unwrap_or(cheapest);
-        met.push((name, options, taken));
-        taken
-    })
+/// Going by row saves transposing the whole map, but costs more for each read. It loses once the RoIs read each element
+/// more often than this.
+const MOST_READS_BY_ROW: f32 = 4.0;
+
+fn by_row_pays(job: &Job) -> bool {
+    job.channels * job.taps <= MOST_READS_BY_ROW * job.elements()
 }
 
-/// Runs `call` with its first choices `forced`, and also returns all the choices that it met.
-#[cfg(feature = "python")]
-pub(crate) fn forcing<R>(forced: Vec<usize>, call: impl FnOnce() -> R) -> (R, Vec<Choice>) {
-    let outer = TRIAL.replace(Some(Trial { forced, met: Vec::new() }));
-    let result = call();
-    (result, TRIAL.replace(outer).map(|trial| trial.met).unwrap_or_default())
+/// Interleaved channels are padded to a group of 32. This many fill enough of it.
+const MANY_CHANNELS: f32 = 16.0;
+/// With fewer than this, a group is so empty that scalar code is as fast.
+const FEW_CHANNELS: f32 = 4.0;
+/// In between, copying a pixel to its group takes about as long as this many scalar steps of `Planar`.
+const STEPS_PER_COPY: f32 = 2.0;
+
+fn interleaving_pays(job: &Job) -> bool {
+    // `Planar` blends whole rows as vectors, unless they are slanted or each bin has its own.
+    let steps = if job.is_upright && !job.is_position_sensitive() { job.bins } else { job.taps };
+    let repays_copy = job.channels * steps >= STEPS_PER_COPY * job.parts * job.pixels;
+    // A bin of a position-sensitive map may read far fewer pixels of its planes than would be copied.
+    let may_be_sparse = job.is_position_sensitive() && job.has_readable_planes();
+    (job.channels >= MANY_CHANNELS && !may_be_sparse) || (job.channels >= FEW_CHANNELS && repays_copy)
 }

@@ -10,7 +10,6 @@ use super::staging::{Sweep, with_pixels};
 use super::{Block, GROUP, Order, Pixels, Window, Workload, useful_threads};
 use crate::cpu::executor;
 use crate::memory;
-use crate::ops::roi::route;
 use crate::real::Real;
 use crate::{Result, View};
 
@@ -96,9 +95,6 @@ impl<'a> Schedule<'a> {
         let most_pixels = WINDOW_BYTES / (Pixels::packed(order, Window::default(), width).depth * element_size);
         let window_of = |position: usize| &workload.footprints[rois[position]].window;
 
-        // Each run chooses its windows, and only a benchmark or a test turns all those choices round.
-        let is_contrary = !in_place && route::takes("the other windows", false);
-
         // The longest run from `start`.
         let longest_run = |start: usize| {
             let (level, image) = workload.map_of(rois[start]);
@@ -120,7 +116,7 @@ impl<'a> Schedule<'a> {
             }
             let (source, copying) = match copy_cycles(&sweep.window) {
                 _ if in_place => (Source::InPlace, 0),
-                shared if (shared <= per_roi) != is_contrary => (Source::Shared, shared),
+                shared if shared <= per_roi => (Source::Shared, shared),
                 _ => (Source::PerRoi, per_roi),
             };
             Run { rois: start..stop, source, pooling, copying }

@@ -6,7 +6,7 @@ use crate::cpu::pages;
 use crate::cpu::stream::{BYPASSES_CACHES, Streamer};
 use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::{Region, RoiSet};
-use crate::ops::roi::route;
+use crate::ops::roi::route::forcing;
 use crate::real::Real;
 use crate::tensor::Tiles;
 use crate::{Result, View, ViewMut};
@@ -42,7 +42,7 @@ pub(crate) fn forward<F: Real>(
     let is_large = output.layout().len() * size_of::<F>() >= STREAMED_BYTES;
     let share_bytes = schedule.width.min(output.shape()[1]) * workload.bins * size_of::<F>();
     let pays = BYPASSES_CACHES && is_large && share_bytes <= MOST_SHARE_BYTES;
-    let is_streamed = can_stream && route::takes("streamed", pays);
+    let is_streamed = can_stream && forcing::takes("streamed", pays);
     let output = Tiles::new(output, [1, schedule.width])?;
     schedule.run::<F>(&|data, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
