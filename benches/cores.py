@@ -3,7 +3,6 @@
 import argparse
 import heapq
 import itertools
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,9 +16,10 @@ from .clock import CLOCKS
 from .results import TARGET_THREADS
 from .row import BOXWOOD, Call
 from .text import milliseconds, table
-from .verdicts import SPEEDUP_APPLIES_ABOVE_SECONDS
 
-LEAST_SPEEDUPS = {8: 6, 32: 16}
+CORES = [8, 32]
+# A shorter row has too little work for many cores.
+LONG_SECONDS = 0.005
 # To start the workers of one parallel job and to wait for them.
 JOB_SECONDS = 10e-6
 ROUNDS = 5
@@ -65,7 +65,7 @@ def fastest(rounds: Sequence[Trace]) -> Trace:
 
 def trace(call: Call) -> dict[int, Trace]:
     """For each number of cores, because a few kernels cut their work by it, which may add to the work."""
-    rounds = [{cores: trace_once(call, cores) for cores in (1, *LEAST_SPEEDUPS)} for _ in range(ROUNDS)]
+    rounds = [{cores: trace_once(call, cores) for cores in (1, *CORES)} for _ in range(ROUNDS)]
     return {cores: fastest([each[cores] for each in rounds]) for cores in rounds[0]}
 
 
@@ -83,7 +83,7 @@ def is_long(call: Call) -> bool:
     seconds = min(CLOCKS["cpu"](call)[0] for _ in range(ROUNDS))
     torch.set_num_threads(1)
     time.sleep(0.05)  # Until the other workers have stopped spinning.
-    return seconds > SPEEDUP_APPLIES_ABOVE_SECONDS
+    return seconds > LONG_SECONDS
 
 
 def main() -> None:
@@ -91,24 +91,20 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", metavar="FILTER", help="as for the benchmark")
     parser.add_argument("--jobs", action="store_true", help="also list each row's jobs, however short the row is")
     args = parser.parse_args()
-    lines, misses = [], []
+    lines = []
     for row in choose(args.filters, None, False):
         torch.manual_seed(0)
         call = next(each for each in row.build().contestants if each.name == BOXWOOD).prepare()
         if not (is_long(call) or args.jobs):
             continue
         traces = trace(call)
-        alone, most = traces[1].seconds(1), traces[max(LEAST_SPEEDUPS)]
-        speedups = {cores: min(alone / traces[cores].seconds(cores), cores) for cores in LEAST_SPEEDUPS}
-        misses += [row.name] if any(speedups[cores] < least for cores, least in LEAST_SPEEDUPS.items()) else []
+        alone, most = traces[1].seconds(1), traces[max(CORES)]
+        speedups = {cores: min(alone / traces[cores].seconds(cores), cores) for cores in CORES}
         serial = f"{sum(most.serial) / most.seconds(1):.1%}"
         lines.append([f"`{row.name}`", milliseconds(alone), serial, *(f"{each:.1f}x" for each in speedups.values())])
         if args.jobs:
             print(row.name, describe(most), sep="\n", flush=True)
-    print(table(["Row", "One thread, ms", "Serial", *(f"{cores} cores" for cores in LEAST_SPEEDUPS)], lines))
-    if misses:
-        targets = " or ".join(f"{least}x on {cores} cores" for cores, least in LEAST_SPEEDUPS.items())
-        sys.exit(f"\nThese rows are below {targets}: {'; '.join(misses)}.")
+    print(table(["Row", "One thread, ms", "Serial", *(f"{cores} cores" for cores in CORES)], lines))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,10 @@ def terminal(row: Row, result: Result) -> str:
         notes = [f"{timing.rounds} rounds, spread {timing.spread:.0%}" if timing.rounds > 1 else "1 round"]
         if name == BOXWOOD and (gain := speedup(result)):
             notes.append(f"speed-up {gain:.2f}x")
+        if name != BOXWOOD:
+            notes.append(f"{figure(timing.seconds / result.timings[BOXWOOD].seconds)}x boxwood's time")
+        if timing.peak_bytes:
+            notes.append(f"peak {timing.peak_bytes / 1e6:,.0f} MB")
         if timing.difference:
             notes.append(f"DIFFERS: {timing.difference}")
         lines.append(f"  {name:<48}{times}   {', '.join(notes)}")

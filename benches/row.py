@@ -134,6 +134,10 @@ class Target:
     at_most: Literal["time", "memory"] | None = None
 
 
+# For a scaling row: ten times the input costs about ten times as much.
+IN_PROPORTION = {cost: Target(BOXWOOD, 12, TENFOLD, at_most=cost) for cost in ("time", "memory")}
+
+
 @dataclass(frozen=True)
 class Row:
     """`build` draws the inputs, and runs only if the row is chosen. One contestant is named `BOXWOOD`.
@@ -154,11 +158,13 @@ class Row:
         return replace(self, headline=description)
 
 
-def scaling_row(name: str, at_scale: Callable[[int], tuple[Sequence[Tensor], Callable[[], Call]]]) -> Row:
+def scaling_row(
+    name: str, at_scale: Callable[[int], tuple[Sequence[Tensor], Callable[[], Call]]], targets: Sequence[Target] = ()
+) -> Row:
     """boxwood against itself on ten times the input. `at_scale` gives the operands and `prepare` for a multiple."""
 
     def build() -> Contest:
         (operands, small), (_, large) = at_scale(1), at_scale(10)
         return Contest(operands, [Contestant(BOXWOOD, "ours", small), Contestant(TENFOLD, "yardstick", large)])
 
-    return Row(name, build, [Target(BOXWOOD, 12, TENFOLD, at_most=cost) for cost in ("time", "memory")])
+    return Row(name, build, targets)

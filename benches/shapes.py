@@ -66,6 +66,27 @@ def roi_sweep(name: str) -> dict[str, Draw]:
     )
 
 
+def random_head(name: str, direction: str) -> Pair:
+    """The RoI operator of that name as a detector calls it, from one detection to a thousand proposals."""
+    stride, images = random.choice([4, 8, 16, 32]), random_size(2)
+    height, width = random.choice([(320, 320), (608, 800), (800, 1_216)])
+    if name.startswith("ps_"):
+        bins, stride, channels = 7, max(stride, 16), 49 * random.choice([5, 8, 10, 21, 81])
+    else:
+        bins, channels = random.choice([7, 14]), random.choice([64, 256] if stride < 16 else [256, 512, 1_024])
+    count = random_size(1_000 if bins == 7 else 300)
+    boxes = workloads.scattered_boxes(count, width, height, 4 * stride, 32 * stride)
+    rois = torch.column_stack([torch.randint(images, (count,)), boxes])
+    features = random_features(direction, images, channels, height // stride, width // stride)
+    ratio = [random.choice([-1, 2])] if "align" in name else []
+    return in_both_libraries(name, direction, features, rois, bins, 1 / stride, *ratio)
+
+
+def head_sweep(name: str) -> dict[str, Draw]:
+    """The entries of `MODEL_SWEEP` for a RoI operator that torchvision has."""
+    return in_each_pass(f"{name} of a head", partial(random_head, name))
+
+
 def large_output(name: str, *angle: float) -> MakeCliff:
     """Backward of one large box of a photograph, with many bins, beside its forward. A multiple is of the pixels."""
 

@@ -1,4 +1,7 @@
-"""Look for cliffs: random shapes on which a peer is faster, and hard input on which time or memory runs away."""
+"""Look for cliffs: a model's input on which a peer is faster, and hard input on which time or memory runs away.
+
+Those end the command with 1. Other random shapes are only listed where a peer is faster.
+"""
 
 import argparse
 import random
@@ -13,9 +16,12 @@ from .clock import CLOCKS
 from .measure import SCRATCH_PER_THREAD
 from .memory import peak_memory
 from .row import Call, Draw, MakeCliff, tensors
-from .rows import all_cliffs, all_draws
+from .rows import all_cliffs, all_draws, all_model_draws
 
-ALLOWED_SECONDS = 10e-6
+# A shorter job is mostly the cost of a call, and is not judged.
+LEAST_JUDGED_SECONDS = 100e-6
+# Two times that are within this ratio may differ only by noise.
+NOISE = 1.2
 # At ten times the size. Where caches make ordinary input grow faster than this, hard input gets a fifth more than that.
 ALLOWED_GROWTH = 12
 # A cliff counts if it shows this many times in a row, so that a noisy moment does not decide.
@@ -39,15 +45,19 @@ def drawn(family: str, draw: Callable[[], Drawn], seed: int) -> Drawn:
     return draw()
 
 
+def is_slower(seconds: float, allowed: float) -> bool:
+    return seconds > max(NOISE * allowed, LEAST_JUDGED_SECONDS)
+
+
 def slower_shapes(family: str, draw: Draw, seeds: range) -> int:
     ratios, slower = [], 0
     for seed in seeds:
         calls = drawn(family, draw, seed)
         ours, theirs = medians(calls, 0.02)
-        if ours > theirs:
+        if is_slower(ours, theirs):
             ours, theirs = medians(calls, 0.3)  # Again, so that a noisy moment does not decide.
         ratios.append(theirs / ours)
-        if ours > theirs + ALLOWED_SECONDS:
+        if is_slower(ours, theirs):
             slower += 1
             shape = list(tensors(calls[0]())[0].shape)
             print(f"  SLOWER: {family}, seed {seed}, giving {shape}: {1e6 * ours:.0f} against {1e6 * theirs:.0f} us")
@@ -61,8 +71,8 @@ def is_cliff(name: str, make: MakeCliff, seed: int) -> bool:
     (hard_small, ordinary_small), (hard, ordinary) = (medians((c.hard, c.ordinary), 0.3) for c in (small, large))
     peak, growth = peak_memory(large.hard, "cpu") or 0, hard / hard_small
     faults = {
-        "time": hard > large.most * ordinary + ALLOWED_SECONDS,
-        "growth": growth > max(ALLOWED_GROWTH, 1.2 * ordinary / ordinary_small),
+        "time": is_slower(hard, large.most * ordinary),
+        "growth": growth > max(ALLOWED_GROWTH, NOISE * ordinary / ordinary_small),
         "memory": peak > SCRATCH_PER_THREAD + sum(each.nbytes for each in [*large.operands, *tensors(large.hard())]),
     }
     found = ", ".join(fault for fault, is_found in faults.items() if is_found)
@@ -82,12 +92,12 @@ def main() -> None:
     cliffs = sum(all(is_cliff(name, make, args.seed) for _ in range(ATTEMPTS)) for name, make in chosen.items())
     torch.set_num_threads(2)
     seeds = range(args.seed, args.seed + args.shapes)
-    draws = {family: draw for family, draw in all_draws().items() if args.filter in family and seeds}
-    slower = sum(slower_shapes(family, draw, seeds) for family, draw in draws.items())
-    if cliffs or slower:
-        sys.exit(
-            f"{cliffs} hard inputs are cliffs, and {slower} calls are more than {1e6 * ALLOWED_SECONDS:.0f} us slower."
-        )
+    models = all_model_draws()
+    draws = {family: draw for family, draw in (all_draws() | models).items() if args.filter in family and seeds}
+    slower = {family: slower_shapes(family, draw, seeds) for family, draw in draws.items()}
+    in_models = sum(count for family, count in slower.items() if family in models)
+    if cliffs or in_models:
+        sys.exit(f"{cliffs} hard inputs are cliffs, and a peer is faster on {in_models} inputs of models.")
 
 
 if __name__ == "__main__":

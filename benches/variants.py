@@ -20,13 +20,18 @@ def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
 
-VARIANTS = {"boxwood channels-last": channels_last, "boxwood bfloat16": Tensor.bfloat16}
-VARIANT_TARGETS = [Target(BOXWOOD, 1, subject=variant, at_most="time") for variant in VARIANTS]
+CHANNELS_LAST = "boxwood channels-last"
+VARIANTS = {CHANNELS_LAST: channels_last, "boxwood bfloat16": Tensor.bfloat16}
 
 
-def targets(times_torchvision: float, times_best_peer: float | None = None) -> list[Target]:
+def layout_targets(direction: str) -> list[Target]:
+    """The backward pass of a RoI operator is no slower in channels-last."""
+    return [Target(BOXWOOD, 1, subject=CHANNELS_LAST, at_most="time")] if direction == "backward" else []
+
+
+def roi_targets(direction: str, times_torchvision: float, times_best_peer: float | None = None) -> list[Target]:
     best_peer = [Target(BEST_PEER, times_best_peer)] if times_best_peer else []
-    return [Target(TORCHVISION, times_torchvision), *best_peer, *VARIANT_TARGETS]
+    return [Target(TORCHVISION, times_torchvision), *best_peer, *layout_targets(direction)]
 
 
 def leaf(tensor: Tensor, direction: str) -> Tensor:

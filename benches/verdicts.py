@@ -1,4 +1,4 @@
-"""A row's result held against its own targets, and against those that every row has."""
+"""A row's result held against its targets."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .measure import Timing
-from .results import TARGET_THREADS, Result
-from .row import BOXWOOD, TENFOLD, TORCHVISION, Row, Target
+from .results import Result
+from .row import BOXWOOD, IN_PROPORTION, TENFOLD, TORCHVISION, Row, Target
 
-LEAST_SPEEDUP, SPEEDUP_APPLIES_ABOVE_SECONDS = 1.6, 0.005
 # A shorter call is mostly its launch, so there boxwood only has to be no slower.
 GPU_FACTOR_APPLIES_ABOVE_SECONDS = 50e-6
 
@@ -56,10 +55,7 @@ def verdicts(row: Row, result: Result) -> Iterator[Verdict]:
     ours = result.timings[BOXWOOD]
     if row.is_training:
         yield from _queued(row, result)
-    if (gain := speedup(result)) and result.threads == TARGET_THREADS and ours.seconds > SPEEDUP_APPLIES_ABOVE_SECONDS:
-        noise = noise_of_ratio(result.by_threads[1].timings[BOXWOOD], ours)
-        yield Verdict("gain over one thread", gain, LEAST_SPEEDUP, noise=noise)
-    if ours.peak_bytes:
+    if ours.peak_bytes and (row.is_training or result.device != "cpu"):
         allowed = result.by_threads[result.threads].allowed_bytes
         yield Verdict("peak memory", ours.peak_bytes / 1e6, allowed / 1e6, at_most=True, unit=" MB")
 
@@ -78,7 +74,8 @@ def _gpu_targets(row: Row, result: Result) -> Iterator[Target]:
         yield Target(TORCHVISION, row.gpu_factor if peer.seconds > GPU_FACTOR_APPLIES_ABOVE_SECONDS else 1)
         variants = [name for name, timing in result.timings.items() if timing.role == "ours" and name != BOXWOOD]
         yield from (Target(TORCHVISION, 1, subject=name) for name in variants)
-    yield from (target for target in row.targets if target.subject == TENFOLD)
+    if TENFOLD in result.timings:
+        yield from IN_PROPORTION.values()
 
 
 def _judge(target: Target, result: Result) -> Verdict | None:

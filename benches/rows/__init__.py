@@ -4,6 +4,7 @@ A file may define these names, and everything else is derived from them:
 
 - `ROWS`, a list of `Row`. Those marked `with_headline` also go into the first table and the chart.
 - `SWEEP`, a dictionary from a name to a `Draw` of random shapes.
+- `MODEL_SWEEP`, the same for shapes that real models give, on which boxwood must not be slower than its peer.
 - `CLIFFS`, a dictionary from a name to a `MakeCliff`, for the sweep too.
 - `PEER_PACKAGES`, the distributions beyond torch, torchvision and NumPy whose versions a result should record.
 """
@@ -26,6 +27,10 @@ def all_rows() -> dict[str, Row]:
 
 def all_draws() -> dict[str, Draw]:
     return {name: draw for family in _families() for name, draw in getattr(family, "SWEEP", {}).items()}
+
+
+def all_model_draws() -> dict[str, Draw]:
+    return {name: draw for family in _families() for name, draw in getattr(family, "MODEL_SWEEP", {}).items()}
 
 
 def all_cliffs() -> dict[str, MakeCliff]:

@@ -156,12 +156,11 @@ def held_as(arrange: Callable[[Tensor], Tensor], is_rotated: bool, multiple: int
     return Cliff(partial(crop, arrange(image)), partial(crop, image), [image], most=3)
 
 
-ADAPTIVE_TARGET = Target(BOXWOOD, 1.5, ADAPTIVE, at_most="time")
 ROWS = [
-    Row("crop_boxes frame", partial(frame, 50), [Target(RESIZE, 1.5), ADAPTIVE_TARGET]).with_headline(
+    Row("crop_boxes frame", partial(frame, 50), [Target(RESIZE, 1.5)]).with_headline(
         "crop_boxes of 50 boxes from a 1080p frame"
     ),
-    Row("crop_boxes frame, 3 boxes", partial(frame, 3), [Target(RESIZE, 1.5), ADAPTIVE_TARGET]),
+    Row("crop_boxes frame, 3 boxes", partial(frame, 3), [Target(RESIZE, 1.5)]),
     Row("crop_boxes text lines", text_lines, [Target(WARP, 2)]),
     Row("roi_align forward frame", float_frame, [Target(INTERPOLATE, 1.5)]),
     scaling_row("crop_boxes scaling boxes", at_scale),

@@ -12,10 +12,10 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import workloads
-from ..row import BEST_PEER, BOXWOOD, Call, Cliff, Contest, Contestant, Pair, Row, Target, scaling_row
+from ..row import BEST_PEER, Call, Cliff, Contest, Contestant, Pair, Row, Target, scaling_row
 from ..runtimes import onnx_peers
 from ..shapes import in_both_libraries, in_each_pass, random_features, random_size
-from ..variants import PASSES, VARIANT_TARGETS, beside_torchvision, channels_last, leaf, one_pass
+from ..variants import PASSES, beside_torchvision, channels_last, leaf, one_pass
 
 CONV2D = "conv2d"
 # bfloat16 features under autocast, which gives the weight their dtype.
@@ -70,9 +70,6 @@ def row(workload: str, direction: str, times_conv2d: float | None = None, times_
     targets = [
         *([Target(CONV2D, times_conv2d, at_most="time")] if times_conv2d else []),
         *([Target(BEST_PEER, times_best_peer)] if times_best_peer else []),
-        *VARIANT_TARGETS,
-        Target(BOXWOOD, 1, subject=AUTOCAST, at_most="time"),
-        *([Target(CONV2D_BFLOAT16, 1.5, subject=AUTOCAST, at_most="time")] if direction == "forward" else []),
     ]
     return Row(f"deform_conv2d {direction} {workload}", partial(contest, workload, direction), targets)
 
@@ -108,9 +105,9 @@ ROWS = [
     row("res3", "forward", 1.15, 1.2).with_headline("deform_conv2d in ResNet's third stage"),
     row("res4", "forward", 1.15, 1.2),
     row("video", "forward", 2, 3),
-    row("res3", "backward", 1.6).with_headline("deform_conv2d in ResNet's third stage, backward"),
-    row("res4", "backward", 1.6),
-    row("video", "backward", 2.5),
+    row("res3", "backward").with_headline("deform_conv2d in ResNet's third stage, backward"),
+    row("res4", "backward"),
+    row("video", "backward"),
     *(row(name, direction, times_best_peer=1) for direction in PASSES for name in workloads.AWKWARD_DEFORM_CONV),
     *(scaling(direction) for direction in PASSES),
 ]

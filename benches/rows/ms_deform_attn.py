@@ -9,7 +9,20 @@ from torch import Tensor
 import boxwood.ops
 
 from .. import grid_sample_attention, variants, workloads
-from ..row import BOXWOOD, GRID_SAMPLE, Call, Cliff, Contest, Contestant, Pair, Row, Target, bound, scaling_row
+from ..row import (
+    BOXWOOD,
+    GRID_SAMPLE,
+    IN_PROPORTION,
+    Call,
+    Cliff,
+    Contest,
+    Contestant,
+    Pair,
+    Row,
+    Target,
+    bound,
+    scaling_row,
+)
 from ..shapes import SWEPT_PASSES, in_each_pass, random_size
 
 BFLOAT16 = "boxwood bfloat16"
@@ -49,8 +62,7 @@ def contest(workload: str, passes: str) -> Contest:
 
 
 def row(workload: str, passes: str, factor: float) -> Row:
-    targets = [Target(GRID_SAMPLE, factor), Target(BOXWOOD, 1, subject=BFLOAT16, at_most="time")]
-    return Row(f"ms_deform_attn {passes} {workload}", partial(contest, workload, passes), targets)
+    return Row(f"ms_deform_attn {passes} {workload}", partial(contest, workload, passes), [Target(GRID_SAMPLE, factor)])
 
 
 def scaling(passes: str) -> Row:
@@ -58,7 +70,8 @@ def scaling(passes: str) -> Row:
         operands = workloads.attention("encoder", [(50 >> level, multiple * (80 >> level)) for level in range(4)])
         return operands, PASSES[passes](boxwood.ops.ms_deform_attn, *operands)
 
-    return scaling_row(f"ms_deform_attn {passes} scaling pixels", at_scale)
+    targets = [IN_PROPORTION["memory"]] if passes == "both passes" else []
+    return scaling_row(f"ms_deform_attn {passes} scaling pixels", at_scale, targets)
 
 
 def random_attention(direction: str) -> Pair:

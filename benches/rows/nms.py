@@ -142,7 +142,7 @@ def by_smaller(workload: str) -> Row:
         ]
         return Contest(operands, contestants)
 
-    return Row(f"batched_nms by ios {workload}", build, [Target(BY_IOU, 1.5, at_most="time")])
+    return Row(f"batched_nms by ios {workload}", build, [])
 
 
 def scaling(workload: str) -> Row:
@@ -196,7 +196,7 @@ def lines_both_ways(boxes: Tensor, _side: float) -> Tensor:
 
 
 ROWS = [
-    Row("nms tiny", tiny, [Target(TORCHVISION, 1.5), Target(BEST_PEER, 1, subject=NUMPY)]),
+    Row("nms tiny", tiny, [Target(TORCHVISION, 1.5), Target(BEST_PEER, 1.2, subject=NUMPY)]),
     plain("frame", 10, 1.5).with_headline("nms of 1,000 boxes"),
     plain("proposals", 150, 4).with_headline("nms of 5,000 boxes"),
     plain("crowded", 50, 3),

@@ -13,11 +13,21 @@ import boxwood.ops
 from .. import workloads
 from ..row import Call, Contest, Contestant, Pair, Row, Target, bound, scaling_row
 from ..runtimes import onnx_peers
-from ..shapes import SWEPT_PASSES, in_each_pass, large_output, random_boxes, random_features, random_size, roi_sweep
-from ..variants import PASSES, beside_torchvision, leaf, targets
+from ..shapes import (
+    SWEPT_PASSES,
+    head_sweep,
+    in_each_pass,
+    large_output,
+    random_boxes,
+    random_features,
+    random_size,
+    roi_sweep,
+)
+from ..variants import PASSES, beside_torchvision, leaf, roi_targets
 
 FLOOR = "floor"
-MOST_TIMES_FLOOR = {"box_head": 2, "mask_head": 2.5, "c4": 1.6}
+WITH_FLOOR = ["box_head", "mask_head", "c4"]
+MOST_TIMES_FLOOR = {"box_head": 1.8, "c4": 1.5}
 
 
 def floor(features: Tensor, result_shape: tuple[int, ...]) -> Contestant:
@@ -45,13 +55,13 @@ def contest(workload: str, direction: str) -> Contest:
             sampling_ratio=max(ratio, 0),
             spatial_scale=scale,
         )
-        if workload in MOST_TIMES_FLOOR:
+        if workload in WITH_FLOOR:
             contestants.append(floor(features, (len(rois), features.shape[1], size, size)))
     return Contest([features, rois], contestants)
 
 
 def row(workload: str, direction: str, *factors: float) -> Row:
-    goals = targets(*factors)
+    goals = roi_targets(direction, *factors)
     if direction == "forward" and workload in MOST_TIMES_FLOOR:
         goals.append(Target(FLOOR, MOST_TIMES_FLOOR[workload], at_most="time"))
     return Row(f"roi_align {direction} {workload}", partial(contest, workload, direction), goals)
@@ -102,9 +112,10 @@ ROWS = [
     row("c4", "backward", 50),
     row("small_map", "backward", 3),
     *(scaling(direction, grow_map) for direction in PASSES for grow_map in (False, True)),
-    Row("MultiScaleRoIAlign forward pyramid", partial(pyramid, "forward"), targets(15)),
-    Row("MultiScaleRoIAlign backward pyramid", partial(pyramid, "backward"), targets(40)),
+    Row("MultiScaleRoIAlign forward pyramid", partial(pyramid, "forward"), roi_targets("forward", 15)),
+    Row("MultiScaleRoIAlign backward pyramid", partial(pyramid, "backward"), roi_targets("backward", 40)),
 ]
 SWEEP = roi_sweep("roi_align") | in_each_pass("MultiScaleRoIAlign", random_pyramid)
+MODEL_SWEEP = head_sweep("roi_align")
 PEER_PACKAGES = ["onnxruntime", "openvino"]
 CLIFFS = {"roi_align backward of a large output": large_output("roi_align")}

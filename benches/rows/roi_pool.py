@@ -11,8 +11,8 @@ import boxwood.ops
 from .. import workloads
 from ..row import BOXWOOD, TORCHVISION, Cliff, Contest, Contestant, Row, Target, bound
 from ..runtimes import onnx_peers, openvino_peer
-from ..shapes import in_both_libraries, large_output, roi_sweep
-from ..variants import beside_torchvision, targets
+from ..shapes import head_sweep, in_both_libraries, large_output, roi_sweep
+from ..variants import beside_torchvision, roi_targets
 
 
 def roi_pool(direction: str) -> Contest:
@@ -64,7 +64,9 @@ def ps_roi_pool(direction: str) -> Contest:
 
 
 def row(contest: Callable[[str], Contest], workload: str, direction: str, *factors: float) -> Row:
-    return Row(f"{contest.__name__} {direction} {workload}", partial(contest, direction), targets(*factors))
+    return Row(
+        f"{contest.__name__} {direction} {workload}", partial(contest, direction), roi_targets(direction, *factors)
+    )
 
 
 def few_channels(channels: int, multiple: int) -> Cliff:
@@ -90,6 +92,7 @@ SWEEP = {
     **roi_sweep("ps_roi_align"),
     **roi_sweep("ps_roi_pool"),
 }
+MODEL_SWEEP = head_sweep("roi_pool") | head_sweep("ps_roi_align") | head_sweep("ps_roi_pool")
 PEER_PACKAGES = ["onnxruntime", "openvino"]
 CLIFFS = {
     "roi_pool backward of a large output": large_output("roi_pool"),

@@ -29,7 +29,7 @@ from ..row import (
 )
 from ..shapes import large_output, random_size
 from ..suppression import Spoil, hard_scene, kept_difference, partly_huge
-from ..variants import PASSES, VARIANT_TARGETS, in_each_variant, leaf, one_pass
+from ..variants import PASSES, in_each_variant, layout_targets, leaf, one_pass
 
 FACES = "mtcnn_astronaut_rotated"
 AS_YOLO: dict[str, Any] = {"metric": "probiou", "greedy": False}
@@ -147,7 +147,7 @@ ROWS = [
         Row(
             f"roi_align_rotated {direction} box_head",
             partial(roi_align, direction),
-            [Target(MMCV, 10), *VARIANT_TARGETS],
+            [Target(MMCV, 10), *layout_targets(direction)],
         )
         for direction in PASSES
     ),

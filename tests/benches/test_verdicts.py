@@ -3,9 +3,9 @@
 import pytest
 
 from benches.measure import Measurement, Timing, spread_of
-from benches.report import tally
+from benches.report import tally, terminal
 from benches.results import Result
-from benches.row import BOXWOOD, TORCHVISION, Row, Target
+from benches.row import BOXWOOD, TENFOLD, TORCHVISION, Row, Target
 from benches.verdicts import verdicts
 
 TENFOLD_SPEED = Target(TORCHVISION, 10)
@@ -16,10 +16,9 @@ def timing(milliseconds, spread=0.0, rounds=16, peak_bytes=None):
     return Timing("ours", milliseconds / 1e3, rounds, peak_bytes, None, spread)
 
 
-def judged(targets, ours, theirs, on_one_thread=None):
-    by_threads = {1: Measurement({BOXWOOD: on_one_thread}, 100)} if on_one_thread else {}
-    by_threads[2] = Measurement({BOXWOOD: ours, TORCHVISION: theirs}, 100)
-    return Row("made up", None, targets), Result("", "", by_threads, "cpu")
+def judged(targets, ours, theirs, device="cpu", rival=TORCHVISION):
+    by_threads = {2: Measurement({BOXWOOD: ours, rival: theirs}, 100)}
+    return Row("made up", None, targets), Result("", "", by_threads, device)
 
 
 def outcomes(*args):
@@ -47,15 +46,16 @@ def test_more_rounds_excuse_less():
     assert outcomes([NO_SLOWER], timing(1.08, 0.1, rounds=25), timing(1)) == ["missed"]
 
 
-def test_gain_from_threads_has_the_noise_of_both_counts():
-    assert outcomes([], timing(10), timing(1), timing(15.5)) == ["missed"]
-    assert outcomes([], timing(10), timing(1), timing(15.5, 0.1)) == ["within noise"]
-    assert outcomes([], timing(10, 0.1), timing(1), timing(15.5)) == ["within noise"]
+def test_time_and_memory_without_a_target_are_figures_on_the_cpu_and_judged_on_a_gpu():
+    small, large = timing(1, peak_bytes=2e6), timing(13, peak_bytes=20e6)
+    assert outcomes([], small, large, "cpu", TENFOLD) == []
+    assert "13.0x boxwood's time, peak 20 MB" in terminal(*judged([], small, large, "cpu", TENFOLD))
+    assert outcomes([], small, large, "cuda", TENFOLD) == ["missed", "met", "missed"]
 
 
 def test_memory_gets_no_allowance():
     ours, theirs = timing(1, 0.5, peak_bytes=101), timing(1, 0.5, peak_bytes=100)
-    assert outcomes([Target(TORCHVISION, 1, at_most="memory")], ours, theirs) == ["missed", "missed"]
+    assert outcomes([Target(TORCHVISION, 1, at_most="memory")], ours, theirs) == ["missed"]
 
 
 def test_spread_ignores_a_disturbed_round():
