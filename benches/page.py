@@ -3,8 +3,7 @@
 from .report import tally
 from .results import Result
 from .row import BEST_PEER, BOXWOOD, Row
-from .text import figure, milliseconds, table
-from .verdicts import speedup
+from .text import figure, table
 
 CPU_METHOD = """\
 Each time is the median of up to 31 interleaved rounds of the public Python call, allocation included. A parallel torch
@@ -19,8 +18,7 @@ Results are first compared with the first peer's. A peer that differs is marked,
 OpenVINO reuses its output buffer, which spares it the page faults that the others pay.
 
 Peak memory is the rise in resident memory during one call of boxwood from a fresh thread, result included. It resolves
-1 MB, and reads low when an allocator reuses pages that it already holds. Its target is the result, one copy of the
-operands and 32 MB a thread."""
+1 MB, and reads low when an allocator reuses pages that it already holds."""
 GPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
 on an idle device, so allocation and launch are included. A queued time is that of each of up to 200 calls that do not
@@ -41,7 +39,7 @@ def page(results: list[tuple[Row, Result]], chart: str, device: str) -> str:
         "# Benchmarks" if on_cpu else "# Benchmarks on a GPU",
         "<!-- Written by `python -m benches`, with --write or --redraw. Do not edit. -->",
         f"How many times as fast boxwood is as its peers, {where}. There is also a [chart]({chart}), "
-        "and the [method and hardware](#method) are at the end.",
+        "and the [method](#method) and the [machine](#machine) are at the end.",
         table(
             ["Workload", "Row", "Against the usual way", "Against the fastest other peer"],
             (_headline(row, result) for row, result in results if row.headline and result.baseline),
@@ -49,15 +47,11 @@ def page(results: list[tuple[Row, Result]], chart: str, device: str) -> str:
         "## Targets",
         RULE,
         tally(results),
-        "## Every row",
-        f"Times are in milliseconds, {where}. The files in `benches/rows` define each row's input and targets. "
-        'A "scaling" row times boxwood against itself on ten times the input.',
-        table(
-            ["Row", "boxwood", *["Gain over one thread"] * on_cpu, "Peak MB", "Others, fastest first"],
-            (_times(row, result) for row, result in results),
-        ),
         "## Method",
+        "The files in `benches/rows` define each row's input and targets. `python -m benches` prints every row's times "
+        f"and peak memory, and `benches/results/{device}.json` keeps those behind this page.",
         CPU_METHOD if on_cpu else GPU_METHOD,
+        "## Machine",
         _runs(results),
     ]
     return "\n\n".join(sections) + "\n"
@@ -69,23 +63,6 @@ def _headline(row: Row, result: Result) -> list[str]:
 
     peers = result.baseline, result.resolve(BEST_PEER, other_than=result.baseline)
     return [str(row.headline), f"`{row.name}`", *map(against, peers)]
-
-
-def _times(row: Row, result: Result) -> list[str]:
-    def cell(name: str) -> str:
-        timing = result.timings[name]
-        queued = f" ({milliseconds(timing.queued_seconds)} queued)" if timing.queued_seconds else ""
-        return milliseconds(timing.seconds) + queued + (f" (differs: {timing.difference})" if timing.difference else "")
-
-    gain, peak = speedup(result), result.timings[BOXWOOD].peak_bytes
-    others = sorted(result.timings.keys() - {BOXWOOD}, key=lambda name: result.timings[name].seconds)
-    return [
-        f"`{row.name}`",
-        f"**{cell(BOXWOOD)}**",
-        *([f"{gain:.2f}x"] if gain else []),
-        f"{peak / 1e6:,.0f}" if peak else "",
-        "; ".join(f"{name} {cell(name)}" for name in others),
-    ]
 
 
 def _runs(results: list[tuple[Row, Result]]) -> str:
