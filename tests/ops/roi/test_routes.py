@@ -86,6 +86,7 @@ def test_each_pass_can_be_forced_down_each_of_its_routes(operator):
         ("roi_pool", 64, 60, torch.clone, 4, 7, ["Interleaved", "Direct"]),
         ("roi_pool", 64, 60, torch.clone, 50, 7, ["Interleaved", "Interleaved"]),
         ("ps_roi_align", 4 * 49, 60, torch.clone, 100, 7, ["Direct", "Planar"]),
+        ("ps_roi_align", 4 * 49, 30, torch.clone, 200, 7, ["Direct", "Direct"]),
         ("ps_roi_align", 21 * 49, 60, torch.clone, 100, 7, ["Interleaved", "Interleaved"]),
         ("ps_roi_align", 21 * 49, 60, torch.clone, 10, 7, ["Direct", "Direct"]),
         ("ps_roi_align", 21 * 49, 60, torch.clone, 21, 7, ["Planar", "Interleaved"]),

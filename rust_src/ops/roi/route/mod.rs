@@ -53,10 +53,10 @@ fn pays(route: Route, job: &Job) -> bool {
 /// The kernels for upright crops vectorise along a row of bins, which must fill a vector.
 const LEAST_CROP_COLUMNS: f32 = 16.0;
 /// They wait for memory on a map of more elements than this, where `Planar` is faster if it can read the map in place.
-const CACHED_ELEMENTS: f32 = 1_000_000.0;
+const L3_ELEMENTS: f32 = 1_000_000.0;
 
 fn crops_pay(job: &Job) -> bool {
-    let is_better_in_place = job.has_readable_planes() && job.elements() > CACHED_ELEMENTS;
+    let is_better_in_place = job.has_readable_planes() && job.elements() > L3_ELEMENTS;
     // No other route vectorises a rotated box of so few channels.
     !job.is_upright || (job.columns >= LEAST_CROP_COLUMNS && !is_better_in_place)
 }
@@ -73,17 +73,17 @@ struct Overhead {
 }
 
 const OVERHEAD: Overhead = Overhead { per_call: 50_000.0, per_roi: 800.0, per_element: 1.0 / 4.0 };
-/// Each bin reads other planes, so plain loops miss the cache, and do fewer reads while an element is copied.
-const POSITION_SENSITIVE_BACKWARD: Overhead = Overhead { per_element: 1.0 / 16.0, ..OVERHEAD };
-/// A schedule visits a RoI once for each bin, and the plain loops of a forward pass run on every thread.
-const POSITION_SENSITIVE_FORWARD: Overhead = Overhead { per_roi: 3_200.0, ..POSITION_SENSITIVE_BACKWARD };
+/// Each bin reads other planes, so plain loops do fewer reads while an element is copied. A schedule visits a RoI once
+/// for each bin.
+const POSITION_SENSITIVE: Overhead = Overhead { per_roi: 3_200.0, per_element: 1.0 / 16.0, ..OVERHEAD };
+/// Going backward, the plain loops have one thread. They lose that lead for each RoI once the map outgrows L2.
+const L2_ELEMENTS: f32 = 250_000.0;
 
 fn direct_pays(job: &Job) -> bool {
-    let overhead = match (job.is_position_sensitive(), job.is_forward) {
-        (false, _) => OVERHEAD,
-        (true, false) => POSITION_SENSITIVE_BACKWARD,
-        (true, true) => POSITION_SENSITIVE_FORWARD,
-    };
+    let mut overhead = if job.is_position_sensitive() { POSITION_SENSITIVE } else { OVERHEAD };
+    if !job.is_forward && job.elements() > L2_ELEMENTS {
+        overhead.per_roi = OVERHEAD.per_roi;
+    }
     let reads = job.channels * (job.taps + job.bins);
     reads <= overhead.per_call + overhead.per_roi * job.rois + overhead.per_element * job.elements()
 }
