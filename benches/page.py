@@ -47,9 +47,10 @@ def page(results: list[tuple[Row, Result]], chart: str, device: str) -> str:
         "## Targets",
         RULE,
         tally(results),
-        "## Method",
+        "## Every row",
         "The files in `benches/rows` define each row's input and targets. `python -m benches` prints every row's times "
         f"and peak memory, and `benches/results/{device}.json` keeps those behind this page.",
+        "## Method",
         CPU_METHOD if on_cpu else GPU_METHOD,
         "## Machine",
         _runs(results),

@@ -61,7 +61,7 @@ def slower_shapes(family: str, draw: Draw, seeds: range) -> int:
             slower += 1
             shape = list(tensors(calls[0]())[0].shape)
             print(f"  SLOWER: {family}, seed {seed}, giving {shape}: {1e6 * ours:.0f} against {1e6 * theirs:.0f} us")
-    print(f"{family:<44}median {statistics.median(ratios):6.1f}x, least {min(ratios):5.2f}x", flush=True)
+    print(f"{family:<48}median {statistics.median(ratios):6.1f}x, least {min(ratios):5.2f}x", flush=True)
     return slower
 
 
