@@ -127,6 +127,23 @@ assert "boxwood" not in sys.modules
     assert "no process was patched" in run("--report", sys.executable, "-c", script).stderr
 
 
+@pytest.mark.parametrize("first", ["", "import rfdetr"], ids=["at the start", "once boxwood watches"])
+def test_a_librarys_loader_is_of_its_usual_class(first, tmp_path):
+    (tmp_path / "rfdetr.py").touch()
+    script = f"""{first}
+import importlib.machinery, importlib.util
+assert isinstance(importlib.util.find_spec("torchvision").loader, importlib.machinery.SourceFileLoader)
+"""
+    run(sys.executable, "-c", script, env=with_path(tmp_path))
+
+
+@pytest.mark.parametrize("command", ["true", "no-such-command"])
+def test_nothing_goes_to_the_output_if_standard_error_is_closed(command):
+    words = ["sh", "-c", '"$@" 2>&-; echo $?', "sh", sys.executable, *RUN, "--report", command]
+    output = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE).stdout
+    assert output == ("0\n" if command == "true" else "127\n")
+
+
 def test_the_users_own_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine'); MINE = 1")
     script = "import sitecustomize; print(sitecustomize.MINE)"

@@ -4,10 +4,12 @@ Under `boxwood run --report`, each counter is a small file that is mapped into m
 process ends, and workers are usually killed, or leave without running their exit handlers.
 """
 
+import contextlib
 import json
 import mmap
 import os
 import struct
+import sys
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -79,3 +81,10 @@ def describe(calls: Calls) -> list[str]:
         lines.append(f"{function}: took {reasons['']}, passed on {reasons.total() - reasons['']}")
         lines += [f"  {count} because {reason}" for reason, count in reasons.most_common() if reason]
     return lines
+
+
+def tell(text: str) -> None:
+    """Writes to standard error. If that is closed, `print` alone would write into the program's output."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):  # Nobody may be reading any more.
+            print(text, file=sys.stderr, flush=True)

@@ -98,7 +98,7 @@ def _hold(name: str) -> Library | None:
     except Exception as error:
         _failures[name] = f"{name} is left alone: {error!r}"
         counts.note(name, _failures[name])
-        print(f"boxwood: {_failures[name]}", file=sys.stderr)
+        counts.tell(f"boxwood: {_failures[name]}")
         return None
     _failures.pop(name, None)
     return library

@@ -107,6 +107,11 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For `isinstance`, by which tools tell a package's source from a compiled one."""
+        return self._loader.__class__
+
     def exec_module(self, module: ModuleType) -> None:
         # The module sees only its own loader, from which tools get its source and its data files.
         assert module.__spec__ is not None

@@ -37,8 +37,7 @@ def run(command: Sequence[str], cuda: bool, report: bool) -> NoReturn:
     with tempfile.TemporaryDirectory(prefix="boxwood-", ignore_cleanup_errors=True) as folder:
         os.environ[counts.FOLDER] = folder
         status = _wait_for(command)
-        with contextlib.suppress(OSError):  # Nobody may be reading any more.
-            print(reporting.report(Path(folder)), file=sys.stderr, flush=True)
+        counts.tell(reporting.report(Path(folder)))
     _exit_as(status)
 
 
@@ -60,7 +59,7 @@ def _resolved(program: str) -> str:
 
 def _refuse(program: str, error: OSError) -> int:
     hint = f". Try `boxwood run python {program}`" if program.endswith(".py") else ""
-    print(f"boxwood run: cannot run {program!r}: {error.strerror}{hint}", file=sys.stderr, flush=True)
+    counts.tell(f"boxwood run: cannot run {program!r}: {error.strerror}{hint}")
     return 127 if isinstance(error, FileNotFoundError) else 126  # As shells do.
 
 

@@ -44,6 +44,11 @@ class _Loader:
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> "Any":
+        """For `isinstance`, by which tools tell a package's source from a compiled one."""
+        return self._loader.__class__ if self._loader else _Loader
+
     def create_module(self, spec: "Any") -> "Any":
         return self._loader and self._loader.create_module(spec)
 
@@ -57,7 +62,8 @@ class _Loader:
 
             everything.patch_for_good(cuda="cuda" in _OPTIONS)
         except Exception as error:
-            sys.stderr.write(f"boxwood run: {name} is left alone in {sys.executable}: {error!r}\n")
+            if sys.stderr is not None:
+                sys.stderr.write(f"boxwood run: {name} is left alone in {sys.executable}: {error!r}\n")
             execute(module)
             _waiting.discard(name)
         else:
