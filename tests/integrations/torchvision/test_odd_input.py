@@ -21,6 +21,11 @@ def pooled(features, boxes):
     return ops.MultiScaleRoIAlign(["a", "b"], 2, 2)(dict(zip("ab", features, strict=True)), boxes, [(32, 32)])
 
 
+def with_a_wider_bias():
+    """Of numbers whose sums are exact in float32."""
+    return ops.deform_conv2d((8 * MAP).round(), torch.full_like(OFFSET, 0.5), WEIGHT, SCORES.double() / 3)
+
+
 CALLS = {
     "one label": lambda: ops.batched_nms(BOXES, SCORES, torch.tensor([3]), 0.5),
     "labels that are not whole": lambda: ops.batched_nms(BOXES, SCORES, torch.tensor([0.5, 2.5, 0.5]), 0.5),
@@ -31,6 +36,10 @@ CALLS = {
     "no boxes but scores": lambda: ops.batched_nms(torch.zeros(0, 4), SCORES, torch.zeros(3), 0.5),
     "bias of four axes": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, SCORES.view(1, 3, 1, 1)),
     "bias as a column": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, SCORES.view(3, 1)),
+    "a wider bias": with_a_wider_bias,
+    "a wider bias under autocast": torch.autocast("cpu")(with_a_wider_bias),
+    "a narrower bias": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, SCORES.half()),
+    "a bias of integers": lambda: with_gradient(ops.deform_conv2d, MAP, OFFSET, WEIGHT, torch.arange(3)),
     "more empty tables than images": lambda: pooled([MAP, MAP[..., ::2, ::2]], [ROIS[:, 1:], torch.zeros(0, 4)]),
     "masks of logits": lambda: ops.masks_to_boxes(MAP[0].clamp(max=0.2) * (MAP[0] != MAP[0, :, :1])),
     "narrow masks": lambda: ops.masks_to_boxes(torch.ones(40, 40, 2)),

@@ -77,16 +77,20 @@ def _ps_roi_pool_backward(
 def _convolution(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *rest: Any) -> list[Any]:
     """Our arguments, from torchvision's. Its numbers of groups repeat the shapes, and its bias has any shape."""
     stride, (vertical, horizontal), dilation, use_mask = rest[0:2], rest[2:4], rest[4:6], rest[8]
-    padding = vertical, vertical, horizontal, horizontal
-    return [input, offset, weight, bias.flatten(), mask if use_mask else None, stride, padding, dilation]
+    padding, bias = (vertical, vertical, horizontal, horizontal), bias.flatten().to(input.dtype)
+    return [input, offset, weight, bias, mask if use_mask else None, stride, padding, dilation]
 
 
 def _deform_conv2d(*args: Any) -> Any:
-    return _ours.deform_conv2d(*_convolution(*args)).contiguous()
+    input, offset, weight, cast_bias, *rest = _convolution(*args)
+    if torch.promote_types(input.dtype, (bias := args[4]).dtype) == input.dtype:
+        return _ours.deform_conv2d(input, offset, weight, cast_bias, *rest).contiguous()
+    # torchvision adds the bias last, so a wider one widens the result.
+    return _ours.deform_conv2d(input, offset, weight, None, *rest).contiguous() + bias.reshape(-1, 1, 1)
 
 
 def _deform_conv2d_backward(grad: Tensor, *args: Any) -> Any:
-    mask, bias, use_mask = args[3], args[4], args[-1]
+    grad, mask, bias, use_mask = grad.to(args[0].dtype), args[3], args[4], args[-1]
     gradients = _ours.deform_conv2d_backward(grad, *_convolution(*args), (True, True, True, True, use_mask))
     for_input, for_offset, for_weight, for_bias = gradients[:4]
     # An unused mask is a placeholder of any shape, which is still owed a gradient.

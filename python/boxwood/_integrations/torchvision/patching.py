@@ -31,6 +31,7 @@ _DIFFERENTIABLE = [name for name in _OPERATORS if f"_{name}_backward" in _NAMES]
 _WITHOUT_CPU_AUTOCAST = [
     name for name in _DIFFERENTIABLE if not private.has_kernel(f"torchvision::{name}", "AutocastCPU")
 ]
+_HALF_TYPES = torch.float16, torch.bfloat16
 _CHECK_THEIR_INPUT = ("nms", "box_iou_rotated")
 """torchvision's other kernels can read out of bounds on input that ours refuse."""
 
@@ -73,12 +74,14 @@ def _in_float32(name: str, _keys: DispatchKeySet, input: Tensor, *rest: Any) -> 
         return ()
     with private.excluding(DispatchKeySet(DispatchKey.AutocastCPU)):
         result = getattr(torch.ops.torchvision, name).default(_widened(input), *map(_widened, rest))
+    if input.dtype not in _HALF_TYPES:
+        return (result,)
     # A second result holds indices, which a half type would round.
     return ((result[0].to(input.dtype), result[1]) if isinstance(result, tuple) else result.to(input.dtype),)
 
 
 def _widened(value: Any) -> Any:
-    return value.float() if isinstance(value, Tensor) and value.dtype in (torch.float16, torch.bfloat16) else value
+    return value.float() if isinstance(value, Tensor) and value.dtype in _HALF_TYPES else value
 
 
 def _router(key: DispatchKey, attempt: Callable[..., tuple[Any, ...]], names: Iterable[str]) -> Router:
