@@ -144,15 +144,6 @@ def test_probiou_is_ultralytics_even_of_equal_and_of_distant_boxes():
     assert_identical(actual > 0, expected > 0)
 
 
-@pytest.mark.parametrize("softness", [0, 1e-3])
-def test_iou_of_many_masks(softness):
-    first, second = torch.rand(2, 50, 2000).round()
-    second[-1, -1] = softness
-    actual, expected, reached = with_and_without(lambda: metrics.mask_iou(first, second))
-    assert bool(reached) == (softness == 0)
-    assert_identical(actual, expected)
-
-
 @pytest.mark.parametrize(
     "size", [(1080, 1920), (640, 480), (427, 640), (428, 640), (1000, 753), (375, 1242), (67, 101)], ids=str
 )
@@ -224,6 +215,7 @@ def test_calls_that_are_left_to_ultralytics():
         lambda: metrics.box_iou(100 * small, 100 * small, eps=1.0),
         lambda: metrics.box_iou((100 * small).requires_grad_(), small),
         lambda: metrics.batch_probiou(turned, turned),
+        lambda: metrics.batch_probiou(9 + turned[:1].expand(2001, 5), 9 + turned[:1]),
         lambda: metrics.batch_probiou(9 + turned.numpy(), 9 + turned.numpy()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10).double()),
         lambda: nms.non_max_suppression(torch.linspace(0, 1, 80).reshape(1, 8, 10), 0.25, 0.0, nc=3, rotated=True),

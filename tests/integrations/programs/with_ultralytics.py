@@ -48,11 +48,10 @@ def program_masks():
 
 
 def program_overlaps():
-    turned, masks = 2 + 20 * torch.rand(6, 5), torch.rand(50, 99)
+    turned = 2 + 20 * torch.rand(6, 5)
     return [
         *(metrics.box_iou(boxes(4, extent), boxes(5, extent)) for extent in (100, 1e-3)),
         metrics.batch_probiou(turned, turned),
-        *(metrics.mask_iou(each, each) for each in (masks, masks.round())),
     ]
 
 

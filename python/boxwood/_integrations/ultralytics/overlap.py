@@ -17,9 +17,8 @@ from boxwood._integrations.replacing.row import Call, Declined, Row
 _LARGEST_EPS = 1e-7
 LEAST_AREA = 2
 """In float32, that `eps` changes no number from this on."""
-_FEWEST_PAIRS = 24
-"""For each mask. With fewer, a matrix product takes no longer than reading the masks twice."""
-_PIXELS_IN_CACHE = 1 << 16
+_FEWEST_COLUMNS, _MOST_SHORT_ROWS = 4, 2000
+"""Our ProbIoU pays for each row of the result, which shows if the rows are shorter and more than this."""
 
 
 def _expect_tables(columns: int, eps: float, *tables: Any) -> None:
@@ -51,27 +50,14 @@ def _box_iou(box1: Tensor, box2: Tensor, eps: float) -> Tensor:
 
 def _batch_probiou(obb1: Tensor, obb2: Tensor, eps: float) -> Tensor:
     _expect_tables(5, eps, obb1, obb2)
+    if len(obb2) < _FEWEST_COLUMNS and len(obb1) > _MOST_SHORT_ROWS:
+        raise Declined("the original is faster for many boxes against few")
     _expect_large(torch.cat([obb1, obb2])[:, 2:4])
     exact = ops.box_iou_rotated(in_degrees(obb1), in_degrees(obb2), metric="probiou")
     # ProbIoU is 1 - sqrt(1 - b), for the Bhattacharyya coefficient b. Ultralytics keeps b below 1 - eps and adds eps
     # under the root, so that distant boxes get exactly 0, and equal ones 0.9995.
     coefficient = exact.mul_(2 - exact).clamp_(max=1 - eps)
     return coefficient.neg_().add_(1).add_(eps).sqrt_().neg_().add_(1)
-
-
-def _mask_iou(mask1: Tensor, mask2: Tensor, eps: float) -> Tensor:
-    """Each row is a flattened mask."""
-    _expect_tables(mask1.shape[-1], eps, mask1, mask2)
-    if len(mask1) * len(mask2) < _FEWEST_PAIRS * (len(mask1) + len(mask2)):
-        raise Declined("the original is as fast on few masks")
-    if not (_is_binary(mask1) and _is_binary(mask2)):
-        raise Declined("its masks are not zeros and ones")
-    return ops.mask_iou(mask1[:, None], mask2[:, None])
-
-
-def _is_binary(masks: Tensor) -> bool:
-    parts = masks.reshape(-1).split(_PIXELS_IN_CACHE)
-    return all(torch.addcmul(part, part, part, value=-1).abs_().max() == 0 for part in parts)
 
 
 def _box_trial(generator: torch.Generator) -> Iterator[Call]:
@@ -82,13 +68,7 @@ def _rotated_trial(generator: torch.Generator) -> Iterator[Call]:
     yield {"obb1": 10 * trial.uniform(generator, 3, 5) + 2, "obb2": 10 * trial.uniform(generator, 4, 5) + 2}
 
 
-def _mask_trial(generator: torch.Generator) -> Iterator[Call]:
-    first, second = trial.uniform(generator, 2, 2 * _FEWEST_PAIRS, 30).round()
-    yield {"mask1": first, "mask2": second}
-
-
 ROWS = [
     Row("ultralytics.utils.metrics:box_iou", _box_iou, _box_trial),
     Row("ultralytics.utils.metrics:batch_probiou", _batch_probiou, _rotated_trial, ("_get_covariance_matrix",)),
-    Row("ultralytics.utils.metrics:mask_iou", _mask_iou, _mask_trial),
 ]
