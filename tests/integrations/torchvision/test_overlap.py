@@ -10,8 +10,9 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 import boxwood
 from boxwood import _native
 from tests.contract.cases.box_iou import scattered
+from tests.integrations.programs import boxes
 from tests.support.accuracy import assert_identical
-from tests.support.calls import spying
+from tests.support.calls import TAKEN, counted, spying
 
 NAMES = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
 every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, name) for name in NAMES], ids=NAMES)
@@ -92,3 +93,22 @@ def test_compiled(function):
     with boxwood.patch_torchvision():
         compiled = torch.compile(lambda *boxes: function(*boxes), fullgraph=True, backend="eager")
         assert_identical(compiled(first, second), function(first, second))
+
+
+LOSSES = [getattr(torchvision.ops, f"{kind}_box_iou_loss") for kind in ("generalized", "distance", "complete")]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_losses_of_normalised_boxes_stay_with_torchvision(loss):
+    first, second = boxes(5, 0.5), boxes(5, 0.5)
+    with boxwood.patch_torchvision(), counted() as calls:
+        loss(first, second), loss(200 * first, 200 * second)
+    assert calls == {loss.__name__: {TAKEN: 1, "its eps could show, as on normalised boxes": 1}}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_tangent_of_a_loss_is_its_finite_difference(loss):
+    box, target, step = torch.tensor([[[10.0, 10, 70, 30]], [[20, 5, 50, 64]], [[0, 0, 0, 1]]]).double()
+    with boxwood.patch_torchvision():
+        _, tangent = torch.func.jvp(lambda box: loss(box, target), (box,), (step,))
+    torch.testing.assert_close(tangent, (loss(box + 1e-5 * step, target) - loss(box - 1e-5 * step, target)) / 2e-5)
