@@ -4,11 +4,13 @@ import inspect
 import sys
 import threading
 from importlib import import_module
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
 import torchvision
+from torch.utils.checkpoint import checkpoint
 
 import boxwood
 from boxwood._integrations.replacing.library import Library
@@ -131,6 +133,55 @@ def test_compiled_code_is_compiled_once_and_again_for_an_override(made_up):
     assert calls == {"twice": {TAKEN: 1}}
     module.helper = lambda x: -x
     assert compiled(X).tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("name", ["__defaults__", "__code__", "F"])
+def test_a_helper_that_is_changed_from_within_wins_for_as_long(made_up, name):
+    def helper(x, slope=0):
+        return 0 * x
+
+    source = SOURCE.replace("helper(x):", "helper(x, slope=1):").replace("x + x", "F.relu(x) + slope * x")
+    module, _ = made_up("import torch.nn.functional as F" + source)
+    owner, change = {
+        "__defaults__": (module.helper, (-1,)),
+        "__code__": (module.helper, helper.__code__),
+        "F": (module, SimpleNamespace(relu=torch.neg)),
+    }[name]
+    with counted() as calls:
+        assert module.twice(X).tolist() == [2, 4]
+        with pytest.MonkeyPatch.context() as changing:
+            changing.setattr(owner, name, change)
+            assert module.twice(X).tolist() == [0, 0]
+        assert module.twice(X).tolist() == [2, 4]
+    assert calls == {"twice": {TAKEN: 2, "the program has its own made_up.helper": 1}}
+
+
+class Subtracting(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return (torch.sub if function is torch.Tensor.add else function)(*args, **kwargs or {})
+
+
+def test_the_users_mode_wins_but_a_default_device_is_none(made_up):
+    module, _ = made_up()
+    with counted() as calls:
+        with torch.device("cpu"):
+            assert module.twice(X).tolist() == [2, 4]
+        with Subtracting(), torch.device("cpu"):
+            assert module.twice(X).tolist() == [0, 0]
+    assert calls == {"twice": {TAKEN: 1, "the program has its own TorchFunctionMode": 1}}
+
+
+def test_a_checkpoint_under_a_mode_runs_the_same_code_twice():
+    boxes = torch.tensor([[0.0, 0, 4, 4], [1, 1, 5, 6]], requires_grad=True)
+
+    def gradient():
+        with torch.overrides.BaseTorchFunctionMode():
+            result = checkpoint(torchvision.ops.box_iou, boxes, boxes + 1, use_reentrant=False)
+        return torch.autograd.grad(result.sum(), boxes)
+
+    expected = gradient()
+    with boxwood.patch_torchvision():
+        torch.testing.assert_close(gradient(), expected)
 
 
 def test_a_wrapper_of_the_users_goes_on_running(made_up):

@@ -19,6 +19,7 @@ from boxwood._torch.nesting import flatten
 REPLACEMENTS: list["Replacement"] = []
 
 _ON_TRIAL, _EXPORTED, _TRACED, _TRANSFORMED = "trial", "it is being exported", "it is being traced", "torch.func"
+_INTERCEPTED = "the program has its own TorchFunctionMode"
 
 
 class Replacement:
@@ -57,6 +58,8 @@ class Replacement:
             except Declined as declined:
                 reason = declined.args[0]
             except Exception as error:
+                if type(error).__module__ == "torch.utils.checkpoint":  # That is how it ends its second run early.
+                    raise
                 # The original takes more than ours, or has its own words for what is wrong.
                 reason = f"boxwood raised {type(error).__name__}"
         self._outside_trace("count", reason)
@@ -68,7 +71,7 @@ class Replacement:
     def _unfit(self, situation: str, arguments: list[Any], asked_for: Collection[str]) -> str:
         """What keeps ours from giving the original's answer to this call, if anything does."""
         works_with = self.row.works_with
-        if situation in (_EXPORTED, _TRACED):
+        if situation in (_EXPORTED, _TRACED, _INTERCEPTED):
             return situation
         if situation == _TRANSFORMED and "torch.func" not in works_with:
             return "it is under torch.func or forward-mode differentiation"
@@ -98,9 +101,12 @@ class Replacement:
         return self._override(args) or self._failure()
 
     def _override(self, args: tuple[Any, ...]) -> str:
-        for operator in () if is_dynamo_compiling() else self._operators:
-            if overrides.has_users_kernel(operator):
-                return f"the program has its own kernel for {operator}"
+        if not is_dynamo_compiling():
+            for operator in self._operators:
+                if overrides.has_users_kernel(operator) or overrides.has_users_operator(operator):
+                    return f"the program has its own kernel for {operator}"
+            if alias := overrides.exchanged_module(self.redirect.original):
+                return f"the program has its own {self.row.module}.{alias}"
         for helper in self._helpers:
             if helper.is_overridden(args):
                 return f"the program has its own {helper.name}"
@@ -129,6 +135,8 @@ class Replacement:
             return _EXPORTED
         if private.is_watched() and (torch.jit.is_tracing() or _records_a_graph()):
             return _TRACED
+        if overrides.has_users_mode():
+            return _INTERCEPTED
         return _TRANSFORMED if private.transforms_are_active() or private.in_forward_mode() else ""
 
     def count(self, reason: str) -> str:
