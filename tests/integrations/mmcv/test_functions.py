@@ -1,8 +1,10 @@
 """Each function that is supplied, called as mmcv calls it."""
 
+import io
 import math
 import warnings
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -170,6 +172,28 @@ def test_batched_nms_in_half_precision(ops, box_dtype, kind, split_thr):
     detections, keep = ops.batched_nms(boxes, scores, torch.tensor([0, 79, 79]), config)
     assert keep.tolist() == [0, 1]
     assert_identical(detections, torch.cat([boxes, scores[:, None]], 1)[:2])
+
+
+@pytest.mark.parametrize("split_thr", [2, 100])
+@pytest.mark.parametrize("dtypes", [(torch.float64, torch.float32), (torch.float32, torch.float64)])
+def test_batched_soft_nms_of_mixed_dtypes(ops, dtypes, split_thr):
+    boxes, scores = torch.tensor([[0, 0, 4, 4], [0, 0, 4, 3]], dtype=dtypes[0]), torch.tensor([1, 0.5], dtype=dtypes[1])
+    config = {"type": "soft_nms", "iou_threshold": 0.5, "split_thr": split_thr}
+    detections, _ = ops.batched_nms(boxes, scores, torch.zeros(2), config)
+    assert_identical(detections, torch.tensor([[0, 0, 4, 4, 1], [0, 0, 4, 3, 0.125]], dtype=torch.float64))
+
+
+def test_batched_nms_calls_the_programs_own_apply(ops):
+    arguments = torch.tensor([[0.0, 0, 4, 4]] * 2), torch.tensor([0.9, 0.8]), torch.zeros(2), {"iou_threshold": 0.5}
+    assert ops.batched_nms(*arguments)[1].tolist() == [0]
+    with mock.patch.object(import_module("mmcv.ops.nms").NMSop, "apply", return_value=torch.arange(2)):
+        assert ops.batched_nms(*arguments)[1].tolist() == [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_older_onnx_exporter_gets_a_word_of_advice(ops):
+    with pytest.warns(UserWarning, match="roi_align_forward to ONNX.*Pass dynamo=True"):
+        torch.onnx.export(ops.RoIAlign(2), (torch.ones(1, 1, 4, 4), torch.zeros(1, 5)), io.BytesIO(), dynamo=False)
 
 
 @pytest.mark.parametrize("kind", ["nms", "soft_nms", "nms_rotated"])

@@ -28,7 +28,7 @@ ROWS = [
         "mmcv.ops.nms:batched_nms",
         suppression.batched_nms,
         _nms_trial,
-        bypasses=("nms", "NMSop.forward"),
+        bypasses=("nms", "NMSop.apply", "NMSop.forward"),
         takes_original=True,
         completes_extension=True,
     ),
@@ -47,7 +47,7 @@ ROWS = [
         None,
         bypasses=(
             *("box2corners", "oriented_box_intersection_2d", "box_intersection", "box_in_box", "box1_in_box2"),
-            *("build_vertices", "sort_indices", "SortVertices.forward", "calculate_area"),
+            *("build_vertices", "sort_indices", "SortVertices.apply", "SortVertices.forward", "calculate_area"),
         ),
         completes_extension=True,
     ),

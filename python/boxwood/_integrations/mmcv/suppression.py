@@ -37,6 +37,8 @@ def batched_nms(
     """mmcv moves each label's boxes clear of the others' in their own dtype, and takes no coordinate to be negative."""
     if nms_cfg is None:
         raise Declined("it asks for no NMS")
+    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():  # Tools for that exporter look for mmcv's `NMSop`.
+        raise Declined("it is being exported with dynamo=False")
     settings = {name: setting for name, setting in nms_cfg.items() if name != "split_thr"}
     is_agnostic, kind = settings.pop("class_agnostic", class_agnostic), settings.pop("type", "nms")
     if kind == "nms" and not is_agnostic and idxs.shape == scores.shape and settings.keys() <= _NMS_SETTINGS:
@@ -44,9 +46,11 @@ def batched_nms(
         keep = _nms_by_label(boxes, scores, idxs.to(boxes.device), **settings)
         kept_scores = scores[keep]
     elif isinstance(kind, str):
-        moved, places = widened(boxes), 2 if boxes.shape[1] == 5 else 4
+        # mmcv's soft NMS gives scores in the dtype of the boxes, and its loop over labels needs them in their own.
+        moved = widened(boxes.to(torch.promote_types(boxes.dtype, scores.dtype)))
+        places = 2 if boxes.shape[1] == 5 else 4
         moved = torch.cat([moved[:, :places] - moved[:, :places].min().clamp(max=0), moved[:, places:]], 1)
-        detections, keep = original(moved, widened(scores), idxs, nms_cfg, class_agnostic)
+        detections, keep = original(moved, scores.to(moved.dtype), idxs, nms_cfg, class_agnostic)
         kept_scores = detections[:, -1].to(scores.dtype)
     else:
         raise Declined("it has its own kind of NMS")
