@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
+from boxwood._integrations.boxes import records_gradients, widened
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Function, Row
 
@@ -20,7 +21,22 @@ def attend(value: Tensor, shapes: Any, locations: Tensor, weights: Tensor, point
         dtype = torch.promote_types(dtype, torch.float32)
     if points is None and weights.ndim == 4:
         points = [weights.shape[3] // len(shapes)] * len(shapes)
-    return ops.ms_deform_attn(value.to(dtype), shapes, locations, weights, points)
+    if not records_gradients(value, locations, weights):
+        return ops.ms_deform_attn(value.to(dtype), shapes, locations, weights, points)
+    # Our operator saves its arguments for backward. The original saves copies, so a program may go on to change them.
+    # Only the value of a single image does it save as it is.
+    is_saved = value.shape[0] == 1 and value.is_contiguous() and records_gradients(value, locations)
+    value = value.to(dtype, copy=not is_saved, memory_format=torch.contiguous_format)
+    shapes = shapes.clone() if isinstance(shapes, Tensor) else shapes
+    return ops.ms_deform_attn(value, shapes, _rounded_as_grid(locations), weights.clone(), points)
+
+
+def _rounded_as_grid(locations: Tensor) -> Tensor:
+    """A copy, rounded as on the way to `grid_sample`'s range of -1 to 1 and back.
+
+    A new model samples at pixel centres, where that rounding decides which side's slope is the gradient.
+    """
+    return widened(locations - 0.5).add_(0.5)
 
 
 def equal_points(
@@ -82,7 +98,7 @@ def row(
     calls: Callable[[torch.Generator], Any] = lambda generator: [trial_call(generator)],
     bypasses: tuple[str, ...] = (),
 ) -> Row:
-    bypasses = (*bypasses, "torch.nn.functional:grid_sample")
+    bypasses = (*bypasses, "torch.nn.functional:grid_sample", "torch:grid_sampler")
     return Row(where, ours, calls, bypasses, works_with=("autocast", "gradients", "torch.compile"))
 
 

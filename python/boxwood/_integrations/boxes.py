@@ -9,6 +9,10 @@ def widened(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def records_gradients(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 def with_offset(boxes: Tensor, offset: int) -> Tensor:
     """With an `offset` of 1, the far corner is the last pixel inside the box."""
     if not offset:

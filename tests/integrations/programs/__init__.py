@@ -18,6 +18,16 @@ def with_gradients(function, *tensors):
     return [output, *torch.autograd.grad(output, leaves, torch.rand_like(output))]
 
 
+def changing_afterwards(function, *tensors, changed):
+    """The gradients, if the arguments at these places and the result are written to before backward."""
+    leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    arguments = [leaf.clone() for leaf in leaves]
+    output = function(*arguments).mul_(2)
+    for place in changed:
+        arguments[place].add_(0.1)
+    return torch.autograd.grad(output.sum(), leaves, allow_unused=True)
+
+
 def jacobians(function, tensor):
     """In each of the ways that torch has."""
     strategies = "reverse-mode", "forward-mode"

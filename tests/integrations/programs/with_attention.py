@@ -11,7 +11,7 @@ from transformers.models.d_fine import modeling_d_fine
 from transformers.models.deformable_detr.modeling_deformable_detr import MultiScaleDeformableAttention
 from transformers.models.mask2former import modeling_mask2former
 
-from tests.integrations.programs import attention_inputs, exported, with_gradients
+from tests.integrations.programs import attention_inputs, changing_afterwards, exported, with_gradients
 
 
 def in_every_way(attend, points=(2, 3)):
@@ -22,6 +22,13 @@ def in_every_way(attend, points=(2, 3)):
 
     results = [with_gradients(run, value, locations, weights), exported(run, value, locations, weights)]
     results += [torch.autograd.functional.jacobian(run, value, vectorize=True), torch.func.vmap(run)(value[None])]
+    results.append(changing_afterwards(run, value, locations, weights, changed=[1]))
+    batch = [torch.cat([each, each]) for each in (value, locations, weights)]
+    results.append(changing_afterwards(run, *batch, changed=[0, 1, 2]))
+    with mock.patch.object(
+        torch, "grid_sampler", lambda maps, grid, *_, f=torch.grid_sampler: f(maps, grid, 1, 1, True)
+    ):
+        results.append(run(value))
     with torch.autocast("cpu"):
         results.append(run(value.bfloat16(), locations, weights.bfloat16()))
     nearest = functools.partial(torch.nn.functional.grid_sample, mode="nearest", align_corners=False)
@@ -42,6 +49,14 @@ def program_transformers_functions():
         in_every_way(listed, points=(6,)),
         listed(*attention_inputs((6,)), method="discrete"),
     ]
+
+
+def program_samples_at_pixel_centres():
+    """Where a new model's are. There rounding picks the side whose slope is the gradient."""
+    locations = (((torch.arange(5) + 0.5) / 5)[:, None] + torch.arange(-4, 5) / 5).view(1, 5, 1, 1, 9, 1)
+    value, weights = torch.randn(1, 25, 1, 2), torch.rand(1, 5, 1, 1, 9)
+    attend = modeling_mask2former.multi_scale_deformable_attention
+    return with_gradients(lambda places: attend(value, [(5, 5)], places, weights), locations.expand(1, 5, 1, 1, 9, 2))
 
 
 def program_rfdetr():

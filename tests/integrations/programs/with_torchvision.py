@@ -1,15 +1,18 @@
+import functools
 import inspect
 import pickle
+from types import SimpleNamespace
 from unittest import mock
 
 import onnxruntime
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
 from torchvision import ops, tv_tensors
 from torchvision.models.detection import roi_heads
 from torchvision.ops import poolers
 
-from tests.integrations.programs import Module, boxes, exported, jacobians, with_gradients
+from tests.integrations.programs import Module, boxes, changing_afterwards, exported, jacobians, with_gradients
 
 OVERLAPS = ops.box_iou, ops.generalized_box_iou, ops.distance_box_iou, ops.complete_box_iou
 LOSSES = ops.generalized_box_iou_loss, ops.distance_box_iou_loss, ops.complete_box_iou_loss
@@ -102,13 +105,30 @@ def program_overrides():
         (ops.boxes, "nms", lambda table, scores, threshold: scores.argsort()),
         (ops.boxes, "box_area", lambda table, fmt: table[..., 2] * table[..., 3]),
         (poolers, "roi_align", lambda maps, rois, output_size, **_: ops.roi_pool(maps, rois, output_size, 0.1)),
+        (torch.ops.torchvision, "nms", lambda table, scores, threshold: scores.argsort()),
+        (torch.ops.torchvision, "roi_align", lambda maps, rois, *_: ops.roi_pool(maps, rois, 2, 0.1)),
         (poolers.LevelMapper, "__call__", lambda self, tables: torch.zeros(12).long()),
     ]:
         with mock.patch.object(owner, name, override):
             results.append(run(*inputs))
-    with mock.patch.object(roi_heads, "expand_boxes", lambda table, scale: table):
-        results.append(roi_heads.paste_masks_in_image(torch.rand(3, 1, 5, 5), boxes(3, 20), (30, 30)))
+    nearest = SimpleNamespace(pad=functional.pad, interpolate=lambda x, size, **_: functional.interpolate(x, size))
+    for name, override in [("expand_boxes", lambda table, scale: table), ("F", nearest)]:
+        with mock.patch.object(roi_heads, name, override):
+            results.append(roi_heads.paste_masks_in_image(torch.rand(3, 1, 5, 5), boxes(3, 20), (30, 30)))
     return results, run(*inputs)
+
+
+def program_writing_before_backward():
+    pool, maps = pyramid()
+    centred = functools.partial(ops.box_iou, fmt="cxcywh")
+    target, turned = boxes(3), boxes(3)
+    overlaps = centred(turned.requires_grad_(), target)
+    target += 1
+    return [
+        torch.autograd.grad(overlaps.sum(), turned),
+        changing_afterwards(pool, maps, boxes(5), changed=[0, 1]),
+        *(changing_afterwards(each, boxes(3), boxes(3), changed=[]) for each in (ops.complete_box_iou, *LOSSES)),
+    ]
 
 
 def program_introspection():

@@ -8,6 +8,7 @@ from torch import Tensor
 from boxwood import ops
 from boxwood._arguments import BOX_FORMATS
 from boxwood._decompositions.box_iou import GUARD
+from boxwood._integrations.boxes import records_gradients
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Function, Row
 
@@ -31,6 +32,9 @@ def _complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
 def _overlap(boxes1: Tensor, boxes2: Tensor, metric: str, fmt: str = "xyxy", eps: float = GUARD) -> Tensor:
     if not (isinstance(eps, float) and eps == GUARD):
         raise Declined("it has its own eps")
+    if records_gradients(boxes1, boxes2):
+        # Our operator saves both for backward. For some formats and dtypes torchvision does not, so they may change.
+        boxes1, boxes2 = boxes1.clone(), boxes2.clone()
     return ops.box_iou(_as_read(boxes1), _as_read(boxes2), fmt, metric=metric)
 
 
