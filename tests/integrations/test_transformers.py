@@ -6,6 +6,7 @@ import gc
 import importlib
 import pickle
 import re
+import sys
 import weakref
 from contextlib import contextmanager
 from pathlib import Path
@@ -138,13 +139,18 @@ def with_gradients(model):
 @contextmanager
 def counting():
     """Calls of our Rust kernel and of `grid_sample`, once the block is over."""
-    seen = SimpleNamespace()
-    with (
-        spying(_native, "ms_deform_attn") as ours,
-        spying(torch, "grid_sampler") as theirs,
-    ):
-        yield seen
-    seen.ours, seen.theirs = ours.call_count, theirs.call_count
+    seen = SimpleNamespace(theirs=0)
+
+    def note(_frame, event, function):
+        seen.theirs += event == "c_call" and function is torch.grid_sampler
+
+    with spying(_native, "ms_deform_attn") as ours:
+        sys.setprofile(note)  # A mock would be the program's own `grid_sampler`, to which the patch gives way.
+        try:
+            yield seen
+        finally:
+            sys.setprofile(None)
+    seen.ours = ours.call_count
 
 
 def calls(model):

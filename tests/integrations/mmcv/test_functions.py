@@ -185,7 +185,8 @@ def test_batched_soft_nms_of_mixed_dtypes(ops, dtypes, split_thr):
 
 def test_batched_nms_calls_the_programs_own_apply(ops):
     arguments = torch.tensor([[0.0, 0, 4, 4]] * 2), torch.tensor([0.9, 0.8]), torch.zeros(2), {"iou_threshold": 0.5}
-    assert ops.batched_nms(*arguments)[1].tolist() == [0]
+    compiled = torch.compile(lambda: ops.batched_nms(*arguments), backend="eager", fullgraph=True)
+    assert ops.batched_nms(*arguments)[1].tolist() == compiled()[1].tolist() == [0]
     with mock.patch.object(import_module("mmcv.ops.nms").NMSop, "apply", return_value=torch.arange(2)):
         assert ops.batched_nms(*arguments)[1].tolist() == [0, 1]
 

@@ -29,7 +29,7 @@ class Helper:
         self._module, self._path = module or row.module, path.split(".")
         self.name = f"{self._module}.{path}"
         self._trusted: object = None
-        self._is_decorated = False
+        self._is_opaque = False
         self._inner: FunctionType | None = None
         """The trusted function inside any decorators. What follows is how it was when it was first seen."""
         self._code: object = None
@@ -48,7 +48,7 @@ class Helper:
 
     def is_overridden(self, args: tuple[Any, ...]) -> bool:
         """It is asked at each call, since a program may do that before the patch, after it, or for a while."""
-        if self._is_decorated and is_dynamo_compiling():  # Older compilers cannot compare some wrappers.
+        if self._is_opaque and is_dynamo_compiling():
             return False
         found = self._current(args)
         if found is None or (found is self._trusted and is_dynamo_compiling()):
@@ -66,7 +66,9 @@ class Helper:
             self._code = inner.__code__
             if inner is not self._inner:
                 self._defaults = inner.__defaults__
-        self._inner, self._trusted, self._is_decorated = inner, found, hasattr(found, "__wrapped__")
+        self._inner, self._trusted = inner, found
+        # Compilers cannot compare some wrappers and builtins, nor the `apply` of an `autograd.Function`.
+        self._is_opaque = inner is not found or self._path[-1] == "apply"
 
 
 def _is_defined_in(package: str, name: str, function: object) -> bool:
