@@ -109,5 +109,5 @@ pub use yolo::{YoloOptions, yolo_detections};
 struct ReadmeExamples;
 
 #[cfg(all(doctest, feature = "image"))]
-#[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/guides/rust.md")]
 struct ManualExamples;

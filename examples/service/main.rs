@@ -1,4 +1,4 @@
-//! A small HTTP service that turns a detector's raw output into detections. `docs/rust.md` shows how to call it.
+//! A small HTTP service that turns a detector's raw output into detections. `docs/guides/rust.md` shows how to call it.
 
 mod detect;
 #[cfg(test)]

@@ -25,7 +25,7 @@ from boxwood._integrations.transformers import library
 from tests.support.accuracy import assert_identical
 from tests.support.calls import spying
 
-PAGE = (Path(__file__).parents[2] / "docs" / "transformers.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "guides" / "transformers.md").read_text()
 
 DETECTOR = {"d_model": 32, "num_queries": 6, "encoder_layers": 1, "decoder_layers": 2}
 DETECTOR |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "encoder_attention_heads": 2, "decoder_attention_heads": 2}

@@ -18,7 +18,7 @@ from tests.integrations.onnx.exported import Exported, assert_agrees, export_err
 from tests.integrations.onnx.test_roi import scene
 from tests.support.processes import python
 
-PAGE = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "guides" / "onnx.md").read_text()
 TRANSLATED = [case for case in CASES if case.name in TRANSLATIONS]
 translated = pytest.mark.parametrize("case", TRANSLATED, ids=str)
 
@@ -102,7 +102,7 @@ def test_operator_without_a_standard_form():
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_page_says_what_the_operator_becomes(case):
     row = re.search(rf"^\|[^|]*`{case.name}`[^|]*\|(.*)", PAGE, re.MULTILINE)
-    assert row, "the operator needs a row in docs/onnx.md"
+    assert row, "the operator needs a row in docs/guides/onnx.md"
     assert ("No standard form" in row[1]) == (case not in TRANSLATED)
 
 
