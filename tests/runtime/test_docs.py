@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-# A block that imports nothing is a list of signatures. The two pages left out have tests of their own.
+# A block that imports nothing is a list of signatures. The pages left out have tests of their own.
 EXAMPLES = [
     pytest.param(code, id=f"{page.relative_to(ROOT)}-{nth}")
     for page in PAGES
@@ -29,4 +29,4 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

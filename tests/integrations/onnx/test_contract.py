@@ -18,7 +18,9 @@ from tests.integrations.onnx.exported import Exported, assert_agrees, export_err
 from tests.integrations.onnx.test_roi import scene
 from tests.support.processes import python
 
-PAGE = (Path(__file__).parents[3] / "docs" / "guides" / "onnx.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+GUIDE = (DOCS / "guides" / "onnx.md").read_text("utf-8")
+REFERENCE = (DOCS / "reference" / "onnx.md").read_text("utf-8")
 TRANSLATED = [case for case in CASES if case.name in TRANSLATIONS]
 translated = pytest.mark.parametrize("case", TRANSLATED, ids=str)
 
@@ -101,15 +103,15 @@ def test_operator_without_a_standard_form():
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_page_says_what_the_operator_becomes(case):
-    row = re.search(rf"^\|[^|]*`{case.name}`[^|]*\|(.*)", PAGE, re.MULTILINE)
-    assert row, "the operator needs a row in docs/guides/onnx.md"
+    row = re.search(rf"^\|[^|]*`{case.name}`[^|]*\|(.*)", REFERENCE, re.MULTILINE)
+    assert row, "the operator needs a row in docs/reference/onnx.md"
     assert ("No standard form" in row[1]) == (case not in TRANSLATED)
 
 
 def test_example_on_the_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    exec(re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1], names)
     expected = names["Crops"]()(**names["more"])
     assert_agrees(torch.from_numpy(names["crops"]), expected, "crops")
 
