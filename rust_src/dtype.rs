@@ -123,6 +123,11 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// The dtype of a result that is computed from these elements, which may be integers.
+    pub fn or_float32(self) -> Self {
+        if self.is_float() { self } else { Self::F32 }
+    }
+
     /// Whether these are integers of which float32 cannot hold all.
     pub fn is_wide_integer(self) -> bool {
         matches!(self, Self::I32 | Self::I64 | Self::U32 | Self::U64)

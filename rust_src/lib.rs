@@ -44,6 +44,7 @@ mod binding;
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod declaration;
 mod device;
 mod dtype;
 mod error;

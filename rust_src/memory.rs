@@ -30,6 +30,18 @@ pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec
     Ok(items)
 }
 
+/// Like [`collect`], for items that can fail.
+#[inline]
+pub(crate) fn try_collect<T, E: From<Error>>(
+    source: impl ExactSizeIterator<Item = std::result::Result<T, E>>,
+) -> std::result::Result<Vec<T>, E> {
+    let mut items = with_capacity(source.len())?;
+    for item in source {
+        items.push(item?);
+    }
+    Ok(items)
+}
+
 pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     collect(std::iter::repeat_n(value, len))
 }

@@ -99,16 +99,21 @@ def pair(name: str, value: Any) -> tuple[int, int]:
 
 
 def nms(
-    iou_threshold: Any, score_threshold: Any, max_output: Any, name: Any, greedy: Any = True, rotated: bool = False
-) -> tuple[float, float | None, int | None, str, bool]:
+    iou_threshold: Any, score_threshold: Any, max_output: Any, name: Any, metrics: tuple[str, ...] = NMS_METRICS
+) -> tuple[float, float | None, int | None, str]:
     return (
         real("iou_threshold", iou_threshold),
         None if score_threshold is None else real("score_threshold", score_threshold),
         None if max_output is None else whole("max_output", max_output),
-        # The smallest calls take two microseconds, so the defaults go by without another function call.
-        name if type(name) is str and name == "iou" else metric(name, ROTATED_NMS_METRICS if rotated else NMS_METRICS),
-        greedy is True or flag("greedy", greedy),
+        # The smallest calls take two microseconds, so the default goes by without another function call.
+        name if type(name) is str and name == "iou" else metric(name, metrics),
     )
+
+
+def nms_rotated(
+    iou_threshold: Any, score_threshold: Any, max_output: Any, name: Any, greedy: Any
+) -> tuple[float, float | None, int | None, str, bool]:
+    return *nms(iou_threshold, score_threshold, max_output, name, ROTATED_NMS_METRICS), flag("greedy", greedy)
 
 
 def multiclass_nms(

@@ -188,14 +188,6 @@ def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | N
     return batch, rois(tables, batch, "images", numbers)
 
 
-def has_free_zeros(shape: Sequence[int], itemsize: int) -> bool:
-    """Whether a result is so large that it gets fresh pages, which are zeros until they are written.
-
-    glibc recycles smaller blocks, and would clear those on one thread.
-    """
-    return math.prod(shape) * itemsize >= 32 << 20
-
-
 def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
     try:
         return np.zeros(shape, dtype)
@@ -204,8 +196,9 @@ def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
         raise MemoryError(f"cannot allocate {size:,} bytes for a result of shape {list(shape)}") from None
 
 
-def like(features: Array, shape: Sequence[int]) -> Array:
-    """An `[N, C, H, W]` result with the dtype and the layout of `features`."""
-    if _shapes.is_channels_last(features.shape, features.strides, features.itemsize):
-        return np.empty((shape[0], shape[2], shape[3], shape[1]), features.dtype).transpose(0, 3, 1, 2)
-    return np.empty(shape, features.dtype)
+def allocate(first: Array, shape: tuple[int, ...], dtype_name: str | None, channels_last: bool, zeroed: bool) -> Array:
+    """A result that the crate asks for. It has the dtype of `first` unless another is named."""
+    dtype = dtype_name or first.dtype
+    if channels_last:
+        return np.empty((shape[0], shape[2], shape[3], shape[1]), dtype).transpose(0, 3, 1, 2)
+    return zeros(shape, dtype) if zeroed else np.empty(shape, dtype)

@@ -1,6 +1,6 @@
-"""The shapes of results, for arrays and for real and symbolic tensors alike.
+"""The shapes of results for sizes that may be symbolic, and the checks of shapes that never reach an operator.
 
-Only what allocation depends on is checked here. The native operators check the rest.
+A result's shape is checked here only as far as it must be to be computed. The crate's declarations check the rest.
 """
 
 from collections.abc import Sequence, Sized
@@ -16,11 +16,6 @@ def expect_axes(name: str, shape: Sequence[int], axes: str) -> None:
     """`axes` names them, as in "[N, C, H, W]"."""
     if len(shape) != axes.count(",") + 1:
         raise refusal(name, f"shape {axes}", list(shape))
-
-
-def expect_shape(name: str, shape: Sequence[int], expected: Sequence[int]) -> None:
-    if list(shape) != list(expected):
-        raise refusal(name, f"shape {list(expected)}", list(shape))
 
 
 def expect_size(name: str, size: Sequence[int]) -> None:
@@ -115,7 +110,7 @@ def position_sensitive(
     return count, channels // (rows * columns), rows, columns
 
 
-def pasted(masks: Sequence[int], image_size: Sequence[int]) -> tuple[int, int, int]:
+def paste_masks(masks: Sequence[int], image_size: Sequence[int]) -> tuple[int, int, int]:
     if len(masks) not in (3, 4):
         raise refusal("masks", "shape [N, h, w] or [N, 1, h, w]", list(masks))
     expect_size("image_size", image_size)
@@ -201,6 +196,6 @@ def detections(scores: Sequence[int], max_output: int) -> list[tuple[int, ...]]:
     return [(scores[0], max_output), (scores[0], max_output), (scores[0],)]
 
 
-def is_channels_last(shape: Sequence[int], strides: Sequence[int], unit: int = 1) -> bool:
+def is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether features have adjacent channels. Strides of axes of size 1 are arbitrary, and have no say."""
-    return shape[1] > 1 and strides[1] == unit and (shape[2] > 1 or shape[3] > 1)
+    return shape[1] > 1 and strides[1] == 1 and (shape[2] > 1 or shape[3] > 1)

@@ -4,8 +4,7 @@ Each function has the arguments and the meaning of its namesake in `boxwood.ops`
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +41,16 @@ __all__ = [
 _INT64 = np.dtype(np.int64)
 
 
+def _run(name: str, *args: object) -> Array:
+    """Runs an operator that has one result. Its arguments are those of its schema."""
+    result: Array = _native.run(name, args, _arrays.allocate)
+    return result
+
+
+def _run_for_several(name: str, *args: object) -> Any:
+    return _native.run(name, args, _arrays.allocate)
+
+
 def nms(
     boxes: ArrayLike,
     scores: ArrayLike,
@@ -53,7 +62,7 @@ def nms(
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric)
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return np.frombuffer(_native.nms_to_bytes(boxes, scores, None, False, settings), _INT64)
+    return np.frombuffer(_native.run_to_bytes("nms", (boxes, scores, *settings)), _INT64)
 
 
 def batched_nms(
@@ -70,7 +79,7 @@ def batched_nms(
     boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
     if idxs is None:
         raise refusal("idxs", "an array of labels", None)
-    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), False, settings), _INT64)
+    return np.frombuffer(_native.run_to_bytes("batched_nms", (boxes, scores, _arrays.labels(idxs), *settings)), _INT64)
 
 
 def nms_rotated(
@@ -84,9 +93,9 @@ def nms_rotated(
     greedy: bool = True,
 ) -> NDArray[np.int64]:
     """`nms`, or with idxs `batched_nms`, of `[N, 5]` boxes, as (cx, cy, w, h, degrees counter-clockwise on screen)."""
-    settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric, greedy, rotated=True)
+    settings = _arguments.nms_rotated(iou_threshold, score_threshold, max_output, metric, greedy)
     boxes, scores = _arrays.table("boxes", boxes, 5, _formats.ROTATED), _arrays.array("scores", scores)
-    return np.frombuffer(_native.nms_to_bytes(boxes, scores, _arrays.labels(idxs), True, settings), _INT64)
+    return np.frombuffer(_native.run_to_bytes("nms_rotated", (boxes, scores, _arrays.labels(idxs), *settings)), _INT64)
 
 
 def soft_nms(
@@ -101,11 +110,8 @@ def soft_nms(
     """Indices of the `[N, 4]` boxes in the order they are picked, and what overlaps had left of their `[N]` scores."""
     settings = _arguments.soft_nms(iou_threshold, sigma, score_threshold, method)
     boxes, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
-
-    def allocate(count: int) -> tuple[NDArray[np.int64], Array]:
-        return np.empty(count, _INT64), np.empty(count, values.dtype)
-
-    return _native.soft_nms(boxes, values, _arrays.labels(idxs), settings, allocate)
+    indices, decayed = _run_for_several("soft_nms", boxes, values, _arrays.labels(idxs), *settings)
+    return indices, decayed
 
 
 def merge_boxes(
@@ -119,13 +125,8 @@ def merge_boxes(
     """Groups `[N, 4]` boxes. Gives each group's box, score and best member, and the `[N]` groups of the boxes."""
     settings = _arguments.merging(iou_threshold, metric, method)
     table, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
-    box_dtype, score_dtype = (each.dtype if _arrays.is_float(each.dtype) else np.float32 for each in (table, values))
-
-    def allocate(count: int) -> tuple[Array, Array, NDArray[np.int64], NDArray[np.int64]]:
-        merged = np.empty((count, 4), box_dtype), np.empty(count, score_dtype)
-        return *merged, np.empty(count, _INT64), np.empty(len(values), _INT64)
-
-    return _native.merge_boxes(table, values, _arrays.labels(idxs), settings, allocate)
+    merged, best, keep, groups = _run_for_several("merge_boxes", table, values, _arrays.labels(idxs), *settings)
+    return merged, best, keep, groups
 
 
 def multiclass_nms(
@@ -139,11 +140,10 @@ def multiclass_nms(
     best_class: bool = False,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """From `[B, N, 4]` or `[B, N, C, 4]` boxes and `[B, N, C]` scores to `[B, max_output]` indices, labels, counts."""
-    settings = _arguments.multiclass_nms(iou_threshold, score_threshold, class_agnostic, fmt, best_class)
+    iou, *settings = _arguments.multiclass_nms(iou_threshold, score_threshold, class_agnostic, fmt, best_class)
     boxes, scores = _arrays.formatted("boxes", boxes, fmt), _arrays.array("scores", scores)
-    shapes = _shapes.detections(scores.shape, _arguments.padded_length(max_output))
-    indices, labels, counts = (np.empty(shape, np.int64) for shape in shapes)
-    _native.multiclass_nms(boxes, scores, settings, (indices, labels, counts))
+    most = _arguments.padded_length(max_output)
+    indices, labels, counts = _run_for_several("multiclass_nms", boxes, scores, iou, most, *settings)
     return indices, labels, counts
 
 
@@ -152,38 +152,33 @@ def box_iou(
 ) -> Array:
     """The `[..., N, M]` overlaps of `[..., N, 4]` and `[..., M, 4]` upright boxes, or if aligned `[..., N]`."""
     settings = _arguments.box_iou(fmt, aligned, metric)
-    return _overlaps(_native.box_iou, boxes1, boxes2, fmt, settings[1], settings)
+    return _overlaps("box_iou", boxes1, boxes2, fmt, settings[1], settings)
 
 
 def box_iou_rotated(boxes1: ArrayLike, boxes2: ArrayLike, aligned: bool = False, metric: str = "iou") -> Array:
     """The `[..., N, M]` overlaps of `[..., N, 5]` and `[..., M, 5]` rotated boxes, or if aligned `[..., N]`."""
     settings = _arguments.box_iou_rotated(aligned, metric)
-    return _overlaps(_native.box_iou_rotated, boxes1, boxes2, _formats.ROTATED, settings[0], settings)
+    return _overlaps("box_iou_rotated", boxes1, boxes2, _formats.ROTATED, settings[0], settings)
 
 
 def _overlaps(
-    fill: Callable[..., None], boxes1: ArrayLike, boxes2: ArrayLike, fmt: str, aligned: bool, settings: object
+    name: str, boxes1: ArrayLike, boxes2: ArrayLike, fmt: str, aligned: bool, settings: Sequence[object]
 ) -> Array:
     numbers = 5 if fmt == _formats.ROTATED else 4
     tables = _arrays.table("boxes1", boxes1, numbers, fmt), _arrays.table("boxes2", boxes2, numbers, fmt)
+    if tables[0].ndim == tables[1].ndim == 2:
+        return _run(name, *tables, *settings)
     shape = _shapes.overlaps(tables[0].shape, tables[1].shape, numbers, aligned)
     batch = shape[: -1 if aligned else -2]
-    first, second = (table.dtype if _arrays.is_float(table.dtype) else np.dtype(np.float32) for table in tables)
-    output = np.empty(shape, first if first == second else np.float64 if np.float64 in (first, second) else np.float32)
     # The kernel takes one batch axis.
     stacks = [np.broadcast_to(t, (*batch, *t.shape[-2:])).reshape(math.prod(batch), *t.shape[-2:]) for t in tables]
-    flat = output.reshape(math.prod(batch), *shape[len(batch) :])
-    fill([_arrays.array("boxes", stack) for stack in stacks], settings, flat)
-    return output
+    return _run(name, *(_arrays.array("boxes", stack) for stack in stacks), *settings).reshape(shape)
 
 
 def masks_to_boxes(masks: ArrayLike, threshold: float | None = None) -> NDArray[np.float32]:
     """The `[N, 4]` corners, inclusive, of the pixels of `[N, H, W]` masks that are above a threshold, or else not 0."""
     masks = _arrays.array("masks", masks)
-    masks = _arrays.stack_of_masks(masks, masks)
-    boxes = np.empty((_shapes.count_masks("masks", masks.shape), 4), np.float32)
-    _native.masks_to_boxes(masks, (_arguments.mask_threshold(threshold), True), boxes)
-    return boxes
+    return _run("masks_to_boxes", _arrays.stack_of_masks(masks, masks), _arguments.mask_threshold(threshold), True)
 
 
 def mask_iou(
@@ -193,9 +188,7 @@ def mask_iou(
     (metric, threshold), first = _arguments.mask_iou(metric, threshold), _arrays.array("masks1", masks1)
     second = first if masks2 is masks1 else _arrays.array("masks2", masks2)
     first, second = _arrays.stack_of_masks(first, second), _arrays.stack_of_masks(second, first)
-    iou = np.empty(_native.mask_iou_shape(first.shape, second.shape, metric), np.float32)
-    _native.mask_iou((first, second), (metric, threshold, True), iou)
-    return iou
+    return _run("mask_iou", first, second, metric, threshold, True)
 
 
 def mask_nms(
@@ -209,23 +202,13 @@ def mask_nms(
     """`nms`, or with idxs `batched_nms`, of `[N, H, W]` masks by the overlap that `mask_iou` gives."""
     settings, masks = (*_arguments.mask_nms(iou_threshold, metric, threshold), True), _arrays.array("masks", masks)
     candidates = _arrays.stack_of_masks(masks, masks), _arrays.array("scores", scores), _arrays.labels(idxs)
-    return _native.mask_nms(*candidates, settings, lambda count: np.empty(count, np.int64))
+    return _run("mask_nms", *candidates, *settings)
 
 
-def _pool(
-    native: Callable[..., None],
-    shape: Callable[..., Sequence[int]],
-    input: Any,
-    boxes: Any,
-    size: Any,
-    *settings: Any,
-    numbers: int = 4,
-) -> Array:
+def _pool(name: str, input: Any, boxes: Any, size: Any, *settings: object, numbers: int = 4) -> Array:
     input = _arrays.features("input", input)
     boxes = _arrays.rois(boxes, input, "input", numbers)
-    output = _arrays.like(input, shape(input.shape, boxes.shape, _arguments.pair("output_size", size)))
-    native(input, boxes, settings, output)
-    return output
+    return _run(name, input, boxes, _arguments.pair("output_size", size), *settings)
 
 
 def roi_align(
@@ -238,7 +221,7 @@ def roi_align(
 ) -> Array:
     """Pools `[K, 5]` boxes, or a list of `[L, 4]`, from `[N, C, H, W]` to `[K, C, *output_size]` by bilinear means."""
     settings = _arguments.roi_align(spatial_scale, sampling_ratio, aligned)
-    return _pool(_native.roi_align, _shapes.pooled, input, boxes, output_size, *settings)
+    return _pool("roi_align", input, boxes, output_size, *settings)
 
 
 def roi_align_rotated(
@@ -250,8 +233,7 @@ def roi_align_rotated(
 ) -> Array:
     """Aligned `roi_align` of `[K, 6]` boxes, or a list of `[L, 5]`, whose grid of bins turns with the box."""
     scale, ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
-    shape = partial(_shapes.pooled, numbers=5)
-    return _pool(_native.roi_align_rotated, shape, input, boxes, output_size, scale, ratio, numbers=5)
+    return _pool("roi_align_rotated", input, boxes, output_size, scale, ratio, numbers=5)
 
 
 def roi_pool(
@@ -262,7 +244,7 @@ def roi_pool(
 ) -> Array:
     """Like `roi_align`, with the maximum of whole pixels in each bin."""
     scale = _arguments.real("spatial_scale", spatial_scale)
-    return _pool(_native.roi_pool, _shapes.pooled, input, boxes, output_size, scale)
+    return _pool("roi_pool", input, boxes, output_size, scale)
 
 
 def ps_roi_align(
@@ -274,7 +256,7 @@ def ps_roi_align(
 ) -> Array:
     """Pools `[N, C * h * w, H, W]` to `[K, C, h, w]` by bilinear means, each bin from channels of its own."""
     scale, ratio, _ = _arguments.roi_align(spatial_scale, sampling_ratio, True)
-    return _pool(_native.ps_roi_align, _shapes.position_sensitive, input, boxes, output_size, scale, ratio)
+    return _pool("ps_roi_align", input, boxes, output_size, scale, ratio)
 
 
 def ps_roi_pool(
@@ -285,7 +267,7 @@ def ps_roi_pool(
 ) -> Array:
     """Like `ps_roi_align`, with the mean of whole pixels in each bin."""
     scale = _arguments.real("spatial_scale", spatial_scale)
-    return _pool(_native.ps_roi_pool, _shapes.position_sensitive, input, boxes, output_size, scale)
+    return _pool("ps_roi_pool", input, boxes, output_size, scale)
 
 
 def multi_scale_roi_align(
@@ -303,9 +285,7 @@ def multi_scale_roi_align(
     _shapes.expect_levels(features)
     maps = [_arrays.features("features", level) for level in features]
     boxes, size = _arrays.rois(boxes, maps[0], "features"), _arguments.pair("output_size", output_size)
-    output = _arrays.like(maps[0], _shapes.pooled(maps[0].shape, boxes.shape, size, "features"))
-    _native.multi_scale_roi_align(maps, boxes, settings, output)
-    return output
+    return _run("multi_scale_roi_align", maps, boxes, size, *settings)
 
 
 def crop_boxes(
@@ -324,13 +304,11 @@ def crop_boxes(
     means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
     if images.dtype.kind in "iu":
         _arguments.expect_pixel_units(means, stds)
-    shape = _shapes.crops(images.shape, table.shape, _arguments.pair("output_size", output_size), means, stds)
-    crops = np.empty(shape, np.float32 if images.dtype.kind in "iub" else images.dtype)
+    size = _arguments.pair("output_size", output_size)
     # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
     is_reversed = images.strides[-1] < 0
-    settings = sampling_ratio, means, stds, is_reversed
-    _native.crop_boxes(images[..., ::-1] if is_reversed else images, table, settings, crops)
-    return crops
+    images = images[..., ::-1] if is_reversed else images
+    return _run("crop_boxes", images, table, size, sampling_ratio, means, stds, is_reversed)
 
 
 def paste_masks(
@@ -346,12 +324,7 @@ def paste_masks(
     masks, boxes = _arrays.features("masks", masks), _arrays.table("boxes", boxes, 4, _formats.ON_IMAGE)
     masks = masks.reshape(0, 1, 1) if masks.shape == (0,) else masks
     clip = None if clip is None else _arrays.table("clip", clip, 4, _formats.ON_IMAGE)
-    shape = _shapes.pasted(masks.shape, _arguments.pair("image_size", image_size))
-    dtype = masks.dtype if threshold is None else np.dtype(bool)
-    is_zeroed = _arrays.has_free_zeros(shape, dtype.itemsize)
-    output = _arrays.zeros(shape, dtype) if is_zeroed else np.empty(shape, dtype)
-    _native.paste_masks(masks, boxes, clip, (threshold, padding, is_zeroed), output)
-    return output
+    return _run("paste_masks", masks, boxes, clip, _arguments.pair("image_size", image_size), threshold, padding)
 
 
 def deform_conv2d(
@@ -370,9 +343,7 @@ def deform_conv2d(
         None if value is None else _arrays.features(name, value) for name, value in (("bias", bias), ("mask", mask))
     ]
     settings = _arguments.convolution(weight.shape, stride, padding, dilation)
-    output = _arrays.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, *settings))
-    _native.deform_conv2d([input, offset, weight, *optional], settings, output)
-    return output
+    return _run("deform_conv2d", input, offset, weight, *optional, *settings)
 
 
 def ms_deform_attn(
@@ -386,6 +357,4 @@ def ms_deform_attn(
     value, locations = _arrays.features("value", value), _arrays.features("sampling_locations", sampling_locations)
     shapes = _arrays.array("spatial_shapes", spatial_shapes)
     tensors = value, shapes, locations, _arrays.features("attention_weights", attention_weights)
-    output = np.empty(_shapes.attention(value.shape, locations.shape), value.dtype)
-    _native.ms_deform_attn(tensors, (_arguments.points_per_level(points_per_level),), output)
-    return output
+    return _run("ms_deform_attn", *tensors, _arguments.points_per_level(points_per_level))

@@ -1,5 +1,3 @@
 //! What the Python extension and the library for libtorch share.
 
-pub(crate) mod kept;
-pub(crate) mod settings;
 pub(crate) mod torch_pool;

@@ -38,7 +38,6 @@ impl<'a> Kept<'a> {
     }
 
     /// `target` must be a dense vector of `len` `i64`s.
-    #[cfg(any(feature = "python", feature = "libtorch"))]
     pub fn copy_to(&self, mut target: crate::ViewMut) -> Result<()> {
         crate::device::common([("scores", Some(self.gpu)), ("result", target.gpu())])?;
         assert!(

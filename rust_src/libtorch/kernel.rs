@@ -1,85 +1,84 @@
-//! Turns a Rust function into a schema and a kernel that torch can call.
+//! Runs any declared operator for torch's dispatcher.
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::shim::{Kernel, shim};
-use super::stack::Results;
-use crate::Result;
+use super::stack::Reader;
+use super::tensor::{Device, Tensor};
 use crate::cpu::executor;
+use crate::declaration::{Arguments, Operator, Prepare};
+use crate::ops::OPERATORS;
+use crate::{Result, memory};
 
-pub(super) struct Operator {
-    pub name: &'static str,
-    pub schema: String,
-    pub is_selection: bool,
-    pub kernel: Kernel,
+/// The operators that the library registers. Gradients need the Python package.
+pub(super) fn forward_operators() -> impl Iterator<Item = &'static Operator> {
+    OPERATORS.iter().filter(|operator| !operator.schema.name.ends_with("_backward"))
 }
 
-/// Defines these functions, and `operators`, which lists them for torch. `#[default(..)]` gives an argument's default.
-///
-/// The schema comes from the same names and types by which the kernel reads the stack, so the two cannot disagree.
-macro_rules! operators {
-    ($(
-        fn $name:ident($($(#[default($default:literal)])? $argument:ident: $type:ty),* $(,)?) -> Result<$results:ty>
-        $body:block
-    )*) => {
-        $(
-            #[allow(clippy::too_many_arguments, reason = "they are those of the schema")]
-            fn $name($($argument: $type),*) -> Result<$results> $body
-        )*
-
-        #[allow(unsafe_code)]
-        pub(super) fn operators() -> Vec<$crate::libtorch::kernel::Operator> {
-            use $crate::libtorch::kernel::{Operator, run};
-            use $crate::libtorch::stack::{Argument, Results};
-
-            vec![$({
-                unsafe extern "C-unwind" fn kernel(stack: *mut u64, _arguments: u64, _results: u64) {
-                    // SAFETY: torch passes a word for each argument of the schema below, and room for its results.
-                    unsafe {
-                        run(stack, || {
-                            let mut words = (0..).map(|nth| stack.add(nth).read());
-                            // All are taken before an error returns, so that none leaks.
-                            $(
-                                let word = words.next().expect("it has no end");
-                                let $argument = <$type as Argument>::take(stringify!($argument), word);
-                            )*
-                            $name($($argument?),*)
-                        })
-                    }
-                }
-                let arguments = [$(
-                    <$type as Argument>::schema() + concat!(" ", stringify!($argument) $(, "=", $default)?)
-                ),*];
-                let (name, results) = (stringify!($name), <$results as Results>::schema());
-                let schema = format!("{name}({}) -> {results}", arguments.join(", "));
-                Operator { name, schema, is_selection: <$results>::IS_SELECTION, kernel }
-            }),*]
-        }
-    };
+/// torch tells a kernel nothing of its operator, so each place among the forward operators has a function of its own.
+pub(super) fn of_operator(place: usize) -> Kernel {
+    const fn eight<const ROW: usize>() -> [Kernel; 8] {
+        [
+            run::<ROW, 0>,
+            run::<ROW, 1>,
+            run::<ROW, 2>,
+            run::<ROW, 3>,
+            run::<ROW, 4>,
+            run::<ROW, 5>,
+            run::<ROW, 6>,
+            run::<ROW, 7>,
+        ]
+    }
+    [eight::<0>(), eight::<1>(), eight::<2>(), eight::<3>(), eight::<4>(), eight::<5>()][place / 8][place % 8]
 }
-pub(super) use operators;
 
-/// Runs `operator` on torch's threads, and puts its results on `stack`. An error becomes a `c10::Error`.
+/// Runs the operator at place `8 * ROW + COLUMN` on torch's threads. An error becomes a `c10::Error`.
 ///
 /// # Safety
-/// `stack` must have room for the results, and the caller must let a C++ exception pass.
-pub(super) unsafe fn run<R: Results>(stack: *mut u64, operator: impl FnOnce() -> Result<R>) {
-    match without_panic(|| executor::with_host_pool(Some(&shim().pool), operator)) {
-        Ok(results) => {
-            for (nth, tensor) in results.into_tensors().into_iter().enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe { stack.add(nth).write(tensor.into_handle() as u64) };
-            }
-        }
-        Err(message) => {
-            let message = CString::new(message.replace('\0', " ")).expect("it has no NUL");
-            // SAFETY: torch copies the message. It throws outside `catch_unwind`, which must see no C++ exception.
-            unsafe { (shim().aoti_torch_check)(false, c"boxwood".as_ptr(), super::ORIGIN, 0, message.as_ptr()) };
-            unreachable!("a failed check throws");
-        }
+/// `stack` must hold the arguments of its schema and have room for its results. The caller must let C++ exceptions pass.
+unsafe extern "C-unwind" fn run<const ROW: usize, const COLUMN: usize>(
+    stack: *mut u64,
+    _arguments: u64,
+    _results: u64,
+) {
+    let operator = forward_operators().nth(8 * ROW + COLUMN).expect("only the kernels of operators are registered");
+    // SAFETY: the caller's promise.
+    let outcome = without_panic(|| executor::with_host_pool(Some(&shim().pool), || unsafe { call(operator, stack) }));
+    if let Err(message) = outcome {
+        let message = CString::new(message.replace('\0', " ")).expect("it has no NUL");
+        // SAFETY: torch copies the message. It throws outside `catch_unwind`, which must see no C++ exception.
+        unsafe { (shim().aoti_torch_check)(false, c"boxwood".as_ptr(), super::ORIGIN, 0, message.as_ptr()) };
+        unreachable!("a failed check throws");
     }
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn call(operator: &Operator, stack: *mut u64) -> Result<()> {
+    let (schema, mut reader) = (&operator.schema, Reader { device: None, has_cuda_kernel: operator.has_cuda_kernel });
+    let parameters = schema.parameters[..schema.registered].iter().enumerate();
+    // SAFETY: the caller's promise. All are taken before an error returns, so that none leaks.
+    let values: Vec<_> = parameters.map(|(nth, each)| unsafe { reader.take(each, stack.add(nth).read()) }).collect();
+    let values = memory::try_collect(values.into_iter())?;
+    let arguments = Arguments { schema, values: &values };
+    let job = match operator.prepare {
+        Prepare::FixedShape(prepare) => prepare(arguments)?,
+        Prepare::Selection(prepare) => prepare(arguments)?(&mut || true)?,
+    };
+    let device = reader.device.expect("every operator refuses a call with no tensor");
+    let working_device = if operator.has_cuda_kernel { device } else { Device::Cpu };
+    let mut results = memory::try_collect(job.outputs.iter().map(|output| Tensor::of_output(output, working_device)))?;
+    (job.fill)(memory::try_collect(results.iter_mut().map(Tensor::view_mut))?, false)?;
+    let results = memory::try_collect(results.into_iter().map(|result| result.to(device)))?;
+    // A mistake in a declaration must not write past the stack.
+    assert!(schema.returns != "Tensor[]" && results.len() == schema.returns.matches("Tensor").count());
+    for (nth, result) in results.into_iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { stack.add(nth).write(result.into_handle() as u64) };
+    }
+    Ok(())
 }
 
 /// The result of `work`, or the message of its error or its panic.

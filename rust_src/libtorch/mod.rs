@@ -3,7 +3,6 @@
 
 mod cuda;
 mod kernel;
-mod operators;
 mod shim;
 mod stack;
 mod tensor;
@@ -12,7 +11,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::io::Write;
 
 use crate::Result;
-use kernel::Operator;
+use crate::declaration::{Operator, Prepare};
 use shim::{Handle, Shim, returned};
 
 const NAMESPACE: *const c_char = c"boxwood".as_ptr();
@@ -38,16 +37,15 @@ fn register() -> Result<()> {
     if python_has_registered(shim)? {
         return Ok(());
     }
-    let operators = operators::all();
     // Deleting one of torch's libraries would undo what it registered, so these three are never deleted.
     // A fragment leaves the namespace for the Python package to claim, should that be imported later.
     // SAFETY: torch keeps the strings, which are static.
     let definitions = returned(|out| unsafe { (shim.aoti_torch_library_init_fragment)(NAMESPACE, ORIGIN, 0, out) })?;
-    for operator in &operators {
+    for operator in kernel::forward_operators() {
         define(shim, definitions, operator)?;
     }
     for key in [c"CPU", c"CUDA"] {
-        implement(shim, key, &operators)?;
+        implement(shim, key)?;
     }
     Ok(())
 }
@@ -64,7 +62,7 @@ fn python_has_registered(shim: &Shim) -> Result<bool> {
 }
 
 fn define(shim: &Shim, library: Handle, operator: &Operator) -> Result<()> {
-    let schema = CString::new(operator.schema.as_str()).expect("a schema is plain text");
+    let schema = CString::new(operator.schema.text).expect("a schema is plain text");
     let Some(tagging) = &shim.tagging else {
         // SAFETY: the library is alive, and torch copies the schema.
         return shim::check(unsafe { (shim.aoti_torch_library_def)(library, schema.as_ptr()) });
@@ -73,21 +71,23 @@ fn define(shim: &Shim, library: Handle, operator: &Operator) -> Result<()> {
     shim::check(unsafe {
         // Those of the Python package, which cannot add them to a definition that it finds.
         let mut tags = vec![(tagging.torch_tag_pt2_compliant_tag)(), (tagging.torch_tag_needs_exact_strides)()];
-        if operator.is_selection {
+        // Finding a length means waiting for the GPU, which a CUDA graph cannot.
+        if matches!(operator.prepare, Prepare::Selection(_)) {
             tags.push((tagging.torch_tag_cudagraph_unsafe)());
         }
         (tagging.torch_library_def_with_tags)(library, schema.as_ptr(), tags.as_ptr(), tags.len() as i32)
     })
 }
 
-fn implement(shim: &Shim, key: &'static CStr, operators: &[Operator]) -> Result<()> {
+fn implement(shim: &Shim, key: &'static CStr) -> Result<()> {
     // SAFETY: the strings are static.
     let library =
         returned(|out| unsafe { (shim.aoti_torch_library_init_impl)(NAMESPACE, key.as_ptr(), ORIGIN, 0, out) })?;
-    for operator in operators {
-        let name = CString::new(operator.name).expect("a name is plain text");
+    for (place, operator) in kernel::forward_operators().enumerate() {
+        let (name, kernel) =
+            (CString::new(operator.schema.name).expect("it is plain text"), kernel::of_operator(place));
         // SAFETY: the operator has just been defined with the schema that its kernel reads the stack by.
-        shim::check(unsafe { (shim.torch_library_impl)(library, name.as_ptr(), operator.kernel, STACK_VERSION) })?;
+        shim::check(unsafe { (shim.torch_library_impl)(library, name.as_ptr(), kernel, STACK_VERSION) })?;
     }
     Ok(())
 }

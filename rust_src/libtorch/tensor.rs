@@ -7,8 +7,9 @@ use std::mem::ManuallyDrop;
 
 use super::cuda;
 use super::shim::{Handle, check, returned, shim};
-use crate::cpu::copy::copy;
 use crate::cuda::Gpu;
+use crate::declaration::Output;
+use crate::declaration::arguments::Viewable;
 use crate::dtype::DType;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut, memory};
@@ -93,7 +94,7 @@ pub(super) struct Tensor {
     owner: Owner,
     /// Aligned, and valid for `layout.span()` elements.
     data: *mut u8,
-    pub layout: Layout,
+    layout: Layout,
     pub device: Device,
     gpu: Option<Gpu>,
     /// Whether it was allocated here, so that nothing else refers to its memory.
@@ -127,17 +128,13 @@ impl Tensor {
         Self::allocate(Layout::new("output", dtype, shape, None)?.strides(), shape, dtype, device)
     }
 
-    /// An uninitialised `[N, C, H, W]` on the device of these features, and channels-last if they are.
-    pub fn empty_like(&self, shape @ [count, channels, rows, columns]: [usize; 4], dtype: DType) -> Result<Self> {
-        let is_channels_last = match (self.shape(), self.layout.strides()) {
-            (&[_, channels, height, width], &[_, stride, ..]) => channels > 1 && stride == 1 && height.max(width) > 1,
-            _ => false,
+    /// An uninitialised result. A compiled model relies on its strides being those that were declared.
+    pub fn of_output(output: &Output, device: Device) -> Result<Self> {
+        let (true, &[count, channels, rows, columns]) = (output.is_channels_last, output.shape()) else {
+            return Self::empty(output.shape(), output.dtype, device);
         };
-        if !is_channels_last {
-            return Self::empty(&shape, dtype, self.device);
-        }
-        let stored = Layout::new("output", dtype, &[count, rows, columns, channels], None)?;
-        Self::allocate(&[0, 3, 1, 2].map(|axis| stored.strides()[axis]), &shape, dtype, self.device)
+        let stored = Layout::new("output", output.dtype, &[count, rows, columns, channels], None)?;
+        Self::allocate(&[0, 3, 1, 2].map(|axis| stored.strides()[axis]), output.shape(), output.dtype, device)
     }
 
     fn allocate(strides: &[usize], shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
@@ -150,30 +147,14 @@ impl Tensor {
         Ok(Self { is_fresh: true, ..Self::new("output", Owner(handle))? })
     }
 
-    /// A new tensor of `values`, which are on the CPU.
-    pub fn of(values: View, dtype: DType, device: Device) -> Result<Self> {
-        let mut tensor = Self::empty(values.shape(), dtype, Device::Cpu)?;
-        copy(values, tensor.view_mut()?);
-        tensor.to(device)
-    }
-
     pub fn to(self, device: Device) -> Result<Self> {
         if self.device == device {
             return Ok(self);
         }
-        let moved = Self::empty(self.shape(), self.layout.dtype, device)?;
+        let moved = Self::empty(self.layout.shape(), self.layout.dtype, device)?;
         // SAFETY: both tensors are alive. The 0 asks for a copy that is complete on return.
         check(unsafe { (shim().aoti_torch_copy_)(moved.owner.0, self.owner.0, 0) })?;
         Ok(moved)
-    }
-
-    pub fn shape(&self) -> &[usize] {
-        self.layout.shape()
-    }
-
-    pub fn view(&self) -> View<'_> {
-        // SAFETY: the invariant of `data`. As with torch's own operators, the caller leaves the storage in place.
-        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 
     pub fn view_mut(&mut self) -> Result<ViewMut<'_>> {
@@ -185,11 +166,6 @@ impl Tensor {
         unsafe { ViewMut::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 
-    pub fn filled(mut self, fill: impl FnOnce(ViewMut) -> Result<()>) -> Result<Self> {
-        fill(self.view_mut()?)?;
-        Ok(self)
-    }
-
     /// The address of the first element, and what keeps it valid.
     pub fn into_memory(self) -> (*mut u8, Owner) {
         (self.data, self.owner)
@@ -198,5 +174,12 @@ impl Tensor {
     /// Gives the tensor up to torch.
     pub fn into_handle(self) -> Handle {
         ManuallyDrop::new(self.owner).0
+    }
+}
+
+impl Viewable for Tensor {
+    fn view(&self) -> View<'_> {
+        // SAFETY: the invariant of `data`. As with torch's own operators, the caller leaves the storage in place.
+        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 }

@@ -1,7 +1,8 @@
 //! Multi-class NMS whose result is a list.
 
 use super::expect_cpu;
-use crate::{Detections, MulticlassNmsOptions, Result, View, ViewMut, memory};
+use crate::ops::nms::declaration;
+use crate::{MulticlassNmsOptions, Result, View, ViewMut, memory};
 
 /// An object that [`yolo_detections`](crate::yolo_detections) or [`owned::multiclass_nms`](multiclass_nms) has found.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -40,16 +41,12 @@ pub fn multiclass_nms(
     expect_cpu("boxes", boxes)?;
     // `usize::MAX` stands for no limit, and must not be allocated.
     let candidates = memory::product(scores.shape().get(1..).unwrap_or_default());
-    let shape @ [images, most] =
-        crate::multiclass_nms_output_shape(boxes.shape(), scores.shape(), max_output.min(candidates))?;
+    let job = declaration::multiclass(boxes, scores, max_output.min(candidates).min(i32::MAX as usize), *options)?;
+    let [images, most] = [0, 1].map(|axis| job.outputs[0].shape()[axis]);
     let zeros = memory::zeroed::<i64>;
     let (mut indices, mut labels, mut counts) = (zeros(images * most)?, zeros(images * most)?, zeros(images)?);
-    let output = Detections {
-        indices: ViewMut::new(&mut indices, &shape)?,
-        labels: ViewMut::new(&mut labels, &shape)?,
-        counts: ViewMut::new(&mut counts, &[images])?,
-    };
-    crate::multiclass_nms(boxes, scores, options, output)?;
+    let results = [&mut indices, &mut labels, &mut counts].into_iter().zip(&job.outputs);
+    (job.fill)(memory::try_collect(results.map(|(zeros, output)| ViewMut::new(zeros, output.shape())))?, true)?;
 
     let mut found = memory::with_capacity(counts.iter().sum::<i64>() as usize)?;
     for (image, &count) in counts.iter().enumerate() {

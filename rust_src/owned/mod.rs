@@ -22,6 +22,13 @@ pub(crate) mod detections;
 
 pub use detections::multiclass_nms;
 
+use crate::declaration::Job;
+use crate::ops::deform_conv2d::declaration as convolution;
+use crate::ops::masks::bits::Inside;
+use crate::ops::masks::declaration as masks;
+use crate::ops::ms_deform_attn::declaration as attention;
+use crate::ops::overlap::declaration as overlap;
+use crate::ops::roi::declaration as roi;
 use crate::{
     BoxIouOptions, BoxIouRotatedOptions, CropBoxesOptions, DeformConv2dInputs, DeformConv2dOptions, Element,
     MaskIouOptions, MsDeformAttnInputs, MsDeformAttnOptions, MultiScaleRoiAlignOptions, PasteMasksOptions,
@@ -33,18 +40,20 @@ pub(crate) fn expect_cpu(name: &'static str, input: View) -> Result<()> {
     device::expect_cpu(name, input.gpu(), "where the result is allocated (on a GPU, write into a view)")
 }
 
+/// Runs a job with one result, whose first input is called `name`. `T` takes the place of the declared dtype.
+fn run<T: Element>(name: &'static str, first: View, job: Job) -> Result<Tensor<T>> {
+    expect_cpu(name, first)?;
+    Tensor::written_by(job.outputs[0].shape(), |zeros| (job.fill)(vec![zeros], true))
+}
+
 /// [`box_iou`](crate::box_iou). The result is `[N, M]`, or `[N]` if aligned, after any batch axis.
 pub fn box_iou<T: Element>(boxes1: View, boxes2: View, options: &BoxIouOptions) -> Result<Tensor<T>> {
-    expect_cpu("boxes1", boxes1)?;
-    let shape = crate::box_iou_output_shape(boxes1.shape(), boxes2.shape(), options)?;
-    Tensor::written_by(&shape, |output| crate::box_iou(boxes1, boxes2, options, output))
+    run("boxes1", boxes1, overlap::UPRIGHT.job(boxes1, boxes2, *options)?)
 }
 
 /// [`box_iou_rotated`](crate::box_iou_rotated). The result is `[N, M]`, or `[N]` if aligned, after any batch axis.
 pub fn box_iou_rotated<T: Element>(boxes1: View, boxes2: View, options: &BoxIouRotatedOptions) -> Result<Tensor<T>> {
-    expect_cpu("boxes1", boxes1)?;
-    let shape = crate::box_iou_rotated_output_shape(boxes1.shape(), boxes2.shape(), options)?;
-    Tensor::written_by(&shape, |output| crate::box_iou_rotated(boxes1, boxes2, options, output))
+    run("boxes1", boxes1, overlap::ROTATED.job(boxes1, boxes2, *options)?)
 }
 
 /// [`roi_align`](crate::roi_align), with `output_size` bins down and across.
@@ -54,9 +63,7 @@ pub fn roi_align<T: Element>(
     output_size: [usize; 2],
     options: &RoiAlignOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("input", input)?;
-    let shape = crate::roi_align_output_shape(input.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::roi_align(input, boxes, options, output))
+    run("input", input, roi::ROI_ALIGN.job(input, boxes, output_size, *options)?)
 }
 
 /// [`roi_align_rotated`](crate::roi_align_rotated), with `output_size` bins down and across.
@@ -66,9 +73,7 @@ pub fn roi_align_rotated<T: Element>(
     output_size: [usize; 2],
     options: &RoiAlignRotatedOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("input", input)?;
-    let shape = crate::roi_align_rotated_output_shape(input.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::roi_align_rotated(input, boxes, options, output))
+    run("input", input, roi::ROI_ALIGN_ROTATED.job(input, boxes, output_size, *options)?)
 }
 
 /// [`roi_pool`](crate::roi_pool), with `output_size` bins down and across. It gives no `argmax`.
@@ -78,9 +83,7 @@ pub fn roi_pool<T: Element>(
     output_size: [usize; 2],
     options: &RoiPoolOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("input", input)?;
-    let shape = crate::roi_pool_output_shape(input.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::roi_pool(input, boxes, options, output, None))
+    run("input", input, roi::ROI_POOL.job(input, boxes, output_size, *options)?)
 }
 
 /// [`ps_roi_align`](crate::ps_roi_align), with `output_size` bins down and across.
@@ -90,9 +93,7 @@ pub fn ps_roi_align<T: Element>(
     output_size: [usize; 2],
     options: &PsRoiAlignOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("input", input)?;
-    let shape = crate::ps_roi_align_output_shape(input.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::ps_roi_align(input, boxes, options, output))
+    run("input", input, roi::PS_ROI_ALIGN.job(input, boxes, output_size, *options)?)
 }
 
 /// [`ps_roi_pool`](crate::ps_roi_pool), with `output_size` bins down and across.
@@ -102,9 +103,7 @@ pub fn ps_roi_pool<T: Element>(
     output_size: [usize; 2],
     options: &RoiPoolOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("input", input)?;
-    let shape = crate::ps_roi_pool_output_shape(input.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::ps_roi_pool(input, boxes, options, output))
+    run("input", input, roi::PS_ROI_POOL.job(input, boxes, output_size, *options)?)
 }
 
 /// [`multi_scale_roi_align`](crate::multi_scale_roi_align), with `output_size` bins down and across.
@@ -114,10 +113,9 @@ pub fn multi_scale_roi_align<T: Element>(
     output_size: [usize; 2],
     options: &MultiScaleRoiAlignOptions,
 ) -> Result<Tensor<T>> {
-    features.iter().try_for_each(|&map| expect_cpu("features", map))?;
-    let maps = memory::collect(features.iter().map(View::shape))?;
-    let shape = crate::multi_scale_roi_align_output_shape(&maps, boxes.shape(), output_size, options)?;
-    Tensor::written_by(&shape, |output| crate::multi_scale_roi_align(features, boxes, options, output))
+    let job =
+        roi::multi_scale_roi_align(memory::collect(features.iter().copied())?, boxes, output_size, options.clone())?;
+    run("features", features[0], job)
 }
 
 /// [`crop_boxes`](crate::crop_boxes), with crops of `output_size` rows and columns.
@@ -127,9 +125,7 @@ pub fn crop_boxes<T: Element>(
     output_size: [usize; 2],
     options: &CropBoxesOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("images", images)?;
-    let shape = crate::crop_boxes_output_shape(options.channels_last(images)?.shape(), boxes.shape(), output_size)?;
-    Tensor::written_by(&shape, |output| crate::crop_boxes(images, boxes, options, output))
+    run("images", images, roi::crop_boxes(images, boxes, output_size, options.clone())?)
 }
 
 /// [`paste_masks`](crate::paste_masks), into images of this height and width. With a threshold, `T` must be `u8`.
@@ -150,49 +146,30 @@ pub fn paste_masks<T: Element>(
     image_size: [usize; 2],
     options: &PasteMasksOptions,
 ) -> Result<Tensor<T>> {
-    expect_cpu("masks", masks)?;
-    let shape =
-        crate::paste_masks_output_shape(masks.shape(), boxes.shape(), clip.as_ref().map(View::shape), image_size)?;
-    Tensor::written_by(&shape, |zeros| crate::paste_masks(masks, boxes, clip, &options.output_is_zeroed(true), zeros))
+    run("masks", masks, masks::paste_masks(masks, boxes, clip, image_size, *options)?)
 }
 
 /// [`masks_to_boxes`](crate::masks_to_boxes). The result is `[N, 4]`.
 pub fn masks_to_boxes<T: Element>(masks: View) -> Result<Tensor<T>> {
-    expect_cpu("masks", masks)?;
-    let shape = crate::masks_to_boxes_output_shape(masks.shape())?;
-    Tensor::written_by(&shape, |output| crate::masks_to_boxes(masks, output))
+    run("masks", masks, masks::masks_to_boxes(masks, Inside::Whole)?)
 }
 
 /// [`masks_to_boxes_above`](crate::masks_to_boxes_above). The result is `[N, 4]`.
 pub fn masks_to_boxes_above<T: Element>(masks: View, threshold: f64) -> Result<Tensor<T>> {
-    expect_cpu("masks", masks)?;
-    let shape = crate::masks_to_boxes_output_shape(masks.shape())?;
-    Tensor::written_by(&shape, |output| crate::masks_to_boxes_above(masks, threshold, output))
+    run("masks", masks, masks::masks_to_boxes(masks, Inside::Above(threshold))?)
 }
 
 /// [`mask_iou`](crate::mask_iou). The result is `[N, M]`.
 pub fn mask_iou<T: Element>(masks1: View, masks2: View, options: &MaskIouOptions) -> Result<Tensor<T>> {
-    expect_cpu("masks1", masks1)?;
-    let shape = crate::mask_iou_output_shape(masks1.shape(), masks2.shape())?;
-    Tensor::written_by(&shape, |output| crate::mask_iou(masks1, masks2, options, output))
+    run("masks1", masks1, masks::mask_iou(masks1, masks2, *options)?)
 }
 
 /// [`deform_conv2d`](crate::deform_conv2d). The result is `[N, O, output height, output width]`.
 pub fn deform_conv2d<T: Element>(inputs: DeformConv2dInputs, options: &DeformConv2dOptions) -> Result<Tensor<T>> {
-    expect_cpu("input", inputs.input)?;
-    let shape = crate::deform_conv2d_output_shape(inputs.input.shape(), inputs.weight.shape(), options)?;
-    Tensor::written_by(&shape, |output| crate::deform_conv2d(inputs, options, output))
+    run("input", inputs.input, convolution::forward(inputs, *options)?)
 }
 
 /// [`ms_deform_attn`](crate::ms_deform_attn). The result is `[B, Q, heads * D]`.
 pub fn ms_deform_attn<T: Element>(inputs: MsDeformAttnInputs, options: &MsDeformAttnOptions) -> Result<Tensor<T>> {
-    expect_cpu("value", inputs.value)?;
-    let shape = crate::ms_deform_attn_output_shape(
-        inputs.value.shape(),
-        inputs.spatial_shapes.shape(),
-        inputs.sampling_locations.shape(),
-        inputs.attention_weights.shape(),
-        options,
-    )?;
-    Tensor::written_by(&shape, |output| crate::ms_deform_attn(inputs, options, output))
+    run("value", inputs.value, attention::forward(inputs, options.clone())?)
 }

@@ -7,9 +7,9 @@ use dlpark::python::ImportedDlpack;
 use pyo3::intern;
 use pyo3::prelude::*;
 
-use super::caller::Caller;
 use super::{dlpack, torch};
 use crate::cuda::Gpu;
+use crate::declaration::arguments::Viewable;
 use crate::dtype::DType;
 use crate::memory::{self, Scratch};
 use crate::tensor::{Layout, MAX_AXES};
@@ -24,7 +24,6 @@ pub(super) struct Tensor {
     /// Aligned, and valid for `layout.span()` elements.
     data: *mut u8,
     layout: Layout,
-    is_torch: bool,
     gpu: Option<Gpu>,
     owner: ImportedDlpack,
     /// Holds the elements instead if the original's strides are negative, or its address is not aligned.
@@ -93,7 +92,7 @@ impl Tensor {
             (data, layout) = (bytes.as_mut_ptr(), Layout::new(name, dtype, &shape[..axes], None)?);
             repacked = Some(bytes);
         }
-        Ok(Self { name, data, layout, is_torch: torch.is_some(), gpu, owner, repacked })
+        Ok(Self { name, data, layout, gpu, owner, repacked })
     }
 
     /// NumPy cannot export the bfloat16 of `ml_dtypes`, but it can export its bits. Anything else is refused for `cause`.
@@ -114,38 +113,6 @@ impl Tensor {
         Err(error)
     }
 
-    pub fn borrow_optional(name: &'static str, object: Option<&Bound<PyAny>>) -> PyResult<Option<Self>> {
-        object.map(|object| Self::borrow(name, object)).transpose()
-    }
-
-    pub fn borrow_each<const N: usize>(
-        names: [&'static str; N],
-        objects: &[Option<Bound<PyAny>>; N],
-    ) -> PyResult<[Option<Self>; N]> {
-        let mut tensors = [const { None }; N];
-        for ((tensor, name), object) in tensors.iter_mut().zip(names).zip(objects) {
-            *tensor = Self::borrow_optional(name, object.as_ref())?;
-        }
-        Ok(tensors)
-    }
-
-    pub fn view_each_mut<const N: usize>(tensors: &mut [Option<Self>; N]) -> PyResult<[Option<ViewMut<'_>>; N]> {
-        let mut views = [const { None }; N];
-        for (view, tensor) in views.iter_mut().zip(tensors) {
-            *view = tensor.as_mut().map(Self::view_mut).transpose()?;
-        }
-        Ok(views)
-    }
-
-    pub fn caller(&self) -> Caller {
-        Caller { is_torch: self.is_torch }
-    }
-
-    pub fn view(&self) -> View<'_> {
-        // SAFETY: the invariant of `data`. `self` keeps the tensor alive, and the caller leaves its storage in place.
-        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
-    }
-
     /// For a result that the package has just allocated, and that nothing else refers to yet.
     pub fn view_mut(&mut self) -> PyResult<ViewMut<'_>> {
         if self.repacked.is_some() || self.owner.flags().intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED) {
@@ -156,6 +123,13 @@ impl Tensor {
         }
         // SAFETY: as in `view`, and a fresh result shares memory with no input.
         Ok(unsafe { ViewMut::from_raw(self.data, self.layout, self.gpu.as_ref()) }?)
+    }
+}
+
+impl Viewable for Tensor {
+    fn view(&self) -> View<'_> {
+        // SAFETY: the invariant of `data`. `self` keeps the tensor alive, and the caller leaves its storage in place.
+        unsafe { View::from_raw(self.data, self.layout, self.gpu.as_ref()) }
     }
 }
 

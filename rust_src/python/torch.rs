@@ -24,8 +24,10 @@ pub(super) fn of(object: &Bound<PyAny>) -> Option<&'static Torch> {
     TORCH.get().filter(|torch| object.get_type().is_subclass(torch.tensor_type.bind(object.py())).unwrap_or(false))
 }
 
-pub(super) fn pool() -> Option<&'static dyn HostPool> {
-    Some(TORCH.get()?.pool.as_ref()?)
+impl Torch {
+    pub fn pool(&self) -> Option<&dyn HostPool> {
+        Some(self.pool.as_ref()?)
+    }
 }
 
 /// `threading` holds the addresses of `torch_parallel_for` and `torch_get_num_threads`, if this torch has them.

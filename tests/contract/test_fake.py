@@ -1,4 +1,4 @@
-"""Fake kernels agree with real ones, and with Rust's shape functions, on which shapes are taken and what they give."""
+"""Fake kernels agree with the crate's declarations on which shapes are taken and what they give."""
 
 import re
 
@@ -12,6 +12,7 @@ from boxwood._torch.operator import OPERATORS, FixedShape
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import CASES, every_case
 from tests.contract.recording import registered_calls
+from tests.support.layouts import channels_last
 
 # What only the contents of a tensor can tell.
 ABOUT_VALUES = re.compile("an image index|levels that add up|sides of 1 or more")
@@ -58,17 +59,30 @@ def test_fake_kernel_refuses_just_the_shapes_that_the_real_one_does(case):
         assert refusals, name
 
 
+def in_other_forms(args):
+    """With one tensor in another dtype, or with its channels last."""
+    for tensor in tensors(args):
+        forms = [tensor.to(dtype) for dtype in (torch.float16, torch.bfloat16, torch.float64, torch.uint8)]
+        for form in [*forms, channels_last(tensor)]:
+            yield map_tensors(lambda each, old=tensor, new=form: new if each is old else each, args)
+
+
+def described(results):
+    return [(each.dtype, each.shape, each.stride()) for each in tensors(results)]
+
+
 @every_case
-def test_rust_shape_function_gives_the_shape_of_the_fake_result(case):
+def test_fake_results_are_those_that_are_declared(case):
     for name, typical in registered_calls(case, case.typical(0)).items():
-        if name.endswith("_backward") or not isinstance(OPERATORS[name], FixedShape):
-            continue
-        for args in (typical, *with_one_shape_changed(typical)):
-            fake = fake_outcome(name, args)
-            if args is typical or not isinstance(fake, InputError):
-                shape_function = OPERATORS[name].with_defaults(OPERATORS[name].check_shapes)
-                in_rust = shape_function(*map_tensors(lambda tensor: tuple(tensor.shape), args))
-                assert in_rust == list(tensors(fake)[0].shape)
+        for args in (typical, *with_one_shape_changed(typical), *in_other_forms(typical)):
+            real = outcome(name, args)
+            if args is not typical and isinstance(real, InputError):
+                continue
+            if isinstance(OPERATORS[name], FixedShape):
+                fake = fake_outcome(name, args)
+            else:
+                fake = OPERATORS[name].fake(args, len(tensors(real)[0]))
+            assert described(fake) == described(real), (name, described(args))
 
 
 class Suppress(torch.nn.Module):

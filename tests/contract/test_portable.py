@@ -1,6 +1,6 @@
 """The operators run on devices that have no kernel of ours, and their exported programs in other processes."""
 
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from unittest import mock
 
@@ -9,13 +9,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import boxwood
-from boxwood import _native
 from boxwood._decompositions import precision
 from boxwood._torch import devices as _devices
 from tests.contract.case import RoiCase, cast, map_tensors, tensors
 from tests.contract.cases import CASES, cases_with, every_case
 from tests.contract.oracle import Oracle
 from tests.support.accuracy import assert_identical
+from tests.support.calls import spying_on_kernel
 from tests.support.layouts import channels_last
 from tests.support.processes import python
 
@@ -25,9 +25,9 @@ DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 @contextmanager
 def foreign_device(case):
     """The CPU plays such a device. An operator that has a decomposition must then not reach its kernel."""
-    hiding = mock.patch.object(_native, case.name, None) if case.differentiable else nullcontext()
-    with mock.patch.object(_devices, "has_kernels", return_value=False), hiding:
+    with mock.patch.object(_devices, "has_kernels", return_value=False), spying_on_kernel(case.name) as kernel:
         yield
+    assert not (case.differentiable and kernel.called)
 
 
 @every_case

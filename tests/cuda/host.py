@@ -2,7 +2,6 @@
 
 import ctypes
 from contextlib import contextmanager
-from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -12,12 +11,12 @@ from torch.utils.dlpack import to_dlpack
 
 import boxwood.ops  # noqa: F401 (registers the operators)
 from boxwood import _native
-from boxwood._torch.operator import OPERATORS, FixedShape
+from boxwood._native import run as native_run
+from boxwood._torch import results
+from boxwood._torch.operator import OPERATORS
 from tests.cuda import standin
 
 DLPACK_CUDA = 2
-# The bindings that fill tensors. Each is named like its operator.
-FILLING = [name for name, declared in OPERATORS.items() if isinstance(declared, FixedShape) and hasattr(_native, name)]
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -37,11 +36,6 @@ def span(tensor):
     """The bytes from the first element to the end of the last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return (last + 1) * tensor.element_size() if tensor.numel() else 0
-
-
-def _is_settings(argument):
-    """A binding takes its inputs, then one tuple of settings, and then what it fills."""
-    return isinstance(argument, tuple) and not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(argument))
 
 
 class DeviceTensor:
@@ -139,25 +133,17 @@ class Host:
             while len(self._allocations) > outer:
                 standin.call("standin_free", self._allocations.pop())
 
-    def _fill(self, native, *arguments):
-        if isinstance(tree_leaves(arguments)[0], np.ndarray):
-            return native(*arguments)
-        first_output = 1 + next(nth for nth, argument in enumerate(arguments) if _is_settings(argument))
+    def run(self, name, args, allocate=results.allocate):
+        """`_native.run` on the device, for tensors that may be on the CPU. The results come back to the CPU."""
+        if isinstance(tree_leaves(args)[0], np.ndarray) or not OPERATORS[name].declaration.has_cuda_kernel:
+            return native_run(name, args, allocate)
         with self.scope():
-            outputs = tree_map_only(torch.Tensor, self.empty_like, arguments[first_output:])
-            inputs = self.upload(arguments[:first_output])
-            if self.keeps_shapes_on_the_cpu and native.__name__.startswith("ms_deform_attn"):
-                *gradient, (value, shapes, *others), settings = inputs
-                inputs = *gradient, (value, shapes.twin, *others), settings
-            native(*inputs, *outputs)
-            tree_map_only(DeviceTensor, DeviceTensor.download, outputs)
-
-    def _nms(self, native, *arguments):
-        *inputs, allocate = arguments
-        if isinstance(inputs[0], np.ndarray):
-            return native(*arguments)
-        with self.scope():
-            return native(*self.upload(inputs), lambda count: self.empty_like(allocate(count))).download()
+            inputs = list(self.upload(args))
+            if self.keeps_shapes_on_the_cpu and name.startswith("ms_deform_attn"):
+                place = OPERATORS[name].declaration.parameters.index("spatial_shapes")
+                inputs[place] = args[place]
+            found = native_run(name, tuple(inputs), lambda first, *rest: self.empty_like(allocate(first.twin, *rest)))
+            return tree_map_only(DeviceTensor, DeviceTensor.download, found)
 
     @contextmanager
     def attached(self):
@@ -172,7 +158,5 @@ class Host:
     @contextmanager
     def diverting(self):
         """Also sends every call of `boxwood.ops` to the device and back."""
-        wrappers = {name: partial(self._fill, getattr(_native, name)) for name in FILLING}
-        wrappers |= {name: partial(self._nms, getattr(_native, name)) for name in ("nms", "mask_nms")}
-        with self.attached(), mock.patch.multiple(_native, **wrappers):
+        with self.attached(), mock.patch.object(_native, "run", self.run):
             yield self

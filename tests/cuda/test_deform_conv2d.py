@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from boxwood import _native, ops
+from boxwood import ops
 from boxwood._torch.cuda import TorchHost
 from tests.contract.case import cast, map_tensors
 from tests.contract.cases.deform_conv2d import CASE, layer
@@ -182,7 +182,6 @@ def test_several_chunks():
 def test_images_2_to_the_31_elements_apart(host):
     drawn = cast(layer(2, 8, 5, 9), torch.float16)
     expected = ops.deform_conv2d(**drawn)
-    output = torch.empty_like(expected)
     tensors = [host.far_apart(drawn["input"]), *(drawn[name] for name in ("offset", "weight", "bias", "mask"))]
-    _native.deform_conv2d(tensors, ((1, 1), (1, 1, 1, 1), (1, 1)), output)
+    output = host.run("deform_conv2d", (*tensors, (1, 1), (1, 1, 1, 1), (1, 1)))
     assert_identical(output, expected)

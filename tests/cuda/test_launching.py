@@ -28,7 +28,7 @@ class Host:
 assert ops.nms(torch.ones(1, 4), torch.ones(1), 0.5).tolist() == [0]
 _native.set_cuda_host(Host())
 input, boxes, output = (DeviceTensor(torch.ones(shape), 0, 256) for shape in [(1, 1, 1, 1), (1, 5), (1, 1, 1, 1)])
-_native.roi_align(input, boxes, (1.0, 2, False), output)
+_native.run("roi_align", (input, boxes, (1, 1), 1.0, 2, False), lambda *_: output)
 """
 
 
@@ -115,28 +115,28 @@ def test_no_driver():
     assert re.search(r"RuntimeError: .*no NVIDIA driver", python("-c", WITHOUT_A_DRIVER, check=False).stderr)
 
 
-# The shapes of each binding's tensors, and a call of it.
-BINDINGS = {
-    "nms": ([(3, 4), (3,), (3,)], lambda *tensors: _native.nms(*tensors, False, (0.5, None, None, "iou", True), None)),
-    "roi_align": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_align(a, b, (1.0, 2, False), c)),
-    "roi_align_backward": (
-        [(1, 2, 1, 1), (1, 5), (1, 2, 3, 3)],
-        lambda a, b, c: _native.roi_align_backward(a, b, (1.0, 2, False), c),
-    ),
-    "roi_pool": ([(1, 2, 3, 3), (1, 5), (1, 2, 1, 1)], lambda a, b, c: _native.roi_pool(a, b, (1.0,), c)),
+# The shapes of each operator's tensors, its settings, and the shape of its result if that is known before it runs.
+CALLS = {
+    "batched_nms": ([(3, 4), (3,), (3,)], (0.5, None, None, "iou"), []),
+    "roi_align": ([(1, 2, 3, 3), (1, 5)], ((1, 1), 1.0, 2, False), [(1, 2, 1, 1)]),
+    "roi_align_backward": ([(1, 2, 1, 1), (1, 5)], ((1, 2, 3, 3), False, 1.0, 2, False), [(1, 2, 3, 3)]),
+    "roi_pool": ([(1, 2, 3, 3), (1, 5)], ((1, 1), 1.0), [(1, 2, 1, 1)]),
     "deform_conv2d": (
-        [(1, 1, 3, 3), (1, 2, 3, 3), (1, 1, 1, 1), (1,), (1, 1, 3, 3), (1, 1, 3, 3)],
-        lambda *tensors: _native.deform_conv2d(tensors[:5], ((1, 1), (0, 0, 0, 0), (1, 1)), tensors[5]),
+        [(1, 1, 3, 3), (1, 2, 3, 3), (1, 1, 1, 1), (1,), (1, 1, 3, 3)],
+        ((1, 1), (0, 0, 0, 0), (1, 1)),
+        [(1, 1, 3, 3)],
     ),
 }
 
 
-@pytest.mark.parametrize(("shapes", "call"), BINDINGS.values(), ids=BINDINGS)
+@pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("other", ["cuda:1", "cpu"])
-def test_any_one_tensor_on_another_device(shapes, call, other):
+def test_any_one_tensor_on_another_device(name, other):
+    inputs, settings, outputs = CALLS[name]
+    shapes = inputs + outputs
     with Host().attached() as host:
         for odd in range(len(shapes)):
             tensors = [host.copy_of(torch.zeros(shape)) for shape in shapes]
             tensors[odd] = tensors[odd].twin if other == "cpu" else host.copy_of(tensors[odd].twin, 1)
             with pytest.raises(InputError, match=rf"(?i)(?=.*cuda:0).*{other}"):
-                call(*tensors)
+                _native.run(name, (*tensors[: len(inputs)], *settings), lambda *_, output=tensors[-1]: output)

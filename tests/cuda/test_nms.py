@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import boxwood.numpy
-from boxwood import InputError, _native, ops
+from boxwood import InputError, ops
 from tests.contract.cases.nms import clustered
+from tests.cuda.host import native_run
 from tests.support.accuracy import assert_identical
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
@@ -64,4 +65,4 @@ def test_multiclass_gives_what_the_cpu_does_across_shortlists(count, classes, op
 def test_native_soft_nms_refuses_the_device(host):
     boxes, scores = host.upload([torch.ones(1, 4), torch.ones(1)])
     with pytest.raises(InputError, match="on the CPU"):
-        _native.soft_nms(boxes, scores, None, (0.3, 0.5, 0.0, "linear"), None)
+        native_run("soft_nms", (boxes, scores, None, 0.3, 0.5, 0.0, "linear"), None)

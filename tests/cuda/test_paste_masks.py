@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from boxwood import InputError, _native, ops
+from boxwood import InputError, ops
 from tests.contract.cases.paste_masks import around
 from tests.cuda import standin
+from tests.cuda.host import native_run
 from tests.support.accuracy import assert_identical
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("host")]
@@ -31,7 +32,7 @@ def test_an_output_with_gaps_is_written_whole_and_its_gaps_are_not(host, thresho
     whole = torch.ones(3, 40, 70, 2, dtype=expected.dtype)
     output = host.copy_of(whole[..., 0])
     output.twin.zero_()
-    _native.paste_masks.args[0](*host.upload((masks, boxes, clip)), (threshold, "zeros", False), output)
+    native_run("paste_masks", host.upload((masks, boxes, clip, (40, 70), threshold, "zeros")), lambda *_: output)
     assert_identical(output.download(), expected)
     assert whole[..., 1].all()
 
@@ -39,6 +40,5 @@ def test_an_output_with_gaps_is_written_whole_and_its_gaps_are_not(host, thresho
 def test_a_plane_must_fit_32_bit_offsets(host):
     masks = host.far_apart(torch.ones(2, 2))
     masks.twin = masks.twin[None]
-    output = host.empty_like(torch.empty(1, 4, 4))
     with pytest.raises(InputError, match=r"masks: .*2\^31"):
-        _native.paste_masks.args[0](masks, host.copy_of(torch.ones(1, 4)), None, (None, "zeros", False), output)
+        host.run("paste_masks", (masks, torch.ones(1, 4), None, (4, 4), None, "zeros"))

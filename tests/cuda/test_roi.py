@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 
-from boxwood import _native, ops
+from boxwood import ops
 from tests.cuda import standin
 from tests.ops.roi.test_edges import every_operator, on_maps, pooled
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
@@ -46,9 +46,7 @@ def test_gradients_are_summed_in_float32(pool, dtype):
 def test_offsets_past_2_to_the_31(host, name, settings):
     features, rois = torch.randn(2, 8, 9, 9).half(), torch.tensor([[0.0, 1, 2, 7, 6], [1, 2, 1, 8, 8]])
     expected = getattr(ops, name)(features, rois, 2, *settings)
-    output = torch.empty_like(expected)
-    getattr(_native, name)(host.far_apart(features), rois, settings, output)
-    assert_identical(output, expected)
+    assert_identical(host.run(name, (host.far_apart(features), rois, (2, 2), *settings)), expected)
 
 
 def shuffled_rois(count, height, width, images=2):

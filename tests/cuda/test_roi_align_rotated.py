@@ -5,7 +5,7 @@ from math import inf
 import pytest
 import torch
 
-from boxwood import _native, ops
+from boxwood import ops
 from tests.contract.cases.roi_align_rotated import CASE
 from tests.contract.oracle import Oracle, laid_out
 from tests.support.accuracy import assert_accurate, assert_identical
@@ -52,6 +52,4 @@ def test_long_sums_of_equal_terms(ratio, value):
 def test_offsets_past_2_to_the_31(host):
     features = torch.randn(2, 8, 9, 11).half()
     expected = ops.roi_align_rotated(features, BOXES, 2, 1.0, 2)
-    output = torch.empty_like(expected)
-    _native.roi_align_rotated(host.far_apart(features), BOXES, (1.0, 2), output)
-    assert_identical(output, expected)
+    assert_identical(host.run("roi_align_rotated", (host.far_apart(features), BOXES, (2, 2), 1.0, 2)), expected)

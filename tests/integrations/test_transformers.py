@@ -20,10 +20,9 @@ from transformers.models.deformable_detr.modeling_deformable_detr import MultiSc
 from transformers.models.mask2former import modeling_mask2former
 
 import boxwood
-from boxwood import _native
 from boxwood._integrations.transformers import library
 from tests.support.accuracy import assert_identical
-from tests.support.calls import spying
+from tests.support.calls import spying_on_kernel
 
 PAGE = (Path(__file__).parents[2] / "docs" / "guides" / "transformers.md").read_text()
 
@@ -144,7 +143,7 @@ def counting():
     def note(_frame, event, function):
         seen.theirs += event == "c_call" and function is torch.grid_sampler
 
-    with spying(_native, "ms_deform_attn") as ours:
+    with spying_on_kernel("ms_deform_attn") as ours:
         sys.setprofile(note)  # A mock would be the program's own `grid_sampler`, to which the patch gives way.
         try:
             yield seen

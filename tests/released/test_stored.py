@@ -5,12 +5,12 @@ import torch
 from torch.testing import assert_close
 
 import boxwood
-from boxwood import _native, ops
+from boxwood import ops
 from tests.contract.case import tensors
 from tests.contract.cases import CASES
 from tests.references.crop_boxes import crop_boxes
 from tests.released.record import FOLDER, record
-from tests.support.calls import spying
+from tests.support.calls import spying_on_kernel
 from tests.support.modules import EXAMPLES
 from tests.support.programs import loaded
 
@@ -43,7 +43,7 @@ def check(path):
         assert_close(case.function(**arguments), result)
         assert_close(case.through_numpy(arguments), tensors(result))
     if "patched" in stored:
-        with spying(_native, "ms_deform_attn") as kernel:
+        with spying_on_kernel("ms_deform_attn") as kernel:
             stored["patched"](*stored["inputs"])
             boxwood.patch_transformers(stored["patched"]).undo()
             assert_close(stored["patched"](*stored["inputs"]), stored["output"])

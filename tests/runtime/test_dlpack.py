@@ -43,7 +43,7 @@ def indices(count):
 
 
 def native_nms(boxes, scores, allocate=indices):
-    return _native.nms(boxes, scores, None, False, (0.5, None, None, "iou", True), allocate).tolist()
+    return _native.run("nms", (boxes, scores, 0.5, None, None, "iou"), lambda _, shape, *__: allocate(*shape)).tolist()
 
 
 def assert_right_or_refused(boxes, scores, expected):

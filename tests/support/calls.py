@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 
+from boxwood import _native
 from boxwood._integrations import counts
 from boxwood._integrations.replacing import trial
 
@@ -35,6 +36,20 @@ def spying(owner, name):
     function = getattr(owner, name)
     spy = mock.Mock(wraps=function)
     with mock.patch.object(owner, name, lambda *args: (function if trial.thread.is_on_trial else spy)(*args)):
+        yield spy
+
+
+@contextmanager
+def spying_on_kernel(operator):
+    """Like `spying`, for the runs of one operator's kernel."""
+    run, spy = _native.run, mock.Mock()
+
+    def watched(name, args, allocate):
+        if name == operator and not trial.thread.is_on_trial:
+            spy(*args)
+        return run(name, args, allocate)
+
+    with mock.patch.object(_native, "run", watched):
         yield spy
 
 

@@ -1,22 +1,21 @@
-"""Declares an operator that is not linear, with its backward.
+"""Registers an operator that is not linear, with its backward.
 
 The first derivative in reverse mode is a kernel. Tangents and higher derivatives come from the operator's
 decomposition, which is slower and takes more memory.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import compress
-from types import MappingProxyType
 from typing import Any, Generic, TypeAlias
 
 import torch
 from torch import Tensor
 
-from boxwood import _native, _shapes
 from boxwood._errors import refusal
 from boxwood._torch import private
 from boxwood._torch.autograd import ByRule, Derivatives
+from boxwood._torch.declaration import Declaration
 from boxwood._torch.nesting import Arguments
 from boxwood._torch.operator import FixedShape, Params
 from boxwood._torch.tensors import gradient_of
@@ -28,58 +27,35 @@ class Nonlinear(Generic[Params]):
     """Registers `<name>`, which is differentiable in all its float tensors, and `<name>_backward`.
 
     The second takes `(grad_output, *tensors, *settings, wanted)`, and lists the gradients whose entry in `wanted` is
-    true. Settings that have `defaults` come after `wanted`, so that older calls still bind. These native functions do
-    the work:
-
-    - `<name>(tensors, settings, output)`
-    - `<name>_backward(grad_output, tensors, settings, gradients)`, with None for each gradient that is not wanted
-    - `<name>_shape(shapes, settings)`
-
-    `check_settings` refuses for backward, as `allocate` does for forward, what those functions could not even read.
+    true. A setting that is added after a release comes after `wanted`, so that stored programs still bind.
     """
 
     def __init__(
         self,
         *,
         name: str,
-        tensors: Mapping[str, str],
-        settings: Mapping[str, str],
-        defaults: Mapping[str, bool | int | str] = MappingProxyType({}),
-        allocate: Callable[Params, Tensor],
+        fake: Callable[Params, Tensor],
         decomposition: Callable[Params, Tensor],
-        check_settings: Callable[..., None] = lambda *_settings: None,
         may_be_on_cpu: Collection[str] = (),
         autocast: Callable[..., Arguments] | None = None,
     ) -> None:
-        self._name, self._backward_name = name, f"{name}_backward"
+        tensors = Declaration.of(name).tensors
         # Where each lies among the arguments of a forward call.
         self._tensors, self._settings = slice(len(tensors)), slice(len(tensors), None)
-        required = {setting: kind for setting, kind in settings.items() if setting not in defaults}
-        self._wanted = 1 + len(tensors) + len(required)  # Its place among the arguments of a backward call.
-        self._check_settings = check_settings
+        # Its place among the arguments of a backward call.
+        self._wanted = Declaration.of(f"{name}_backward").parameters.index("wanted")
         self._decomposition: Callable[..., Tensor] = decomposition
         forward: FixedShape[..., Tensor] = FixedShape(
             name=name,
-            tensors=tensors,
-            settings=settings,
-            defaults=defaults,
-            allocate=allocate,
-            fill=self._fill,
-            check_shapes=self._output_shape,
+            fake=fake,
             decomposition=decomposition,
             derivative=ByRule(inputs=len(tensors), rule=self._forward_rule, has_tangent=False),
             may_be_on_cpu=may_be_on_cpu,
             autocast=autocast,
         )
         backward: FixedShape[..., list[Tensor]] = FixedShape(
-            name=self._backward_name,
-            tensors={"grad_output": "Tensor", **tensors},
-            settings={**required, "wanted": f"bool[{len(tensors)}]", **settings},
-            defaults=defaults,
-            returns="Tensor[]",
-            allocate=self._allocate_gradients,
-            fill=self._fill_gradients,
-            check_shapes=self._check_backward,
+            name=f"{name}_backward",
+            fake=self._fake_gradients,
             derivative=ByRule(inputs=1 + len(tensors), rule=self._backward_rule),
             may_be_on_cpu=may_be_on_cpu,
         )
@@ -91,28 +67,12 @@ class Nonlinear(Generic[Params]):
         wanted = forward_args.pop(self._wanted - 1)
         return grad_output, tuple(forward_args[self._tensors]), tuple(forward_args[self._settings]), wanted
 
-    def _fill(self, output: Tensor, *args: object) -> None:
-        getattr(_native, self._name)(args[self._tensors], args[self._settings], output)
-
-    def _output_shape(self, *args: object) -> list[int]:
-        return list(getattr(_native, f"{self._name}_shape")(args[self._tensors], args[self._settings]))
-
-    def _allocate_gradients(self, *args: object) -> list[Tensor]:
-        _, tensors, settings, wanted = self._split_backward(args)
-        self._check_settings(*settings)
+    def _fake_gradients(self, *args: object) -> list[Tensor]:
+        _, tensors, _, wanted = self._split_backward(args)
         chosen = list(compress(tensors, wanted))
         if len(wanted) != len(tensors) or not all(each is not None and each.is_floating_point() for each in chosen):
             raise refusal("wanted", f"{len(tensors)} flags, true only for float tensors that are given", wanted)
         return [gradient_of(tensor) for tensor in chosen]
-
-    def _fill_gradients(self, gradients: list[Tensor], *args: object) -> None:
-        grad_output, tensors, settings, wanted = self._split_backward(args)
-        getattr(_native, self._backward_name)(grad_output, tensors, settings, _spread(gradients, wanted))
-
-    def _check_backward(self, *args: Any) -> None:
-        grad_output: Any
-        grad_output, shapes, settings, _ = self._split_backward(args)
-        _shapes.expect_shape("grad_output", grad_output, self._output_shape(*shapes, *settings))
 
     def _decomposed_backward(
         self, settings: Arguments, wanted: Sequence[bool], grad: Tensor, *tensors: Tensor | None

@@ -1,4 +1,4 @@
-"""The declaration of a torch operator, from which come its schema, kernels, fake kernel and eager shortcut.
+"""Registers an operator that the crate declares with torch: its kernels, fake kernel, derivatives and eager shortcut.
 
 The kernels take any mix of dtypes and sum in float32 or better. So unless it declares an autocast rule, an operator
 does under autocast just what it does outside: nothing is cast, and nothing is copied.
@@ -6,18 +6,19 @@ does under autocast just what it does outside: nothing is cast, and nothing is c
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
 from boxwood import _native
 from boxwood._errors import refusal
-from boxwood._torch import devices, eager, private, vmap
+from boxwood._torch import devices, eager, private, results, vmap
 from boxwood._torch.autograd import ByReplacement, ByRule, Recorder
+from boxwood._torch.declaration import Declaration
 from boxwood._torch.nesting import Arguments, flatten, map_nested, map_tensors
 
 Params = ParamSpec("Params")
@@ -37,15 +38,7 @@ class Operator(ABC, Generic[Params, Result]):
     """
 
     name: str
-    tensors: Mapping[str, str]
-    """The type of each in the schema, by name."""
-    settings: Mapping[str, str]
-    """Likewise."""
-    defaults: Mapping[str, bool | int | str | None] = field(default_factory=dict)
-    """Those of the last settings, in their order. A setting needs one if it is added after the operator's release."""
-    returns: str = "Tensor"
-    check_shapes: Callable[..., object]
-    """For the fake kernel: takes a shape in place of each tensor, and refuses what the native function would."""
+    """That of its declaration in the crate, which gives the schema, checks each call and runs it."""
     decomposition: Callable[Params, Result] | None = None
     """The operator in plain ATen."""
     derivative: ByRule | ByReplacement | None = None
@@ -57,9 +50,15 @@ class Operator(ABC, Generic[Params, Result]):
     tags: ClassVar[list[torch.Tag]] = []
     vmap_rule: ClassVar[Callable[..., object]]
 
-    @abstractmethod
+    @cached_property
+    def declaration(self) -> Declaration:
+        return Declaration.of(self.name)
+
     def kernel(self, *args: Any) -> Result:
         """Runs on the devices that have kernels of ours."""
+        if not (self.declaration.has_cuda_kernel or args[0].is_cpu):
+            return self.without_kernel(*args)
+        return _native.run(self.name, args, results.allocate)  # type: ignore[no-any-return]
 
     @abstractmethod
     def fake_kernel(self, *args: Any) -> Result: ...
@@ -68,32 +67,25 @@ class Operator(ABC, Generic[Params, Result]):
         """Runs on the other devices."""
         return devices.through_cpu(self.kernel, *args)
 
-    @property
-    def schema(self) -> str:
-        arguments = ", ".join(
-            f"{kind} {name}={self.defaults[name]!r}" if name in self.defaults else f"{kind} {name}"
-            for name, kind in {**self.tensors, **self.settings}.items()
-        )
-        return f"{self.name}({arguments}) -> {self.returns}"
-
     def with_defaults(self, function: Callable[..., Any], leading: int = 0) -> Callable[..., Any]:
         """`function` for torch to call, which drops the last settings from a call if they have their default values.
 
         `leading` is the number of arguments that come before the operator's own.
         """
-        if not self.defaults:
+        values = self.declaration.defaults
+        if not values:
             return function
-        values = tuple(self.defaults.values())
-        required = leading + len(self.tensors) + len(self.settings) - len(values)
+        required = leading + len(self.declaration.parameters) - len(values)
         return lambda *args: function(*args, *values[len(args) - required :])
 
     def register(self) -> Callable[Params, Result]:
         """Defines `torch.ops.boxwood.<name>`, and returns the fastest way to call it. TorchScript can call that too."""
+        schema = self.declaration.schema
         if hasattr(torch.ops.boxwood, self.name):
-            self._take_over()
+            self._take_over(schema)
         else:
             # A result's layout follows its input's, so a compiler must pass the strides that it traced with.
-            _library.define(self.schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
+            _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides, *self.tags])
         operator = getattr(torch.ops.boxwood, self.name)
         _library.impl(self.name, self.with_defaults(self._on_any_device), "CompositeExplicitAutograd")
         torch.library.register_fake(operator.default, self.with_defaults(self.fake_kernel), lib=_library)
@@ -102,24 +94,24 @@ class Operator(ABC, Generic[Params, Result]):
             recorder = None
             _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
         else:
-            recorder = Recorder(self.name, self.derivative, self.returns == "Tensor[]", self.decomposition)
+            recorder = Recorder(self.name, self.derivative, schema.endswith("Tensor[]"), self.decomposition)
             dispatch = self.with_defaults(partial(recorder.dispatch, operator.default.redispatch), leading=1)
             _library.impl(self.name, dispatch, "Autograd", with_keyset=True)
         if self.autocast is not None:
             for key in (torch.DispatchKey.AutocastCPU, torch.DispatchKey.AutocastCUDA):
                 cast = partial(_after_autocast, operator.default.redispatch, self.with_defaults(self.autocast), key)
                 _library.impl(self.name, cast, key.name, with_keyset=True)
-        call = eager.entry(operator, len(self.tensors), self.kernel, recorder, self.autocast)
+        call = eager.entry(operator, len(self.declaration.tensors), self.kernel, recorder, self.autocast)
         private.register_builtin(call, operator.default.name())
         OPERATORS[self.name] = self
         return call
 
-    def _take_over(self) -> None:
+    def _take_over(self, schema: str) -> None:
         """The library for libtorch has defined the operator. Its kernels give way, as they raise no `InputError`."""
         found = private.schema_of(f"boxwood::{self.name}", "")
-        if str(found) != str(private.parse_schema(f"boxwood::{self.schema}")):
+        if str(found) != str(private.parse_schema(f"boxwood::{schema}")):
             raise ImportError(
-                f"this process has already defined {found}, but boxwood {_native.VERSION} defines {self.schema}. "
+                f"this process has already defined {found}, but boxwood {_native.VERSION} defines {schema}. "
                 "Build libboxwood.so from the same release as the Python package."
             )
         with warnings.catch_warnings():
@@ -134,7 +126,7 @@ class Operator(ABC, Generic[Params, Result]):
         """One meta tensor sends a call to the fake kernel, whose result would be memory that nothing wrote."""
         given = [
             (name, tensor)
-            for name, value in zip(self.tensors, args, strict=False)
+            for name, value in zip(self.declaration.tensors, args, strict=False)
             for tensor in flatten([value])
             if tensor is not None
         ]
@@ -151,7 +143,7 @@ class Operator(ABC, Generic[Params, Result]):
         """
         symbolic = map_tensors(lambda tensor: tuple(tensor.shape), args)
         if all(_example(value) is not None for value in flatten(flatten(symbolic)) if value is not None):
-            self.check_shapes(*map_nested(_example, symbolic))
+            _native.check_shapes(self.name, map_nested(_example, symbolic))
 
 
 def _after_autocast(
@@ -175,27 +167,21 @@ def _example(value: object) -> object:
 class FixedShape(Operator[Params, Result]):
     """An operator whose result has a shape that follows from the shapes and settings of the call."""
 
-    allocate: Callable[Params, Result]
-    """Makes the result, for real and fake tensors alike, so that their strides agree."""
-    fill: Callable[Concatenate[Result, Params], None]
+    fake: Callable[Params, Result]
+    """Makes an empty result with the declared shape, dtype and strides, from sizes that may be symbolic."""
 
     vmap_rule = vmap.looping
 
-    def kernel(self, *args: Any) -> Result:
-        result = self.allocate(*args)  # type: ignore[call-arg]
-        self.fill(result, *args)  # type: ignore[call-arg]
-        return result
-
     def fake_kernel(self, *args: Any) -> Result:
         self._refuse_partly_meta(args)
-        result = self.allocate(*args)  # type: ignore[call-arg]
+        result = self.fake(*args)  # type: ignore[call-arg]
         self._check_example(args)
         return result
 
     def without_kernel(self, *args: Any) -> Result:
         if self.decomposition is None:
             return super().without_kernel(*args)
-        result: Result = map_nested(Tensor.copy_, self.allocate(*args), self.decomposition(*args))  # type: ignore[call-arg]
+        result: Result = map_nested(Tensor.copy_, self.fake(*args), self.decomposition(*args))  # type: ignore[call-arg]
         return result
 
 
@@ -203,23 +189,21 @@ class FixedShape(Operator[Params, Result]):
 class Selection(Operator[Params, Result]):
     """An operator whose result has a length that depends on the data."""
 
-    allocate: Callable[[Arguments, int], Result]
-    """Makes a result of that length, real or fake, for a call with these arguments."""
-    select: Callable[Concatenate[Callable[[int], Result], Params], Result]
-    """Calls its first argument once it knows the length, and fills what that returns."""
-    has_cuda_kernel: bool = True
+    fake: Callable[[Arguments, int], Result]
+    """Makes an empty result of that symbolic length for a call with these arguments."""
 
     # It waits for the GPU, which a CUDA graph cannot.
     tags: ClassVar[list[torch.Tag]] = [torch.Tag.cudagraph_unsafe]
     vmap_rule = vmap.refusing
 
-    def kernel(self, *args: Any) -> Result:
-        if not (self.has_cuda_kernel or args[0].is_cpu):
-            return self.without_kernel(*args)
-        return self.select(partial(self.allocate, args), *args)  # type: ignore[call-arg]
-
     def fake_kernel(self, *args: Any) -> Result:
         self._refuse_partly_meta(args)
         self._check_example(args)
         length: Any = torch.library.get_ctx().new_dynamic_size()
-        return self.allocate(args, length)
+        return self.fake(args, length)
+
+
+def fake_indices(args: Arguments, count: int) -> Tensor:
+    """For a `Selection` whose result is one vector of indices."""
+    first: Tensor = args[0]
+    return first.new_empty(count, dtype=torch.int64)

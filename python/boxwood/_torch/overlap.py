@@ -8,10 +8,8 @@ from boxwood._decompositions.precision import overlap_dtype
 from boxwood._torch import tensors
 
 
-def allocate(boxes1: Tensor, boxes2: Tensor, numbers: int, aligned: bool) -> Tensor:
+def fake(boxes1: Tensor, boxes2: Tensor, numbers: int, aligned: bool) -> Tensor:
     shape = _shapes.overlaps(boxes1.shape, boxes2.shape, numbers, aligned)
-    if boxes1.dtype == boxes2.dtype in tensors.FLOATS:
-        return boxes1.new_empty(*shape)
     return boxes1.new_empty(shape, dtype=overlap_dtype(boxes1, boxes2))
 
 

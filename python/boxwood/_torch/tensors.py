@@ -1,4 +1,4 @@
-"""Checks that arguments are tensors, and allocates results."""
+"""Checks that arguments are tensors, and makes fake results."""
 
 from collections.abc import Sequence
 
@@ -79,7 +79,7 @@ def like(features: Tensor, shape: Sequence[int]) -> Tensor:
     """An `[N, C, H, W]` result with the dtype, the device and the layout of `features`."""
     if is_channels_last(features):
         return empty(shape, features.dtype, features.device, channels_last=True)
-    return features.new_empty(*shape)  # torch parses separate numbers faster than a sequence.
+    return features.new_empty(shape)
 
 
 def gradient_of(tensor: Tensor) -> Tensor:

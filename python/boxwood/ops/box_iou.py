@@ -9,17 +9,11 @@ from boxwood._torch import fx, overlap, tensors
 from boxwood._torch.nonlinear import Nonlinear
 
 
-def _allocate(boxes1: Tensor, boxes2: Tensor, fmt: str, aligned: bool, metric: str) -> Tensor:
-    return overlap.allocate(boxes1, boxes2, 4, aligned)
+def _fake(boxes1: Tensor, boxes2: Tensor, fmt: str, aligned: bool, metric: str) -> Tensor:
+    return overlap.fake(boxes1, boxes2, 4, aligned)
 
 
-_box_iou = Nonlinear(
-    name="box_iou",
-    tensors={"boxes1": "Tensor", "boxes2": "Tensor"},
-    settings={"fmt": "str", "aligned": "bool", "metric": "str"},
-    allocate=_allocate,
-    decomposition=decompositions.box_iou,
-).forward
+_box_iou = Nonlinear(name="box_iou", fake=_fake, decomposition=decompositions.box_iou).forward
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", aligned: bool = False, metric: str = "iou") -> Tensor:

@@ -9,18 +9,11 @@ from boxwood._torch import fx, overlap, tensors
 from boxwood._torch.nonlinear import Nonlinear
 
 
-def _allocate(boxes1: Tensor, boxes2: Tensor, aligned: bool, metric: str) -> Tensor:
-    return overlap.allocate(boxes1, boxes2, 5, aligned)
+def _fake(boxes1: Tensor, boxes2: Tensor, aligned: bool, metric: str) -> Tensor:
+    return overlap.fake(boxes1, boxes2, 5, aligned)
 
 
-_box_iou_rotated = Nonlinear(
-    name="box_iou_rotated",
-    tensors={"boxes1": "Tensor", "boxes2": "Tensor"},
-    settings={"aligned": "bool", "metric": "str"},
-    defaults={"metric": "iou"},
-    allocate=_allocate,
-    decomposition=decompositions.box_iou_rotated,
-).forward
+_box_iou_rotated = Nonlinear(name="box_iou_rotated", fake=_fake, decomposition=decompositions.box_iou_rotated).forward
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, aligned: bool = False, metric: str = "iou") -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _formats, _native, _shapes
+from boxwood import _arguments, _formats, _shapes
 from boxwood._decompositions.crop_boxes import crop_boxes as decomposition
 from boxwood._decompositions.precision import working_dtype
 from boxwood._errors import refusal
@@ -21,7 +21,7 @@ else:
     _Numbers = float | int | list[float]
 
 
-def _allocate(
+def _fake(
     images: Tensor, boxes: Tensor, output_size: Sequence[int], _ratio: int, mean: Sequence[float], std: Sequence[float]
 ) -> Tensor:
     tensors.expect_real("images", images)
@@ -31,33 +31,9 @@ def _allocate(
     return images.new_empty(*shape, dtype=images.dtype if images.is_floating_point() else torch.float32)
 
 
-def _fill(
-    crops: Tensor,
-    images: Tensor,
-    boxes: Tensor,
-    _size: Sequence[int],
-    ratio: int,
-    mean: Sequence[float],
-    std: Sequence[float],
-) -> None:
-    _native.crop_boxes(images, boxes, (ratio, mean, std, False), crops)
-
-
-def _output_shape(images: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], *_: object) -> list[int]:
-    return _native.crop_boxes_shape(images, boxes, output_size)
-
-
 # Images have their channels last. With a batch, each row of `boxes` starts with the index of its image. Boxes of five
 # numbers are rotated.
-_crop_boxes = FixedShape(
-    name="crop_boxes",
-    tensors={"images": "Tensor", "boxes": "Tensor"},
-    settings={**rois.OUTPUT_SIZE, "sampling_ratio": "int", "mean": "float[]", "std": "float[]"},
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=_output_shape,
-    decomposition=decomposition,
-).register()
+_crop_boxes = FixedShape(name="crop_boxes", fake=_fake, decomposition=decomposition).register()
 
 
 def crop_boxes(

@@ -16,7 +16,7 @@ from boxwood._torch.nonlinear import Nonlinear
 from boxwood._torch.pairs import Pair
 
 
-def _allocate(
+def _fake(
     input: Tensor,
     offset: Tensor,
     weight: Tensor,
@@ -39,11 +39,8 @@ def _autocast(input: Tensor, offset: Tensor, weight: Tensor, *others: object) ->
 
 _deform_conv2d = Nonlinear(
     name="deform_conv2d",
-    tensors={"input": "Tensor", "offset": "Tensor", "weight": "Tensor", "bias": "Tensor?", "mask": "Tensor?"},
-    settings={"stride": "SymInt[2]", "padding": "SymInt[4]", "dilation": "SymInt[2]"},
-    allocate=_allocate,
+    fake=_fake,
     decomposition=decomposition,
-    check_settings=_shapes.check_convolution,
     autocast=_autocast,
 ).forward
 

@@ -3,32 +3,18 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._decompositions import mask_bits as decompositions
 from boxwood._torch import fx, tensors
-from boxwood._torch.masks import DEFAULTS, SETTINGS
 from boxwood._torch.operator import FixedShape
 
 
-def _allocate(masks1: Tensor, masks2: Tensor, metric: str, threshold: float | None, strict: bool) -> Tensor:
+def _fake(masks1: Tensor, masks2: Tensor, metric: str, threshold: float | None, strict: bool) -> Tensor:
     rows, columns = _shapes.count_masks("masks1", masks1.shape), _shapes.count_masks("masks2", masks2.shape)
     return torch.empty(rows, columns, dtype=torch.float32, device=masks1.device)
 
 
-def _fill(iou: Tensor, masks1: Tensor, masks2: Tensor, metric: str, threshold: float | None, strict: bool) -> None:
-    _native.mask_iou((masks1, masks2), (metric, threshold, strict), iou)
-
-
-_mask_iou = FixedShape(
-    name="mask_iou",
-    tensors={"masks1": "Tensor", "masks2": "Tensor"},
-    settings={"metric": "str"} | SETTINGS,
-    defaults=DEFAULTS,
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=lambda masks1, masks2, metric, *_: _native.mask_iou_shape(masks1, masks2, metric),
-    decomposition=decompositions.mask_iou,
-).register()
+_mask_iou = FixedShape(name="mask_iou", fake=_fake, decomposition=decompositions.mask_iou).register()
 
 
 def mask_iou(masks1: Tensor, masks2: Tensor, metric: str = "iou", threshold: float | None = None) -> Tensor:

@@ -1,31 +1,13 @@
 """Non-maximum suppression of masks."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood._torch import fx, tensors
-from boxwood._torch.masks import DEFAULTS, SETTINGS
-from boxwood._torch.operator import Selection
+from boxwood._torch.operator import Selection, fake_indices
 
-
-def _select(
-    allocate: Callable[[int], Tensor], masks: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str | None
-) -> Tensor:
-    return _native.mask_nms(masks, scores, idxs, settings, allocate)
-
-
-_mask_nms = Selection(
-    name="mask_nms",
-    tensors={"masks": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings={"iou_threshold": "float", "metric": "str"} | SETTINGS,
-    defaults=DEFAULTS,
-    allocate=lambda args, count: args[0].new_empty(count, dtype=torch.int64),
-    select=_select,
-    check_shapes=lambda masks, scores, idxs, *_: _native.check_mask_nms_shapes(masks, scores, idxs),
-).register()
+_mask_nms = Selection(name="mask_nms", fake=fake_indices).register()
 
 
 def mask_nms(

@@ -3,31 +3,17 @@
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._decompositions import mask_bits as decompositions
 from boxwood._torch import fx, tensors
-from boxwood._torch.masks import DEFAULTS, SETTINGS
 from boxwood._torch.operator import FixedShape
 
 
-def _allocate(masks: Tensor, threshold: float | None, strict: bool) -> Tensor:
+def _fake(masks: Tensor, threshold: float | None, strict: bool) -> Tensor:
     return torch.empty(_shapes.count_masks("masks", masks.shape), 4, dtype=torch.float32, device=masks.device)
 
 
-def _fill(boxes: Tensor, masks: Tensor, threshold: float | None, strict: bool) -> None:
-    _native.masks_to_boxes(masks, (threshold, strict), boxes)
-
-
-_masks_to_boxes = FixedShape(
-    name="masks_to_boxes",
-    tensors={"masks": "Tensor"},
-    settings=SETTINGS,
-    defaults=DEFAULTS,
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=lambda masks, *_: _native.masks_to_boxes_shape(masks),
-    decomposition=decompositions.masks_to_boxes,
-).register()
+_masks_to_boxes = FixedShape(name="masks_to_boxes", fake=_fake, decomposition=decompositions.masks_to_boxes).register()
 
 
 def masks_to_boxes(masks: Tensor, threshold: float | None = None) -> Tensor:

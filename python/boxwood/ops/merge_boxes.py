@@ -1,12 +1,11 @@
 """Merging of overlapping boxes."""
 
-from collections.abc import Callable
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood._torch import fx, tensors
 from boxwood._torch.nesting import Arguments
 from boxwood._torch.operator import Selection
@@ -14,7 +13,7 @@ from boxwood._torch.operator import Selection
 _Merged: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-def _allocate(args: Arguments, count: int) -> _Merged:
+def _fake(args: Arguments, count: int) -> _Merged:
     boxes, scores = args[:2]
     box_dtype, score_dtype = (each.dtype if each.is_floating_point() else torch.float32 for each in (boxes, scores))
     return (
@@ -25,22 +24,7 @@ def _allocate(args: Arguments, count: int) -> _Merged:
     )
 
 
-def _select(
-    allocate: Callable[[int], _Merged], boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str
-) -> _Merged:
-    return _native.merge_boxes(boxes, scores, idxs, settings, allocate)
-
-
-_merge_boxes = Selection(
-    name="merge_boxes",
-    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings={"iou_threshold": "float", "metric": "str", "method": "str"},
-    returns="(Tensor, Tensor, Tensor, Tensor)",
-    allocate=_allocate,
-    select=_select,
-    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
-    has_cuda_kernel=False,
-).register()
+_merge_boxes = Selection(name="merge_boxes", fake=_fake).register()
 
 
 def merge_boxes(

@@ -11,7 +11,7 @@ from boxwood._torch import fx, tensors
 from boxwood._torch.nonlinear import Nonlinear
 
 
-def _allocate(
+def _fake(
     value: Tensor,
     spatial_shapes: Tensor,
     sampling_locations: Tensor,
@@ -24,14 +24,7 @@ def _allocate(
 
 _ms_deform_attn = Nonlinear(
     name="ms_deform_attn",
-    tensors={
-        "value": "Tensor",
-        "spatial_shapes": "Tensor",
-        "sampling_locations": "Tensor",
-        "attention_weights": "Tensor",
-    },
-    settings={"points_per_level": "int[]?"},
-    allocate=_allocate,
+    fake=_fake,
     decomposition=decomposition,
     may_be_on_cpu=["spatial_shapes"],
 ).forward

@@ -7,38 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._decompositions import roi_align as decompositions
 from boxwood._errors import refusal
-from boxwood._torch import fx, pairs, private, rois, tensors
+from boxwood._torch import fx, pairs, pooling, private, rois, tensors
 from boxwood._torch.autograd import ByRule, Derivatives
 from boxwood._torch.operator import FixedShape
 
-_SETTINGS = {
-    "spatial_scales": "float[]",
-    "sampling_ratio": "int",
-    "aligned": "bool",
-    "canonical_scale": "float",
-    "canonical_level": "int",
-}
 
-
-def _allocate(features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object) -> Tensor:
+def _fake(features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object) -> Tensor:
     _shapes.expect_levels(features)
     tensors.expect_features("features", features[0])
     return tensors.like(features[0], _shapes.pooled(features[0].shape, boxes.shape, output_size, "features"))
-
-
-def _fill(
-    output: Tensor, features: Sequence[Tensor], boxes: Tensor, output_size: Sequence[int], *settings: object
-) -> None:
-    _native.multi_scale_roi_align(features, boxes, settings, output)
-
-
-def _output_shape(
-    features: Sequence[Sequence[int]], boxes: Sequence[int], size: Sequence[int], *settings: object
-) -> list[int]:
-    return _native.multi_scale_roi_align_shape(features, boxes, size, settings)
 
 
 def _level_shape(sizes: Sequence[int], level: int) -> Sequence[int]:
@@ -46,31 +26,12 @@ def _level_shape(sizes: Sequence[int], level: int) -> Sequence[int]:
     return sizes[4 * level : 4 * level + 4]
 
 
-def _allocate_gradients(
+def _fake_gradients(
     grad: Tensor, boxes: Tensor, sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
 ) -> list[Tensor]:
     return [
-        rois.allocate_gradient(grad, boxes, _level_shape(sizes, level), flag)
-        for level, flag in enumerate(channels_last)
+        pooling.fake_gradient(grad, boxes, _level_shape(sizes, level), flag) for level, flag in enumerate(channels_last)
     ]
-
-
-def _fill_gradients(
-    results: list[Tensor],
-    grad: Tensor,
-    boxes: Tensor,
-    sizes: Sequence[int],
-    channels_last: Sequence[bool],
-    *settings: object,
-) -> None:
-    _native.multi_scale_roi_align_backward(grad, boxes, settings, results)
-
-
-def _check_backward(
-    grad: Sequence[int], boxes: Sequence[int], sizes: Sequence[int], channels_last: Sequence[bool], *settings: object
-) -> None:
-    features = [_level_shape(sizes, level) for level in range(len(channels_last))]
-    rois.check_grad_output(grad, lambda output_size: _output_shape(features, boxes, output_size, *settings))
 
 
 def _decomposed_backward(grad: Tensor, boxes: Tensor, sizes: Sequence[int], *settings: Any) -> list[Tensor]:
@@ -122,23 +83,14 @@ def _backward_rule(
 
 _declaration: FixedShape[..., Tensor] = FixedShape(
     name="multi_scale_roi_align",
-    tensors={"features": "Tensor[]", "boxes": "Tensor"},
-    settings=rois.OUTPUT_SIZE | _SETTINGS,
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=_output_shape,
+    fake=_fake,
     decomposition=decompositions.multi_scale_roi_align,
     derivative=ByRule(inputs=1, rule=_forward_rule),
 )
 _forward = _declaration.register()
 _backward = FixedShape(
     name="multi_scale_roi_align_backward",
-    tensors={"grad_output": "Tensor", "boxes": "Tensor"},
-    settings={"feature_sizes": "SymInt[]", "channels_last": "bool[]"} | _SETTINGS,
-    returns="Tensor[]",
-    allocate=_allocate_gradients,
-    fill=_fill_gradients,
-    check_shapes=_check_backward,
+    fake=_fake_gradients,
     derivative=ByRule(inputs=1, rule=_backward_rule),
 ).register()
 

@@ -1,19 +1,18 @@
 """From a detector's raw boxes and class scores to its final detections."""
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._torch import fx, tensors
 from boxwood._torch.operator import FixedShape
 
 _Detections: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
-def _allocate(
+def _fake(
     boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, *settings: float | str | None
 ) -> _Detections:
     shapes = _shapes.detections(scores.shape, max_output)
@@ -21,38 +20,7 @@ def _allocate(
     return indices, labels, counts
 
 
-def _fill(
-    detections: _Detections,
-    boxes: Tensor,
-    scores: Tensor,
-    iou_threshold: float,
-    max_output: int,
-    *settings: float | str | None,
-) -> None:
-    _native.multiclass_nms(boxes, scores, (iou_threshold, *settings), detections)
-
-
-def _output_shape(boxes: Sequence[int], scores: Sequence[int], _iou: float, max_output: int, *_: object) -> list[int]:
-    return _native.multiclass_nms_shape(boxes, scores, max_output)
-
-
-_multiclass_nms = FixedShape(
-    name="multiclass_nms",
-    tensors={"boxes": "Tensor", "scores": "Tensor"},
-    settings={
-        "iou_threshold": "float",
-        "max_output": "SymInt",
-        "score_threshold": "float?",
-        "class_agnostic": "bool",
-        "fmt": "str",
-        "best_class": "bool",
-    },
-    defaults={"fmt": "xyxy", "best_class": False},
-    returns="(Tensor, Tensor, Tensor)",
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=_output_shape,
-).register()
+_multiclass_nms = FixedShape(name="multiclass_nms", fake=_fake).register()
 
 
 def multiclass_nms(

@@ -1,69 +1,16 @@
 """Non-maximum suppression."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _formats, _native
+from boxwood import _arguments, _formats
 from boxwood._errors import refusal
 from boxwood._torch import fx, tensors
-from boxwood._torch.nesting import Arguments
-from boxwood._torch.operator import Selection
+from boxwood._torch.operator import Selection, fake_indices
 
-_Allocate: TypeAlias = Callable[[int], Tensor]
-_SETTINGS = {"iou_threshold": "float", "score_threshold": "float?", "max_output": "SymInt?", "metric": "str"}
-
-
-def _allocate(args: Arguments, count: int) -> Tensor:
-    boxes: Tensor = args[0]
-    return boxes.new_empty(count, dtype=torch.int64)
-
-
-def _select(allocate: _Allocate, boxes: Tensor, scores: Tensor, *settings: float | str | None) -> Tensor:
-    return _native.nms(boxes, scores, None, False, (*settings, True), allocate)
-
-
-def _select_by_label(
-    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor, *settings: float | str | None
-) -> Tensor:
-    return _native.nms(boxes, scores, idxs, False, (*settings, True), allocate)
-
-
-def _select_rotated(
-    allocate: _Allocate, boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str | None
-) -> Tensor:
-    return _native.nms(boxes, scores, idxs, True, settings, allocate)
-
-
-_nms = Selection(
-    name="nms",
-    tensors={"boxes": "Tensor", "scores": "Tensor"},
-    settings=_SETTINGS,
-    defaults={"metric": "iou"},
-    allocate=_allocate,
-    select=_select,
-    check_shapes=lambda boxes, scores, *_: _native.check_nms_shapes(boxes, scores, None, rotated=False),
-).register()
-_batched_nms = Selection(
-    name="batched_nms",
-    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor"},
-    settings=_SETTINGS,
-    defaults={"metric": "iou"},
-    allocate=_allocate,
-    select=_select_by_label,
-    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
-).register()
-_nms_rotated = Selection(
-    name="nms_rotated",
-    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings=_SETTINGS | {"greedy": "bool"},
-    defaults={"metric": "iou", "greedy": True},
-    allocate=_allocate,
-    select=_select_rotated,
-    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=True),
-).register()
+_nms = Selection(name="nms", fake=fake_indices).register()
+_batched_nms = Selection(name="batched_nms", fake=fake_indices).register()
+_nms_rotated = Selection(name="nms_rotated", fake=fake_indices).register()
 
 
 def nms(
@@ -91,7 +38,7 @@ def nms(
         if fx.is_traced(boxes, scores):
             return fx.record(nms, locals())
         tensors.expect_detections(boxes, scores, None)
-        iou_threshold, score_threshold, max_output, metric, _ = _arguments.nms(
+        iou_threshold, score_threshold, max_output, metric = _arguments.nms(
             iou_threshold, score_threshold, max_output, metric
         )
     return _nms(boxes, scores, iou_threshold, score_threshold, max_output, metric)
@@ -116,7 +63,7 @@ def batched_nms(
         tensors.expect_detections(boxes, scores, idxs)
         if idxs is None:
             raise refusal("idxs", "a tensor", "NoneType")
-        iou_threshold, score_threshold, max_output, metric, _ = _arguments.nms(
+        iou_threshold, score_threshold, max_output, metric = _arguments.nms(
             iou_threshold, score_threshold, max_output, metric
         )
     return _batched_nms(boxes, scores, idxs, iou_threshold, score_threshold, max_output, metric)
@@ -141,7 +88,7 @@ def nms_rotated(
         if fx.is_traced(boxes, scores, idxs):
             return fx.record(nms_rotated, locals())
         tensors.expect_detections(boxes, scores, idxs, _formats.ROTATED)
-        iou_threshold, score_threshold, max_output, metric, greedy = _arguments.nms(
-            iou_threshold, score_threshold, max_output, metric, greedy, rotated=True
+        iou_threshold, score_threshold, max_output, metric, greedy = _arguments.nms_rotated(
+            iou_threshold, score_threshold, max_output, metric, greedy
         )
     return _nms_rotated(boxes, scores, idxs, iou_threshold, score_threshold, max_output, metric, greedy)

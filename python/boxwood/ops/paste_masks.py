@@ -1,70 +1,27 @@
 """From a model's small masks to masks of the image's size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _arrays, _native, _shapes
+from boxwood import _arguments, _shapes
 from boxwood._decompositions import paste_masks as decompositions
 from boxwood._torch import fx, pairs, tensors
 from boxwood._torch.operator import FixedShape
 
 
-def _describe(masks: Tensor, image_size: Sequence[int], threshold: float | None) -> tuple[Sequence[int], torch.dtype]:
-    """The shape and the dtype of the result."""
+def _fake(
+    masks: Tensor, boxes: Tensor, clip: Tensor | None, image_size: Sequence[int], threshold: float | None, padding: str
+) -> Tensor:
     if threshold is None:
         tensors.expect_features("masks", masks)
     tensors.expect_real("masks", masks)
-    return _shapes.pasted(masks.shape, image_size), masks.dtype if threshold is None else torch.bool
+    dtype = masks.dtype if threshold is None else torch.bool
+    return masks.new_empty(_shapes.paste_masks(masks.shape, image_size), dtype=dtype)
 
 
-def _allocate(
-    masks: Tensor, boxes: Tensor, clip: Tensor | None, image_size: Sequence[int], threshold: float | None, padding: str
-) -> Tensor:
-    return tensors.empty(*_describe(masks, image_size, threshold), masks.device, channels_last=False)
-
-
-def _fill(
-    output: Tensor,
-    masks: Tensor,
-    boxes: Tensor,
-    clip: Tensor | None,
-    image_size: Sequence[int],
-    threshold: float | None,
-    padding: str,
-) -> None:
-    _native.paste_masks(masks, boxes, clip, (threshold, padding, False), output)
-
-
-def _output_shape(
-    masks: Sequence[int], boxes: Sequence[int], clip: Sequence[int] | None, image_size: Sequence[int], *_: object
-) -> list[int]:
-    return _native.paste_masks_shape(masks, boxes, clip, image_size)
-
-
-class _Pasting(FixedShape[[Tensor, Tensor, Tensor | None, Sequence[int], float | None, str], Tensor]):
-    def kernel(self, *args: Any) -> Tensor:
-        """torch cannot allocate zeros without writing them. NumPy can, so a large result comes from there."""
-        masks, boxes, clip, image_size, threshold, padding = args
-        shape, dtype = _describe(masks, image_size, threshold)
-        if not (masks.is_cpu and _arrays.has_free_zeros(shape, dtype.itemsize)):
-            return super().kernel(*args)
-        output = torch.from_numpy(_arrays.zeros(shape, f"i{dtype.itemsize}")).view(dtype)
-        _native.paste_masks(masks, boxes, clip, (threshold, padding, True), output)
-        return output
-
-
-_paste_masks = _Pasting(
-    name="paste_masks",
-    tensors={"masks": "Tensor", "boxes": "Tensor", "clip": "Tensor?"},
-    settings={"image_size": "SymInt[2]", "threshold": "float?", "padding": "str"},
-    allocate=_allocate,
-    fill=_fill,
-    check_shapes=_output_shape,
-    decomposition=decompositions.paste_masks,
-).register()
+_paste_masks = FixedShape(name="paste_masks", fake=_fake, decomposition=decompositions.paste_masks).register()
 
 
 def paste_masks(

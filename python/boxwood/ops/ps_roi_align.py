@@ -5,14 +5,11 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch import fx, pairs, pooling, roi_modules, rois
 from boxwood._torch.roi_modules import Rois
 
-_ps_roi_align = rois.Linear(
-    name="ps_roi_align",
-    settings={"spatial_scale": "float", "sampling_ratio": "int"},
-    allocate=rois.allocate_position_sensitive,
-    decomposition=decompositions.ps_roi_align,
+_ps_roi_align = pooling.Linear(
+    name="ps_roi_align", fake=pooling.fake_position_sensitive, decomposition=decompositions.ps_roi_align
 ).forward
 
 

@@ -5,14 +5,11 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_pool as decompositions
-from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch import fx, pairs, pooling, roi_modules, rois
 from boxwood._torch.roi_modules import Rois
 
-_ps_roi_pool = rois.Linear(
-    name="ps_roi_pool",
-    settings={"spatial_scale": "float"},
-    allocate=rois.allocate_position_sensitive,
-    decomposition=decompositions.ps_roi_pool,
+_ps_roi_pool = pooling.Linear(
+    name="ps_roi_pool", fake=pooling.fake_position_sensitive, decomposition=decompositions.ps_roi_pool
 ).forward
 
 

@@ -5,15 +5,10 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions import roi_align as decompositions
-from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch import fx, pairs, pooling, roi_modules, rois
 from boxwood._torch.roi_modules import Rois
 
-_roi_align = rois.Linear(
-    name="roi_align",
-    settings={"spatial_scale": "float", "sampling_ratio": "int", "aligned": "bool"},
-    allocate=rois.allocate_pooled,
-    decomposition=decompositions.roi_align,
-).forward
+_roi_align = pooling.Linear(name="roi_align", fake=pooling.fake_output, decomposition=decompositions.roi_align).forward
 
 
 def roi_align(

@@ -7,14 +7,11 @@ from torch import Tensor
 
 from boxwood import _arguments
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated as decomposition
-from boxwood._torch import fx, pairs, roi_modules, rois
+from boxwood._torch import fx, pairs, pooling, roi_modules, rois
 from boxwood._torch.roi_modules import Rois
 
-_roi_align_rotated = rois.Linear(
-    name="roi_align_rotated",
-    settings={"spatial_scale": "float", "sampling_ratio": "int"},
-    allocate=partial(rois.allocate_pooled, numbers=5),
-    decomposition=decomposition,
+_roi_align_rotated = pooling.Linear(
+    name="roi_align_rotated", fake=partial(pooling.fake_output, numbers=5), decomposition=decomposition
 ).forward
 
 

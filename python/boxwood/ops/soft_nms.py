@@ -1,12 +1,11 @@
 """Soft NMS."""
 
-from collections.abc import Callable
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from boxwood import _arguments, _native
+from boxwood import _arguments
 from boxwood._torch import fx, tensors
 from boxwood._torch.nesting import Arguments
 from boxwood._torch.operator import Selection
@@ -14,27 +13,12 @@ from boxwood._torch.operator import Selection
 _Picks: TypeAlias = tuple[Tensor, Tensor]
 
 
-def _allocate(args: Arguments, count: int) -> _Picks:
+def _fake(args: Arguments, count: int) -> _Picks:
     scores: Tensor = args[1]
     return scores.new_empty(count, dtype=torch.int64), scores.new_empty(count)
 
 
-def _select(
-    allocate: Callable[[int], _Picks], boxes: Tensor, scores: Tensor, idxs: Tensor | None, *settings: float | str
-) -> _Picks:
-    return _native.soft_nms(boxes, scores, idxs, settings, allocate)
-
-
-_soft_nms = Selection(
-    name="soft_nms",
-    tensors={"boxes": "Tensor", "scores": "Tensor", "idxs": "Tensor?"},
-    settings={"iou_threshold": "float", "sigma": "float", "score_threshold": "float", "method": "str"},
-    returns="(Tensor, Tensor)",
-    allocate=_allocate,
-    select=_select,
-    check_shapes=lambda boxes, scores, idxs, *_: _native.check_nms_shapes(boxes, scores, idxs, rotated=False),
-    has_cuda_kernel=False,
-).register()
+_soft_nms = Selection(name="soft_nms", fake=_fake).register()
 
 
 def soft_nms(

@@ -4,10 +4,11 @@ mod backward;
 mod columns;
 #[cfg(feature = "cuda")]
 mod cuda;
+pub(crate) mod declaration;
 mod few_pixels;
 mod forward;
 mod plan;
-pub(crate) mod shape;
+mod shape;
 mod tiling;
 mod upcoming;
 

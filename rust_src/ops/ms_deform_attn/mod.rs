@@ -6,6 +6,7 @@ mod channels;
 mod corners;
 #[cfg(feature = "cuda")]
 mod cuda;
+pub(crate) mod declaration;
 mod forward;
 mod plan;
 mod rows;

@@ -3,7 +3,8 @@
 mod border;
 mod cpu;
 #[cfg(feature = "cuda")]
-pub(crate) mod cuda;
+mod cuda;
+pub(crate) mod declaration;
 mod gaussian;
 mod grid;
 mod kept;

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+pub(crate) mod declaration;
 pub(crate) mod rotated;
 pub(crate) mod upright;
 
@@ -53,7 +54,9 @@ impl Pairing {
             [same @ .., columns, last] if same == batch && *last == numbers && (*columns == rows || !aligned) => {
                 *columns
             }
-            _ if aligned => return Err(second.wrong_shape("boxes2", &format!("{:?}, like boxes1", first.shape()))),
+            _ if aligned => {
+                return Err(second.wrong_shape("boxes2", &format!("{:?}, like boxes1, to be aligned", first.shape())));
+            }
             _ => {
                 return Err(
                     second.wrong_shape("boxes2", &format!("[M, {numbers}] after the batch of boxes1, {batch:?}"))

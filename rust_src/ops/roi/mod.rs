@@ -11,6 +11,7 @@ pub(crate) mod crop;
 mod cuda;
 #[cfg(feature = "cuda")]
 mod cuda_scatter;
+pub(crate) mod declaration;
 mod direct;
 mod linear;
 mod plan;

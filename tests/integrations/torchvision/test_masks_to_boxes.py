@@ -7,15 +7,14 @@ import torch
 import torchvision
 
 import boxwood
-from boxwood import _native
 from tests.contract.cases.masks_to_boxes import blobs
 from tests.support.accuracy import assert_identical
-from tests.support.calls import spying
+from tests.support.calls import spying_on_kernel
 
 
 @pytest.fixture
 def native():
-    with spying(_native, "masks_to_boxes") as spy:
+    with spying_on_kernel("masks_to_boxes") as spy:
         yield spy
 
 

@@ -8,11 +8,10 @@ import torchvision
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 import boxwood
-from boxwood import _native
 from tests.contract.cases.box_iou import scattered
 from tests.integrations.programs import boxes
 from tests.support.accuracy import assert_identical
-from tests.support.calls import TAKEN, counted, spying
+from tests.support.calls import TAKEN, counted, spying_on_kernel
 
 NAMES = ["box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"]
 every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, name) for name in NAMES], ids=NAMES)
@@ -20,7 +19,7 @@ every_function = pytest.mark.parametrize("function", [getattr(torchvision.ops, n
 
 @pytest.fixture
 def native():
-    with spying(_native, "box_iou") as spy:
+    with spying_on_kernel("box_iou") as spy:
         yield spy
 
 

@@ -7,19 +7,18 @@ from torchvision.models.detection import roi_heads, transform
 
 import boxwood
 from benches import workloads
-from boxwood import _native
 from boxwood._integrations.replacing import devices
 from boxwood._integrations.torchvision.patching import LIBRARY
 from tests.integrations.torchvision.test_models import build, images
 from tests.support.accuracy import FLOATS, assert_accurate, assert_identical
-from tests.support.calls import TAKEN, spying
+from tests.support.calls import TAKEN, spying_on_kernel
 
 SIZE = (40, 50)
 
 
 @pytest.fixture
 def kernel():
-    with spying(_native, "paste_masks") as spy:
+    with spying_on_kernel("paste_masks") as spy:
         yield spy
 
 

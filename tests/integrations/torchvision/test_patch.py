@@ -18,12 +18,11 @@ from torchvision.ops import poolers
 
 import boxwood
 import boxwood.ops
-from boxwood import _native
 from boxwood._integrations.torchvision import patching as integration
 from boxwood._integrations.torchvision.kernels import KERNELS
 from tests.support import processes
 from tests.support.accuracy import assert_accurate, assert_identical
-from tests.support.calls import counted, spying
+from tests.support.calls import counted, spying_on_kernel
 from tests.support.settings import repeatable
 
 # Clear of the last row and column, where torchvision's gradient of ps_roi_pool is wrong. One is outside the map.
@@ -45,7 +44,7 @@ def native_calls():
     names = [name.lstrip("_") for name in KERNELS] + ["multi_scale_roi_align", "multi_scale_roi_align_backward"]
     called = []
     with ExitStack() as stack:
-        spies = {n: stack.enter_context(spying(_native, n)) for n in names}
+        spies = {n: stack.enter_context(spying_on_kernel(n)) for n in names}
         yield called
     called += [name for name, spy in spies.items() if spy.called]
 

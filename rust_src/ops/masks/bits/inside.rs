@@ -16,7 +16,6 @@ pub(crate) enum Inside {
     #[default]
     Whole,
     /// Any but 0, as in torchvision.
-    #[cfg_attr(not(any(feature = "python", feature = "libtorch")), expect(dead_code))]
     Nonzero,
     /// Those above a threshold. For floats, it is rounded to their dtype. Bools are read as they are.
     Above(f64),

@@ -102,7 +102,7 @@ pub fn mask_nms(masks: View, scores: View, idxs: Option<View>, options: &MaskNms
 /// This many candidates meet the masks kept so far in parallel. Those that are left then meet each other in order.
 const BATCH: usize = 64;
 
-fn on_cpu(masks: Masks, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
+pub(crate) fn on_cpu(masks: Masks, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
     let order = with_real!([sort::score_dtype(scores.dtype())], S => {
         sort::rank(&RowMajor::<S>::of(scores)?, Cutoff { above: None, nan: true })?

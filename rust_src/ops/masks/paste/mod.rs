@@ -43,7 +43,7 @@ impl FromStr for MaskPadding {
 /// The settings of [`paste_masks`]. The default gives floats, with [`MaskPadding::Zeros`].
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct PasteMasksOptions {
-    threshold: Option<f64>,
+    pub(super) threshold: Option<f64>,
     padding: MaskPadding,
     output_is_zeroed: bool,
 }

@@ -217,7 +217,7 @@ fn run<V: Variant<Region: Crop>>(
 ) -> Result<()> {
     // Integers are planned for as the floats that they are read as.
     let mut as_floats = *maps.layout();
-    as_floats.dtype = if maps.dtype().is_float() { maps.dtype() } else { DType::F32 };
+    as_floats.dtype = maps.dtype().or_float32();
     let plan = Plan::new(variant, Direction::Forward, &[as_floats], &table, output.layout())?;
     let normalisation = options.normalisation(maps.shape()[1])?;
     let gpu = device::common([("images", maps.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())])?;

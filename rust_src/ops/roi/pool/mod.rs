@@ -16,7 +16,7 @@ use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
 use crate::real::with_real;
 use crate::tensor::Layout;
-use crate::{Error, Result, View, ViewMut};
+use crate::{Error, Result, View, ViewMut, memory};
 
 /// The settings of [`roi_pool`] and [`ps_roi_pool`](crate::ps_roi_pool). The default is a scale of 1.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -51,15 +51,18 @@ impl RoiPoolOptions {
             if argmax.dtype != DType::I32 {
                 return Err(Error::input("argmax", "int32", argmax.dtype.name()));
             }
-            if plan.levels[0].size.iter().product::<usize>() > i32::MAX as usize {
-                return Err(map.wrong_shape(
-                    direction.names::<Self>().0,
-                    "[N, C, H, W] with fewer than 2^31 pixels, to have an argmax",
-                ));
-            }
+            expect_room_in_argmax(direction.names::<Self>().0, map.shape())?;
         }
         Ok(plan)
     }
+}
+
+/// An argmax holds the places of pixels in an `[N, C, H, W]` as int32.
+pub(super) fn expect_room_in_argmax(name: &'static str, map: &[usize]) -> Result<()> {
+    if memory::product(&map[2..]) <= i32::MAX as usize {
+        return Ok(());
+    }
+    Err(Error::input(name, "shape [N, C, H, W] with fewer than 2^31 pixels, to have an argmax", format!("{map:?}")))
 }
 
 impl Variant for RoiPoolOptions {
