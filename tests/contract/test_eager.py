@@ -8,12 +8,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.testing._internal.two_tensor import TwoTensor
 
-from boxwood import ops
+from boxwood import InputError, ops
 from boxwood._torch import private
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases import cases_with, every_case
 from tests.contract.oracle import evaluate
 from tests.support.accuracy import assert_identical
+from tests.support.calls import spying_on_kernel
 
 pytestmark = pytest.mark.usefixtures("same_bits")
 
@@ -26,6 +27,17 @@ def test_shortcut_gives_what_the_operator_gives(case, arguments):
             assert_identical(case.function(**arguments), actual[0])
     with mock.patch.object(private, "is_watched", return_value=True):
         assert_identical(actual, evaluate(case.function, arguments, case.differentiable))
+
+
+def test_a_refused_call_is_not_made_again():
+    with spying_on_kernel("nms") as kernel, pytest.raises(InputError, match="scores"):
+        ops.nms(torch.ones(3, 4), torch.ones(2), 0.5)
+    assert kernel.call_count == 1
+
+
+def test_part_of_a_lazy_zero_tensor():
+    boxes = torch.tensor([[0.0, 0, 1, 1], [2, 2, 3, 3]])
+    assert ops.nms(boxes, torch._efficientzerotensor(9)[7:], 0.5).tolist() == [0, 1]
 
 
 @every_case
