@@ -32,16 +32,16 @@ mod driver;
 pub(crate) mod elementwise;
 #[rustfmt::skip]
 pub(crate) mod generated;
-pub(crate) mod kept;
+mod cudarc_host;
+pub(crate) mod indices;
 pub(crate) mod launch;
-mod native;
 mod once_map;
 mod ptx;
 pub(crate) mod ranking;
 pub(crate) mod sums;
 
 pub use cudarc;
-pub use native::{Reading, Writing};
+pub use cudarc_host::{Reading, Writing};
 
 pub use crate::device::gpu::Gpu;
 pub(crate) use crate::device::gpu::{Buffer, Host, Matrices};

@@ -8,8 +8,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
+use super::prefetch::Upcoming;
 use super::tiling::{Slabs, Tile, Tiling};
-use super::upcoming::Upcoming;
 use super::{DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{OCTET, load};
 use crate::cpu::copy::{RowMajor, copy};

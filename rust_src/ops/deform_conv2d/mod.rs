@@ -8,9 +8,9 @@ pub(crate) mod declaration;
 mod few_pixels;
 mod forward;
 mod plan;
+mod prefetch;
 mod shape;
 mod tiling;
-mod upcoming;
 
 use crate::device::{self, Gpu, return_on_gpu};
 use crate::real::with_real;

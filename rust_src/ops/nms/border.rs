@@ -2,8 +2,8 @@
 
 use fearless_simd::Simd;
 
-use super::kept::{Candidate, KeptList};
-use super::shape::Shape;
+use super::kept_boxes::{Candidate, KeptList};
+use super::nms_box::Shape;
 use crate::Result;
 use crate::real::Real;
 

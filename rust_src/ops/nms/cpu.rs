@@ -8,8 +8,8 @@
 use bytemuck::{Pod, TransparentWrapper};
 
 use super::gaussian::BoundedGaussian;
+use super::nms_box::{BySmaller, Shape};
 use super::search::{self, KEPT};
-use super::shape::{BySmaller, Shape};
 use super::strips::{self, Strips};
 use super::{Kind, Plan, Rule};
 use crate::cpu::copy::RowMajor;

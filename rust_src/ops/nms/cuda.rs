@@ -6,7 +6,7 @@ use crate::cuda::generated::Criterion;
 use crate::cuda::generated::nms::{
     CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, SKETCHED_BOX_BYTES, WORD,
 };
-use crate::cuda::kept::Kept;
+use crate::cuda::indices::Kept;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, metric_code, module};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu, elementwise};

@@ -7,7 +7,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::shape::Shape;
+use super::nms_box::Shape;
 use crate::geometry::boxes::Corners;
 use crate::geometry::gaussian::FARTHEST;
 use crate::geometry::rotated::RotatedBox;

@@ -18,8 +18,8 @@
 
 use fearless_simd::Simd;
 
-use super::kept::{self, Block, Candidate, KeptList, Threshold};
-use super::shape::Shape;
+use super::kept_boxes::{self, Block, Candidate, KeptList, Threshold};
+use super::nms_box::Shape;
 use super::tier::{Cells, Size, Table, Tier};
 use crate::geometry::boxes::Corners;
 use crate::memory::{self, Scratch, prefetch};
@@ -327,7 +327,7 @@ impl<F: Real, B: Shape<Real = F>> Grid<B> {
                 self.extend(bucket)?;
             }
             let last = self.last_block(bucket);
-            kept::put(&mut self.blocks[last], len, shape);
+            kept_boxes::put(&mut self.blocks[last], len, shape);
             if !B::IS_UPRIGHT {
                 self.places[last][len % LANES] = place as u32;
             }

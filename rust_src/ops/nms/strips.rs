@@ -7,8 +7,8 @@
 
 use super::Rule;
 use super::border::{Border, MOST_LISTED};
+use super::nms_box::Shape;
 use super::search::{self, DOUBTFUL, KEPT};
-use super::shape::Shape;
 use crate::Result;
 use crate::cpu::executor;
 use crate::memory::{self, Scratch, gather};

@@ -14,8 +14,8 @@ use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
 use super::few_pixels::{self, Columns};
+use super::prefetch::Upcoming;
 use super::tiling::{Slabs, Tile, Tiling};
-use super::upcoming::Upcoming;
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{Eight, OCTET, load};
 use crate::cpu::copy::copy;

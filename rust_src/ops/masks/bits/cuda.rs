@@ -7,7 +7,7 @@ use super::{Masks, Test};
 use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
 };
-use crate::cuda::kept::Kept;
+use crate::cuda::indices::Kept;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, WARP, metric_code, module, product};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu};

@@ -9,8 +9,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::Simd;
 
 use super::super::grid::Grid;
-use super::super::kept::{Candidate, KeptList, Threshold};
-use super::super::shape::Shape;
+use super::super::kept_boxes::{Candidate, KeptList, Threshold};
+use super::super::nms_box::Shape;
 use super::MergeMethod;
 use super::group::Group;
 use crate::cpu::simd::dispatch;

@@ -8,7 +8,7 @@ use std::time::Instant;
 use bytemuck::Zeroable;
 use fearless_simd::Simd;
 
-use super::super::kept::{self, Block, Candidate, Threshold};
+use super::super::kept_boxes::{self, Block, Candidate, Threshold};
 use super::Decay;
 use crate::geometry::boxes::{self, Corners};
 use crate::real::{Real, V};
@@ -49,7 +49,7 @@ impl<F: Real> Tree<F> {
         for (at, &(_, index)) in order.iter().enumerate() {
             let (leaf, corners) = (&mut level[at / LANES], boxes[index as usize]);
             if boxes::is_proper(corners) {
-                kept::put(&mut leaf.block, at, corners);
+                kept_boxes::put(&mut leaf.block, at, corners);
             }
             (leaf.scores[at % LANES], leaf.best[at % LANES]) = (scores[index as usize], index);
         }
@@ -65,7 +65,7 @@ impl<F: Real> Tree<F> {
                 if let Some(bounds) =
                     proper.map(|lane| std::array::from_fn(|side| child.block[side][lane])).reduce(hull)
                 {
-                    kept::put(&mut parent.block, lane, bounds);
+                    kept_boxes::put(&mut parent.block, lane, bounds);
                 }
                 let best = child.scores.iter().copied().fold(-F::INFINITY, F::at_least);
                 (parent.scores[lane], parent.best[lane]) =

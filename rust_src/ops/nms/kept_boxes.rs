@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::shape::Shape;
+use super::nms_box::Shape;
 use crate::memory::Scratch;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Mask, Vector};
