@@ -39,7 +39,7 @@ impl Gpu {
     /// Borrows a buffer for an operator to write. It must belong to this GPU's stream.
     pub fn write<'a, T: Element>(&'a self, buffer: &'a mut CudaSlice<T>) -> Writing<'a> {
         let (stream, len) = (buffer.stream().clone(), buffer.len());
-        let (address, in_use) = buffer.device_ptr_mut(self.host.native_stream().expect("only `new` is public"));
+        let (address, in_use) = buffer.device_ptr_mut(self.host.cudarc_stream().expect("only `new` is public"));
         Writing(Borrowed::new::<T>(self, &stream, address, len, in_use))
     }
 }
@@ -109,7 +109,7 @@ impl Writing<'_> {
 }
 
 impl Host for Native {
-    fn native_stream(&self) -> Option<&CudaStream> {
+    fn cudarc_stream(&self) -> Option<&CudaStream> {
         Some(&self.stream)
     }
 

@@ -90,7 +90,7 @@ impl Device {
     /// are known by name alone, so no two files may share one.
     pub fn kernel(&self, file: &str, name: &str) -> Result<&Kernel> {
         self.kernels.get_or_make(name, || {
-            let ptx = ptx::alone(file, name);
+            let ptx = ptx::single_kernel(file, name);
             let text = |text: &str| CString::new(text).expect("PTX is plain text");
             // SAFETY: the PTX is a C string that outlives the call.
             let module = unsafe { result::module::load_data(text(&ptx).as_ptr().cast()) }

@@ -32,7 +32,7 @@ impl<'a> Context<'a> {
     pub fn enter(gpu: &'a Gpu) -> Result<Self> {
         let device = Device::get(gpu.ordinal)?;
         let primary = device.primary_context;
-        if gpu.host.native_stream().is_some_and(|stream| stream.context().cu_ctx() as usize != primary) {
+        if gpu.host.cudarc_stream().is_some_and(|stream| stream.context().cu_ctx() as usize != primary) {
             return Err(Error::device("the stream must belong to its device's primary context"));
         }
         let previous = result::ctx::get_current().map_err(failure("get the context"))?.unwrap_or(std::ptr::null_mut());

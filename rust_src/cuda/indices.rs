@@ -6,14 +6,14 @@ use super::{Buffer, Gpu};
 use crate::{Error, Result, memory};
 
 /// Kept indices, as `i64`s on the device.
-pub(crate) struct Kept<'a> {
+pub(crate) struct KeptIndices<'a> {
     gpu: &'a Gpu,
     address: u64,
     len: usize,
     _memory: Option<Buffer>,
 }
 
-impl<'a> Kept<'a> {
+impl<'a> KeptIndices<'a> {
     pub fn none(gpu: &'a Gpu) -> Self {
         Self { gpu, address: 0, len: 0, _memory: None }
     }

@@ -3,7 +3,7 @@
 const ENTRY: &str = ".visible .entry ";
 
 /// A module that holds only `kernel`. The driver compiles all of a module, and a call needs few of a file's kernels.
-pub(super) fn alone(ptx: &str, kernel: &str) -> String {
+pub(super) fn single_kernel(ptx: &str, kernel: &str) -> String {
     let mut parts = ptx.split(ENTRY);
     let mut kept = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -49,6 +49,6 @@ mod tests {
     #[test]
     fn a_cut_has_one_kernel_and_what_it_names() {
         let read = |name| std::fs::read_to_string(format!("{}/tests/cuda/cut/{name}", env!("CARGO_MANIFEST_DIR")));
-        assert_eq!(super::alone(&read("whole.ptx").unwrap(), "fill"), read("fill.ptx").unwrap());
+        assert_eq!(super::single_kernel(&read("whole.ptx").unwrap(), "fill"), read("fill.ptx").unwrap());
     }
 }

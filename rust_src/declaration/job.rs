@@ -95,7 +95,7 @@ impl<'a> Job<'a> {
 
     /// Likewise, for indices that were found on a GPU.
     #[cfg(feature = "cuda")]
-    pub fn of_gpu_indices(indices: crate::cuda::indices::Kept<'a>) -> Result<Self> {
+    pub fn of_gpu_indices(indices: crate::cuda::indices::KeptIndices<'a>) -> Result<Self> {
         Ok(Self::new([Output::new(&[indices.len()], DType::I64)?], move |[output]| indices.copy_to(output)))
     }
 }

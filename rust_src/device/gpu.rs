@@ -17,7 +17,7 @@ pub struct Gpu {
 /// What the caller supplies, so that its allocator and its CUDA graphs see all that happens.
 pub(crate) trait Host: Send + Sync {
     /// The stream, if it is cudarc's.
-    fn native_stream(&self) -> Option<&cudarc::driver::CudaStream> {
+    fn cudarc_stream(&self) -> Option<&cudarc::driver::CudaStream> {
         None
     }
     fn wants_determinism(&self) -> Result<bool> {

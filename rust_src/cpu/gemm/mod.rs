@@ -97,7 +97,7 @@ pub(crate) struct Product<'a, F> {
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub precision: Precision,
     /// Addresses that the caller is about to read. The kernel waits for nothing, so it fetches them for free.
-    pub upcoming: &'a [usize],
+    pub prefetches: &'a [usize],
 }
 
 impl<'a, F: Real> Product<'a, F> {
@@ -133,13 +133,13 @@ impl<'a, F: Real> Product<'a, F> {
     /// `F` must be that type.
     #[cfg(target_arch = "x86_64")]
     fn as_f32(self) -> Product<'a, f32> {
-        let Self { left, right, rows, columns, steps, precision, upcoming } = self;
+        let Self { left, right, rows, columns, steps, precision, prefetches } = self;
         let [left, right] = [left, right].map(|Factor { data, outer, shared }| Factor {
             data: bytemuck::cast_slice(data),
             outer,
             shared,
         });
-        Product { left, right, rows, columns, steps, precision, upcoming }
+        Product { left, right, rows, columns, steps, precision, prefetches }
     }
 
     #[inline(always)]
@@ -161,7 +161,7 @@ impl<'a, F: Real> Product<'a, F> {
 
         let pass = steps.div_ceil(steps.div_ceil(PASS));
         let blocks = rows.div_ceil(ROWS) * vectors.div_ceil(VECTORS);
-        let mut upcoming = self.upcoming.chunks(self.upcoming.len().div_ceil(blocks).max(1));
+        let mut prefetches = self.prefetches.chunks(self.prefetches.len().div_ceil(blocks).max(1));
         for start in (0..steps).step_by(pass) {
             let mut vector = 0;
             while vector < vectors {
@@ -177,9 +177,9 @@ impl<'a, F: Real> Product<'a, F> {
                 // SAFETY: the three assertions cover all rows, steps and vectors, and a strip takes no more than remain.
                 vector += unsafe {
                     match vectors - vector {
-                        4.. if VECTORS >= 4 => strip.all_rows::<S, ROWS, 4>(simd, rows, &mut upcoming),
-                        2.. if VECTORS >= 2 => strip.all_rows::<S, ROWS, 2>(simd, rows, &mut upcoming),
-                        _ => strip.all_rows::<S, ROWS, 1>(simd, rows, &mut upcoming),
+                        4.. if VECTORS >= 4 => strip.all_rows::<S, ROWS, 4>(simd, rows, &mut prefetches),
+                        2.. if VECTORS >= 2 => strip.all_rows::<S, ROWS, 2>(simd, rows, &mut prefetches),
+                        _ => strip.all_rows::<S, ROWS, 1>(simd, rows, &mut prefetches),
                     }
                 };
             }
@@ -208,18 +208,18 @@ impl<F: Real> Strip<'_, F> {
         &self,
         simd: S,
         rows: usize,
-        upcoming: &mut Chunks<usize>,
+        prefetches: &mut Chunks<usize>,
     ) -> usize {
         let mut row = 0;
         while row < rows {
-            let upcoming = upcoming.next().unwrap_or_default();
+            let prefetches = prefetches.next().unwrap_or_default();
             // SAFETY: each block takes no more rows than remain.
             row += unsafe {
                 match rows - row {
                     // Eight rows go as two fours: a block of two has too few sums to hide their latency.
-                    6 | 10.. if ROWS >= 6 => self.block::<S, 6, VECTORS>(simd, row, upcoming),
-                    4.. if ROWS >= 4 => self.block::<S, 4, VECTORS>(simd, row, upcoming),
-                    _ => self.block::<S, 2, VECTORS>(simd, row, upcoming),
+                    6 | 10.. if ROWS >= 6 => self.block::<S, 6, VECTORS>(simd, row, prefetches),
+                    4.. if ROWS >= 4 => self.block::<S, 4, VECTORS>(simd, row, prefetches),
+                    _ => self.block::<S, 2, VECTORS>(simd, row, prefetches),
                 }
             };
         }
@@ -235,14 +235,14 @@ impl<F: Real> Strip<'_, F> {
         &self,
         simd: S,
         first: usize,
-        upcoming: &[usize],
+        prefetches: &[usize],
     ) -> usize {
         let Product { left, right, .. } = *self.product;
         let zero = simd.splat(F::ZERO);
         let mut sums = [[zero; VECTORS]; ROWS];
         let (mut left_step, mut right_step) = (self.left.wrapping_add(first * left.outer), self.right);
         for step in 0..self.steps {
-            if let Some(&address) = upcoming.get(step) {
+            if let Some(&address) = prefetches.get(step) {
                 prefetch(std::ptr::without_provenance::<u8>(address));
             }
             let mut columns = [zero; VECTORS];
@@ -293,7 +293,7 @@ mod tests {
                 terms.sum::<f32>() + if add { before[at] } else { 0.0 }
             }).collect();
             let left = Factor { data: &left, outer: steps, shared: 1 };
-            let product = Product { left, right: Factor { data: &right, outer: LANES, shared: columns }, rows, columns, steps, precision: Precision::Full, upcoming: &[1, 2, 3] };
+            let product = Product { left, right: Factor { data: &right, outer: LANES, shared: columns }, rows, columns, steps, precision: Precision::Full, prefetches: &[1, 2, 3] };
             let mut results = [0; 5].map(|_| before.clone());
             product.run(&mut results[4], columns, add);
             dispatch!(simd => {

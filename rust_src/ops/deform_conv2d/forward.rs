@@ -8,7 +8,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
-use super::prefetch::Upcoming;
+use super::prefetch::PrefetchList;
 use super::tiling::{Slabs, Tile, Tiling};
 use super::{DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{OCTET, load};
@@ -45,7 +45,7 @@ struct Workspace<'a, F> {
     sums: Scratch<F>,
     /// Of `sums`.
     pitch: usize,
-    upcoming: Upcoming,
+    prefetches: PrefetchList,
 }
 
 pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output: ViewMut) -> Result<()> {
@@ -97,7 +97,7 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
             columns: Scratch::<F>::new(&[tiling.capacity(), PITCH])?,
             sums: Scratch::<F>::new(&[tiling.capacity(), pitch])?,
             pitch,
-            upcoming: Upcoming::new()?,
+            prefetches: PrefetchList::new()?,
         };
         for index in tiles.clone() {
             let (tile, next) = (tiling.tile(index), (index + 1 < tiles.end).then(|| tiling.tile(index + 1)));
@@ -139,11 +139,11 @@ impl<F: Real> Forward<'_, F> {
         let mut weights =
             &self.weights[(group * slabs.group_filters.div_ceil(LANES) + filters.start / LANES) * strip..];
         let mut multiply = |work: &mut Workspace<F>, steps: usize| {
-            let (rows, columns, upcoming) = (tile.pixels(), filters.len(), work.upcoming.take());
+            let (rows, columns, prefetches) = (tile.pixels(), filters.len(), work.prefetches.take());
             precision.prepare_rows(&mut work.columns, [rows.next_multiple_of(2), steps], PITCH);
             let left = Factor { data: &work.columns[..], outer: PITCH, shared: 1 };
             let right = Factor { data: weights, outer: strip, shared: LANES };
-            Product { left, right, rows, columns, steps, precision, upcoming }.add_to(&mut work.sums, work.pitch);
+            Product { left, right, rows, columns, steps, precision, prefetches }.add_to(&mut work.sums, work.pitch);
             weights = &weights[precision.steps(steps) * LANES..];
         };
         let (own, mut filled) = (group * slabs.per_group()..(group + 1) * slabs.per_group(), 0);
@@ -153,7 +153,7 @@ impl<F: Real> Forward<'_, F> {
                 let steps = taps.len() * channels;
                 if filled + steps > PASS {
                     if taps.start == 0 {
-                        self.list_pass(tile, slab..own.end, &mut work.upcoming);
+                        self.list_pass(tile, slab..own.end, &mut work.prefetches);
                     }
                     multiply(work, std::mem::take(&mut filled));
                 }
@@ -162,22 +162,22 @@ impl<F: Real> Forward<'_, F> {
                 filled += steps;
             }
         }
-        work.upcoming.add_tile(target.as_mut_ptr(), target.layout());
+        work.prefetches.add_tile(target.as_mut_ptr(), target.layout());
         if let Some(next) = next {
-            self.list_pass(next, own, &mut work.upcoming);
+            self.list_pass(next, own, &mut work.prefetches);
         }
         multiply(work, filled);
         Ok(())
     }
 
     /// Lists what the first pass over `own` slabs will read.
-    fn list_pass(&self, tile: &Tile, own: Range<usize>, upcoming: &mut Upcoming) {
+    fn list_pass(&self, tile: &Tile, own: Range<usize>, prefetches: &mut PrefetchList) {
         let Self { plan, slabs, .. } = self;
         for slab in own.take((PASS / (plan.taps() * slabs.depth)).max(1)) {
             if slab % slabs.per_offset_group == 0 {
-                upcoming.add_positions(plan, self.inputs, tile, slab / slabs.per_offset_group);
+                prefetches.add_positions(plan, self.inputs, tile, slab / slabs.per_offset_group);
             }
-            upcoming.add_pixels(plan, (slabs, &self.maps), tile, slab);
+            prefetches.add_pixels(plan, (slabs, &self.maps), tile, slab);
         }
     }
 

@@ -14,12 +14,12 @@ const USUAL_OFFSET: usize = 4;
 /// Half of L2, or so. What does not fit in the list is not fetched.
 const MOST_LINES: usize = 8192;
 
-pub(super) struct Upcoming {
+pub(super) struct PrefetchList {
     addresses: Scratch<usize>,
     len: usize,
 }
 
-impl Upcoming {
+impl PrefetchList {
     pub fn new() -> crate::Result<Self> {
         Ok(Self { addresses: Scratch::new(&[MOST_LINES])?, len: 0 })
     }

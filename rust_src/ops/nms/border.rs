@@ -3,14 +3,14 @@
 use fearless_simd::Simd;
 
 use super::kept_boxes::{Candidate, KeptList};
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use crate::Result;
 use crate::real::Real;
 
 /// Past this many doubtful boxes, any box near them is doubted without a test.
 pub(super) const MOST_LISTED: usize = 2048;
 
-pub(super) struct Border<B: Shape> {
+pub(super) struct Border<B: NmsBox> {
     axis: usize,
     /// The ends of the strip.
     limits: [B::Real; 2],
@@ -19,7 +19,7 @@ pub(super) struct Border<B: Shape> {
     doubtful: KeptList<B>,
 }
 
-impl<B: Shape> Border<B> {
+impl<B: NmsBox> Border<B> {
     pub fn new(axis: usize, limits: [B::Real; 2]) -> Result<Self> {
         Ok(Self { axis, limits, clear: limits, doubtful: KeptList::new(MOST_LISTED)? })
     }

@@ -8,7 +8,7 @@
 use bytemuck::{Pod, TransparentWrapper};
 
 use super::gaussian::BoundedGaussian;
-use super::nms_box::{BySmaller, Shape};
+use super::nms_box::{BySmaller, NmsBox};
 use super::search::{self, KEPT};
 use super::strips::{self, Strips};
 use super::{Kind, Plan, Rule};
@@ -42,7 +42,7 @@ pub(super) fn run(plan: &Plan, kind: Kind, boxes: View, scores: View, idxs: Opti
     })
 }
 
-fn run_on<B: Shape>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {
+fn run_on<B: NmsBox>(plan: &Plan, boxes: &[B], scores: View, labels: Option<&[i64]>) -> Result<Vec<usize>> {
     let rule = plan.rule::<B::Real>();
     // Strips cannot stop early.
     let may_share = labels.is_none() && rule.threshold >= Real::ZERO && plan.max_output >= boxes.len() / 2;
@@ -78,7 +78,7 @@ pub(super) fn select_from_best<S: Real>(
 }
 
 /// NMS of the boxes listed, best first, in `order`.
-pub(super) fn select<B: Shape>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
+pub(super) fn select<B: NmsBox>(plan: &Plan, boxes: &[B], labels: Option<&[i64]>, order: &[u32]) -> Result<Vec<usize>> {
     let verdicts = by_label(boxes, labels, order, &|members, _, verdicts| suppress(plan, members, verdicts))?;
     let mut keep = search::with_verdict(KEPT, &verdicts, order.iter().map(|&index| index as usize))?;
     keep.truncate(plan.max_output);
@@ -125,7 +125,7 @@ pub(super) fn by_label<B: Pod + Send + Sync, T: Pod + Send>(
 }
 
 /// Marks as [`KEPT`] the first `max_output` survivors of `candidates`, which compete and come best first.
-fn suppress<B: Shape>(plan: &Plan, candidates: &[B], verdicts: &mut [u8]) -> Result<()> {
+fn suppress<B: NmsBox>(plan: &Plan, candidates: &[B], verdicts: &mut [u8]) -> Result<()> {
     let rule = plan.rule::<B::Real>();
     if rule.threshold < Real::ZERO {
         return suppress_at_negative_threshold(candidates, rule, plan.max_output, verdicts);
@@ -134,7 +134,7 @@ fn suppress<B: Shape>(plan: &Plan, candidates: &[B], verdicts: &mut [u8]) -> Res
 }
 
 /// Here even boxes far apart suppress each other, so hardly any are kept and there is nothing to vectorise.
-fn suppress_at_negative_threshold<B: Shape>(
+fn suppress_at_negative_threshold<B: NmsBox>(
     candidates: &[B],
     rule: Rule<B::Real>,
     room: usize,

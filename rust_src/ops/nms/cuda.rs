@@ -6,7 +6,7 @@ use crate::cuda::generated::Criterion;
 use crate::cuda::generated::nms::{
     CHUNK, DOUBLE_BOX_BYTES, FLOAT_BOX_BYTES, NmsParams, RESOLVERS, SKETCHED_BOX_BYTES, WORD,
 };
-use crate::cuda::indices::Kept;
+use crate::cuda::indices::KeptIndices;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, for_real, metric_code, module};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu, elementwise};
@@ -52,7 +52,7 @@ pub(crate) fn run<'a>(
     boxes: View,
     scores: View,
     idxs: Option<View>,
-) -> Result<Kept<'a>> {
+) -> Result<KeptIndices<'a>> {
     let (context, count) = (Context::enter(gpu)?, boxes.shape()[0]);
     let comparison = Comparison::new(&context, plan, kind, boxes)?;
     let box_bytes = match kind {
@@ -75,7 +75,7 @@ pub(crate) fn run<'a>(
         8 * plan.max_output,
     ])?;
     if count == 0 {
-        return Ok(Kept::none(gpu));
+        return Ok(KeptIndices::none(gpu));
     }
     let ranking = Ranking::new(&context, scores, plan.score_threshold)?;
     let mut params = NmsParams {
@@ -120,5 +120,5 @@ pub(crate) fn run<'a>(
     }
 
     // SAFETY: the first array starts with the totals, and the kernels fill as much of `keep` as those say.
-    unsafe { Kept::wait(&context, totals, keep, memory) }
+    unsafe { KeptIndices::wait(&context, totals, keep, memory) }
 }

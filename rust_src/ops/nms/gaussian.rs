@@ -7,7 +7,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use crate::geometry::boxes::Corners;
 use crate::geometry::gaussian::FARTHEST;
 use crate::geometry::rotated::RotatedBox;
@@ -51,7 +51,7 @@ fn length(x: f64, y: f64) -> f64 {
     if square.is_normal() { square.sqrt() } else { x.hypot(y) }
 }
 
-impl Shape for BoundedGaussian {
+impl NmsBox for BoundedGaussian {
     type Real = f64;
     const IS_UPRIGHT: bool = false;
     const METRIC: OverlapMetric = OverlapMetric::ProbIou;

@@ -19,7 +19,7 @@
 use fearless_simd::Simd;
 
 use super::kept_boxes::{self, Block, Candidate, KeptList, Threshold};
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use super::tier::{Cells, Size, Table, Tier};
 use crate::geometry::boxes::Corners;
 use crate::memory::{self, Scratch, prefetch};
@@ -55,7 +55,7 @@ struct Link {
     len: u32,
 }
 
-pub(super) struct Grid<B: Shape> {
+pub(super) struct Grid<B: NmsBox> {
     origin: [f64; 2],
     typical_sides: [f64; 2],
     typical: Tier,
@@ -85,7 +85,7 @@ pub(super) struct Grid<B: Shape> {
     used_blocks: usize,
 }
 
-impl<F: Real, B: Shape<Real = F>> Grid<B> {
+impl<F: Real, B: NmsBox<Real = F>> Grid<B> {
     const NESTS: bool = matches!(B::METRIC, OverlapMetric::Ios);
 
     /// A grid of the boxes in `kept`, which must not be empty, with cells that suit a sample of `candidates`.

@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use crate::memory::Scratch;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Mask, Vector};
@@ -12,7 +12,7 @@ use crate::{OverlapMetric, Result};
 pub(super) type Block<F> = [Lanes<F>; 5];
 
 #[inline(always)]
-pub(super) fn put<B: Shape>(block: &mut Block<B::Real>, lane: usize, shape: B) {
+pub(super) fn put<B: NmsBox>(block: &mut Block<B::Real>, lane: usize, shape: B) {
     for (field, value) in block.iter_mut().zip(shape.bounds()) {
         field[lane % LANES] = value;
     }
@@ -21,13 +21,13 @@ pub(super) fn put<B: Shape>(block: &mut Block<B::Real>, lane: usize, shape: B) {
 
 /// A threshold of 0 or more.
 #[derive(Clone, Copy)]
-pub(super) struct Threshold<B: Shape> {
+pub(super) struct Threshold<B: NmsBox> {
     pub overlap: B::Real,
     /// What [`Candidate::overlaps`] must be above for one box to suppress another.
     pub limit: B::Real,
 }
 
-impl<B: Shape> Threshold<B> {
+impl<B: NmsBox> Threshold<B> {
     #[inline(always)]
     pub fn new(overlap: B::Real) -> Self {
         Self { overlap, limit: B::limit_for(overlap) }
@@ -36,7 +36,7 @@ impl<B: Shape> Threshold<B> {
 
 /// A proper box and a threshold, spread over all lanes.
 #[derive(Clone, Copy)]
-pub(super) struct Candidate<S: Simd, B: Shape> {
+pub(super) struct Candidate<S: Simd, B: NmsBox> {
     simd: S,
     pub shape: B,
     threshold: B::Real,
@@ -45,7 +45,7 @@ pub(super) struct Candidate<S: Simd, B: Shape> {
     least_overlap: V<B::Real, S>,
 }
 
-impl<S: Simd, B: Shape> Candidate<S, B> {
+impl<S: Simd, B: NmsBox> Candidate<S, B> {
     #[inline(always)]
     pub fn new(simd: S, shape: B, threshold: Threshold<B>) -> Self {
         let [x1, y1, x2, y2] = shape.bounds();
@@ -64,8 +64,8 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
         }
     }
 
-    /// For upright boxes the overlap, rounded exactly as [`Shape::overlap`] wherever that is positive. For others, a
-    /// limit on it: see [`Shape::limit_for`].
+    /// For upright boxes the overlap, rounded exactly as [`NmsBox::overlap`] wherever that is positive. For others, a
+    /// limit on it: see [`NmsBox::limit_for`].
     #[inline(always)]
     pub fn overlaps(&self, block: &Block<B::Real>) -> V<B::Real, S> {
         if B::METRIC == OverlapMetric::ProbIou {
@@ -118,13 +118,13 @@ impl<S: Simd, B: Shape> Candidate<S, B> {
 }
 
 /// All boxes that can suppress later ones, in order. Unless the search is greedy, that includes the suppressed.
-pub(super) struct KeptList<B: Shape> {
+pub(super) struct KeptList<B: NmsBox> {
     blocks: Scratch<Block<B::Real>>,
     shapes: Scratch<B>,
     len: usize,
 }
 
-impl<B: Shape> KeptList<B> {
+impl<B: NmsBox> KeptList<B> {
     pub fn new(capacity: usize) -> Result<Self> {
         Ok(Self { blocks: Scratch::new(&[capacity.div_ceil(LANES)])?, shapes: Scratch::new(&[capacity])?, len: 0 })
     }

@@ -8,7 +8,7 @@ use crate::geometry::boxes::{self, Corners};
 use crate::geometry::rotated::RotatedBox;
 use crate::real::Real;
 
-pub(super) trait Shape: Pod + Send + Sync {
+pub(super) trait NmsBox: Pod + Send + Sync {
     type Real: Real;
     /// Whether it is its own bounds. If not, bounds only rule pairs out, and [`Self::overlap`] decides the rest.
     const IS_UPRIGHT: bool;
@@ -37,7 +37,7 @@ pub(super) trait Shape: Pod + Send + Sync {
     }
 }
 
-impl<F: Real> Shape for Corners<F> {
+impl<F: Real> NmsBox for Corners<F> {
     type Real = F;
     const IS_UPRIGHT: bool = true;
 
@@ -55,7 +55,7 @@ impl<F: Real> Shape for Corners<F> {
     }
 }
 
-impl Shape for RotatedBox {
+impl NmsBox for RotatedBox {
     type Real = f64;
     const IS_UPRIGHT: bool = false;
 
@@ -79,7 +79,7 @@ impl Shape for RotatedBox {
 #[repr(transparent)]
 pub(super) struct BySmaller<B>(B);
 
-impl<F: Real> Shape for BySmaller<Corners<F>> {
+impl<F: Real> NmsBox for BySmaller<Corners<F>> {
     type Real = F;
     const IS_UPRIGHT: bool = true;
     const METRIC: OverlapMetric = OverlapMetric::Ios;
@@ -101,7 +101,7 @@ impl<F: Real> Shape for BySmaller<Corners<F>> {
     }
 }
 
-impl Shape for BySmaller<RotatedBox> {
+impl NmsBox for BySmaller<RotatedBox> {
     type Real = f64;
     const IS_UPRIGHT: bool = false;
     const METRIC: OverlapMetric = OverlapMetric::Ios;

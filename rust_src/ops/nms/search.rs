@@ -9,7 +9,7 @@ use super::Rule;
 use super::border::Border;
 use super::grid::Grid;
 use super::kept_boxes::{Candidate, KeptList, Threshold};
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use crate::Result;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
@@ -27,7 +27,7 @@ const GRID_MIN_CANDIDATES: usize = 400;
 /// Judges `candidates`, which come best first, until `room` are kept. The threshold is 0 or more, and `verdicts` start
 /// as [`SUPPRESSED`]. Only a `border` makes any [`DOUBTFUL`].
 #[inline(never)]
-pub(super) fn run<B: Shape>(
+pub(super) fn run<B: NmsBox>(
     candidates: &[B],
     rule: Rule<B::Real>,
     room: usize,
@@ -60,7 +60,7 @@ pub(super) fn with_verdict<T: Copy + Default>(
 }
 
 #[inline(always)]
-fn search<S: Simd, B: Shape>(
+fn search<S: Simd, B: NmsBox>(
     simd: S,
     candidates: &[B],
     rule: Rule<B::Real>,

@@ -7,7 +7,7 @@
 
 use super::Rule;
 use super::border::{Border, MOST_LISTED};
-use super::nms_box::Shape;
+use super::nms_box::NmsBox;
 use super::search::{self, DOUBTFUL, KEPT};
 use crate::Result;
 use crate::cpu::executor;
@@ -29,7 +29,7 @@ pub(super) fn most_for(boxes: usize) -> usize {
     if boxes < 2 * LEAST_STRIP_BOXES { 1 } else { MOST_STRIPS.min(boxes / LEAST_STRIP_BOXES).min(executor::threads()) }
 }
 
-pub(super) struct Strips<'a, B: Shape> {
+pub(super) struct Strips<'a, B: NmsBox> {
     boxes: &'a [B],
     /// The ascending indices of the boxes that take part.
     members: &'a [u32],
@@ -38,7 +38,7 @@ pub(super) struct Strips<'a, B: Shape> {
     limits: Vec<[B::Real; 2]>,
 }
 
-impl<'a, F: Real, B: Shape<Real = F>> Strips<'a, B> {
+impl<'a, F: Real, B: NmsBox<Real = F>> Strips<'a, B> {
     /// As many as leave few boxes in doubt, if that is at least two.
     pub fn choose(boxes: &'a [B], members: &'a [u32]) -> Result<Option<Self>> {
         // An odd step does not lock on to one of a detector's anchors.

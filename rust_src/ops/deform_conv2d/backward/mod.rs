@@ -14,7 +14,7 @@ use fearless_simd::prelude::*;
 
 use super::columns::{Maps, PITCH, Sampler};
 use super::few_pixels::{self, Columns};
-use super::prefetch::Upcoming;
+use super::prefetch::PrefetchList;
 use super::tiling::{Slabs, Tile, Tiling};
 use super::{DeformConv2dGradients, DeformConv2dInputs, Plan};
 use crate::cpu::bilinear::{Eight, OCTET, load};
@@ -184,7 +184,7 @@ impl<F: Real> Backward<'_, F> {
         // One product sums over the filters and the other over the pixels, so each may need a form of its own.
         let mut over_pixels = Scratch::<F>::new(&[(!precision.is_full()).into(), capacity, grad_pitch])?;
         let mut columns = Scratch::<F>::zeroed(&[capacity, PITCH])?;
-        let (mut upcoming, mut positions) = (Upcoming::new()?, Scratch::<F>::new(&[self.positions_len()])?);
+        let (mut prefetches, mut positions) = (PrefetchList::new()?, Scratch::<F>::new(&[self.positions_len()])?);
         let mut dots = Scratch::<[Eight<F>; 4]>::new(&[capacity / OCTET, taps])?;
         for index in tiles.clone() {
             let tile = tiling.tile(index);
@@ -213,7 +213,7 @@ impl<F: Real> Backward<'_, F> {
                 let grad = Factor { data: &grad[..], outer: grad_pitch, shared: 1 };
                 let over_pixels = if precision.is_full() { grad } else { Factor { data: &over_pixels[..], ..grad } };
                 if let Some(maps) = self.maps.as_ref().filter(|_| !plan.is_depthwise()) {
-                    upcoming.add_pixels(plan, (slabs, maps), &tile, slab);
+                    prefetches.add_pixels(plan, (slabs, maps), &tile, slab);
                 }
                 let maps = self.maps.as_ref().map_or(&[][..], |maps| maps.of(slab, &tile));
                 for run in slabs.tap_runs(taps) {
@@ -228,7 +228,7 @@ impl<F: Real> Backward<'_, F> {
                             Factor { data: weights, outer: LANES, shared: weight_pitch },
                             len,
                             &mut columns,
-                            upcoming.take(),
+                            prefetches.take(),
                         );
                     }
                     if self.wants_positions {
@@ -242,13 +242,13 @@ impl<F: Real> Backward<'_, F> {
                     if self.wants_weight {
                         if slab + 1 == bundle.end && run.end == taps && index + 1 < tiles.end && !plan.is_depthwise() {
                             let next = tiling.tile(index + 1);
-                            upcoming.add_positions(plan, self.inputs, &next, slab / slabs.per_offset_group);
+                            prefetches.add_positions(plan, self.inputs, &next, slab / slabs.per_offset_group);
                             let grads = next.of(self.grad_output, loaded.clone());
-                            upcoming.add_tile(grads.as_ptr(), grads.layout());
+                            prefetches.add_tile(grads.as_ptr(), grads.layout());
                         }
                         sampler.gather(maps, depth, run, depth, &mut columns);
                         let target = &mut sums.weight[nth * self.weight_len() + start * self.filter_pitch..];
-                        self.add_weight_gradient(&tile, over_pixels, &mut columns, len, target, upcoming.take());
+                        self.add_weight_gradient(&tile, over_pixels, &mut columns, len, target, prefetches.take());
                     }
                 }
             }
@@ -279,7 +279,7 @@ impl<F: Real> Backward<'_, F> {
         weights: Factor<F>,
         len: usize,
         columns: &mut [F],
-        upcoming: &[usize],
+        prefetches: &[usize],
     ) {
         if !self.plan.is_depthwise() {
             let (steps, precision) = (self.slabs.group_filters, self.precision);
@@ -290,7 +290,7 @@ impl<F: Real> Backward<'_, F> {
                 columns: len,
                 steps,
                 precision,
-                upcoming,
+                prefetches,
             }
             .write_to(columns, PITCH);
         }
@@ -314,7 +314,7 @@ impl<F: Real> Backward<'_, F> {
         columns: &mut [F],
         len: usize,
         target: &mut [F],
-        upcoming: &[usize],
+        prefetches: &[usize],
     ) {
         if !self.plan.is_depthwise() {
             let (steps, precision) = (tile.pixels(), self.precision);
@@ -322,7 +322,7 @@ impl<F: Real> Backward<'_, F> {
             let left = Factor { data: &*columns, outer: 1, shared: PITCH };
             let right = Factor { data: grad.data, outer: LANES, shared: grad.outer };
             let product =
-                Product { left, right, rows: len, columns: self.slabs.group_filters, steps, precision, upcoming };
+                Product { left, right, rows: len, columns: self.slabs.group_filters, steps, precision, prefetches };
             return product.add_to(target, self.filter_pitch);
         }
         // A tile is summed on its own first, which keeps rounding errors small.

@@ -7,7 +7,7 @@ use super::{Masks, Test};
 use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
 };
-use crate::cuda::indices::Kept;
+use crate::cuda::indices::KeptIndices;
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, WARP, metric_code, module, product};
 use crate::cuda::ranking::Ranking;
 use crate::cuda::{Buffer, Gpu};
@@ -102,10 +102,10 @@ pub(crate) fn nms<'a>(
     scores: View,
     idxs: Option<View>,
     options: &MaskNmsOptions,
-) -> Result<Kept<'a>> {
+) -> Result<KeptIndices<'a>> {
     let (context, count) = (Context::enter(gpu)?, masks.view.shape()[0]);
     if count == 0 {
-        return Ok(Kept::none(gpu));
+        return Ok(KeptIndices::none(gpu));
     }
     let (packed, _bits) = pack(&context, masks, Keep::Bits)?;
     let ranking = Ranking::new(&context, scores, None)?;
@@ -130,7 +130,7 @@ pub(crate) fn nms<'a>(
         context.zero(totals, zeroed)?;
         context.launch(&MODULE, "mask_nms_compare", blocks, BLOCK, &params)?;
         context.launch(&MODULE, "mask_nms_resolve", 1, BLOCK, &params)?;
-        Kept::wait(&context, totals, keep, memory)
+        KeptIndices::wait(&context, totals, keep, memory)
     }
     .and_then(|kept| match kept.len() {
         0 => Err(not_whole(masks.argument, "a fraction, a negative number or no number")),

@@ -10,7 +10,7 @@ use fearless_simd::Simd;
 
 use super::super::grid::Grid;
 use super::super::kept_boxes::{Candidate, KeptList, Threshold};
-use super::super::nms_box::Shape;
+use super::super::nms_box::NmsBox;
 use super::MergeMethod;
 use super::group::Group;
 use crate::cpu::simd::dispatch;
@@ -35,7 +35,7 @@ const LIMIT_SHARE: f64 = 0.55;
 #[repr(transparent)]
 pub(super) struct Envelope<F, const BY_SMALLER: bool>([F; 5]);
 
-impl<F: Real, const BY_SMALLER: bool> Shape for Envelope<F, BY_SMALLER> {
+impl<F: Real, const BY_SMALLER: bool> NmsBox for Envelope<F, BY_SMALLER> {
     type Real = F;
     const IS_UPRIGHT: bool = false;
     const METRIC: OverlapMetric = if BY_SMALLER { OverlapMetric::Ios } else { OverlapMetric::Iou };
@@ -104,7 +104,7 @@ impl<F: Real, const BY_SMALLER: bool> Envelope<F, BY_SMALLER> {
 }
 
 /// The groups so far.
-struct Index<'a, B: Shape> {
+struct Index<'a, B: NmsBox> {
     members: &'a [B],
     threshold: Threshold<B>,
     /// Each member adds at most one entry.
