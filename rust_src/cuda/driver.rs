@@ -12,15 +12,6 @@ pub(crate) struct Module {
     pub ptx: &'static str,
 }
 
-macro_rules! module {
-    ($name:literal) => {
-        $crate::cuda::launch::Module {
-            ptx: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/cuda/ptx/", $name, ".ptx")),
-        }
-    };
-}
-pub(crate) use module;
-
 /// While this lives, the GPU's context is current on this thread.
 pub(crate) struct Context<'a> {
     pub gpu: &'a Gpu,

@@ -1,13 +1,22 @@
 //! What the operators' launch code shares.
 #![allow(unsafe_code)]
 
-pub(crate) use super::driver::{Context, Module, module};
+pub(crate) use super::driver::{Context, Module};
 pub(crate) use super::generated::{BLOCK, Tensor};
 use super::{Buffer, Matrices, generated};
 use crate::dtype::DType;
 pub(crate) use crate::memory::product;
 use crate::tensor::Layout;
 use crate::{BoxFormat, Error, OverlapMetric, Result, View, ViewMut};
+
+macro_rules! module {
+    ($name:literal) => {
+        $crate::cuda::launch::Module {
+            ptx: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/cuda/ptx/", $name, ".ptx")),
+        }
+    };
+}
+pub(crate) use module;
 
 pub(crate) const WARP: usize = 32;
 

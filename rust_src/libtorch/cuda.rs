@@ -1,11 +1,12 @@
 //! The GPU for libtorch's callers: torch supplies the stream, working memory and matrix products.
 #![allow(unsafe_code)]
 
+use super::owner::{Device, Owner};
 use super::shim::{self, check, returned, shim};
-use super::tensor::{Device, Owner, Tensor};
 use crate::Result;
 use crate::cuda::{Buffer, Gpu, Host, Matrices};
 use crate::dtype::DType;
+use crate::tensor::Layout;
 
 /// That device, with the stream that is current on this thread.
 pub(super) fn gpu(index: i32) -> Result<Gpu> {
@@ -35,7 +36,8 @@ impl TorchHost {
 
 impl Host for TorchHost {
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        let (address, owner) = Tensor::empty(&[bytes], DType::U8, self.0)?.into_memory();
+        let owner = Owner::allocate(&Layout::new("working memory", DType::U8, &[bytes], None)?, self.0)?;
+        let address = owner.get(shim().torch_get_const_data_ptr)?;
         // SAFETY: torch has just allocated that many bytes, for the current stream.
         Ok(unsafe { Buffer::new(address as u64, bytes, Box::new(owner)) })
     }

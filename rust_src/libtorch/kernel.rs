@@ -4,9 +4,10 @@
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::owner::Device;
 use super::shim::{Kernel, shim};
 use super::stack::Reader;
-use super::tensor::{Device, Tensor};
+use super::tensor::Tensor;
 use crate::cpu::executor;
 use crate::declaration::{Arguments, Operator, Prepare};
 use crate::ops::OPERATORS;
@@ -76,7 +77,7 @@ unsafe fn call(operator: &Operator, stack: *mut u64) -> Result<()> {
     assert!(schema.returns != "Tensor[]" && results.len() == schema.returns.matches("Tensor").count());
     for (nth, result) in results.into_iter().enumerate() {
         // SAFETY: the caller's promise.
-        unsafe { stack.add(nth).write(result.into_handle() as u64) };
+        unsafe { stack.add(nth).write(result.owner.into_handle() as u64) };
     }
     Ok(())
 }

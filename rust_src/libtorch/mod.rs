@@ -3,6 +3,7 @@
 
 mod cuda;
 mod kernel;
+mod owner;
 mod shim;
 mod stack;
 mod tensor;

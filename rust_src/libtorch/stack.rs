@@ -4,8 +4,9 @@
 use std::ffi::c_void;
 use std::rc::Rc;
 
+use super::owner::{Device, Owner};
 use super::shim::{Handle, check, returned, shim};
-use super::tensor::{Device, Owner, Tensor};
+use super::tensor::Tensor;
 use crate::declaration::arguments::Value;
 use crate::declaration::schema::{Kind, Parameter};
 use crate::{Result, memory};

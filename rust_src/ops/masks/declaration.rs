@@ -63,7 +63,9 @@ fn mask_nms(call: Arguments) -> Result<Search> {
     nms::check_shapes(masks.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
     Ok(Box::new(move |_| {
         let (masks, gpu) = nms::prepare(masks, scores, idxs, &options)?;
-        return_on_gpu!(gpu => Job::of_gpu_indices(super::bits::cuda::nms(gpu, masks, scores, idxs, &options)?));
+        return_on_gpu!(gpu => {
+            Job::of_gpu_indices(super::bits::cuda::nms(gpu, masks, scores, idxs, metric, options.iou_threshold)?)
+        });
         Job::of_indices(nms::on_cpu(masks, scores, idxs, &options)?)
     }))
 }

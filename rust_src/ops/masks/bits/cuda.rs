@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use super::inside::not_whole;
-use super::nms::MaskNmsOptions;
 use super::{Masks, Test};
 use crate::cuda::generated::mask_bits::{
     BLOCK_PIXELS, BoxesParams, EXTENT_BYTES, MaskIouParams, MaskNmsParams, PackParams, Packed, Pairs, VECTOR_PIXELS,
@@ -101,7 +100,8 @@ pub(crate) fn nms<'a>(
     masks: Masks,
     scores: View,
     idxs: Option<View>,
-    options: &MaskNmsOptions,
+    metric: OverlapMetric,
+    iou_threshold: f64,
 ) -> Result<KeptIndices<'a>> {
     let (context, count) = (Context::enter(gpu)?, masks.view.shape()[0]);
     if count == 0 {
@@ -109,7 +109,7 @@ pub(crate) fn nms<'a>(
     }
     let (packed, _bits) = pack(&context, masks, Keep::Bits)?;
     let ranking = Ranking::new(&context, scores, None)?;
-    let ((pairs, blocks), words) = (pairs(packed, packed, options.metric), count.div_ceil(64));
+    let ((pairs, blocks), words) = (pairs(packed, packed, metric), count.div_ceil(64));
     // The first array holds `totals`, `removed` and `overlaps`.
     let zeroed = 16 + 8 * words * (count + 1);
     let (memory, [totals, keep]) = context.allocate_each([zeroed, 8 * count])?;
@@ -117,7 +117,7 @@ pub(crate) fn nms<'a>(
         pairs,
         ranking: ranking.ranked,
         idxs: idxs.map(Tensor::from).unwrap_or_default(),
-        threshold: options.iou_threshold,
+        threshold: iou_threshold,
         words: words as u64,
         overlaps: totals + 16 + 8 * words as u64,
         removed: totals + 16,

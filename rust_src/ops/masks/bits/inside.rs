@@ -2,7 +2,6 @@
 
 use half::{bf16, f16};
 
-use super::packed::Bounds;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
 use crate::dtype::DType;
@@ -72,7 +71,7 @@ pub(crate) fn not_whole(argument: &'static str, got: impl std::fmt::Display) -> 
 }
 
 /// The first value of an `[H, W]` mask that is negative or not whole. All but zeros lie within its `bounds`.
-pub(super) fn find_not_whole<F: Real>(mask: View, Bounds(bounds): Bounds) -> Result<Option<f32>> {
+pub(super) fn find_not_whole<F: Real>(mask: View, bounds: [u32; 4]) -> Result<Option<f32>> {
     /// So many stay in the cache from their copy to their check.
     const BAND_PIXELS: usize = 1 << 13;
     let [x1, y1, x2, y2] = bounds.map(|edge| edge as usize);

@@ -95,7 +95,9 @@ pub(crate) fn prepare<'a>(
 /// ```
 pub fn mask_nms(masks: View, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
     let (masks, gpu) = prepare(masks, scores, idxs, options)?;
-    return_on_gpu!(gpu => super::cuda::nms(gpu, masks, scores, idxs, options)?.download());
+    return_on_gpu!(gpu => {
+        super::cuda::nms(gpu, masks, scores, idxs, options.metric, options.iou_threshold)?.download()
+    });
     on_cpu(masks, scores, idxs, options)
 }
 

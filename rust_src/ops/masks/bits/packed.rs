@@ -125,7 +125,7 @@ fn pack_groups<T: Send>(masks: Masks, keep: impl Fn(Vec<Extent>, &[Block]) -> Re
             }
         });
         for (nth, extent) in extents.iter().enumerate().filter(|_| must_be_whole) {
-            with_real!([masks.dtype()], F => if let Some(value) = find_not_whole::<F>(masks.select(0, nth), extent.bounds)? {
+            with_real!([masks.dtype()], F => if let Some(value) = find_not_whole::<F>(masks.select(0, nth), extent.bounds.0)? {
                 return Err(not_whole(argument, format!("{value:?} in mask {}", task * step + nth)));
             });
         }

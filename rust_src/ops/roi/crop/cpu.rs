@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
+pub(crate) use super::image::Normalisation;
 use super::image::{CHANNELS, Image};
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
@@ -20,30 +21,6 @@ use crate::{Result, View, ViewMut};
 const ENOUGH_TASKS: usize = 32;
 /// A band with fewer would spend much of its time on placing its samples.
 const LEAST_TASK_BINS: usize = 1 << 14;
-
-/// What happens to the channels between the image and the output.
-pub(crate) struct Normalisation<'a> {
-    /// One number, or one for each channel of the output.
-    pub mean: &'a [f64],
-    pub std: &'a [f64],
-    pub reverses_channels: bool,
-}
-
-impl Normalisation<'_> {
-    pub const NONE: Self = Self { mean: &[0.0], std: &[1.0], reverses_channels: false };
-
-    /// For [`CHANNELS`] channels of the output from `first` on: what is subtracted, and the factor after that.
-    pub fn of(&self, first: usize) -> [[f64; CHANNELS]; 2] {
-        let each = |values: &[f64]| std::array::from_fn(|nth| values[(first + nth).min(values.len() - 1)]);
-        [each(self.mean), each(self.std).map(f64::recip)]
-    }
-
-    /// The part of `map` that these `channels` of the output come from. Its channels are on `axis`.
-    pub fn source<'a>(&self, map: View<'a>, axis: usize, channels: Range<usize>) -> View<'a> {
-        let all = map.shape()[axis];
-        map.narrow(axis, if self.reverses_channels { all - channels.end..all - channels.start } else { channels })
-    }
-}
 
 /// A kind of box that can be cropped.
 pub(crate) trait Crop: Region {

@@ -1,12 +1,37 @@
 //! A few channels of an image, read where they lie and in their own dtype.
 
-use super::cpu::Normalisation;
+use std::ops::Range;
+
 use crate::View;
 use crate::cpu::convert::Stored;
 use crate::dtype::Scalar;
 
 /// Channels that are cropped together.
 pub(crate) const CHANNELS: usize = 4;
+
+/// What happens to the channels between the image and the output.
+pub(crate) struct Normalisation<'a> {
+    /// One number, or one for each channel of the output.
+    pub mean: &'a [f64],
+    pub std: &'a [f64],
+    pub reverses_channels: bool,
+}
+
+impl Normalisation<'_> {
+    pub const NONE: Self = Self { mean: &[0.0], std: &[1.0], reverses_channels: false };
+
+    /// For [`CHANNELS`] channels of the output from `first` on: what is subtracted, and the factor after that.
+    pub fn of(&self, first: usize) -> [[f64; CHANNELS]; 2] {
+        let each = |values: &[f64]| std::array::from_fn(|nth| values[(first + nth).min(values.len() - 1)]);
+        [each(self.mean), each(self.std).map(f64::recip)]
+    }
+
+    /// The part of `map` that these `channels` of the output come from. Its channels are on `axis`.
+    pub fn source<'a>(&self, map: View<'a>, axis: usize, channels: Range<usize>) -> View<'a> {
+        let all = map.shape()[axis];
+        map.narrow(axis, if self.reverses_channels { all - channels.end..all - channels.start } else { channels })
+    }
+}
 
 pub(crate) struct Image<'a, T: Stored> {
     pub data: &'a [T],

@@ -5,13 +5,14 @@ use std::ops::Range;
 use fearless_simd::Simd;
 
 use super::planar::LONGEST_SIDE;
+use super::source::Source;
 use crate::cpu::copy::{RowMajor, copy};
 use crate::cpu::pages;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::{
-    Footprint, GROUP, Order, Pixels, Prefetcher, Window, Workload, backward, forward, groups, groups_mut,
+    Footprint, GROUP, Order, Prefetcher, Window, Workload, backward, forward, groups, groups_mut,
 };
 use crate::real::{Real, V};
 use crate::tensor::Tiles;
@@ -106,14 +107,6 @@ pub(super) fn forward<F: Real>(
         }
         Ok(())
     })
-}
-
-/// One RoI on one block of channels. Results are `[row, column, depth]`, and `places` is empty if it is not wanted.
-pub(super) struct Source<'a, F> {
-    pub data: &'a [F],
-    pub pixels: &'a Pixels,
-    pub map_width: usize,
-    pub edges: [&'a [Range<u32>]; 2],
 }
 
 impl<F: Real> Source<'_, F> {

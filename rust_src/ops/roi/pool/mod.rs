@@ -3,6 +3,7 @@
 mod cpu;
 mod direct;
 mod planar;
+mod source;
 
 use super::bins::BinRule;
 #[cfg(feature = "cuda")]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::cpu::Source;
+use super::source::Source;
 use crate::cpu::copy::copy;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
