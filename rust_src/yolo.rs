@@ -6,11 +6,16 @@ use crate::{BoxFormat, Detection, Error, MulticlassNmsOptions, NmsOptions, Resul
 const BOX_ROWS: usize = 4;
 
 /// The settings of [`yolo_detections`]. The defaults are those with which Ultralytics predicts.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
 pub struct YoloOptions {
+    #[setters(skip)]
     suppression: MulticlassNmsOptions,
+    /// The most detections that an image gives. The default is 300.
     max_output: usize,
+    /// How many rows after the boxes are scores. By default all are, so a head that goes on with mask coefficients or
+    /// keypoints needs this.
+    #[setters(strip_option)]
     class_count: Option<usize>,
 }
 
@@ -34,19 +39,6 @@ impl YoloOptions {
     #[must_use]
     pub fn score_threshold(self, threshold: f64) -> Self {
         Self { suppression: self.suppression.score_threshold(threshold), ..self }
-    }
-
-    /// The most detections that an image gives. The default is 300.
-    #[must_use]
-    pub fn max_output(self, max_output: usize) -> Self {
-        Self { max_output, ..self }
-    }
-
-    /// How many rows after the boxes are scores. By default all are, so a head that goes on with mask coefficients or
-    /// keypoints needs this.
-    #[must_use]
-    pub fn class_count(self, count: usize) -> Self {
-        Self { class_count: Some(count), ..self }
     }
 
     /// How the first four rows are read. The default is [`BoxFormat::Cxcywh`].

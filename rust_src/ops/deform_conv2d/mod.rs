@@ -20,11 +20,14 @@ pub(crate) use plan::Plan;
 
 /// The settings of [`deform_conv2d`], each as (vertical, horizontal). The default is stride 1, no padding and no
 /// dilation. The numbers of groups follow from the shapes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_setters::Setters)]
 pub struct DeformConv2dOptions {
+    /// The distance between the kernel's positions.
     stride: [usize; 2],
     /// Before and after, for each axis.
+    #[setters(skip)]
     padding: [[usize; 2]; 2],
+    /// The distance between the kernel's taps.
     dilation: [usize; 2],
 }
 
@@ -35,12 +38,6 @@ impl Default for DeformConv2dOptions {
 }
 
 impl DeformConv2dOptions {
-    /// The distance between the kernel's positions.
-    #[must_use]
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
     /// Zeros added at both ends of each axis.
     #[must_use]
     pub fn padding(self, [vertical, horizontal]: [usize; 2]) -> Self {
@@ -51,12 +48,6 @@ impl DeformConv2dOptions {
     #[must_use]
     pub fn uneven_padding(self, [top, bottom, left, right]: [usize; 4]) -> Self {
         Self { padding: [[top, bottom], [left, right]], ..self }
-    }
-
-    /// The distance between the kernel's taps.
-    #[must_use]
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { dilation, ..self }
     }
 }
 

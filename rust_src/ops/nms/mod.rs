@@ -25,33 +25,16 @@ use crate::tensor::Layout;
 use crate::{Error, OverlapMetric, Result, View};
 
 /// The settings of [`nms`], [`batched_nms`] and [`nms_rotated`].
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, derive_setters::Setters)]
 pub struct NmsOptions {
+    #[setters(skip)]
     pub(crate) iou_threshold: f64,
-    pub(crate) score_threshold: Option<f64>,
-    pub(crate) max_output: Option<usize>,
-    pub(crate) metric: OverlapMetric,
-    pub(crate) greedy: bool,
-}
-
-impl NmsOptions {
-    /// Drops a box when its IoU with a better, kept box is strictly above `iou_threshold`.
-    pub fn new(iou_threshold: f64) -> Self {
-        Self { iou_threshold, score_threshold: None, max_output: None, metric: OverlapMetric::Iou, greedy: true }
-    }
-
     /// Considers only boxes whose score is strictly above `threshold`, rounded to the type of the scores.
-    #[must_use]
-    pub fn score_threshold(self, threshold: f64) -> Self {
-        Self { score_threshold: Some(threshold), ..self }
-    }
-
+    #[setters(strip_option)]
+    pub(crate) score_threshold: Option<f64>,
     /// Stops at the first `count` boxes of the full result.
-    #[must_use]
-    pub fn max_output(self, count: usize) -> Self {
-        Self { max_output: Some(count), ..self }
-    }
-
+    #[setters(strip_option)]
+    pub(crate) max_output: Option<usize>,
     /// What is compared with the threshold: [`Iou`](OverlapMetric::Iou), [`Ios`](OverlapMetric::Ios), or for rotated
     /// boxes [`ProbIou`](OverlapMetric::ProbIou).
     ///
@@ -64,15 +47,15 @@ impl NmsOptions {
     /// assert_eq!(nms(boxes, scores, &NmsOptions::new(0.5).metric(OverlapMetric::Ios))?, [0]);
     /// # Ok::<(), boxwood::Error>(())
     /// ```
-    #[must_use]
-    pub fn metric(self, metric: OverlapMetric) -> Self {
-        Self { metric, ..self }
-    }
-
+    pub(crate) metric: OverlapMetric,
     /// Whether only kept boxes suppress others, as by default. Only [`nms_rotated`] takes `false`.
-    #[must_use]
-    pub fn greedy(self, greedy: bool) -> Self {
-        Self { greedy, ..self }
+    pub(crate) greedy: bool,
+}
+
+impl NmsOptions {
+    /// Drops a box when its IoU with a better, kept box is strictly above `iou_threshold`.
+    pub fn new(iou_threshold: f64) -> Self {
+        Self { iou_threshold, score_threshold: None, max_output: None, metric: OverlapMetric::Iou, greedy: true }
     }
 }
 

@@ -41,33 +41,17 @@ impl FromStr for MaskPadding {
 }
 
 /// The settings of [`paste_masks`]. The default gives floats, with [`MaskPadding::Zeros`].
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, derive_setters::Setters)]
 pub struct PasteMasksOptions {
-    pub(super) threshold: Option<f64>,
-    padding: MaskPadding,
-    output_is_zeroed: bool,
-}
-
-impl PasteMasksOptions {
     /// Makes the output `u8`, with 1 where a value is above `threshold` and 0 elsewhere.
-    #[must_use]
-    pub fn threshold(self, threshold: f64) -> Self {
-        Self { threshold: Some(threshold), ..self }
-    }
-
+    #[setters(strip_option)]
+    pub(super) threshold: Option<f64>,
     /// What lies beyond the edge of a mask.
-    #[must_use]
-    pub fn padding(self, padding: MaskPadding) -> Self {
-        Self { padding, ..self }
-    }
-
+    padding: MaskPadding,
     /// Says that the output holds only zeros, so that pixels outside the boxes need not be written.
     ///
     /// A large `vec![0; len]` gets its memory only where it is written, so this saves memory as well as time.
-    #[must_use]
-    pub fn output_is_zeroed(self, output_is_zeroed: bool) -> Self {
-        Self { output_is_zeroed, ..self }
-    }
+    output_is_zeroed: bool,
 }
 
 /// A checked call.

@@ -12,11 +12,15 @@ use crate::tensor::Layout;
 use crate::{BoxFormat, Error, Result, View, ViewMut};
 
 /// The settings of [`multiclass_nms`].
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, derive_setters::Setters)]
 pub struct MulticlassNmsOptions {
+    #[setters(skip)]
     pub(crate) nms: NmsOptions,
+    /// Whether each box takes part with its best class only, and classes suppress each other.
     pub(crate) class_agnostic: bool,
+    /// How the four numbers of a box are read.
     pub(crate) format: BoxFormat,
+    /// Whether each box takes part with its best class only. That alone does not make classes suppress each other.
     pub(crate) best_class: bool,
 }
 
@@ -30,24 +34,6 @@ impl MulticlassNmsOptions {
     #[must_use]
     pub fn score_threshold(self, threshold: f64) -> Self {
         Self { nms: self.nms.score_threshold(threshold), ..self }
-    }
-
-    /// Whether each box takes part with its best class only, and classes suppress each other.
-    #[must_use]
-    pub fn class_agnostic(self, class_agnostic: bool) -> Self {
-        Self { class_agnostic, ..self }
-    }
-
-    /// How the four numbers of a box are read.
-    #[must_use]
-    pub fn format(self, format: BoxFormat) -> Self {
-        Self { format, ..self }
-    }
-
-    /// Whether each box takes part with its best class only. That alone does not make classes suppress each other.
-    #[must_use]
-    pub fn best_class(self, best_class: bool) -> Self {
-        Self { best_class, ..self }
     }
 
     fn takes_best_class(&self) -> bool {

@@ -12,19 +12,10 @@ use crate::{OverlapMetric, Result, View, ViewMut};
 pub(crate) const METRICS: &[OverlapMetric] = &[Iou, Ios, Iof, ProbIou];
 
 /// The settings of [`box_iou_rotated`]. The default gives the IoU of every pair.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, derive_setters::Setters)]
 pub struct BoxIouRotatedOptions {
-    aligned: bool,
-    metric: OverlapMetric,
-}
-
-impl BoxIouRotatedOptions {
     /// Whether to compare only the boxes of the same row.
-    #[must_use]
-    pub fn aligned(self, aligned: bool) -> Self {
-        Self { aligned, ..self }
-    }
-
+    aligned: bool,
     /// [`OverlapMetric::Iou`], [`OverlapMetric::Ios`], [`OverlapMetric::Iof`] or [`OverlapMetric::ProbIou`].
     ///
     /// ```
@@ -37,11 +28,10 @@ impl BoxIouRotatedOptions {
     /// assert_eq!(overlap, [1.0]);
     /// # Ok::<(), boxwood::Error>(())
     /// ```
-    #[must_use]
-    pub fn metric(self, metric: OverlapMetric) -> Self {
-        Self { metric, ..self }
-    }
+    metric: OverlapMetric,
+}
 
+impl BoxIouRotatedOptions {
     fn pairing(self) -> Result<Pairing> {
         self.metric.expect_among(METRICS)?;
         Ok(Pairing { numbers: 5, aligned: self.aligned, metric: self.metric })

@@ -13,32 +13,17 @@ use crate::{BoxFormat, OverlapMetric, Result, View, ViewMut};
 pub(crate) const METRICS: &[OverlapMetric] = &[Iou, Ios, Iof, Giou, Diou, Ciou];
 
 /// The settings of [`box_iou`]. The default gives the IoU of every pair of boxes that are given by their corners.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, derive_setters::Setters)]
 pub struct BoxIouOptions {
+    /// What the four numbers of a box are, in both sets.
     format: BoxFormat,
+    /// Whether to compare only the boxes of the same row.
     aligned: bool,
+    /// Any but [`OverlapMetric::ProbIou`].
     metric: OverlapMetric,
 }
 
 impl BoxIouOptions {
-    /// What the four numbers of a box are, in both sets.
-    #[must_use]
-    pub fn format(self, format: BoxFormat) -> Self {
-        Self { format, ..self }
-    }
-
-    /// Whether to compare only the boxes of the same row.
-    #[must_use]
-    pub fn aligned(self, aligned: bool) -> Self {
-        Self { aligned, ..self }
-    }
-
-    /// Any but [`OverlapMetric::ProbIou`].
-    #[must_use]
-    pub fn metric(self, metric: OverlapMetric) -> Self {
-        Self { metric, ..self }
-    }
-
     fn pairing(self) -> Result<Pairing> {
         self.metric.expect_among(METRICS)?;
         Ok(Pairing { numbers: 4, aligned: self.aligned, metric: self.metric })

@@ -23,14 +23,23 @@ use crate::{Error, Result, RoiAlignOptions, RoiAlignRotatedOptions, View, ViewMu
 use cpu::{Crop, Normalisation};
 
 /// The settings of [`crop_boxes`]. The default is upright boxes, adaptive sampling, and values and channels as they are.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, derive_setters::Setters)]
 pub struct CropBoxesOptions {
+    #[setters(skip)]
     pub(crate) sampling: Sampling,
+    #[setters(skip)]
     mean: Vec<f64>,
+    #[setters(skip)]
     std: Vec<f64>,
+    /// Whether the output has the image's channels in reverse order, which makes RGB crops of a BGR frame.
     reverse_channels: bool,
-    /// `None` leaves it to the number of columns, for a caller that has asked its own user.
+    /// Whether boxes are (cx, cy, w, h, degrees counter-clockwise on screen). Five numbers could also be corners and a
+    /// score, so they are refused without this.
+    #[setters(strip_option)]
     pub(crate) rotated: Option<bool>,
+    /// Whether images are `[C, H, W]`, or else `[H, W, C]`. Until this is said, they are taken for the second, and refused if
+    /// they look like the first.
+    #[setters(strip_option)]
     channels_first: Option<bool>,
 }
 
@@ -59,26 +68,6 @@ impl CropBoxesOptions {
     #[must_use]
     pub fn normalize(self, mean: &[f64], std: &[f64]) -> Self {
         Self { mean: mean.to_vec(), std: std.to_vec(), ..self }
-    }
-
-    /// Whether the output has the image's channels in reverse order, which makes RGB crops of a BGR frame.
-    #[must_use]
-    pub fn reverse_channels(self, reverse_channels: bool) -> Self {
-        Self { reverse_channels, ..self }
-    }
-
-    /// Whether boxes are (cx, cy, w, h, degrees counter-clockwise on screen). Five numbers could also be corners and a
-    /// score, so they are refused without this.
-    #[must_use]
-    pub fn rotated(self, rotated: bool) -> Self {
-        Self { rotated: Some(rotated), ..self }
-    }
-
-    /// Whether images are `[C, H, W]`, or else `[H, W, C]`. Until this is said, they are taken for the second, and refused if
-    /// they look like the first.
-    #[must_use]
-    pub fn channels_first(self, channels_first: bool) -> Self {
-        Self { channels_first: Some(channels_first), ..self }
     }
 
     /// `images` with their channels last.
