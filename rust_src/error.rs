@@ -53,3 +53,15 @@ impl Error {
 pub(crate) fn expect_number(argument: &'static str, value: f64) -> Result<()> {
     if value.is_nan() { Err(Error::input(argument, "a number", value)) } else { Ok(()) }
 }
+
+/// The one of `choices` that has this name.
+pub(crate) fn choose<T>(
+    argument: &'static str,
+    name: &str,
+    choices: impl IntoIterator<Item = (&'static str, T)> + Clone,
+) -> Result<T> {
+    choices.clone().into_iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or_else(|| {
+        let names: Vec<_> = choices.into_iter().map(|choice| choice.0).collect();
+        Error::input(argument, format!("one of {names:?}"), format!("{name:?}"))
+    })
+}

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::boxes::Corners;
+use crate::error::choose;
 use crate::real::Real;
 use crate::{Error, Result};
 
@@ -52,11 +53,6 @@ impl FromStr for BoxFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "xyxy" => Ok(Self::Xyxy),
-            "xywh" => Ok(Self::Xywh),
-            "cxcywh" => Ok(Self::Cxcywh),
-            _ => Err(Error::input("fmt", r#"one of ["xyxy", "xywh", "cxcywh"]"#, format!("{name:?}"))),
-        }
+        choose("fmt", name, [("xyxy", Self::Xyxy), ("xywh", Self::Xywh), ("cxcywh", Self::Cxcywh)])
     }
 }

@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable as pick;
 use std::str::FromStr;
 
+use crate::error::choose;
 use crate::real::Real;
 use crate::{Error, Result};
 
@@ -57,10 +58,7 @@ impl OverlapMetric {
 
     /// The one of `allowed` that has this name.
     pub(crate) fn parse_among(name: &str, allowed: &[Self]) -> Result<Self> {
-        allowed.iter().copied().find(|metric| metric.name() == name).ok_or_else(|| {
-            let names: Vec<_> = allowed.iter().map(|metric| metric.name()).collect();
-            Error::input("metric", format!("one of {names:?}"), format!("{name:?}"))
-        })
+        choose("metric", name, allowed.iter().map(|&metric| (metric.name(), metric)))
     }
 
     pub(crate) fn expect_among(self, allowed: &[Self]) -> Result<()> {

@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use crate::device::{self, return_on_gpu};
 use crate::dtype::DType;
-use crate::error::expect_number;
+use crate::error::{choose, expect_number};
 use crate::real::with_real;
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut};
@@ -32,11 +32,7 @@ impl FromStr for MaskPadding {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "zeros" => Ok(Self::Zeros),
-            "border" => Ok(Self::Border),
-            _ => Err(Error::input("padding", r#""zeros" or "border""#, format!("{name:?}"))),
-        }
+        choose("padding", name, [("zeros", Self::Zeros), ("border", Self::Border)])
     }
 }
 

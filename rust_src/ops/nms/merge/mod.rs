@@ -12,6 +12,7 @@ use super::{Kind, NmsOptions, Plan, prepare};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::corners::corner_dtype;
 use crate::cpu::{labels, sort};
+use crate::error::choose;
 use crate::geometry::boxes::Corners;
 use crate::real::{Real, with_real};
 use crate::{Error, OverlapMetric, Result, View, device, memory};
@@ -32,11 +33,7 @@ impl FromStr for MergeMethod {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "union" => Ok(Self::Union),
-            "weighted" => Ok(Self::Weighted),
-            _ => Err(Error::input("method", r#""union" or "weighted""#, format!("{name:?}"))),
-        }
+        choose("method", name, [("union", Self::Union), ("weighted", Self::Weighted)])
     }
 }
 
