@@ -41,7 +41,7 @@ pub fn multiclass_nms(
     expect_cpu("boxes", boxes)?;
     // `usize::MAX` stands for no limit, and must not be allocated.
     let candidates = memory::product(scores.shape().get(1..).unwrap_or_default());
-    let job = declaration::multiclass(boxes, scores, max_output.min(candidates).min(i32::MAX as usize), *options)?;
+    let job = declaration::multiclass(boxes, scores, max_output.min(candidates), *options)?;
     let [images, most] = [0, 1].map(|axis| job.outputs[0].shape()[axis]);
     let zeros = memory::zeroed::<i64>;
     let (mut indices, mut labels, mut counts) = (zeros(images * most)?, zeros(images * most)?, zeros(images)?);

@@ -31,7 +31,7 @@ pub(crate) fn operators() -> Vec<Operator> {
             "multiclass_nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, \
              float? score_threshold, bool class_agnostic, str fmt='xyxy', bool best_class=False) \
              -> (Tensor, Tensor, Tensor)",
-            |call| multiclass(call.get("boxes")?, call.get("scores")?, call.get("max_output")?, by_class(call)?),
+            |call| multiclass(call.get("boxes")?, call.get("scores")?, padded_length(call)?, by_class(call)?),
         ),
         Operator::selection(
             "soft_nms(Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold, float sigma, \
@@ -71,6 +71,12 @@ fn suppress<'a>(call: Arguments<'a>, kind: Kind, idxs: Option<View<'a>>, greedy:
     }))
 }
 
+fn padded_length(call: Arguments) -> Result<usize> {
+    let most: i64 = call.get("max_output")?;
+    let fits = (0..=i32::MAX.into()).contains(&most);
+    if fits { Ok(most as usize) } else { Err(Error::input("max_output", "a number from 0 to 2^31 - 1", most)) }
+}
+
 fn by_class(call: Arguments) -> Result<MulticlassNmsOptions> {
     Ok(MulticlassNmsOptions {
         nms: NmsOptions {
@@ -89,9 +95,6 @@ pub(crate) fn multiclass<'a>(
     max_output: usize,
     options: MulticlassNmsOptions,
 ) -> Result<Job<'a>> {
-    if max_output > i32::MAX as usize {
-        return Err(Error::input("max_output", "a number from 0 to 2^31 - 1", max_output));
-    }
     let shape = multiclass_nms_output_shape(boxes.shape(), scores.shape(), max_output)?;
     let (table, counts) = (Output::new(&shape, DType::I64)?, Output::new(&shape[..1], DType::I64)?);
     Ok(Job::new([table, table, counts], move |[indices, labels, counts]| {

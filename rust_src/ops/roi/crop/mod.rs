@@ -35,6 +35,7 @@ pub struct CropBoxesOptions {
     reverse_channels: bool,
     /// Whether boxes are (cx, cy, w, h, degrees counter-clockwise on screen). Five numbers could also be corners and a
     /// score, so they are refused without this.
+    // `None` leaves it to the number of columns, for a caller that has asked its own user.
     #[setters(strip_option)]
     pub(crate) rotated: Option<bool>,
     /// Whether images are `[C, H, W]`, or else `[H, W, C]`. Until this is said, they are taken for the second, and refused if
