@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
-from boxwood._check import cases, table, trial
+from boxwood._check import cases, comparison, table
 from boxwood._check.case import Case, Draw
 
 
@@ -93,7 +93,7 @@ def large_cases() -> list[tuple[Case, torch.dtype]]:
 def check(case: Case, device: str, dtype: torch.dtype) -> bool:
     label = f"{case.name:<28}{dtype!s:<15}"
     try:
-        worst = max(trial.errors(case, device, dtype, torch.contiguous_format, trial.directly))
+        worst = max(comparison.errors(case, device, dtype, torch.contiguous_format, comparison.directly))
     except Exception as error:  # The other cases show how far the fault reaches.
         print(f"{label}FAILED: {type(error).__name__}: {error}", flush=True)
         return False

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from boxwood._check import cases, table
 from boxwood._check.case import Case
-from boxwood._check.trial import Step
+from boxwood._check.comparison import Step
 from boxwood._torch.operator import OPERATORS, FixedShape
 
 # About 50 ms: far longer than it takes to queue a step.

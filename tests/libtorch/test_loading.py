@@ -30,7 +30,7 @@ assert not torch.equal(convolve(weight), convolve(weight.bfloat16()))
 
 def test_alone():
     # glibc counts the blocks in a thread's cache as being in use.
-    python(Path(__file__).with_name("alone.py"), LIBRARY, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    python(Path(__file__).with_name("without_package.py"), LIBRARY, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
 
 
 @pytest.mark.parametrize("steps", [(LOAD, IMPORT), (IMPORT, LOAD)], ids=["library first", "package first"])

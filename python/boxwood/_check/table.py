@@ -1,10 +1,10 @@
-"""Runs the trials, and prints them as a table."""
+"""Runs the comparisons, and prints them as a table."""
 
 from collections.abc import Sequence
 
 import torch
 
-from boxwood._check import trial
+from boxwood._check import comparison
 from boxwood._check.case import Case
 
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
@@ -15,8 +15,8 @@ def devices_present() -> list[str]:
     return ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
 
 
-def check(cases: Sequence[Case], devices: Sequence[str], launch: trial.Launch = trial.directly) -> bool:
-    """Whether every trial passed."""
+def check(cases: Sequence[Case], devices: Sequence[str], launch: comparison.Launch = comparison.directly) -> bool:
+    """Whether every comparison passed."""
     print("Each cell is the error forward / backward, as a share of what is allowed.")
     failures: list[str] = []
     for device in devices:
@@ -30,9 +30,9 @@ def check(cases: Sequence[Case], devices: Sequence[str], launch: trial.Launch = 
     return not failures
 
 
-def _cell(case: Case, device: str, dtype: str, layout: str, launch: trial.Launch, failures: list[str]) -> str:
+def _cell(case: Case, device: str, dtype: str, layout: str, launch: comparison.Launch, failures: list[str]) -> str:
     try:
-        forward, *gradients = trial.errors(case, device, _DTYPES[dtype], _LAYOUTS[layout], launch)
+        forward, *gradients = comparison.errors(case, device, _DTYPES[dtype], _LAYOUTS[layout], launch)
     except Exception as error:  # The rest of the table shows how far the fault reaches.
         problem = f"{type(error).__name__}: {error}"
     else:

@@ -1,4 +1,4 @@
-"""Checks of the library that need a process without the Python package. Usage: python alone.py LIBRARY"""
+"""Checks of the library that need a process without the Python package. Usage: python without_package.py LIBRARY"""
 
 import ctypes
 import os
