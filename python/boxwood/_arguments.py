@@ -129,12 +129,12 @@ def soft_nms(iou_threshold: Any, sigma: Any, score_threshold: Any, method: Any) 
     return real("iou_threshold", iou_threshold), real("sigma", sigma), real("score_threshold", score_threshold), method
 
 
-def merging(iou_threshold: Any, name: Any, method: Any) -> tuple[float, str, str]:
+def merge_boxes(iou_threshold: Any, name: Any, method: Any) -> tuple[float, str, str]:
     method = choice("method", method, ("union", "weighted"))
     return real("iou_threshold", iou_threshold), metric(name, NMS_METRICS), method
 
 
-def pasting(threshold: Any, padding: Any) -> tuple[float | None, str]:
+def paste_masks(threshold: Any, padding: Any) -> tuple[float | None, str]:
     padding = choice("padding", padding, ("zeros", "border"))
     return mask_threshold(threshold), padding
 
@@ -168,7 +168,7 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), ratio(sampling_ratio), flag("aligned", aligned)
 
 
-def cropping(images: Any, sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
+def crop_boxes(images: Any, sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
     if channels_first is None and type(images).__module__.startswith("torchvision.tv_tensors"):
         channels_first = True
     channels_first = None if channels_first is None else flag("channels_first", channels_first)
@@ -189,7 +189,7 @@ def per_channel(name: str, value: Any) -> list[float]:
     return [real(name, number) for number in value] if isinstance(value, (tuple, list)) else [real(name, value)]
 
 
-def pyramid(
+def multi_scale_roi_align(
     spatial_scales: Any, sampling_ratio: Any, aligned: Any, canonical_scale: Any, canonical_level: Any
 ) -> tuple[list[float], int, bool, float, int]:
     if not _is_list(spatial_scales):
@@ -203,7 +203,7 @@ def pyramid(
     )
 
 
-def convolution(
+def deform_conv2d(
     weight: Sequence[int], stride: Any, padding: Any, dilation: Any
 ) -> tuple[list[int], list[int], list[int]]:
     """Stride, padding as top, bottom, left and right, and dilation, for a weight of the given shape."""

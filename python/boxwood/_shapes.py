@@ -84,7 +84,7 @@ def check_crop_table(boxes: Sequence[int], rotated: bool) -> None:
         raise refusal("boxes", "shape [K, 5] with `rotated=True`" if rotated else "shape [K, 4]", list(boxes))
 
 
-def crops(
+def crop_boxes(
     images: Sequence[int], boxes: Sequence[int], output_size: Sequence[int], mean: Sized, std: Sized
 ) -> tuple[int, int, int, int]:
     _expect_images(images)
@@ -140,7 +140,7 @@ def check_convolution(stride: Sequence[int], padding: Sequence[int], dilation: S
             raise refusal(name, f"{count} numbers from {least} to 2^31 - 1", list(values))
 
 
-def convolved(
+def deform_conv2d(
     input: Sequence[int],
     offset: Sequence[int],
     weight: Sequence[int],
@@ -148,7 +148,7 @@ def convolved(
     padding: Sequence[int],
     dilation: Sequence[int],
 ) -> tuple[int, int, int, int]:
-    """The result of a deformable convolution. It has the size of the offsets, if those are right."""
+    """It has the size of the offsets, if those are right."""
     expect_axes("input", input, "[N, C, H, W]")
     expect_axes("weight", weight, WEIGHT_AXES)
     check_convolution(stride, padding, dilation)
@@ -157,8 +157,7 @@ def convolved(
     return input[0], weight[0], rows, columns
 
 
-def attention(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, int]:
-    """The result of deformable attention."""
+def ms_deform_attn(value: Sequence[int], locations: Sequence[int]) -> tuple[int, int, int]:
     expect_axes("value", value, "[B, S, heads, D]")
     if len(locations) not in (5, 6):
         raise refusal("sampling_locations", "shape [B, Q, heads, L, P, 2] or [B, Q, heads, points, 2]", list(locations))
@@ -188,8 +187,7 @@ def count_masks(name: str, masks: Sequence[int]) -> int:
     return masks[0]
 
 
-def detections(scores: Sequence[int], max_output: int) -> list[tuple[int, ...]]:
-    """The results of multi-class NMS."""
+def multiclass_nms(scores: Sequence[int], max_output: int) -> list[tuple[int, ...]]:
     expect_axes("scores", scores, "[B, N, C]")
     if not 0 <= max_output <= _LONGEST_SIDE:
         raise refusal("max_output", "a number from 0 to 2^31 - 1", max_output)

@@ -123,7 +123,7 @@ def merge_boxes(
     method: str = "union",
 ) -> tuple[Array, Array, NDArray[np.int64], NDArray[np.int64]]:
     """Groups `[N, 4]` boxes. Gives each group's box, score and best member, and the `[N]` groups of the boxes."""
-    settings = _arguments.merging(iou_threshold, metric, method)
+    settings = _arguments.merge_boxes(iou_threshold, metric, method)
     table, values = _arrays.table("boxes", boxes, 4), _arrays.features("scores", scores)
     merged, best, keep, groups = _run_for_several("merge_boxes", table, values, _arrays.labels(idxs), *settings)
     return merged, best, keep, groups
@@ -281,7 +281,9 @@ def multi_scale_roi_align(
     canonical_level: int = 4,
 ) -> Array:
     """`roi_align` in which each box reads the one of the `[N, C, H, W]` maps, finest first, that suits its size."""
-    settings = _arguments.pyramid(spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level)
+    settings = _arguments.multi_scale_roi_align(
+        spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
+    )
     _shapes.expect_levels(features)
     maps = [_arrays.features("features", level) for level in features]
     boxes, size = _arrays.rois(boxes, maps[0], "features"), _arguments.pair("output_size", output_size)
@@ -299,7 +301,7 @@ def crop_boxes(
     channels_first: bool | None = None,
 ) -> Array:
     """Cuts `[K, 4]` or rotated `[K, 5]` boxes out of `[H, W, C]`, as normalised `[K, C, *output_size]`."""
-    sampling_ratio, rotated, channels_first = _arguments.cropping(images, sampling_ratio, rotated, channels_first)
+    sampling_ratio, rotated, channels_first = _arguments.crop_boxes(images, sampling_ratio, rotated, channels_first)
     images, table = _arrays.crop_inputs(images, boxes, rotated, channels_first)
     means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
     if images.dtype.kind in "iu":
@@ -320,7 +322,7 @@ def paste_masks(
     clip: ArrayLike | None = None,
 ) -> Array:
     """Stretches `[N, h, w]` masks over their `[N, 4]` boxes, to `[N, *image_size]`: floats, or bool by a threshold."""
-    threshold, padding = _arguments.pasting(threshold, padding)
+    threshold, padding = _arguments.paste_masks(threshold, padding)
     masks, boxes = _arrays.features("masks", masks), _arrays.table("boxes", boxes, 4, _formats.ON_IMAGE)
     masks = masks.reshape(0, 1, 1) if masks.shape == (0,) else masks
     clip = None if clip is None else _arrays.table("clip", clip, 4, _formats.ON_IMAGE)
@@ -342,7 +344,7 @@ def deform_conv2d(
     optional = [
         None if value is None else _arrays.features(name, value) for name, value in (("bias", bias), ("mask", mask))
     ]
-    settings = _arguments.convolution(weight.shape, stride, padding, dilation)
+    settings = _arguments.deform_conv2d(weight.shape, stride, padding, dilation)
     return _run("deform_conv2d", input, offset, weight, *optional, *settings)
 
 

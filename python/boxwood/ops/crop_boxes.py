@@ -27,7 +27,7 @@ def _fake(
     tensors.expect_real("images", images)
     if not (images.is_floating_point() or images.dtype in (torch.uint8, torch.uint16, torch.int16)):
         raise refusal("images", "uint8, uint16, int16 or floats", images.dtype)
-    shape = _shapes.crops(images.shape, boxes.shape, output_size, mean, std)
+    shape = _shapes.crop_boxes(images.shape, boxes.shape, output_size, mean, std)
     return images.new_empty(*shape, dtype=images.dtype if images.is_floating_point() else torch.float32)
 
 
@@ -66,7 +66,7 @@ def crop_boxes(
         if fx.is_traced(images, boxes):
             return fx.record(crop_boxes, locals())
         tensors.expect_real("images", images)
-        sampling_ratio, rotated, channels_first = _arguments.cropping(images, sampling_ratio, rotated, channels_first)
+        sampling_ratio, rotated, channels_first = _arguments.crop_boxes(images, sampling_ratio, rotated, channels_first)
         _check(images, boxes, rotated, channels_first)
         if torch.compiler.is_compiling() and (_is_array(mean) or _is_array(std)):
             crops = crop_boxes(images, boxes, output_size, sampling_ratio, 0.0, 1.0, rotated, channels_first)

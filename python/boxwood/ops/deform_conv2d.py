@@ -27,7 +27,9 @@ def _fake(
     dilation: Sequence[int],
 ) -> Tensor:
     tensors.expect_features("input", input)
-    return tensors.like(input, _shapes.convolved(input.shape, offset.shape, weight.shape, stride, padding, dilation))
+    return tensors.like(
+        input, _shapes.deform_conv2d(input.shape, offset.shape, weight.shape, stride, padding, dilation)
+    )
 
 
 def _autocast(input: Tensor, offset: Tensor, weight: Tensor, *others: object) -> Arguments:
@@ -90,7 +92,7 @@ def deform_conv2d(
         tensors.expect("weight", weight)
         tensors.expect_optional("bias", bias)
         tensors.expect_optional("mask", mask)
-        steps, sides, gaps = _arguments.convolution(weight.shape, stride, padding, dilation)
+        steps, sides, gaps = _arguments.deform_conv2d(weight.shape, stride, padding, dilation)
     return _deform_conv2d(input, offset, weight, bias, mask, steps, sides, gaps)
 
 
@@ -125,7 +127,7 @@ class DeformConv2d(nn.Module):
         # mmcv has `deform_groups` in this position, which must not pass for a flag.
         bias = bias is not None and _arguments.flag("bias", bias)
         self.bias = nn.Parameter(torch.empty(self.out_channels)) if bias else self.register_parameter("bias", None)  # type: ignore[func-returns-value]
-        _shapes.check_convolution(*_arguments.convolution(self.weight.shape, stride, padding, dilation))
+        _shapes.check_convolution(*_arguments.deform_conv2d(self.weight.shape, stride, padding, dilation))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -57,5 +57,5 @@ def merge_boxes(
         if fx.is_traced(boxes, scores, idxs):
             return fx.record(merge_boxes, locals())
         tensors.expect_detections(boxes, scores, idxs)
-        iou_threshold, metric, method = _arguments.merging(iou_threshold, metric, method)
+        iou_threshold, metric, method = _arguments.merge_boxes(iou_threshold, metric, method)
     return _merge_boxes(boxes, scores, idxs, iou_threshold, metric, method)

@@ -19,7 +19,7 @@ def _fake(
     points_per_level: Sequence[int] | None,
 ) -> Tensor:
     tensors.expect_features("value", value)
-    return value.new_empty(*_shapes.attention(value.shape, sampling_locations.shape))
+    return value.new_empty(*_shapes.ms_deform_attn(value.shape, sampling_locations.shape))
 
 
 _ms_deform_attn = Nonlinear(

@@ -129,7 +129,7 @@ def multi_scale_roi_align(
         _shapes.expect_levels(features)
         for level in features:
             tensors.expect("features", level)
-        spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level = _arguments.pyramid(
+        spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level = _arguments.multi_scale_roi_align(
             spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
         )
     table, size = rois.table(boxes, features[0], "features"), pairs.read("output_size", output_size)
@@ -211,8 +211,14 @@ class MultiScaleRoIAlign(nn.Module):
         super().__init__()
         self.featmap_names = list(featmap_names)
         self.output_size = _arguments.pair("output_size", output_size)
-        scales, self.sampling_ratio, self.aligned, self.canonical_scale, self.canonical_level = _arguments.pyramid(
-            [] if spatial_scales is None else spatial_scales, sampling_ratio, aligned, canonical_scale, canonical_level
+        scales, self.sampling_ratio, self.aligned, self.canonical_scale, self.canonical_level = (
+            _arguments.multi_scale_roi_align(
+                [] if spatial_scales is None else spatial_scales,
+                sampling_ratio,
+                aligned,
+                canonical_scale,
+                canonical_level,
+            )
         )
         self.scales = None if spatial_scales is None else scales
 

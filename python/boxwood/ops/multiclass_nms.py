@@ -15,7 +15,7 @@ _Detections: TypeAlias = tuple[Tensor, Tensor, Tensor]
 def _fake(
     boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, *settings: float | str | None
 ) -> _Detections:
-    shapes = _shapes.detections(scores.shape, max_output)
+    shapes = _shapes.multiclass_nms(scores.shape, max_output)
     indices, labels, counts = [torch.empty(shape, dtype=torch.int64, device=scores.device) for shape in shapes]
     return indices, labels, counts
 

@@ -53,7 +53,7 @@ def paste_masks(
         tensors.expect_boxes("boxes", boxes)
         if clip is not None:
             tensors.expect_boxes("clip", clip)
-        threshold, padding = _arguments.pasting(threshold, padding)
+        threshold, padding = _arguments.paste_masks(threshold, padding)
     if masks.ndim == 1 and masks.numel() == 0:
         masks = masks.reshape(0, 1, 1)
     if clip is not None:

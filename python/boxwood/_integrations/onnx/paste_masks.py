@@ -25,7 +25,7 @@ _double = partial(constant, dtype=DOUBLE)
 def paste_masks(
     masks: Value, boxes: Value, clip: Value | None, image_size: Sequence[Value], threshold: float | None, padding: str
 ) -> Value:
-    threshold, padding = _arguments.pasting(threshold, padding)
+    threshold, padding = _arguments.paste_masks(threshold, padding)
     dtype = working_dtype(masks)
     values = op.Squeeze(cast(masks, dtype), [1]) if len(masks.shape) == 4 else cast(masks, dtype)
     corners, windows = cast(boxes, DOUBLE), []
