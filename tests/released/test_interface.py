@@ -15,9 +15,7 @@ from tests.released.record import FOLDER, interface, parameters
 # The record of 0.1.0 has no `*` before these.
 FIRST_KEYWORD_ONLY = {"boxwood.patch_torchvision": "cuda=", "boxwood.ops.MultiScaleRoIAlign": "canonical_scale="}
 
-RELEASED = {line for path in FOLDER.glob("*/interface.txt") for line in path.read_text().splitlines()}
-# Today's lines go through the same tests, so that the next record is known to pass them.
-LINES = sorted(RELEASED | set(interface()))
+LINES = sorted({line for path in FOLDER.glob("*/interface.txt") for line in path.read_text().splitlines()})
 SCHEMAS = [line for line in LINES if line.startswith("boxwood::")]
 COMMANDS = [line for line in LINES if line.startswith("$ ")]
 NAMES = [line for line in LINES if line not in SCHEMAS + COMMANDS]
@@ -50,6 +48,13 @@ def is_compatible(new, old):
 
 def test_this_version_has_a_record():
     assert (FOLDER / boxwood.__version__).is_dir(), "run `python -m tests.released.record`"
+
+
+def test_a_new_record_would_leave_out_nothing_that_was_released():
+    def subjects(lines):
+        return {line if line.startswith("$ ") else re.split("[ (]", line)[0] for line in lines}
+
+    assert subjects(LINES) <= subjects(interface())
 
 
 @pytest.mark.parametrize("line", NAMES, ids=lambda line: line.split()[0])

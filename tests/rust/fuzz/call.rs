@@ -26,7 +26,11 @@ pub fn call_backward<const N: usize>(
     (result, wanted.into_iter().flatten().filter(|tensor| tensor.view().is_ok()).collect())
 }
 
-/// Like [`call`], for an operator that allocates its result.
-pub fn call_owned<T: Element>(operator: impl FnOnce() -> Result<boxwood::Tensor<T>>) -> Outcome {
-    call([], |_| operator().map(|result| assert_eq!(result.view().shape(), result.shape())))
+/// Like [`call`], for an operator that allocates its result. That must have `shape`, unless the draw spoils some shapes.
+pub fn call_owned<T: Element>(
+    draw: &Draw,
+    shape: &[usize],
+    operator: impl FnOnce() -> Result<boxwood::Tensor<T>>,
+) -> Outcome {
+    call([], |_| operator().map(|result| assert!(draw.may_spoil() || result.shape() == shape, "{:?}", result.shape())))
 }

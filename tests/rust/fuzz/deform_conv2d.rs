@@ -35,10 +35,10 @@ fn convolution(draw: &mut Draw) -> Outcome {
         true => options.padding(padding),
         false => options.uneven_padding([padding[0], after[0], padding[1], after[1]]),
     };
-    if draw.is_owned() {
-        return call_owned::<f32>(|| owned::deform_conv2d(inputs()?, &options));
-    }
     let result = [images, filters, rows, columns];
+    if draw.is_owned() {
+        return call_owned::<f32>(draw, &result, || owned::deform_conv2d(inputs()?, &options));
+    }
     if draw.rng.bool() {
         return call([draw.float_output(&result)], |[output]| deform_conv2d(inputs()?, &options, output.target()?));
     }

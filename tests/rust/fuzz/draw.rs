@@ -124,6 +124,10 @@ impl Draw {
         self.rng.u8(..4) == 0
     }
 
+    pub fn may_spoil(&self) -> bool {
+        self.carelessness > 0.0
+    }
+
     fn is_careless(&mut self) -> bool {
         self.rng.f64() < self.carelessness
     }

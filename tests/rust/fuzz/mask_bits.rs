@@ -31,10 +31,10 @@ fn boxes(draw: &mut Draw) -> Outcome {
     let (count, image) = (draw.size(140), image(draw));
     let masks = masks(draw, count, image);
     if let Some(threshold) = threshold(draw) {
-        return call_owned::<f32>(|| owned::masks_to_boxes_above(masks.view()?, threshold));
+        return call_owned::<f32>(draw, &[count, 4], || owned::masks_to_boxes_above(masks.view()?, threshold));
     }
     if draw.is_owned() {
-        return call_owned::<f32>(|| owned::masks_to_boxes(masks.view()?));
+        return call_owned::<f32>(draw, &[count, 4], || owned::masks_to_boxes(masks.view()?));
     }
     call([draw.float_output(&[count, 4])], |[boxes]| masks_to_boxes(masks.view()?, boxes.target()?))
 }
@@ -45,7 +45,7 @@ fn overlaps(draw: &mut Draw) -> Outcome {
     let options = MaskIouOptions::default().metric(metric(draw));
     let options = threshold(draw).map_or(options, |threshold| options.threshold(threshold));
     if draw.is_owned() {
-        return call_owned::<f32>(|| owned::mask_iou(first.view()?, second.view()?, &options));
+        return call_owned::<f32>(draw, &counts, || owned::mask_iou(first.view()?, second.view()?, &options));
     }
     call([draw.float_output(&counts)], |[iou]| mask_iou(first.view()?, second.view()?, &options, iou.target()?))
 }

@@ -31,10 +31,10 @@ fn attention(draw: &mut Draw) -> Outcome {
             attention_weights: weights.view()?,
         })
     };
-    if draw.is_owned() {
-        return call_owned::<f32>(|| owned::ms_deform_attn(inputs()?, &options));
-    }
     let result = [images, queries, heads * channels];
+    if draw.is_owned() {
+        return call_owned::<f32>(draw, &result, || owned::ms_deform_attn(inputs()?, &options));
+    }
     if draw.rng.bool() {
         return call([draw.float_output(&result)], |[output]| ms_deform_attn(inputs()?, &options, output.target()?));
     }

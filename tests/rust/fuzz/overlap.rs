@@ -18,7 +18,7 @@ fn overlaps(draw: &mut Draw, numbers: usize) -> Outcome {
     let upright = BoxIouOptions::default().format(fmt).aligned(aligned).metric(metric);
     let rotated = BoxIouRotatedOptions::default().aligned(aligned).metric(metric);
     if draw.is_owned() {
-        return call_owned::<f32>(|| match numbers {
+        return call_owned::<f32>(draw, &result, || match numbers {
             4 => owned::box_iou(first.view()?, second.view()?, &upright),
             _ => owned::box_iou_rotated(first.view()?, second.view()?, &rotated),
         });

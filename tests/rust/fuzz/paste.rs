@@ -19,8 +19,12 @@ fn paste(draw: &mut Draw) -> Outcome {
     if draw.is_owned() {
         let size = [image[1], image[2]];
         return match has_threshold {
-            true => call_owned::<u8>(|| owned::paste_masks(masks.view()?, boxes.view()?, clip?, size, &options)),
-            false => call_owned::<f32>(|| owned::paste_masks(masks.view()?, boxes.view()?, clip?, size, &options)),
+            true => call_owned::<u8>(draw, &image, || {
+                owned::paste_masks(masks.view()?, boxes.view()?, clip?, size, &options)
+            }),
+            false => call_owned::<f32>(draw, &image, || {
+                owned::paste_masks(masks.view()?, boxes.view()?, clip?, size, &options)
+            }),
         };
     }
     let mut output = if has_threshold { draw.output(Kind::U8, &image) } else { draw.float_output(&image) };

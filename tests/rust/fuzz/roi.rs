@@ -42,7 +42,7 @@ fn pooling(draw: &mut Draw, kind: Pooling) -> Outcome {
     let sensitive = PsRoiAlignOptions::default().spatial_scale(scale).sampling_ratio(ratio);
     let whole = RoiPoolOptions::default().spatial_scale(scale);
     if is_forward && draw.is_owned() {
-        return call_owned::<f32>(|| {
+        return call_owned::<f32>(draw, &pooled, || {
             let (source, boxes, bins) = (source.view()?, boxes.view()?, [rows, columns]);
             match kind {
                 Pooling::Align => owned::roi_align(source, boxes, bins, &align),
@@ -95,7 +95,9 @@ fn crops(draw: &mut Draw) -> Outcome {
         .normalize(&mean, &std)
         .reverse_channels(draw.rng.bool());
     if draw.is_owned() {
-        return call_owned::<f16>(|| owned::crop_boxes(source.view()?, boxes.view()?, [rows, columns], &options));
+        return call_owned::<f16>(draw, &[count, channels, rows, columns], || {
+            owned::crop_boxes(source.view()?, boxes.view()?, [rows, columns], &options)
+        });
     }
     call([draw.float_output(&[count, channels, rows, columns])], |[output]| {
         crop_boxes(source.view()?, boxes.view()?, &options, output.target()?)
@@ -116,7 +118,7 @@ fn pyramid(draw: &mut Draw) -> Outcome {
         let maps: Vec<_> = shapes.iter().map(|shape| draw.floats(shape, 1.0)).collect();
         let maps = maps.iter().map(Tensor::view).collect::<Result<Vec<_>>>();
         if draw.is_owned() {
-            return call_owned::<f32>(|| {
+            return call_owned::<f32>(draw, &pooled, || {
                 owned::multi_scale_roi_align(&maps?, boxes.view()?, [rows, columns], &options)
             });
         }
