@@ -1,6 +1,6 @@
 """The shapes of results for sizes that may be symbolic, and the checks of shapes that never reach an operator.
 
-A result's shape is checked here only as far as it must be to be computed. The crate's declarations check the rest.
+Only what such a shape depends on is checked here. The crate's declarations check the rest.
 """
 
 from collections.abc import Sequence, Sized
