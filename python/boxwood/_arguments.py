@@ -101,11 +101,11 @@ def pair(name: str, value: Any) -> tuple[int, int]:
 def nms(
     iou_threshold: Any, score_threshold: Any, max_output: Any, name: Any, metrics: tuple[str, ...] = NMS_METRICS
 ) -> tuple[float, float | None, int | None, str]:
+    # The smallest calls take three microseconds, so what is usual goes by without another function call.
     return (
-        real("iou_threshold", iou_threshold),
+        iou_threshold if type(iou_threshold) is float else real("iou_threshold", iou_threshold),
         None if score_threshold is None else real("score_threshold", score_threshold),
         None if max_output is None else whole("max_output", max_output),
-        # The smallest calls take two microseconds, so the default goes by without another function call.
         name if type(name) is str and name == "iou" else metric(name, metrics),
     )
 
@@ -119,7 +119,7 @@ def nms_rotated(
 def multiclass_nms(
     iou_threshold: Any, score_threshold: Any, class_agnostic: Any, fmt: Any, best_class: Any
 ) -> tuple[float, float | None, bool, str, bool]:
-    iou, score, *_ = nms(iou_threshold, score_threshold, None, "iou")
+    iou, score, _, _ = nms(iou_threshold, score_threshold, None, "iou")
     fmt = choice("fmt", fmt, BOX_FORMATS)
     return iou, score, flag("class_agnostic", class_agnostic), fmt, flag("best_class", best_class)
 

@@ -4,10 +4,12 @@ import math
 import reprlib
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from boxwood import _formats, _shapes
@@ -17,11 +19,18 @@ Array: TypeAlias = NDArray[Any]
 
 _PIL_MODES = {"P": "RGB", "PA": "RGBA", "CMYK": "RGB", "LAB": "RGB", "1": "L", "I": "F"}
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+# The usual dtypes go by with the fewest questions, because the smallest calls take three microseconds.
+_USUAL = (
+    frozenset(map(np.dtype, ["float32", "float64", "int64", "uint8", "bool"])) if _EXPORTS_READ_ONLY else frozenset()
+)
+_dtype_named = cache(np.dtype)
 
 
 def array(name: str, value: Any) -> Array:
     """`value` itself if it is an array of numbers that can be exported, else a copy that is."""
-    values: Array = value if type(value) is np.ndarray else _converted(name, value)
+    if type(value) is ndarray and value.dtype in _USUAL and value.flags.aligned:
+        return value
+    values: Array = value if type(value) is ndarray else _converted(name, value)
     dtype = values.dtype
     if dtype.kind not in "fiub" or dtype.itemsize > 8:
         values = _from_objects(name, values) if dtype.kind == "O" else values
@@ -45,7 +54,7 @@ def _is_supported(dtype: np.dtype[Any]) -> bool:
 def _has_masked(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(_has_masked(item) for item in value if type(item) not in (float, int))
-    return isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value)
+    return isinstance(value, ndarray) and type(value) is not ndarray and np.ma.is_masked(value)
 
 
 def _converted(name: str, value: Any) -> Array:
@@ -92,14 +101,14 @@ def formatted(name: str, value: Any, fmt: str) -> Array:
     if isinstance(value, list | tuple):
         for item in value if value and type(value[0]) not in (list, tuple, float, int) else ():
             _formats.expect(name, item, fmt)
-    elif type(value) is not np.ndarray:
+    elif type(value) is not ndarray:
         _formats.expect(name, value, fmt)
     return array(name, value)
 
 
 def table(name: str, value: Any, columns: int, fmt: str = "xyxy") -> Array:
     """Like `formatted`, but an empty list or frame is a table with no rows."""
-    rows = array(name, value) if type(value) is np.ndarray else formatted(name, value, fmt)
+    rows = array(name, value) if type(value) is ndarray else formatted(name, value, fmt)
     return rows.reshape(0, columns) if not rows.size and rows.shape in ((0,), (0, 0)) else rows
 
 
@@ -112,7 +121,7 @@ def labels(value: Any) -> Array | None:
     """`idxs`, with a number in place of each class name."""
     if value is None:
         return None
-    values = value if type(value) is np.ndarray else _converted("idxs", value)
+    values = value if type(value) is ndarray else _converted("idxs", value)
     kind = values.dtype.kind
     if not (kind in "UST" or (kind == "O" and any(isinstance(item, str) for item in values.flat))):
         return array("idxs", values)
@@ -127,12 +136,12 @@ def labels(value: Any) -> Array | None:
 def features(name: str, value: Any) -> Array:
     """Like `array`, but nested lists are floats even if written without a decimal point."""
     values = array(name, value)
-    return values.astype(np.float64) if isinstance(value, list | tuple) and values.dtype.kind in "iu" else values
+    return values.astype(np.float64) if isinstance(value, (list, tuple)) and values.dtype.kind in "iu" else values
 
 
 def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> Array:
     """A `[K, 1 + numbers]` table, from one or from a list with an `[L, numbers]` table for each image."""
-    if not isinstance(boxes, list | tuple):
+    if not isinstance(boxes, (list, tuple)):
         return table("boxes", boxes, 1 + numbers, _formats.of_rois(numbers))
     tables = [table("boxes", entry, numbers, _formats.of_rois(numbers)) for entry in boxes]
     if tables and all(entry.ndim < 2 for entry in tables):
@@ -162,8 +171,8 @@ def _in_colour(image: Any) -> Any:
 
 
 def _images(images: Any, channels_first: bool | None) -> Array:
-    if not isinstance(images, list | tuple):
-        return array("images", images if type(images) is np.ndarray else _in_colour(images))
+    if not isinstance(images, (list, tuple)):
+        return array("images", images if type(images) is ndarray else _in_colour(images))
     stacked = array("images", [_in_colour(image) for image in images])
     if stacked.ndim == 3 and not channels_first and not isinstance(images[0], list | tuple):
         stacked = stacked[..., None]  # Grey frames, and not the rows of one.
@@ -174,7 +183,7 @@ def _images(images: Any, channels_first: bool | None) -> Array:
 def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | None) -> tuple[Array, Array]:
     """One image and its table of boxes, or a batch and a table whose rows start with the index of their image."""
     images, numbers = _images(images, channels_first), 4 + rotated
-    is_list = isinstance(boxes, list | tuple)
+    is_list = isinstance(boxes, (list, tuple))
     tables = [table("boxes", each, numbers, _formats.of_rois(numbers)) for each in (boxes if is_list else [boxes])]
     if is_list and tables and all(entry.ndim < 2 for entry in tables):
         is_list, tables = False, [array("boxes", boxes)]
@@ -198,7 +207,7 @@ def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
 
 def allocate(first: Array, shape: tuple[int, ...], dtype_name: str | None, channels_last: bool, zeroed: bool) -> Array:
     """A result that the crate asks for. It has the dtype of `first` unless another is named."""
-    dtype = dtype_name or first.dtype
+    dtype = _dtype_named(dtype_name) if dtype_name else first.dtype
     if channels_last:
         return np.empty((shape[0], shape[2], shape[3], shape[1]), dtype).transpose(0, 3, 1, 2)
     return zeros(shape, dtype) if zeroed else np.empty(shape, dtype)

@@ -43,8 +43,7 @@ _INT64 = np.dtype(np.int64)
 
 def _run(name: str, *args: object) -> Array:
     """Runs an operator that has one result. Its arguments are those of its schema."""
-    result: Array = _native.run(name, args, _arrays.allocate)
-    return result
+    return _native.run(name, args, _arrays.allocate)  # type: ignore[no-any-return]
 
 
 def _run_for_several(name: str, *args: object) -> Any:
@@ -61,8 +60,8 @@ def nms(
 ) -> NDArray[np.int64]:
     """Indices of the `[N, 4]` boxes that no better box overlaps too much, best of the `[N]` scores first."""
     settings = _arguments.nms(iou_threshold, score_threshold, max_output, metric)
-    boxes, scores = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
-    return np.frombuffer(_native.run_to_bytes("nms", (boxes, scores, *settings)), _INT64)
+    tables = _arrays.table("boxes", boxes, 4), _arrays.array("scores", scores)
+    return np.frombuffer(_native.run_to_bytes("nms", tables + settings), _INT64)
 
 
 def batched_nms(

@@ -5,14 +5,15 @@ shortcut. Whatever wants to see the call gets the registered operator: a compile
 subclass or profiler.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from boxwood._torch import devices, private
+from boxwood import _native
+from boxwood._torch import devices, private, results
 from boxwood._torch.autograd import Recorder
 from boxwood._torch.nesting import Arguments
 
@@ -21,21 +22,26 @@ _PLAIN = frozenset([Tensor, torch.nn.Parameter])
 _SURELY_AN_ADDRESS = 1 << 44
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether a kernel can read this tensor, or list of them, as it is.
+def _are_plain(values: Iterable[Any]) -> bool:
+    """Whether a kernel can read these tensors, and lists of them, as they are.
 
     Only the dispatcher gives data to lazy zeros, and unwraps functional and batched tensors.
     """
-    if type(value) not in _PLAIN:
-        return value is None or (isinstance(value, (list, tuple)) and all(map(_is_plain, value)))
-    try:
-        address: int = value.data_ptr()
-    except RuntimeError:  # It has no storage.
-        return False
-    return address >= _SURELY_AN_ADDRESS or address != value.storage_offset() * value.itemsize or not value.numel()
+    for value in values:
+        if type(value) in _PLAIN:
+            try:
+                address = value.data_ptr()
+            except RuntimeError:  # It has no storage.
+                return False
+            if address < _SURELY_AN_ADDRESS and address == value.storage_offset() * value.itemsize and value.numel():
+                return False
+        elif value is not None and not (isinstance(value, (list, tuple)) and _are_plain(value)):
+            return False
+    return True
 
 
 def entry(
+    name: str,
     operator: Callable[..., object],
     tensor_count: int,
     kernel: Callable[..., object],
@@ -45,16 +51,15 @@ def entry(
     """A function that calls `operator`, or its `kernel` if that comes to the same. Tensors are the first arguments."""
 
     def call(*args: Any) -> object:
-        if is_compiling() or private.is_watched():
+        if is_compiling() or private.is_watched() or not _are_plain(args[:tensor_count]):
             return operator(*args)
-        for tensor in args[:tensor_count]:
-            if not _is_plain(tensor):
-                return operator(*args)
-        if devices.has_kernels(args[0]):
+        # On few boxes, each further function call is a per cent of the whole.
+        is_on_cpu = type(args[0]) is Tensor and args[0].is_cpu
+        if is_on_cpu or devices.has_kernels(args[0]):
             if autocast is not None and torch.is_autocast_enabled("cpu" if args[0].is_cpu else "cuda"):
                 args = autocast(*args)
             if recorder is None or not recorder.is_wanted(args):
-                return kernel(*args)
+                return _native.run(name, args, results.allocate) if is_on_cpu else kernel(*args)
             if private.dispatcher_would_run_autograd():
                 return recorder.record(kernel, args)
         return operator(*args)
