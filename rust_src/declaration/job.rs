@@ -2,21 +2,24 @@
 
 use crate::cpu::copy::copy;
 use crate::dtype::DType;
-use crate::tensor::Layout;
+use crate::tensor::MAX_AXES;
 use crate::{Error, Result, View, ViewMut, device, memory};
 
 /// A result to allocate, on the device of the operator's first tensor.
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
-    sizes: Layout,
+    sizes: [usize; MAX_AXES],
+    axes: usize,
     pub dtype: DType,
     /// Whether this `[N, C, H, W]` is to have adjacent channels. Otherwise it is in row-major order.
     pub is_channels_last: bool,
 }
 
 impl Output {
-    pub fn new(shape: &[usize], dtype: DType) -> Result<Self> {
-        Ok(Self { sizes: Layout::of_shape("output", shape)?, dtype, is_channels_last: false })
+    pub fn new(shape: &[usize], dtype: DType) -> Self {
+        let mut sizes = [1; MAX_AXES];
+        sizes[..shape.len()].copy_from_slice(shape);
+        Self { sizes, axes: shape.len(), dtype, is_channels_last: false }
     }
 
     /// With the dtype and the memory format of `model`, which must hold floats. Errors blame `name`.
@@ -26,7 +29,7 @@ impl Output {
             (&[_, channels, height, width], [_, 1, ..], [_, _, _, _]) => channels > 1 && height.max(width) > 1,
             _ => false,
         };
-        Ok(Self { is_channels_last, ..Self::new(shape, model.dtype())? })
+        Ok(Self { is_channels_last, ..Self::new(shape, model.dtype()) })
     }
 
     pub fn with_dtype(self, dtype: DType) -> Self {
@@ -34,7 +37,7 @@ impl Output {
     }
 
     pub fn shape(&self) -> &[usize] {
-        self.sizes.shape()
+        &self.sizes[..self.axes]
     }
 }
 
@@ -89,14 +92,14 @@ impl<'a> Job<'a> {
     }
 
     /// An int64 vector of indices that were found on the CPU.
-    pub fn of_indices(indices: Vec<usize>) -> Result<Self> {
-        Ok(Self::new([Output::new(&[indices.len()], DType::I64)?], |[output]| write_indices(indices, output)))
+    pub fn of_indices(indices: Vec<usize>) -> Self {
+        Self::new([Output::new(&[indices.len()], DType::I64)], |[output]| write_indices(indices, output))
     }
 
     /// Likewise, for indices that were found on a GPU.
     #[cfg(feature = "cuda")]
-    pub fn of_gpu_indices(indices: crate::cuda::indices::KeptIndices<'a>) -> Result<Self> {
-        Ok(Self::new([Output::new(&[indices.len()], DType::I64)?], move |[output]| indices.copy_to(output)))
+    pub fn of_gpu_indices(indices: crate::cuda::indices::KeptIndices<'a>) -> Self {
+        Self::new([Output::new(&[indices.len()], DType::I64)], move |[output]| indices.copy_to(output))
     }
 }
 

@@ -9,7 +9,7 @@ use super::shim::{Handle, check, returned, shim};
 use super::tensor::Tensor;
 use crate::declaration::arguments::Value;
 use crate::declaration::schema::{Kind, Parameter};
-use crate::{Result, memory};
+use crate::{Error, Result, memory};
 
 #[link(name = "stdc++")]
 unsafe extern "C" {
@@ -63,7 +63,7 @@ impl Reader {
     unsafe fn take_item(&mut self, parameter: &Parameter, word: u64) -> Result<Value> {
         Ok(match parameter.kind {
             // SAFETY: the word owns a tensor.
-            Kind::Tensor => self.tensor(parameter.name, unsafe { Owner::new(word as Handle) })?,
+            Kind::Tensor => self.tensor(parameter, unsafe { Owner::new(word as Handle) })?,
             Kind::Float => Value::Float(f64::from_bits(word)),
             Kind::Int => Value::Int(word as i64),
             Kind::Bool => Value::Bool(word as u8 != 0),
@@ -79,12 +79,14 @@ impl Reader {
         })
     }
 
-    fn tensor(&mut self, name: &'static str, owner: Owner) -> Result<Value> {
+    fn tensor(&mut self, parameter: &Parameter, owner: Owner) -> Result<Value> {
         // C++ callers often leave out a tensor by passing an undefined one.
-        if !owner.is_defined()? {
-            return Ok(Value::None);
+        match owner.is_defined()? {
+            false if parameter.is_optional => return Ok(Value::None),
+            false => return Err(Error::input(parameter.name, "a tensor", "an undefined one")),
+            true => {}
         }
-        let tensor = Tensor::new(name, owner)?;
+        let tensor = Tensor::new(parameter.name, owner)?;
         let is_on_gpu = *self.device.get_or_insert(tensor.device) != Device::Cpu;
         Ok(Value::Tensor(Rc::new(if is_on_gpu && !self.has_cuda_kernel { tensor.to(Device::Cpu)? } else { tensor })))
     }

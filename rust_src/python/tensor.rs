@@ -57,7 +57,7 @@ impl Tensor {
 
         let axes = tensor.ndim();
         if axes > MAX_AXES {
-            return Err(refuse("fewer axes", &format!("shape {:?}", tensor.shape())));
+            return Err(refuse(&format!("at most {MAX_AXES} axes"), &format!("shape {:?}", tensor.shape())));
         }
         let (mut shape, mut strides) = ([0; MAX_AXES], [0; MAX_AXES]);
         let mut is_reversed = false;

@@ -47,12 +47,12 @@ fn inside(call: Arguments) -> Result<Inside> {
 }
 
 pub(crate) fn masks_to_boxes(masks: View, inside: Inside) -> Result<Job> {
-    let output = Output::new(&boxes::masks_to_boxes_output_shape(masks.shape())?, DType::F32)?;
+    let output = Output::new(&boxes::masks_to_boxes_output_shape(masks.shape())?, DType::F32);
     Ok(Job::new([output], move |[output]| boxes::run(masks, inside, output)))
 }
 
 pub(crate) fn mask_iou<'a>(first: View<'a>, second: View<'a>, options: MaskIouOptions) -> Result<Job<'a>> {
-    let output = Output::new(&iou::mask_iou_output_shape(first.shape(), second.shape())?, DType::F32)?;
+    let output = Output::new(&iou::mask_iou_output_shape(first.shape(), second.shape())?, DType::F32);
     Ok(Job::new([output], move |[output]| iou::mask_iou(first, second, &options, output)))
 }
 
@@ -64,9 +64,9 @@ fn mask_nms(call: Arguments) -> Result<Search> {
     Ok(Box::new(move |_| {
         let (masks, gpu) = nms::prepare(masks, scores, idxs, &options)?;
         return_on_gpu!(gpu => {
-            Job::of_gpu_indices(super::bits::cuda::nms(gpu, masks, scores, idxs, metric, options.iou_threshold)?)
+            Ok(Job::of_gpu_indices(super::bits::cuda::nms(gpu, masks, scores, idxs, metric, options.iou_threshold)?))
         });
-        Job::of_indices(nms::on_cpu(masks, scores, idxs, &options)?)
+        Ok(Job::of_indices(nms::on_cpu(masks, scores, idxs, &options)?))
     }))
 }
 
@@ -78,8 +78,8 @@ pub(crate) fn paste_masks<'a>(
     options: PasteMasksOptions,
 ) -> Result<Job<'a>> {
     let clip_shape = clip.as_ref().map(View::shape);
-    let shape = paste::paste_masks_output_shape(masks.shape(), boxes.shape(), clip_shape, image_size)?;
-    let output = Output::new(&shape, if options.threshold.is_some() { DType::Bool } else { masks.dtype() })?;
+    let shape = paste::shape_of_any_size(masks.shape(), boxes.shape(), clip_shape, image_size)?;
+    let output = Output::new(&shape, if options.threshold.is_some() { DType::Bool } else { masks.dtype() });
     Ok(Job::preferring_zeros(output, move |output, is_zeroed| {
         paste::paste_masks(masks, boxes, clip, &options.output_is_zeroed(is_zeroed), output)
     }))

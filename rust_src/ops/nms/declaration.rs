@@ -66,8 +66,8 @@ fn suppress<'a>(call: Arguments<'a>, kind: Kind, idxs: Option<View<'a>>, greedy:
     let [boxes, scores] = candidates(call, kind, idxs)?;
     Ok(Box::new(move |_| {
         let (plan, gpu) = prepare(kind, boxes, scores, idxs, &options)?;
-        return_on_gpu!(gpu => Job::of_gpu_indices(super::cuda::run(gpu, &plan, kind, boxes, scores, idxs)?));
-        Job::of_indices(cpu::run(&plan, kind, boxes, scores, idxs)?)
+        return_on_gpu!(gpu => Ok(Job::of_gpu_indices(super::cuda::run(gpu, &plan, kind, boxes, scores, idxs)?)));
+        Ok(Job::of_indices(cpu::run(&plan, kind, boxes, scores, idxs)?))
     }))
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn multiclass<'a>(
     options: MulticlassNmsOptions,
 ) -> Result<Job<'a>> {
     let shape = multiclass_nms_output_shape(boxes.shape(), scores.shape(), max_output)?;
-    let (table, counts) = (Output::new(&shape, DType::I64)?, Output::new(&shape[..1], DType::I64)?);
+    let (table, counts) = (Output::new(&shape, DType::I64), Output::new(&shape[..1], DType::I64));
     Ok(Job::new([table, table, counts], move |[indices, labels, counts]| {
         multiclass_nms(boxes, scores, &options, Detections { indices, labels, counts })
     }))
@@ -113,7 +113,7 @@ fn decay(call: Arguments) -> Result<Search> {
     Ok(Box::new(move |goes_on| {
         // A caller that stops it has no use for the result.
         let picks = soft::run_while(boxes, scores, idxs, &options, goes_on)?.unwrap_or_default();
-        let indices = Output::new(&[picks.len()], DType::I64)?;
+        let indices = Output::new(&[picks.len()], DType::I64);
         Ok(Job::new([indices, indices.with_dtype(scores.dtype())], move |[indices, decayed]| {
             write_indices(picks.iter().map(|pick| pick.0), indices)?;
             write_floats(picks.iter().map(|pick| pick.1), decayed)
@@ -130,10 +130,10 @@ fn merge(call: Arguments) -> Result<Search> {
     Ok(Box::new(move |_| {
         let merged = merge_boxes(boxes, scores, idxs, &options)?;
         let outputs = [
-            Output::new(&[merged.keep.len(), 4], boxes.dtype().or_float32())?,
-            Output::new(&[merged.keep.len()], scores.dtype().or_float32())?,
-            Output::new(&[merged.keep.len()], DType::I64)?,
-            Output::new(&[merged.groups.len()], DType::I64)?,
+            Output::new(&[merged.keep.len(), 4], boxes.dtype().or_float32()),
+            Output::new(&[merged.keep.len()], scores.dtype().or_float32()),
+            Output::new(&[merged.keep.len()], DType::I64),
+            Output::new(&[merged.groups.len()], DType::I64),
         ];
         Ok(Job::new(outputs, move |[boxes, scores, keep, groups]| {
             write_floats(merged.boxes.as_flattened().iter().copied(), boxes)?;

@@ -66,7 +66,7 @@ impl<Options: Send + 'static> Overlap<Options> {
             (DType::F64, _) | (_, DType::F64) => DType::F64,
             _ => DType::F32,
         };
-        let output = Output::new(&(self.output_shape)(first.shape(), second.shape(), &options)?, dtype)?;
+        let output = Output::new(&(self.output_shape)(first.shape(), second.shape(), &options)?, dtype);
         Ok(Job::new([output], move |[output]| (self.run)(first, second, &options, output)))
     }
 

@@ -183,7 +183,7 @@ impl<Options: Send + 'static> Pooling<Options> {
 /// The gradient of a map, whose shape comes with the name of its argument.
 fn gradient(grad: View, (name, shape): (&'static str, &[usize]), is_channels_last: bool) -> Result<Output> {
     grad.layout().expect_float("grad_output")?;
-    let mut output = Output::new(&Layout::of_shape(name, shape)?.dims::<4>(name, "[N, C, H, W]")?, grad.dtype())?;
+    let mut output = Output::new(&Layout::of_shape(name, shape)?.dims::<4>(name, "[N, C, H, W]")?, grad.dtype());
     output.is_channels_last = is_channels_last;
     Ok(output)
 }
@@ -248,6 +248,6 @@ pub(crate) fn crop_boxes<'a>(
     options: CropBoxesOptions,
 ) -> Result<Job<'a>> {
     let shape = crop::crop_boxes_output_shape(options.channels_last(images)?.shape(), boxes.shape(), output_size)?;
-    let output = Output::new(&shape, images.dtype().or_float32())?;
+    let output = Output::new(&shape, images.dtype().or_float32());
     Ok(Job::new([output], move |[output]| crop::crop_boxes(images, boxes, &options, output)))
 }

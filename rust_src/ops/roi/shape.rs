@@ -33,7 +33,11 @@ pub(super) fn pooled<V: Variant>(
 ) -> Result<[usize; 4]> {
     let parts = V::parts([rows, columns]);
     if !channels.is_multiple_of(parts) {
-        return Err(Error::input(name, format!("a multiple of {rows} x {columns} channels"), channels));
+        return Err(Error::input(
+            name,
+            format!("channels that are a multiple of output_size, {rows} x {columns}"),
+            channels,
+        ));
     }
     Ok([count, channels / parts, rows, columns])
 }

@@ -164,10 +164,20 @@ pub fn paste_masks_output_shape(
     clip: Option<&[usize]>,
     image_size: [usize; 2],
 ) -> Result<[usize; 3]> {
+    Layout::addressable("image_size", shape_of_any_size(masks, boxes, clip, image_size)?)
+}
+
+/// Leaves it to an allocator to say that the result is too large.
+pub(super) fn shape_of_any_size(
+    masks: &[usize],
+    boxes: &[usize],
+    clip: Option<&[usize]>,
+    image_size: [usize; 2],
+) -> Result<[usize; 3]> {
     let clip = clip.map(|clip| Layout::of_shape("clip", clip)).transpose()?;
     let count = count(&Layout::of_shape("masks", masks)?, &Layout::of_shape("boxes", boxes)?, clip.as_ref())?;
     if !are_sides(image_size) {
         return Err(Error::input("image_size", "a height and a width from 1 to 2^31 - 1", format!("{image_size:?}")));
     }
-    Layout::addressable("image_size", [count, image_size[0], image_size[1]])
+    Ok([count, image_size[0], image_size[1]])
 }
