@@ -7,7 +7,7 @@ from .results import Result, load, save
 from .rows import all_rows
 
 STORE = Path(__file__).parent / "results"
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs" / "reference"
 
 
 def stored(device: str) -> dict[str, Result]:
