@@ -9,7 +9,7 @@ CARGO_TEST := cargo test --locked --features cuda,image,ndarray
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
   $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build stand-in demo test lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet bench-rust gpu-counts clean
+.PHONY: build stand-in demo test quick lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet bench-rust gpu-counts clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -33,13 +33,25 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 # Optimising the crate twice more would take minutes longer than these few tests do without it.
-test: export CARGO_PROFILE_TEST_OPT_LEVEL = 0
+test quick: export CARGO_PROFILE_TEST_OPT_LEVEL = 0
 test: build $(VENV)/group-mmdet $(VENV)/group-rfdetr
 	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level $(CARGO_TEST) --quiet --tests -- --skip cuda:: || exit 1; \
 	done
 	$(PYTEST)
+
+# The crate's tests at one SIMD level, unless they have passed since it last changed.
+$(VENV)/rust-passed: $(shell find rust_src tests/rust -type f) Cargo.toml Cargo.lock | build
+	$(CARGO_TEST) --quiet --tests -- --skip cuda::
+	touch $@
+
+# Leaves out the stand-in GPU, and most of what compiles, exports or starts processes.
+SLOW_FILES := cuda runtime benches contract/test_portable.py \
+  $(addprefix integrations/,onnx test_run.py mmcv/test_mmdet.py torchvision/test_broken.py)
+quick: build $(VENV)/rust-passed $(VENV)/group-mmdet $(VENV)/group-rfdetr
+	BOXWOOD_TEST_SEEDS=1 $(PYTEST) --exitfirst $(SLOW_FILES:%=--ignore=tests/%) \
+	  -m 'not stand_in' -k 'not (compile or export or opcheck)'
 
 lint: $(VENV)/group-dev
 	cargo fmt --check
@@ -160,7 +172,8 @@ check-targets: .venv-rust $(BIN)/python
 	PATH=$(CURDIR)/.venv-rust/bin:$$PATH PYO3_CROSS_PYTHON_VERSION=3.10 CARGO_TARGET_DIR=target/cross \
 	  cargo check --locked --features python,cublas,image,ndarray $(CROSS_TARGETS:%=--target %)
 
-check-release: dist
+check-release: dist example-libtorch
+	$(MAKE) check-hardware ARGS='--brief --device cpu'
 	cargo package --locked --features cublas,image,ndarray
 	$(BIN)/python scripts/check_release.py installs dist/*.whl
 	$(BIN)/python scripts/check_release.py versions dist/*.whl

@@ -15,12 +15,13 @@ ROOT = Path(__file__).resolve().parent.parent
 UV = [sys.executable, "-m", "uv", "--quiet"]
 # Python and torch. An empty version is the newest.
 VERSIONS = [("3.10", "2.9"), ("3.12", "2.11"), ("3.13", "")]
-TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "scipy", "setuptools", "shapely", "torchvision"]
+TEST_PACKAGES = ["hypothesis", "pytest", "pytest-xdist", "setuptools", "shapely", "torchvision"]
 # These need onnxscript, transformers or the demo's packages, whose own demands on torch are not under test.
 LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrations/test_tiled_detection.py"]
 LEFT_OUT += ["runtime/test_docs.py"]
 # These need other libraries as oracles, or as holders of input.
 LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", "ops/roi/test_crop_boxes.py"]
+LEFT_OUT += ["ops/test_box_formats.py"]
 LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", "integrations/mmcv"]
 # These test the stand-in driver and the kernels' source, not the wheel. They need ptxas, or another NVRTC than the one
 # that old versions of torch pin.
