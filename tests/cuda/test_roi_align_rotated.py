@@ -45,7 +45,7 @@ def test_small_box_far_from_the_origin_is_accurate():
 @pytest.mark.parametrize("value", [0.7, inf])
 def test_long_sums_of_equal_terms(ratio, value):
     features = torch.full((1, 4, 6, 6), value)
-    output = ops.roi_align_rotated(features, torch.tensor([[0.0, 3, 3, 3, 3, 20]]), 1, 1, ratio)
+    output = torch.ops.boxwood.roi_align_rotated(features, torch.tensor([[0.0, 3, 3, 3, 3, 20]]), [1, 1], 1.0, ratio)
     assert_accurate(output, features[..., :1, :1].double())
 
 

@@ -26,8 +26,8 @@ class Batch(nn.Module):
 
 
 def test_undo_leaves_the_heads_no_forward_of_their_own():
-    with boxwood.patch_torchvision() as handle:
-        assert str(handle).count("for export") == 6
+    with boxwood.patch_torchvision():
+        assert "forward" in vars(MaskRCNNHeads)
     assert "forward" not in vars(MaskRCNNHeads)
 
 
