@@ -45,8 +45,8 @@ def drawn(family: str, draw: Callable[[], Drawn], seed: int) -> Drawn:
     return draw()
 
 
-def is_slower(seconds: float, allowed: float) -> bool:
-    return seconds > max(NOISE * allowed, LEAST_JUDGED_SECONDS)
+def is_slower(seconds: float, allowed: float, margin: float = NOISE) -> bool:
+    return seconds > max(margin * allowed, LEAST_JUDGED_SECONDS)
 
 
 def slower_shapes(family: str, draw: Draw, seeds: range) -> int:
@@ -71,7 +71,7 @@ def is_cliff(name: str, make: MakeCliff, seed: int) -> bool:
     (hard_small, ordinary_small), (hard, ordinary) = (medians((c.hard, c.ordinary), 0.3) for c in (small, large))
     peak, growth = peak_memory(large.hard, "cpu") or 0, hard / hard_small
     faults = {
-        "time": is_slower(hard, large.most * ordinary),
+        "time": is_slower(hard, large.most * ordinary, margin=1),
         "growth": growth > max(ALLOWED_GROWTH, NOISE * ordinary / ordinary_small),
         "memory": peak > SCRATCH_PER_THREAD + sum(each.nbytes for each in [*large.operands, *tensors(large.hard())]),
     }

@@ -25,7 +25,7 @@ def roi_align_rotated(
     """`roi_align` with `aligned=True`, whose grid of bins turns with the box.
 
     `boxes` is `[K, 6]`, as (image index, cx, cy, w, h, degrees counter-clockwise on screen), or a list with an
-    `[L, 5]` tensor for each image. `sampling_ratio` is at most 256.
+    `[L, 5]` tensor for each image. `sampling_ratio` is at most 32.
     """
     if not torch.jit.is_scripting():
         if fx.is_traced(input, boxes):
