@@ -2,7 +2,7 @@ use std::ops::Bound;
 
 use boxwood::*;
 
-use super::call::{Operator, Outcome, call_owned};
+use super::call::{Operator, Outcome, call};
 use super::draw::Draw;
 
 pub const OPERATORS: &[Operator] = &[
@@ -41,12 +41,11 @@ macro_rules! part {
 fn slicing(draw: &mut Draw) -> Outcome {
     let shape: Vec<_> = (0..draw.rng.usize(1..5)).map(|_| draw.size(12)).collect();
     let (source, mut target) = (draw.floats(&shape, 1.0), draw.float_output(&shape));
-    call_owned::<f32>(|| {
+    call([], |_| {
         let seed = draw.rng.u64(..);
         let masks = part!(source.view()?, &mut Draw::new(seed));
-        let boxes = owned::masks_to_boxes(masks)?;
-        paste_masks(masks, boxes.view(), None, &Default::default(), part!(target.target()?, &mut Draw::new(seed)))?;
-        Ok(boxes)
+        let boxes = owned::masks_to_boxes::<f32>(masks)?;
+        paste_masks(masks, boxes.view(), None, &Default::default(), part!(target.target()?, &mut Draw::new(seed)))
     })
 }
 
@@ -57,8 +56,10 @@ fn photograph(draw: &mut Draw) -> Outcome {
     let photo =
         image::DynamicImage::new(width as u32, height as u32, draw.one_of([L8, La8, Rgb8, Rgba8, L16, Rgba32F]));
     let boxes = draw.boxes(&[count, 4], 70.0, None);
-    call_owned::<f32>(|| {
+    call([], |_| {
         let part = part!(View::try_from(&photo)?, &mut *draw);
-        owned::crop_boxes(part, boxes.view()?, [rows, columns], &Default::default())
+        let crops = owned::crop_boxes::<f32>(part, boxes.view()?, [rows, columns], &Default::default())?;
+        assert_eq!(crops.shape(), [boxes.view()?.shape()[0], part.shape()[2], rows, columns]);
+        Ok(())
     })
 }
