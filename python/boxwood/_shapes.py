@@ -73,7 +73,7 @@ def _could_be_channels(first: int, second: int, third: int) -> bool:
 
 def _without_guard(side: Any) -> int:
     """Comparing a size that is being exported would limit it to one side of the comparison."""
-    return (side.node.hint or 0) if type(side).__name__ == "SymInt" else side  # type: ignore[no-any-return]
+    return (side.node.hint or 0) if type(side).__name__ == "SymInt" else side
 
 
 def check_crop_table(boxes: Sequence[int], rotated: bool) -> None:

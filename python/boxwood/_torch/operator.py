@@ -186,7 +186,7 @@ class FixedShape(Operator[Params, Result]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(Operator[Params, Result]):
+class Selection(Operator[..., Result]):
     """An operator whose result has a length that depends on the data."""
 
     fake: Callable[[Arguments, int], Result]

@@ -22,7 +22,12 @@ else:
 
 
 def _fake(
-    images: Tensor, boxes: Tensor, output_size: Sequence[int], _ratio: int, mean: Sequence[float], std: Sequence[float]
+    images: Tensor,
+    boxes: Tensor,
+    output_size: Sequence[int],
+    sampling_ratio: int,
+    mean: Sequence[float],
+    std: Sequence[float],
 ) -> Tensor:
     tensors.expect_real("images", images)
     if not (images.is_floating_point() or images.dtype in (torch.uint8, torch.uint16, torch.int16)):

@@ -13,6 +13,10 @@ from boxwood._torch.operator import FixedShape
 from boxwood._torch.roi_modules import Rois
 
 
+def _fake(input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float) -> Tensor:
+    return pooling.fake_output(input, boxes, output_size)
+
+
 def _fake_with_argmax(
     input: Tensor, boxes: Tensor, output_size: Sequence[int], spatial_scale: float
 ) -> tuple[Tensor, Tensor]:
@@ -65,7 +69,7 @@ _with_argmax = FixedShape(
 ).register()
 _roi_pool = FixedShape(
     name="roi_pool",
-    fake=pooling.fake_output,
+    fake=_fake,
     decomposition=decompositions.roi_pool,
     # Only backward needs the argmax, which takes time to find.
     derivative=ByReplacement(inputs=1, replacement=lambda *args: _with_argmax(*args)[0]),
