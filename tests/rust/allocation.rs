@@ -60,6 +60,8 @@ fn is_refused(layout: Layout) -> bool {
 /// Returns the number of refusals.
 #[track_caller]
 fn survives<T>(call: impl Fn() -> Result<T> + Sync) -> usize {
+    // A process asks once whether it has room for threads, and does without them if that is refused.
+    assert_eq!(call().map(drop), Ok(()));
     let refusals = Refusals { sizes: Vec::with_capacity(10_000), has_refused: false };
     let refusals = &*Box::leak(Box::new(Mutex::new(refusals)));
     loop {
