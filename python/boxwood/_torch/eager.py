@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from boxwood import _native
 from boxwood._torch import devices, private, results
 from boxwood._torch.autograd import Recorder
+from boxwood._torch.declaration import Declaration
 from boxwood._torch.nesting import Arguments
 
 _PLAIN = frozenset([Tensor, torch.nn.Parameter])
@@ -42,24 +43,24 @@ def _are_plain(values: Iterable[Any]) -> bool:
 
 def entry(
     name: str,
+    declaration: Declaration,
     operator: Callable[..., object],
-    tensor_count: int,
     kernel: Callable[..., object],
     recorder: Recorder | None,
     autocast: Callable[..., Arguments] | None,
 ) -> Callable[..., Any]:
     """A function that calls `operator`, or its `kernel` if that comes to the same. Tensors are the first arguments."""
+    tensor_count, has_cuda_kernel = len(declaration.tensors), declaration.has_cuda_kernel
 
     def call(*args: Any) -> object:
         if is_compiling() or private.is_watched() or not _are_plain(args[:tensor_count]):
             return operator(*args)
-        # On few boxes, each further function call is a per cent of the whole.
-        is_on_cpu = type(args[0]) is Tensor and args[0].is_cpu
-        if is_on_cpu or devices.has_kernels(args[0]):
+        if devices.has_kernels(args[0]):
             if autocast is not None and torch.is_autocast_enabled("cpu" if args[0].is_cpu else "cuda"):
                 args = autocast(*args)
             if recorder is None or not recorder.is_wanted(args):
-                return _native.run(name, args, results.allocate) if is_on_cpu else kernel(*args)
+                # On few boxes, each further function call is a per cent of the whole.
+                return _native.run(name, args, results.allocate) if has_cuda_kernel else kernel(*args)
             if private.dispatcher_would_run_autograd():
                 return recorder.record(kernel, args)
         return operator(*args)

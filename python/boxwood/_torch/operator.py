@@ -101,7 +101,7 @@ class Operator(ABC, Generic[Params, Result]):
             for key in (torch.DispatchKey.AutocastCPU, torch.DispatchKey.AutocastCUDA):
                 cast = partial(_after_autocast, operator.default.redispatch, self.with_defaults(self.autocast), key)
                 _library.impl(self.name, cast, key.name, with_keyset=True)
-        call = eager.entry(self.name, operator, len(self.declaration.tensors), self.kernel, recorder, self.autocast)
+        call = eager.entry(self.name, self.declaration, operator, self.kernel, recorder, self.autocast)
         private.register_builtin(call, operator.default.name())
         OPERATORS[self.name] = self
         return call
