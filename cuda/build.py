@@ -107,7 +107,7 @@ def _after_body(text: str) -> str:
     return ""
 
 
-def alone(ptx: str, kernel: str) -> str:
+def cut_to_kernel(ptx: str, kernel: str) -> str:
     """The module that the driver compiles on the first use of `kernel`, as `rust_src/cuda/ptx.rs` cuts it."""
     entry = ".visible .entry "
     header, *parts = ptx.split(entry)

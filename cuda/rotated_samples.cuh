@@ -1,4 +1,4 @@
-// The samples of a rotated RoI, which RoIAlign and crops share. Their lattice is that of `rust_src/ops/roi/rotated/lattice.rs`.
+// The samples of a rotated RoI, which RoIAlign and crops share. Their lattice is that of `rust_src/ops/roi/lattice.rs`.
 //
 // Positions are doubles, because on a map of a few hundred pixels float would miss the promised accuracy. Weights and
 // sums have the kernel's working type.

@@ -17,7 +17,7 @@ from boxwood._check.case import Case, Draw
 
 
 def beside_the_cpu(name: str, operator: Callable[..., Tensor], features: list[Tensor], others: list[Tensor]) -> Case:
-    """A trial gives the reference CPU tensors. The other checks hold the CPU's kernels to independent references."""
+    """A comparison gives the reference CPU tensors. The other checks hold the CPU's kernels to independent references."""
     return Case(name, operator, operator, features, others)
 
 
@@ -83,7 +83,7 @@ def convolution(draw: Draw) -> Case:
 
 
 def large_cases() -> list[tuple[Case, torch.dtype]]:
-    # The convolution's sums are so long that two orders of them agree to the trial's bound only in float64.
+    # The convolution's sums are so long that two orders of them agree to the comparison's bound only in float64.
     return [
         *((case, torch.float32) for case in [*selections(Draw()), overlaps(Draw()), *poolings(Draw())]),
         (convolution(Draw()), torch.float64),

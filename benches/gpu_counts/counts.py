@@ -50,7 +50,7 @@ def assembly(kernel: str) -> Assembly:
     """What `ptxas` makes of one kernel, and the least processor time that it takes in a few runs."""
     shipped = [path.read_text() for path in sorted(Path(build.FOLDER, "ptx").iterdir())]
     ptx = next((text for text in shipped if f".entry {kernel}(" in text), None) or plain.ptx_of(kernel)
-    ptx = build.alone(ptx, kernel)
+    ptx = build.cut_to_kernel(ptx, kernel)
     options = [f"--gpu-name={ARCHITECTURE}", "--verbose", "--output-file", os.devnull]
     command, seconds = [build.ptxas(), *options, "/dev/stdin"], []
     for _ in range(3):

@@ -6,7 +6,7 @@ use std::time::Instant;
 use pyo3::prelude::*;
 
 use crate::cpu::executor::HostPool;
-use crate::ops::roi::route::forcing;
+use crate::ops::roi::forcing;
 
 struct Recording {
     threads: usize,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuda.build import _assembly_faults, alone
+from cuda.build import _assembly_faults, cut_to_kernel
 from tests.support.processes import python
 
 CUT = Path(__file__).parent / "cut"
@@ -48,7 +48,7 @@ def test_each_card_is_vetted_until_it_passes_and_compiles_each_kernel_once():
 
 def test_a_cut_has_one_kernel_and_what_it_names():
     """`rust_src/cuda/ptx.rs` holds the Rust version to the same pair of files."""
-    assert alone((CUT / "whole.ptx").read_text(), "fill") == (CUT / "fill.ptx").read_text()
+    assert cut_to_kernel((CUT / "whole.ptx").read_text(), "fill") == (CUT / "fill.ptx").read_text()
 
 
 def test_no_two_kernels_share_a_name():
@@ -60,7 +60,7 @@ def test_no_two_kernels_share_a_name():
 def test_the_smallest_cut_assembles(path, tmp_path):
     """The stand-in parses and runs every cut."""
     ptx = path.read_text()
-    cuts = {name: alone(ptx, name) for name in kernels(ptx)}
+    cuts = {name: cut_to_kernel(ptx, name) for name in kernels(ptx)}
     assert all(kernels(cut) == [name] for name, cut in cuts.items())
     (smallest := tmp_path / path.name).write_text(min(cuts.values(), key=len))
     assert _assembly_faults(smallest, 90) == []

@@ -10,7 +10,6 @@ use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
 use crate::ops::roi::bins::{BinRule, BinWeights, LONG_RUN, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet};
-use crate::ops::roi::route::Job;
 use crate::real::Real;
 use crate::tensor::{Layout, Tiles};
 use crate::{Result, View, ViewMut};
@@ -40,9 +39,9 @@ pub(crate) struct Direct<'a> {
 }
 
 impl<'a> Direct<'a> {
-    /// The pooled tensor has `channels`, and the maps have `map_channels`.
-    pub fn new(set: &'a RoiSet, job: &Job, channels: usize, map_channels: usize) -> Self {
-        Self { set, channels, parts: map_channels / channels, cycles: job.direct_cycles() }
+    /// The pooled tensor has `channels`, and the maps have `map_channels`. `cycles` estimates the whole job.
+    pub fn new(set: &'a RoiSet, cycles: usize, channels: usize, map_channels: usize) -> Self {
+        Self { set, channels, parts: map_channels / channels, cycles }
     }
 
     /// Calls `visit` for each bin of every `step`th channel, with that channel, the bin's place among the RoI's results,

@@ -10,9 +10,13 @@ pub(crate) mod crop;
 #[cfg(feature = "cuda")]
 mod cuda;
 #[cfg(feature = "cuda")]
+mod cuda_rotated;
+#[cfg(feature = "cuda")]
 mod cuda_scatter;
 pub(crate) mod declaration;
 mod direct;
+pub(crate) mod forcing;
+mod lattice;
 mod linear;
 mod plan;
 pub(crate) mod pool;
@@ -20,7 +24,7 @@ pub(crate) mod position_sensitive;
 mod pyramid;
 mod regions;
 pub(crate) mod rotated;
-pub(crate) mod route;
+mod route;
 mod schedule;
 mod shape;
 mod variant;

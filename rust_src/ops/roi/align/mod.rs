@@ -119,7 +119,7 @@ impl Kernels for Separable {
         let (job, channels) = (Job::forward::<F>(set, maps, output.shape()[1]), output.shape()[1]);
         match route::choose(&job, &[Route::Crops, Route::Direct]) {
             Route::Crops => crop::forward(set, maps, &Normalisation::NONE, output),
-            Route::Direct => Direct::new(set, &job, channels, channels).forward::<F>(maps, output),
+            Route::Direct => Direct::new(set, job.direct_cycles(), channels, channels).forward::<F>(maps, output),
             route => pooling::forward::<F>(set, &Weights::new(set)?, route.order(), maps, output),
         }
     }
@@ -127,7 +127,9 @@ impl Kernels for Separable {
     fn backward_on_cpu<F: Real>(set: &RoiSet, grad_output: View, grad_maps: Vec<ViewMut>) -> Result<()> {
         let (job, channels) = (Job::backward::<F>(set, &grad_maps, grad_output.shape()[1]), grad_output.shape()[1]);
         match route::choose(&job, &[Route::Direct]) {
-            Route::Direct => Direct::new(set, &job, channels, channels).backward::<F>(grad_output, grad_maps),
+            Route::Direct => {
+                Direct::new(set, job.direct_cycles(), channels, channels).backward::<F>(grad_output, grad_maps)
+            }
             route => pooling::backward::<F>(set, &Weights::new(set)?, route.order(), grad_output, grad_maps),
         }
     }

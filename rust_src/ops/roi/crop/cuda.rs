@@ -8,7 +8,7 @@ use crate::cuda::generated::crop_boxes::{self as generated, RotatedCropParams, U
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, module};
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::Region;
-use crate::ops::roi::{cuda as upright, rotated};
+use crate::ops::roi::{cuda as upright, cuda_rotated};
 use crate::{Result, View, ViewMut};
 
 static MODULE: Module = module!("crop_boxes");
@@ -48,7 +48,7 @@ pub(super) fn forward<R: Region>(
                 )
             }?;
         } else {
-            let (mut pooling, blocks) = rotated::cuda::forward_params(plan, source, boxes, target)?;
+            let (mut pooling, blocks) = cuda_rotated::forward_params(plan, source, boxes, target)?;
             pooling.map = map;
             // SAFETY: as above.
             unsafe {

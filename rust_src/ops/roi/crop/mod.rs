@@ -11,9 +11,9 @@ mod shuffled;
 mod upright;
 
 use super::bins::Sampling;
+use super::lattice::Rotated;
 use super::plan::Plan;
 use super::regions::{Region, Upright};
-use super::rotated::lattice::Rotated;
 use super::shape;
 use super::variant::{Direction, Variant};
 use crate::device::{self, return_on_gpu};

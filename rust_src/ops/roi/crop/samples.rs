@@ -12,7 +12,7 @@ use crate::Result;
 use crate::cpu::convert::Stored;
 use crate::dtype::{DType, Scalar};
 use crate::memory::Scratch;
-use crate::ops::roi::rotated::lattice::Lattice;
+use crate::ops::roi::lattice::Lattice;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Lanes, Vector};
 

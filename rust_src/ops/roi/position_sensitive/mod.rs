@@ -36,7 +36,7 @@ impl Kernels for PositionSensitive {
         let (channels, map) = (output.shape()[1], maps[0]);
         let job = Job::forward::<F>(set, maps, channels);
         match route::choose(&job, &[Route::Direct, Route::ByRow]) {
-            Route::Direct => Direct::new(set, &job, channels, map.shape()[1]).forward::<F>(maps, output),
+            Route::Direct => Direct::new(set, job.direct_cycles(), channels, map.shape()[1]).forward::<F>(maps, output),
             Route::ByRow => by_row::forward(set, &Weights::<F>::new(set)?, map, output),
             route => by_bin::forward(set, &Weights::<F>::new(set)?, route.order(), map, output),
         }
@@ -46,7 +46,9 @@ impl Kernels for PositionSensitive {
         let (channels, map_channels) = (grad_output.shape()[1], grad_maps[0].shape()[1]);
         let job = Job::backward::<F>(set, &grad_maps, channels);
         match route::choose(&job, &[Route::Direct, Route::ByRow]) {
-            Route::Direct => Direct::new(set, &job, channels, map_channels).backward::<F>(grad_output, grad_maps),
+            Route::Direct => {
+                Direct::new(set, job.direct_cycles(), channels, map_channels).backward::<F>(grad_output, grad_maps)
+            }
             Route::ByRow => by_row::backward(set, &Weights::<F>::new(set)?, grad_output, grad_maps.remove(0)),
             route => by_bin::backward(set, &Weights::<F>::new(set)?, route.order(), grad_output, grad_maps.remove(0)),
         }

@@ -5,11 +5,11 @@
 
 use fearless_simd::prelude::*;
 
-use super::lattice::{Lattice, Rotated};
 use super::samples::{List, Lists, Sample, for_each_sample};
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
+use crate::ops::roi::lattice::{Lattice, Rotated};
 use crate::ops::roi::regions::RoiSet;
 use crate::ops::roi::schedule::pooling::Pooling;
 use crate::ops::roi::schedule::{

@@ -1,29 +1,26 @@
 //! RoIAlign of rotated boxes.
 
 mod cpu;
-#[cfg(feature = "cuda")]
-pub(super) mod cuda;
-pub(super) mod lattice;
 mod samples;
 
 use super::align::aligned_options;
 use super::bins::BinRule;
 use super::crop::cpu::{self as crop, Normalisation};
+use super::lattice::Rotated;
 use super::linear::{self, Kernels};
-#[cfg(feature = "cuda")]
-use super::plan::Plan;
 use super::regions::RoiSet;
 use super::route::{self, Job, Route};
 use super::schedule::pooling;
 use super::shape;
 use super::variant::Variant;
 #[cfg(feature = "cuda")]
+use super::{cuda_rotated as cuda, plan::Plan};
+#[cfg(feature = "cuda")]
 use crate::device::Gpu;
 use crate::real::Real;
 use crate::tensor::Layout;
 use crate::{Result, View, ViewMut};
 use cpu::Lattices;
-use lattice::Rotated;
 
 aligned_options! {
     /// The settings of [`roi_align_rotated`].

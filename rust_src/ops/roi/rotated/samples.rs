@@ -5,11 +5,11 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{f64x8, i32x8};
 
-use super::lattice::{Lattice, Side};
 use crate::Result;
 use crate::cpu::executor;
 use crate::cpu::simd::dispatch;
 use crate::memory::{self, Scratch};
+use crate::ops::roi::lattice::{Lattice, Side};
 use crate::real::Real;
 
 const BATCH: usize = 8;

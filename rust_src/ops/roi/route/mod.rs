@@ -3,9 +3,9 @@
 //! An operator lists its routes, and takes the first that can do the [`Job`] and [`pays`] for it. Routes round
 //! differently, so a rule reads only the job's sizes: never a clock, the machine or the number of threads.
 
-pub(crate) mod forcing;
 mod job;
 
+use super::forcing;
 use super::schedule::Order;
 pub(super) use job::Job;
 

@@ -1,12 +1,12 @@
 //! Launches RoIAlign of rotated boxes.
 #![allow(unsafe_code)]
 
-use super::lattice::Rotated;
 use crate::cuda::Gpu;
 use crate::cuda::generated::roi_align_rotated::BATCH_BINS;
 use crate::cuda::generated::{ROTATED_BLOCK_CHANNELS, RotatedParams};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, check_counts, for_access, for_real, module, product};
 use crate::cuda::sums::{Bound, Sums};
+use crate::ops::roi::lattice::Rotated;
 use crate::ops::roi::plan::Plan;
 use crate::ops::roi::regions::Region;
 use crate::tensor::Layout;
@@ -40,12 +40,7 @@ fn params(plan: &Plan, boxes: View, pooled: (Layout, Tensor)) -> (RotatedParams,
     (params, product([rois, blocks_per_roi]))
 }
 
-pub(in crate::ops::roi) fn forward_params(
-    plan: &Plan,
-    map: View,
-    boxes: View,
-    output: ViewMut,
-) -> Result<(RotatedParams, usize)> {
+pub(super) fn forward_params(plan: &Plan, map: View, boxes: View, output: ViewMut) -> Result<(RotatedParams, usize)> {
     check_counts("output", output.layout())?;
     let (params, blocks) = params(plan, boxes, (*output.layout(), output.into()));
     Ok((RotatedParams { map: map.into(), ..params }, blocks))
