@@ -17,7 +17,7 @@ from boxwood._check.case import Case, Draw
 
 
 def beside_the_cpu(name: str, operator: Callable[..., Tensor], features: list[Tensor], others: list[Tensor]) -> Case:
-    """A comparison gives the reference CPU tensors. The other checks hold the CPU's kernels to independent references."""
+    """The reference is given CPU tensors. The other checks hold the CPU's kernels to independent references."""
     return Case(name, operator, operator, features, others)
 
 
