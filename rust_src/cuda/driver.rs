@@ -83,7 +83,6 @@ impl<'a> Context<'a> {
 
     /// # Safety
     /// The caller must be free to read `bytes` at `source` and to write them at `target`, as for [`Self::launch`].
-    #[cfg(any(feature = "python", feature = "libtorch"))]
     pub unsafe fn copy(&self, source: u64, target: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { result::memcpy_dtod_async(target, source, bytes, self.stream()) }.map_err(failure("copy memory"))
