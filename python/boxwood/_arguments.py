@@ -64,8 +64,8 @@ def _at_most(name: str, value: Any, most: int) -> int:
 
 
 def ratio(sampling_ratio: Any) -> int:
-    if sampling_ratio is True:  # It is `aligned`, one place too early.
-        raise refusal("sampling_ratio", "an integer", True)
+    if sampling_ratio is True:
+        raise refusal("sampling_ratio", "an integer (pass a flag such as `aligned` by name)", True)
     return _at_most("sampling_ratio", sampling_ratio, _MOST_SAMPLING_RATIO)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_map
 
-from boxwood import ops
+from boxwood import InputError, ops
 from tests.contract.case import map_tensors, tensors
 from tests.contract.cases.multi_scale_roi_align import pyramid_inputs
 from tests.support.accuracy import assert_identical
@@ -94,3 +94,10 @@ def test_fx_with_a_dictionary_of_traced_maps():
     maps, boxes, _ = pyramid_inputs(0)
     inputs = maps["a"], maps["b"], *boxes
     assert_identical(torch.fx.symbolic_trace(Head())(*inputs), Head()(*inputs))
+
+
+def test_a_flag_in_the_place_of_the_sampling_ratio_is_refused():
+    with pytest.raises(InputError, match=r"sampling_ratio.*aligned"):
+        ops.RoIAlign(7, 1.0, True)
+    with pytest.raises(InputError, match=r"sampling_ratio.*aligned"):
+        ops.roi_align(torch.ones(1, 1, 4, 4), torch.zeros(1, 5), 7, 1.0, True)

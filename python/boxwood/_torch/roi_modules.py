@@ -30,4 +30,4 @@ class SamplingModule(Module):
 
     def __init__(self, output_size: Pair, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__(output_size, spatial_scale)
-        self.sampling_ratio = _arguments.whole("sampling_ratio", sampling_ratio)
+        self.sampling_ratio = _arguments.ratio(sampling_ratio)

@@ -11,7 +11,7 @@ from torchvision.models import detection
 from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead
 
 import boxwood
-from tests.integrations.onnx.test_contract import PAGE
+from tests.integrations.onnx.test_contract import GUIDE
 from tests.integrations.torchvision.test_models import SIDE, WIDTH, build
 from tests.support.programs import reloaded
 
@@ -75,7 +75,7 @@ def test_mask_r_cnn_of_any_size_as_on_the_page(tmp_path, monkeypatch):
     model.roi_heads.score_thresh = 0.334  # A black image has proposals, in which three classes are equally likely.
     monkeypatch.setattr(detection, "maskrcnn_resnet50_fpn", lambda **_: model)
     monkeypatch.chdir(tmp_path)
-    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1], names)
     assert "boxwood" not in str(names["program"].graph)
     runners = model, reloaded(names["program"]), names["session"]
     # Python's floats resize this side to one pixel less than the model's least size.

@@ -42,11 +42,12 @@ def _undone():
 def native_calls():
     """Gives a list that, after the block, names each of our kernels that ran in it."""
     names = [name.lstrip("_") for name in KERNELS] + ["multi_scale_roi_align", "multi_scale_roi_align_backward"]
+    forms = {"nms": ["nms", "batched_nms"], "roi_pool": ["roi_pool_with_argmax"]}
     called = []
     with ExitStack() as stack:
-        spies = {n: stack.enter_context(spying_on_kernel(n)) for n in names}
+        spies = {name: [stack.enter_context(spying_on_kernel(n)) for n in forms.get(name, [name])] for name in names}
         yield called
-    called += [name for name, spy in spies.items() if spy.called]
+    called += [name for name in names if any(spy.called for spy in spies[name])]
 
 
 def example(case, dtype=torch.float64, layout=torch.contiguous_format, device="cpu"):
