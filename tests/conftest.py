@@ -5,6 +5,8 @@ import hypothesis
 import pytest
 import torch
 
+from boxwood._torch import trust
+
 pytest.register_assert_rewrite("tests.support", "tests.contract.oracle")
 
 from tests.support import stand_in  # noqa: E402 (after the line above)
@@ -42,6 +44,13 @@ def pytest_collection_finish():
     """torch and thousands of tests make a heap that the collector would otherwise spend much of the run scanning."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _kernels_are_trusted():
+    """On a GPU, a wrong kernel would otherwise be replaced, and its tests would pass."""
+    with trust.waived():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,15 @@ class Case:
     features: list[Tensor]
     others: list[Tensor]
 
+    @property
+    def layouts(self) -> list[torch.memory_format]:
+        return [torch.contiguous_format, torch.channels_last] if self.features else [torch.contiguous_format]
+
+    def tensors(self, dtype: torch.dtype) -> tuple[list[Tensor], list[Tensor]]:
+        """The features and the others, with their floats in `dtype`."""
+        others = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in self.others]
+        return [tensor.to(dtype) for tensor in self.features], others
+
 
 def plain_case(
     name: str, reference: Callable[..., Tensor], features: list[Tensor], others: list[Tensor], **settings: object
@@ -32,14 +41,14 @@ def plain_case(
 class Draw:
     """The same random tensors on every machine."""
 
-    def __init__(self) -> None:
-        self._generator = torch.Generator().manual_seed(0)
+    def __init__(self, seed: int = 0) -> None:
+        self._generator = torch.Generator().manual_seed(seed)
 
     def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._generator)
+        return torch.randn(shape, generator=self._generator, dtype=torch.float32)
 
     def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self._generator)
+        return torch.rand(shape, generator=self._generator, dtype=torch.float32)
 
     def boxes(self, count: int) -> Tensor:
         """With sides of 1 to 64, on and around an image of 56 x 44."""

@@ -8,7 +8,7 @@ from boxwood._check import comparison
 from boxwood._check.case import Case
 
 _DTYPES = {name: getattr(torch, name) for name in ("float16", "bfloat16", "float32", "float64")}
-_LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
+_LAYOUTS = {torch.contiguous_format: "contiguous", torch.channels_last: "channels-last"}
 
 
 def devices_present() -> list[str]:
@@ -23,16 +23,18 @@ def check(cases: Sequence[Case], devices: Sequence[str], launch: comparison.Laun
         print(f"\n{_describe(device)}")
         _print_line("operator", "layout", list(_DTYPES))
         for case in cases:
-            for layout in _LAYOUTS if case.features else ["contiguous"]:
+            for layout in case.layouts:
                 cells = [_cell(case, device, dtype, layout, launch, failures) for dtype in _DTYPES]
-                _print_line(case.name, layout, cells)
+                _print_line(case.name, _LAYOUTS[layout], cells)
     print("", *failures, f"{len(failures)} FAILED" if failures else "All passed.", sep="\n")
     return not failures
 
 
-def _cell(case: Case, device: str, dtype: str, layout: str, launch: comparison.Launch, failures: list[str]) -> str:
+def _cell(
+    case: Case, device: str, dtype: str, layout: torch.memory_format, launch: comparison.Launch, failures: list[str]
+) -> str:
     try:
-        forward, *gradients = comparison.errors(case, device, _DTYPES[dtype], _LAYOUTS[layout], launch)
+        forward, *gradients = comparison.errors(case, device, _DTYPES[dtype], layout, launch)
     except Exception as error:  # The rest of the table shows how far the fault reaches.
         problem = f"{type(error).__name__}: {error}"
     else:
@@ -42,7 +44,7 @@ def _cell(case: Case, device: str, dtype: str, layout: str, launch: comparison.L
         )
         if not problem:
             return "ok " + " / ".join(f"{share:.0%}" for share in shares.values())
-    failures.append(f"{case.name} on {device}, {dtype}, {layout}: {problem}")
+    failures.append(f"{case.name} on {device}, {dtype}, {_LAYOUTS[layout]}: {problem}")
     return "FAILED"
 
 

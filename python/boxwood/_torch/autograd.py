@@ -104,7 +104,7 @@ class Recorder:
     def __init__(
         self, name: str, how: ByRule | ByReplacement, returns_list: bool, decomposition: Callable[..., object] | None
     ) -> None:
-        self._how, self._returns_list, self._decomposition = how, returns_list, decomposition
+        self._name, self._how, self._returns_list, self._decomposition = name, how, returns_list, decomposition
         self._node: Any = _node_type(name, how.rule, returns_list) if isinstance(how, ByRule) else None
 
     def is_wanted(self, args: Arguments) -> bool:
@@ -124,7 +124,7 @@ class Recorder:
         how = self._how
         # Where the kernels cannot give the derivative that is wanted, autograd traces the decomposition instead.
         lacks_tangent = isinstance(how, ByRule) and not how.has_tangent and private.in_forward_mode()
-        if self._decomposition and (lacks_tangent or not devices.has_kernels(args[0])):
+        if self._decomposition and (lacks_tangent or not devices.has_kernels(self._name, args[0], may_try=False)):
             return self._decomposition(*args)
         if isinstance(how, ByReplacement):
             return how.replacement(*args)

@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from boxwood._torch import trust
 from boxwood._torch.nesting import flatten, map_tensors
 
 _Result = TypeVar("_Result")
@@ -14,10 +15,15 @@ _Result = TypeVar("_Result")
 _CUDA_IS_NVIDIA = torch.version.hip is None
 
 
-def has_kernels(first_argument: Tensor | list[Tensor]) -> bool:
+def is_on_card(tensor: Tensor) -> bool:
+    return tensor.is_cuda and _CUDA_IS_NVIDIA
+
+
+def has_kernels(operator: str, first_argument: Tensor | list[Tensor], may_try: bool = True) -> bool:
+    """On a card, this runs the operator's trial if it is due. A caller whose tensors may be fake passes False."""
     if isinstance(first_argument, Tensor):
-        return first_argument.is_cpu or (first_argument.is_cuda and _CUDA_IS_NVIDIA)
-    return not first_argument or has_kernels(first_argument[0])
+        return first_argument.is_cpu or (is_on_card(first_argument) and trust.allows(operator, first_argument, may_try))
+    return not first_argument or has_kernels(operator, first_argument[0], may_try)
 
 
 def through_cpu(kernel: Callable[..., _Result], *args: object) -> _Result:

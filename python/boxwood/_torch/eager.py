@@ -55,7 +55,7 @@ def entry(
     def call(*args: Any) -> object:
         if is_compiling() or private.is_watched() or not _are_plain(args[:tensor_count]):
             return operator(*args)
-        if devices.has_kernels(args[0]):
+        if devices.has_kernels(name, args[0]):
             if autocast is not None and torch.is_autocast_enabled("cpu" if args[0].is_cpu else "cuda"):
                 args = autocast(*args)
             if recorder is None or not recorder.is_wanted(args):

@@ -120,7 +120,7 @@ class Operator(ABC, Generic[Params, Result]):
                 _library.impl(self.name, self.with_defaults(self._on_any_device), key)
 
     def _on_any_device(self, *args: Any) -> Result:
-        return self.kernel(*args) if devices.has_kernels(args[0]) else self.without_kernel(*args)
+        return self.kernel(*args) if devices.has_kernels(self.name, args[0]) else self.without_kernel(*args)
 
     def _refuse_partly_meta(self, args: Arguments) -> None:
         """One meta tensor sends a call to the fake kernel, whose result would be memory that nothing wrote."""

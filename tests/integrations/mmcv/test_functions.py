@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from importlib import import_module
 from unittest import mock
 
@@ -15,7 +14,6 @@ from torch.nn.functional import conv2d, one_hot
 from torchvision.ops import deform_conv2d, sigmoid_focal_loss
 
 from boxwood import InputError
-from boxwood._integrations.mmcv import gpu
 from tests.integrations.mmcv.calls import CALLS, Draw, assert_agree, attention_inputs, with_gradients
 from tests.integrations.mmcv.compare import RECORD
 from tests.references.box_iou_rotated import box_iou_rotated
@@ -288,18 +286,11 @@ def test_mmcv_and_mmengine_see_an_extension(ops):
     assert ops.get_compiling_cuda_version() == "not available"
 
 
-def test_cuda_tensors_get_one_warning(ops):
-    extension = ops.multi_scale_deform_attn.ext_module
-    gpu._warn_once.cache_clear()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        extension.ms_deform_attn_forward(*attention_inputs(Draw(0)), 64)
-        assert not caught
-        inputs = attention_inputs(Draw(0))
-        with FakeTensorMode():
-            fakes = [torch.empty(each.shape, dtype=each.dtype, device="cuda") for each in inputs]
-            assert all(extension.ms_deform_attn_forward(*fakes, 64).is_cuda for _ in range(2))
-    assert sum("not yet been tested on a GPU" in str(each.message) for each in caught) == 1
+def test_cuda_tensors_are_taken(ops):
+    inputs = attention_inputs(Draw(0))
+    with FakeTensorMode():
+        fakes = [torch.empty(each.shape, dtype=each.dtype, device="cuda") for each in inputs]
+        assert ops.multi_scale_deform_attn.ext_module.ms_deform_attn_forward(*fakes, 64).is_cuda
 
 
 def test_exported_attention_does_not_depend_on_boxwood(ops):

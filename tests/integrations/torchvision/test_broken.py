@@ -9,6 +9,7 @@ import torch
 import torchvision
 
 from boxwood._integrations.torchvision.schemas import SCHEMAS
+from tests.support import stand_in
 from tests.support.processes import python, with_path
 
 EVERY_OPERATOR = """
@@ -75,6 +76,25 @@ assert torch.equal(*(torch.autograd.grad(out.sum(), maps)[0] for out in (compile
 def test_run_mends_a_version_that_keeps_its_derivatives_in_the_extension(tmp_path):
     path = damaged(tmp_path, {"_C*.so": "?", "_autograd_registrations.py": "pass"})
     check_every_operator(tmp_path, path, "-m", "boxwood", "run", sys.executable)
+
+
+@pytest.mark.stand_in
+@pytest.mark.skipif(not stand_in.IS_AVAILABLE, reason="it needs the stand-in GPU")
+def test_cuda_tensors_reach_our_kernels_only_if_that_was_asked_for(tmp_path):
+    script = """
+import boxwood, torch
+boxwood.patch_torchvision()
+from torchvision.ops import roi_align
+from tests.cuda.card import cards
+from tests.cuda.test_trust import launches, pooled
+
+with cards():
+    call = lambda: torch.testing.assert_close(pooled(function=roi_align), pooled("cpu"))
+    assert launches(call) == 0
+    boxwood.patch_torchvision(cuda=True)
+    assert launches(call) > 0
+"""
+    python("-c", script, PYTHONPATH=damaged(tmp_path, {"_C*.so": "?"}))
 
 
 def test_one_that_was_built_for_another_cuda(tmp_path):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.mmcv import gpu, supplying
+from boxwood._integrations.mmcv import supplying
 
 
 def fill(module: ModuleType) -> None:
@@ -55,7 +55,6 @@ def ms_deform_attn_forward(
     attention_weights: Tensor,
     im2col_step: int,
 ) -> Tensor:
-    gpu.warn_if_used(value)
     if laid := _end_to_end(value, value_spatial_shapes, value_level_start_index):
         return ops.ms_deform_attn(*_gathered(value, *laid, sampling_locations, attention_weights))
     return ops.ms_deform_attn(value, value_spatial_shapes, sampling_locations, attention_weights)

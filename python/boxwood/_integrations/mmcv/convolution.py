@@ -10,7 +10,6 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.mmcv import gpu
 from boxwood._integrations.replacing.row import Function
 
 _Settings = tuple[tuple[int, int], tuple[int, int], tuple[int, int]]
@@ -57,7 +56,6 @@ def deform_conv_forward(
     ones: Tensor,
     **named: int,
 ) -> None:
-    gpu.warn_if_used(input)
     groups = named["deformable_group"]
     channels = 2 * groups * named["kH"] * named["kW"]
     # From other channels, our operator would infer another number of groups.
@@ -140,7 +138,6 @@ def modulated_deform_conv_forward(
     with_bias: bool,
     **named: int,
 ) -> None:
-    gpu.warn_if_used(input)
     offset, mask = _as_read(offset, mask, output, named)
     settings = _modulated_settings(named)
     output.copy_(ops.deform_conv2d(input, offset, weight, bias if with_bias else None, *settings, mask))

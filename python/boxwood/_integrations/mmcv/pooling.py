@@ -5,7 +5,6 @@ from torch import Tensor
 
 import boxwood.ops  # noqa: F401 (registers the operators)
 from boxwood._integrations.boxes import in_degrees, with_whole_indices
-from boxwood._integrations.mmcv import gpu
 
 _AVERAGE = 1
 
@@ -31,7 +30,6 @@ def roi_align_forward(
     aligned: bool,
 ) -> None:
     _expect_average("roi_align_forward", pool_mode)
-    gpu.warn_if_used(input)
     settings = (aligned_height, aligned_width), spatial_scale, sampling_ratio, bool(aligned)
     output.copy_(torch.ops.boxwood.roi_align(input, with_whole_indices(rois), *settings))
 
@@ -75,7 +73,6 @@ def roi_align_rotated_forward(
     aligned: bool,
     clockwise: bool,
 ) -> None:
-    gpu.warn_if_used(input)
     table = _rotated(rois, spatial_scale, aligned, clockwise)
     output.copy_(torch.ops.boxwood.roi_align_rotated(input, table, (pooled_height, pooled_width), 1.0, sampling_ratio))
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations.boxes import in_degrees, widened, with_offset
-from boxwood._integrations.mmcv import gpu
 from boxwood._integrations.replacing.row import Declined, Function
 
 _NAIVE, _DECAYS = 0, {1: "linear", 2: "gaussian"}
@@ -27,7 +26,6 @@ def _at_least(threshold: float) -> float:
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    gpu.warn_if_used(boxes)
     return ops.nms(with_offset(boxes, offset), scores, _above(iou_threshold))
 
 
@@ -42,7 +40,6 @@ def batched_nms(
     settings = {name: setting for name, setting in nms_cfg.items() if name != "split_thr"}
     is_agnostic, kind = settings.pop("class_agnostic", class_agnostic), settings.pop("type", "nms")
     if kind == "nms" and not is_agnostic and idxs.shape == scores.shape and settings.keys() <= _NMS_SETTINGS:
-        gpu.warn_if_used(boxes)
         keep = _nms_by_label(boxes, scores, idxs.to(boxes.device), **settings)
         kept_scores = scores[keep]
     elif isinstance(kind, str):
@@ -126,5 +123,4 @@ def nms_rotated(
     multi_label: int,
 ) -> Tensor:
     """mmcv ignores the labels too, which it also appends to `dets` as a sixth column."""
-    gpu.warn_if_used(dets)
     return ops.nms_rotated(in_degrees(dets[:, :5]), scores, _above(iou_threshold))

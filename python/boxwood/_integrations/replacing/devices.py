@@ -4,16 +4,14 @@ from collections.abc import Collection
 
 from torch import Tensor
 
-from boxwood._torch.devices import has_kernels
+from boxwood._torch.devices import is_on_card
 
 
 def is_ours(tensor: Tensor, asked_for: Collection[str]) -> bool:
     """`asked_for` has the types of device that the patch was asked to cover."""
-    return ("cpu" if tensor.is_cpu else tensor.device.type) in asked_for and has_kernels(tensor)
+    return "cpu" in asked_for if tensor.is_cpu else "cuda" in asked_for and is_on_card(tensor)
 
 
 def reason(tensor: Tensor) -> str:
     """Why a tensor is not ours, for the report."""
-    return (
-        "CUDA was not asked for" if tensor.is_cuda and has_kernels(tensor) else f"a tensor is on {tensor.device.type}"
-    )
+    return "CUDA was not asked for" if is_on_card(tensor) else f"a tensor is on {tensor.device.type}"

@@ -13,7 +13,7 @@ from boxwood._integrations import counts
 from boxwood._integrations.replacing import devices, overrides, trial
 from boxwood._integrations.replacing.redirect import Redirect
 from boxwood._integrations.replacing.row import Declined, Function, Row
-from boxwood._torch import private
+from boxwood._torch import private, trust
 from boxwood._torch.nesting import flatten
 
 REPLACEMENTS: list["Replacement"] = []
@@ -54,8 +54,11 @@ class Replacement:
         taken: tuple[Any, ...] = ()
         if not reason:
             try:
-                taken = (self._bound(ours)(*args, **kwargs),)
-            except Declined as declined:
+                ours = self._bound(ours)
+                if "cuda" in asked_for and not (row.completes_extension or is_dynamo_compiling()):
+                    ours = partial(trust.unless_untrusted, ours)
+                taken = (ours(*args, **kwargs),)
+            except (Declined, trust.Untrusted) as declined:
                 reason = declined.args[0]
             except Exception as error:
                 if type(error).__module__ == "torch.utils.checkpoint":  # That is how it ends its second run early.

@@ -1,8 +1,4 @@
-"""Compares a replacement with its original on small input, before it is trusted with a program's calls.
-
-A trial runs in the middle of the program's first call, on a thread of its own. torch keeps its modes for each thread,
-so the caller's autocast, default device, tracer or fake tensors have no say in the trial, and see nothing of it.
-"""
+"""Compares a replacement with its original on small input, before it is trusted with a program's calls."""
 
 import inspect
 import threading
@@ -13,6 +9,7 @@ import torch
 from torch import Tensor
 
 from boxwood._integrations.replacing.row import Call, Function
+from boxwood._torch import isolation
 
 _Calls = Callable[[torch.Generator], Iterable[Call]]
 
@@ -26,26 +23,19 @@ thread = _Thread()
 
 def failure(original: Function, forms: Sequence[Function], calls: _Calls) -> str:
     """Why our `forms` of `original` cannot stand in for it, if they cannot."""
-    verdict = ["its trial could not be run"]
 
-    def run() -> None:
+    def run() -> str:
         thread.is_on_trial = True
         try:
-            with torch.device("cpu"):
-                agree = all(
-                    _agree(_outcomes(form, original, calls), _outcomes(original, original, calls)) for form in forms
-                )
-            verdict[0] = "" if agree else "its result on a trial input is not boxwood's"
+            agree = all(
+                _agree(_outcomes(form, original, calls), _outcomes(original, original, calls)) for form in forms
+            )
         except Exception as error:
-            verdict[0] = f"its trial raised {type(error).__name__}"
+            return f"its trial raised {type(error).__name__}"
+        return "" if agree else "its result on a trial input is not boxwood's"
 
-    runner = threading.Thread(target=run, name="boxwood trial", daemon=True)
-    try:
-        runner.start()
-    except RuntimeError:  # The process is exiting, or may have no more threads.
-        return verdict[0]
-    runner.join()
-    return verdict[0]
+    verdict = isolation.run(run)
+    return "its trial could not be run" if verdict is None else verdict
 
 
 def _outcomes(function: Function, original: Function, calls: _Calls) -> list[Any]:

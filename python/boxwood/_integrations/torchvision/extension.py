@@ -7,13 +7,15 @@ process, so ours are defined only after torchvision has tried to load its own, a
 import ctypes
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
+from boxwood._integrations import torchvision
 from boxwood._integrations.importing import Execute, around_import
 from boxwood._integrations.patch import LOCK
 from boxwood._integrations.torchvision.schemas import SCHEMAS
@@ -94,7 +96,8 @@ def _define_if_missing(module: ModuleType) -> None:
         module._has_ops.__code__ = _has_ops.__code__
     _tell(
         f"its extension does not load with torch {torch.__version__} ({reason})",
-        "boxwood supplies NMS, the RoI operators and deformable convolution in its place, on every device. "
+        "boxwood supplies NMS, the RoI operators and deformable convolution in its place. "
+        "CUDA tensors go through the CPU unless you pass cuda=True or --cuda. "
         "Quantized operators and torchvision.io's decoders may still fail.",
     )
 
@@ -127,7 +130,16 @@ def _add_kernels() -> None:
     with LOCK:
         while _without_kernel:
             if (name := _without_kernel.pop()) in KERNELS:
-                _library.impl(name, KERNELS[name], "CompositeExplicitAutograd")
+                _library.impl(name, partial(_supply, KERNELS[name]), "CompositeExplicitAutograd")
             # Older versions keep their derivatives in the extension too. Our operators record their own.
             if f"_{name}_backward" in KERNELS and not private.has_kernel(f"torchvision::{name}", "Autograd"):
-                _library.impl(name, KERNELS[name], "Autograd")
+                _library.impl(name, partial(_supply, KERNELS[name]), "Autograd")
+
+
+def _supply(kernel: Callable[..., object], first: torch.Tensor, *rest: object) -> object:
+    """Tensors on a card go through the CPU, unless a patch was asked to cover them."""
+    from boxwood._torch import devices
+
+    if devices.is_on_card(first) and "cuda" not in torchvision.library().devices:
+        return devices.through_cpu(kernel, first, *rest)
+    return kernel(first, *rest)

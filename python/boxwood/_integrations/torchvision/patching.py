@@ -19,7 +19,7 @@ from boxwood._integrations.replacing.library import UNLISTED, Library
 from boxwood._integrations.torchvision import export, losses, masks, overlap, pooling, suppression
 from boxwood._integrations.torchvision.kernels import KERNELS
 from boxwood._integrations.torchvision.routing import Router
-from boxwood._torch import private
+from boxwood._torch import private, trust
 
 private.expect_patching()
 
@@ -44,7 +44,9 @@ def _run_ours(name: str, *args: Any) -> tuple[Any, ...]:
         reason = "the program has its own kernel"
     else:
         try:
-            taken = (KERNELS[name](*args),)
+            taken = (trust.unless_untrusted(KERNELS[name], *args),)
+        except trust.Untrusted as untrusted:
+            reason = untrusted.args[0]
         except InputError:
             if name not in _CHECK_THEIR_INPUT:
                 raise
