@@ -1,7 +1,7 @@
 // Pastes masks. A few blocks share each mask, and take turns at the tiles of the pixels that it reaches.
 //
 // A tile's rows and columns get their positions once, in float64, and its pixels then need only float32. The lanes of a
-// warp lie along a row. The arithmetic is that of `rust_src/ops/masks/paste/axis.rs`, so results have the CPU's bits.
+// warp lie along a row. The arithmetic is that of `rust_src/ops/masks/sampling/axis.rs`, to the bit.
 #include "common.cuh"
 
 EXPORT constexpr int TILE_COLUMNS = 64;

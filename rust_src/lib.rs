@@ -25,6 +25,7 @@
 //! |---|---|
 //! | Turn a detector's raw output into [`Detection`]s | [`yolo_detections`], or [`owned::multiclass_nms`] |
 //! | Get the indices of the boxes to keep | [`nms`] and its relatives, which return a `Vec` |
+//! | Turn a segmenter's logits into COCO's strings or polygons | [`RleMasks`] |
 //! | Get any other operator's result as a new [`Tensor`] | Its function in [`owned`] |
 //! | Reuse a buffer, or run on a GPU | Its function here, such as [`roi_align`], which writes into a [`ViewMut`]. One such as [`roi_align_output_shape`] tells how large that must be |
 //!
@@ -74,7 +75,13 @@ pub use ops::deform_conv2d::{
 pub use ops::masks::bits::boxes::{masks_to_boxes, masks_to_boxes_above, masks_to_boxes_output_shape};
 pub use ops::masks::bits::iou::{MaskIouOptions, mask_iou, mask_iou_output_shape};
 pub use ops::masks::bits::nms::{MaskNmsOptions, mask_nms};
-pub use ops::masks::paste::{MaskPadding, PasteMasksOptions, paste_masks, paste_masks_output_shape};
+pub use ops::masks::components::{ConnectedComponentsOptions, connected_components};
+pub use ops::masks::paste::{PasteMasksOptions, paste_masks, paste_masks_output_shape};
+pub use ops::masks::resize::{ResizeArgmaxOptions, ResizeMasksOptions, resize_argmax, resize_masks};
+pub use ops::masks::runs::RleMasks;
+pub use ops::masks::runs::coco::CocoCounts;
+pub use ops::masks::runs::polygons::{Polygon, Ring};
+pub use ops::masks::sampling::axis::MaskPadding;
 pub use ops::ms_deform_attn::{
     MsDeformAttnGradients, MsDeformAttnInputs, MsDeformAttnOptions, ms_deform_attn, ms_deform_attn_backward,
     ms_deform_attn_output_shape,

@@ -4,16 +4,20 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from boxwood._errors import InputError
 from boxwood._integrations.patch import Patch
 from boxwood._native import VERSION as __version__
 from boxwood._native import simd_level
 
+if TYPE_CHECKING:
+    from boxwood._rle import RleMasks
+
 __all__ = [
     "InputError",
     "Patch",
+    "RleMasks",
     "__version__",
     "decompositions",
     "onnx_translations",
@@ -24,6 +28,14 @@ __all__ = [
     "patch_ultralytics",
     "simd_level",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "RleMasks":
+        raise AttributeError(f"module 'boxwood' has no attribute {name!r}")
+    from boxwood._rle import RleMasks  # It imports NumPy.
+
+    return RleMasks
 
 
 def patch_all(*, cuda: bool = False) -> Patch:

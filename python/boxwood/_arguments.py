@@ -139,6 +139,19 @@ def paste_masks(threshold: Any, padding: Any) -> tuple[float | None, str]:
     return mask_threshold(threshold), padding
 
 
+def resizing(size: Any, via: Any, window: Any) -> tuple[list[int], list[int] | None, list[int] | None]:
+    size, via = list(pair("size", size)), None if via is None else list(pair("via", via))
+    _shapes.expect_size("size", size)
+    if via is not None:
+        _shapes.expect_size("via", via)
+    if window is None:
+        return size, via, None
+    numbers = [whole("window", number) for number in window] if _is_list(window) else []
+    if len(numbers) != 4 or any(number < 0 for number in numbers):
+        raise refusal("window", "(top, left, height, width), of 0 or more", repr(window))
+    return size, via, numbers
+
+
 def mask_threshold(threshold: Any) -> float | None:
     return None if threshold is None else real("threshold", threshold)
 

@@ -163,7 +163,7 @@ def rois(boxes: Any, features: Array, name: str = "input", numbers: int = 4) -> 
     return joined
 
 
-def _in_colour(image: Any) -> Any:
+def in_colour(image: Any) -> Any:
     """What NumPy makes of a PIL image in these modes is not its colours, or not a dtype that can be cropped."""
     mode = getattr(image, "mode", None)
     true_mode = _PIL_MODES.get(mode) if isinstance(mode, str) else None
@@ -172,8 +172,8 @@ def _in_colour(image: Any) -> Any:
 
 def _images(images: Any, channels_first: bool | None) -> Array:
     if not isinstance(images, (list, tuple)):
-        return array("images", images if type(images) is ndarray else _in_colour(images))
-    stacked = array("images", [_in_colour(image) for image in images])
+        return array("images", images if type(images) is ndarray else in_colour(images))
+    stacked = array("images", [in_colour(image) for image in images])
     if stacked.ndim == 3 and not channels_first and not isinstance(images[0], list | tuple):
         stacked = stacked[..., None]  # Grey frames, and not the rows of one.
     # Numbers that are written out are floats, but a list of frames keeps their dtype.

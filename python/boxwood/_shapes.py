@@ -110,11 +110,53 @@ def position_sensitive(
     return count, channels // (rows * columns), rows, columns
 
 
-def paste_masks(masks: Sequence[int], image_size: Sequence[int]) -> tuple[int, int, int]:
+def resampled(masks: Sequence[int], name: str, size: Sequence[int]) -> tuple[int, int, int]:
     if len(masks) not in (3, 4):
         raise refusal("masks", "shape [N, h, w] or [N, 1, h, w]", list(masks))
-    expect_size("image_size", image_size)
-    return masks[0], image_size[0], image_size[1]
+    expect_size(name, size)
+    return masks[0], size[0], size[1]
+
+
+def _product(sizes: Sequence[int]) -> int:
+    product = 1
+    for size in sizes:
+        product *= size
+    return product
+
+
+def stacked(name: str, shape: Sequence[int], axes: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The leading axes of a shape such as "[..., h, w]", and that shape with one axis in their place."""
+    kept = axes.count(",")
+    if len(shape) == 1 and shape[0] == 0:  # An empty list.
+        return (0,), (0,) + (1,) * kept
+    if len(shape) < kept:
+        raise refusal(name, f"shape {axes}", list(shape))
+    return tuple(shape[:-kept]), (_product(shape[:-kept]), *shape[-kept:])
+
+
+def stack_of_images(masks: Sequence[int]) -> tuple[int, ...]:
+    """`[..., H, W]` as the crate takes it. Only three axes are suspected of being `[H, W, N]`."""
+    if len(masks) == 1 and masks[0] == 0:
+        return 0, 0, 0
+    count, height, width = stacked("masks", masks, "[..., H, W]")[1]
+    return (count, height, width) if len(masks) == 3 else (count, 1, height, width)
+
+
+def for_each_mask(name: str, boxes: Sequence[int], leading: Sequence[int]) -> tuple[int, ...]:
+    """That of a table with a row for each mask, from boxes that have the masks' `leading` axes or are such a table."""
+    count = _product(leading)
+    if tuple(boxes) == (count, 4) or tuple(boxes) == (*leading, 4) or (count == 0 and tuple(boxes) == (0,)):
+        return count, 4
+    raise refusal(name, f"shape {[*leading, 4]}, with a box for each of the masks", list(boxes))
+
+
+def for_each_class(weights: Sequence[int], scores: Sequence[int]) -> tuple[int, ...]:
+    if len(weights) == 1:
+        is_empty_table = weights[0] == 0 and len(scores) > 3 and _product(scores[:-3]) == 0
+        return (0, scores[-3]) if is_empty_table else tuple(weights)
+    if len(weights) == 0 or tuple(weights) != tuple(scores[:-2]):
+        raise refusal("weights", f"shape [K] or {list(scores[:-2])}, like the scores", list(weights))
+    return _product(weights[:-1]), weights[-1]
 
 
 def expect_levels(features: object) -> None:

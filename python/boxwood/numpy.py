@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from boxwood import _arguments, _arrays, _formats, _native, _shapes
 from boxwood._arrays import Array
 from boxwood._errors import refusal
+from boxwood._rle import RleMasks, measuring
 
 __all__ = [
     "batched_nms",
     "box_iou",
     "box_iou_rotated",
+    "connected_components",
     "crop_boxes",
     "deform_conv2d",
     "mask_iou",
@@ -32,6 +34,8 @@ __all__ = [
     "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
+    "resize_argmax",
+    "resize_masks",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
@@ -174,16 +178,20 @@ def _overlaps(
     return _run(name, *(_arrays.array("boxes", stack) for stack in stacks), *settings).reshape(shape)
 
 
-def masks_to_boxes(masks: ArrayLike, threshold: float | None = None) -> NDArray[np.float32]:
+def masks_to_boxes(masks: ArrayLike | RleMasks, threshold: float | None = None) -> NDArray[np.float32]:
     """The `[N, 4]` corners, inclusive, of the pixels of `[N, H, W]` masks that are above a threshold, or else not 0."""
+    if isinstance(masks, RleMasks):
+        return measuring.masks_to_boxes(masks)
     masks = _arrays.array("masks", masks)
     return _run("masks_to_boxes", _arrays.stack_of_masks(masks, masks), _arguments.mask_threshold(threshold), True)
 
 
 def mask_iou(
-    masks1: ArrayLike, masks2: ArrayLike, metric: str = "iou", threshold: float | None = None
+    masks1: ArrayLike | RleMasks, masks2: ArrayLike | RleMasks, metric: str = "iou", threshold: float | None = None
 ) -> NDArray[np.float32]:
     """The `[N, M]` overlaps of `[N, H, W]` and `[M, H, W]` masks, which are read as `masks_to_boxes` reads them."""
+    if isinstance(masks1, RleMasks) or isinstance(masks2, RleMasks):
+        return measuring.mask_iou(masks1, masks2, metric, threshold)
     (metric, threshold), first = _arguments.mask_iou(metric, threshold), _arrays.array("masks1", masks1)
     second = first if masks2 is masks1 else _arrays.array("masks2", masks2)
     first, second = _arrays.stack_of_masks(first, second), _arrays.stack_of_masks(second, first)
@@ -191,7 +199,7 @@ def mask_iou(
 
 
 def mask_nms(
-    masks: ArrayLike,
+    masks: ArrayLike | RleMasks,
     scores: ArrayLike,
     iou_threshold: float,
     idxs: ArrayLike | None = None,
@@ -199,6 +207,8 @@ def mask_nms(
     threshold: float | None = None,
 ) -> NDArray[np.int64]:
     """`nms`, or with idxs `batched_nms`, of `[N, H, W]` masks by the overlap that `mask_iou` gives."""
+    if isinstance(masks, RleMasks):
+        return measuring.mask_nms(masks, scores, iou_threshold, idxs, metric)
     settings, masks = (*_arguments.mask_nms(iou_threshold, metric, threshold), True), _arrays.array("masks", masks)
     candidates = _arrays.stack_of_masks(masks, masks), _arrays.array("scores", scores), _arrays.labels(idxs)
     return _run("mask_nms", *candidates, *settings)
@@ -326,6 +336,50 @@ def paste_masks(
     masks = masks.reshape(0, 1, 1) if masks.shape == (0,) else masks
     clip = None if clip is None else _arrays.table("clip", clip, 4, _formats.ON_IMAGE)
     return _run("paste_masks", masks, boxes, clip, _arguments.pair("image_size", image_size), threshold, padding)
+
+
+def resize_masks(
+    masks: ArrayLike,
+    size: int | Sequence[int],
+    threshold: float | None = None,
+    *,
+    via: int | Sequence[int] | None = None,
+    window: Sequence[int] | None = None,
+    clip: ArrayLike | None = None,
+) -> Array:
+    """Resizes `[..., h, w]` to `via`, cuts out `window`, and resizes to `size`: floats, or bool by a threshold."""
+    masks, (size, via, window) = _arrays.features("masks", masks), _arguments.resizing(size, via, window)
+    leading, planes = _shapes.stacked("masks", masks.shape, "[..., h, w]")
+    if clip is not None:
+        clip = _arrays.formatted("clip", clip, _formats.ON_IMAGE)
+        clip = clip.reshape(_shapes.for_each_mask("clip", clip.shape, leading))
+    threshold = _arguments.mask_threshold(threshold)
+    return _run("resize_masks", masks.reshape(planes), clip, size, threshold, via, window).reshape(*leading, *size)
+
+
+def resize_argmax(
+    scores: ArrayLike,
+    size: int | Sequence[int],
+    *,
+    weights: ArrayLike | None = None,
+    via: int | Sequence[int] | None = None,
+    window: Sequence[int] | None = None,
+) -> NDArray[np.int64]:
+    """The `[..., *size]` classes whose `[..., K, h, w]` scores are largest, once they are resized and weighted."""
+    scores, (size, via, window) = _arrays.features("scores", scores), _arguments.resizing(size, via, window)
+    leading, planes = _shapes.stacked("scores", scores.shape, "[..., K, h, w]")
+    if weights is not None:
+        weights = _arrays.array("weights", weights)
+        weights = weights.reshape(_shapes.for_each_class(weights.shape, scores.shape))
+    return _run("resize_argmax", scores.reshape(planes), weights, size, via, window).reshape(*leading, *size)
+
+
+def connected_components(masks: ArrayLike, connectivity: int = 8) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """For each pixel of `[..., H, W]` masks, the label of its connected region from 1 on, and the area of that."""
+    masks, connectivity = _arrays.array("masks", masks), _arguments.whole("connectivity", connectivity)
+    planes = masks.reshape(_shapes.stack_of_images(masks.shape))
+    labels, areas = _run_for_several("connected_components", planes, connectivity)
+    return labels.reshape(masks.shape), areas.reshape(masks.shape)
 
 
 def deform_conv2d(

@@ -53,6 +53,10 @@ impl<'a> Arguments<'a> {
             _ => Err(Error::input(name, format!("{N} numbers from {least} to 2^31 - 1"), format!("{sizes:?}"))),
         }
     }
+
+    pub fn optional_sizes<const N: usize>(self, name: &'static str, least: i64) -> Result<Option<[usize; N]>> {
+        self.get::<Option<&[Value]>>(name)?.map(|_| self.sizes(name, least)).transpose()
+    }
 }
 
 pub(crate) trait FromValue<'a>: Sized {

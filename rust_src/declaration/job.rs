@@ -66,10 +66,14 @@ impl<'a> Job<'a> {
         Self { outputs, prefers_zeros: false, fill: Box::new(|views, _| fill(views)) }
     }
 
-    /// `fill` is also told whether its output holds only zeros.
-    pub fn preferring_zeros(output: Output, fill: impl FnOnce(ViewMut, bool) -> Result<()> + Send + 'a) -> Self {
-        let fill: Fill = Box::new(|mut views, is_zeroed| fill(views.remove(0), is_zeroed));
-        Self { outputs: vec![output], prefers_zeros: true, fill }
+    /// `fill` is also told whether its outputs hold only zeros.
+    pub fn preferring_zeros<const N: usize>(
+        outputs: [Output; N],
+        fill: impl FnOnce([ViewMut; N], bool) -> Result<()> + Send + 'a,
+    ) -> Self {
+        let fill: Fill =
+            Box::new(|views, is_zeroed| fill(views.try_into().expect("each output has a view"), is_zeroed));
+        Self { outputs: outputs.into(), prefers_zeros: true, fill }
     }
 
     /// A gradient for each of `inputs` that is `wanted`.

@@ -30,9 +30,10 @@ use crate::ops::ms_deform_attn::declaration as attention;
 use crate::ops::overlap::declaration as overlap;
 use crate::ops::roi::declaration as roi;
 use crate::{
-    BoxIouOptions, BoxIouRotatedOptions, CropBoxesOptions, DeformConv2dInputs, DeformConv2dOptions, Element,
-    MaskIouOptions, MsDeformAttnInputs, MsDeformAttnOptions, MultiScaleRoiAlignOptions, PasteMasksOptions,
-    PsRoiAlignOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions, Tensor, View, device, memory,
+    BoxIouOptions, BoxIouRotatedOptions, ConnectedComponentsOptions, CropBoxesOptions, DeformConv2dInputs,
+    DeformConv2dOptions, Element, MaskIouOptions, MsDeformAttnInputs, MsDeformAttnOptions, MultiScaleRoiAlignOptions,
+    PasteMasksOptions, PsRoiAlignOptions, ResizeArgmaxOptions, ResizeMasksOptions, Result, RoiAlignOptions,
+    RoiAlignRotatedOptions, RoiPoolOptions, Tensor, View, device, memory,
 };
 
 /// Only the first input needs this, as the operator holds the others against it.
@@ -147,6 +148,37 @@ pub fn paste_masks<T: Element>(
     options: &PasteMasksOptions,
 ) -> Result<Tensor<T>> {
     run("masks", masks, masks::paste_masks(masks, boxes, clip, image_size, *options)?)
+}
+
+/// [`resize_masks`](crate::resize_masks), to this height and width. With a threshold, `T` must be `u8`.
+pub fn resize_masks<T: Element>(
+    masks: View,
+    clip: Option<View>,
+    size: [usize; 2],
+    options: &ResizeMasksOptions,
+) -> Result<Tensor<T>> {
+    run("masks", masks, masks::resize_masks(masks, clip, size, *options)?)
+}
+
+/// [`resize_argmax`](crate::resize_argmax), to this height and width.
+pub fn resize_argmax(
+    scores: View,
+    weights: Option<View>,
+    size: [usize; 2],
+    options: &ResizeArgmaxOptions,
+) -> Result<Tensor<i64>> {
+    run("scores", scores, masks::resize_argmax(scores, weights, size, *options)?)
+}
+
+/// [`connected_components`](crate::connected_components). The results are the labels and the areas.
+pub fn connected_components(masks: View, options: &ConnectedComponentsOptions) -> Result<[Tensor<i32>; 2]> {
+    let job = masks::connected_components(masks, *options)?;
+    let mut areas = None;
+    let labels = Tensor::written_by(masks.shape(), |labels| {
+        areas = Some(Tensor::written_by(masks.shape(), |areas| (job.fill)(vec![labels, areas], true))?);
+        Ok(())
+    })?;
+    Ok([labels, areas.expect("both were written")])
 }
 
 /// [`masks_to_boxes`](crate::masks_to_boxes). The result is `[N, 4]`.

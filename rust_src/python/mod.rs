@@ -3,6 +3,7 @@
 mod cuda;
 mod dlpack;
 mod operators;
+mod runs;
 mod tensor;
 mod torch;
 mod tuning;
@@ -53,7 +54,9 @@ mod _native {
     use super::{
         cuda::set_cuda_host,
         operators::{check_shapes, declaration, run, run_to_bytes},
-        rayon_threads, set_simd_level, simd_level, simd_levels,
+        rayon_threads,
+        runs::Runs,
+        set_simd_level, simd_level, simd_levels,
         torch::attach_torch,
         tuning::{time_tasks, with_routes},
     };

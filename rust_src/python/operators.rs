@@ -189,7 +189,7 @@ fn search<'a>(first: &Object, search: Search<'a>) -> PyResult<Job<'a>> {
 }
 
 /// Runs `work` without the GIL, on the threads of the framework that `tensor` belongs to.
-fn detached<R: Send>(tensor: &Object, work: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
+pub(super) fn detached<R: Send>(tensor: &Object, work: impl FnOnce() -> crate::Result<R> + Send) -> PyResult<R> {
     let pool = tuning::recording_pool().or_else(|| torch::of(tensor)?.pool());
     Ok(tensor.py().detach(|| executor::with_host_pool(pool, work))?)
 }

@@ -54,6 +54,10 @@ class Case:
     has_cuda_kernel: bool = True
     # If so, a GPU is waited for once, to learn the length of the result.
     length_depends_on_data: bool = False
+    # TorchScript cannot compile a function that has keyword-only parameters, or any number of leading axes.
+    is_scriptable: bool = True
+    # If so, one more axis makes no call wrong.
+    takes_any_axes: bool = False
 
     def __str__(self):
         return self.name

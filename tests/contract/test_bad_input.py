@@ -38,8 +38,11 @@ def test_bad_value_in_numpy(case, name, value):
 
 
 @also_on_stand_in
-@every_case
-@pytest.mark.parametrize("kind", SPOILERS)
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [for_case(case, kind) for case in CASES for kind in SPOILERS if not (case.takes_any_axes and kind == "extra axis")],
+    ids=str,
+)
 @pytest.mark.filterwarnings("ignore:.*quantize")
 def test_bad_tensor(case, arguments, kind):
     for name in float_names(arguments):

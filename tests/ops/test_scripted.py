@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from boxwood import ops
-from tests.contract.cases import CASES, every_case
+from tests.contract.cases import CASES, cases_with
 from tests.contract.cases.roi_align import roi_inputs
 from tests.contract.oracle import evaluate
 from tests.ops.nms.test_variants import Variants, variant_inputs
@@ -15,7 +15,7 @@ from tests.support.accuracy import assert_identical
 from tests.support.modules import every_module
 
 
-@every_case
+@cases_with("is_scriptable")
 def test_function(case):
     arguments = case.typical(0)
     actual, expected = (
@@ -28,7 +28,13 @@ def test_function(case):
 # Called from Python, TorchScript cannot tell which member of a union an empty list is. The next test has that case.
 @pytest.mark.parametrize(
     ("case", "key"),
-    [(case, key) for case in CASES for key, (changes, _) in case.empty.items() if changes.get("boxes") != []],
+    [
+        (case, key)
+        for case in CASES
+        if case.is_scriptable
+        for key, (changes, _) in case.empty.items()
+        if changes.get("boxes") != []
+    ],
     ids=str,
 )
 def test_empty_input(case, key):

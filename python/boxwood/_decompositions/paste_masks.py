@@ -23,14 +23,14 @@ def paste_masks(
         # A number divided by a tensor would be rounded twice, through the reciprocal.
         positions = (centres - start) * (torch.full_like(start, cells) / (end - start)) - 0.5
         positions = positions.clamp(0, cells - 1) if padding == "border" else positions.clamp(-1, cells)
-        values = _along_rows(values, torch.where(window, positions, -1)).mT
+        values = along_rows(values, torch.where(window, positions, -1)).mT
         windows.append(window)
     if threshold is None:
         return values.to(masks.dtype).contiguous()
     return ((values > threshold) & windows[0][:, None] & windows[1][:, :, None]).contiguous()
 
 
-def _along_rows(values: Tensor, positions: Tensor) -> Tensor:
+def along_rows(values: Tensor, positions: Tensor) -> Tensor:
     """Samples each row of `[N, rows, cells]` at its `[N, pixels]` positions. A cell with no weight has no effect."""
     first, last_cell = positions.floor(), values.shape[2] - 1
 

@@ -26,8 +26,12 @@ def is_traced(*values: object) -> bool:
 
 def record(function: Callable[..., _Result], arguments: dict[str, object]) -> _Result:
     """`arguments` has a value for every parameter, and one at least is traced. The result is a proxy."""
-    args = tuple(arguments[name] for name in inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters.values()
+    args = tuple(arguments[each.name] for each in parameters if each.kind is not each.KEYWORD_ONLY)
+    keywords = {
+        each.name: cast(Argument, arguments[each.name]) for each in parameters if each.kind is each.KEYWORD_ONLY
+    }
     leaves: list[object] = []
-    map_aggregate(cast(Argument, args), leaves.append)
+    map_aggregate(cast(Argument, (args, keywords)), leaves.append)
     proxy = next(leaf for leaf in leaves if isinstance(leaf, Proxy))
-    return cast(_Result, proxy.tracer.create_proxy("call_function", function, args, {}))
+    return cast(_Result, proxy.tracer.create_proxy("call_function", function, args, keywords))

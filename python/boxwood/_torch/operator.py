@@ -169,6 +169,8 @@ class FixedShape(Operator[Params, Result]):
 
     fake: Callable[Params, Result]
     """Makes an empty result with the declared shape, dtype and strides, from sizes that may be symbolic."""
+    fill_in_parts: Callable[..., None] | None = None
+    """Takes that result and the arguments, and runs the decomposition in parts, so that memory stays bounded."""
 
     vmap_rule = vmap.looping
 
@@ -181,7 +183,11 @@ class FixedShape(Operator[Params, Result]):
     def without_kernel(self, *args: Any) -> Result:
         if self.decomposition is None:
             return super().without_kernel(*args)
-        result: Result = map_nested(Tensor.copy_, self.fake(*args), self.decomposition(*args))  # type: ignore[call-arg]
+        result = self.fake_kernel(*args)
+        if self.fill_in_parts is None:
+            map_nested(Tensor.copy_, result, self.decomposition(*args))  # type: ignore[call-arg]
+        else:
+            self.fill_in_parts(result, *args)
         return result
 
 

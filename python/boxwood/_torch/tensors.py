@@ -1,12 +1,22 @@
 """Checks that arguments are tensors, and makes fake results."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from boxwood import _formats, _shapes
+from boxwood._arrays import Array
 from boxwood._errors import refusal
+
+if TYPE_CHECKING:
+    from boxwood._rle import RleMasks
+
+    Masks = Tensor | RleMasks
+else:
+    # As TorchScript can read it.
+    Masks = Tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -66,6 +76,11 @@ def stack_of_masks(masks: Tensor, like: Tensor) -> Tensor:
     return masks.reshape(0, like.shape[-2], like.shape[-1]) if like.ndim >= 3 else masks.reshape(0, 0, 0)
 
 
+def beside(result: Array, *arguments: object) -> Tensor:
+    """`result`, on the device of the first of `arguments` that is a tensor."""
+    return torch.from_numpy(result).to(next((each.device for each in arguments if isinstance(each, Tensor)), "cpu"))
+
+
 def is_channels_last(features: Tensor) -> bool:
     return bool(_shapes.is_channels_last(features.shape, features.stride()))
 
@@ -84,3 +99,10 @@ def like(features: Tensor, shape: Sequence[int]) -> Tensor:
 
 def gradient_of(tensor: Tensor) -> Tensor:
     return like(tensor, tensor.shape) if tensor.ndim == 4 else tensor.new_empty(tensor.shape)
+
+
+def resampled(masks: Tensor, shape: Sequence[int], threshold: float | None) -> Tensor:
+    if threshold is None:
+        expect_features("masks", masks)
+    expect_real("masks", masks)
+    return masks.new_empty(shape, dtype=masks.dtype if threshold is None else torch.bool)

@@ -12,6 +12,7 @@ with _requiring(
 from boxwood._torch import attach as _attach  # noqa: F401
 from boxwood.ops.box_iou import box_iou
 from boxwood.ops.box_iou_rotated import box_iou_rotated
+from boxwood.ops.connected_components import connected_components
 from boxwood.ops.crop_boxes import crop_boxes
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
 from boxwood.ops.mask_iou import mask_iou
@@ -25,6 +26,8 @@ from boxwood.ops.nms import batched_nms, nms, nms_rotated
 from boxwood.ops.paste_masks import paste_masks
 from boxwood.ops.ps_roi_align import PSRoIAlign, ps_roi_align
 from boxwood.ops.ps_roi_pool import PSRoIPool, ps_roi_pool
+from boxwood.ops.resize_argmax import resize_argmax
+from boxwood.ops.resize_masks import resize_masks
 from boxwood.ops.roi_align import RoIAlign, roi_align
 from boxwood.ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from boxwood.ops.roi_pool import RoIPool, roi_pool
@@ -41,6 +44,7 @@ __all__ = [
     "batched_nms",
     "box_iou",
     "box_iou_rotated",
+    "connected_components",
     "crop_boxes",
     "deform_conv2d",
     "mask_iou",
@@ -55,6 +59,8 @@ __all__ = [
     "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
+    "resize_argmax",
+    "resize_masks",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",

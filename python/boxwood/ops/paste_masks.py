@@ -14,11 +14,7 @@ from boxwood._torch.operator import FixedShape
 def _fake(
     masks: Tensor, boxes: Tensor, clip: Tensor | None, image_size: Sequence[int], threshold: float | None, padding: str
 ) -> Tensor:
-    if threshold is None:
-        tensors.expect_features("masks", masks)
-    tensors.expect_real("masks", masks)
-    dtype = masks.dtype if threshold is None else torch.bool
-    return masks.new_empty(_shapes.paste_masks(masks.shape, image_size), dtype=dtype)
+    return tensors.resampled(masks, _shapes.resampled(masks.shape, "image_size", image_size), threshold)
 
 
 _paste_masks = FixedShape(name="paste_masks", fake=_fake, decomposition=decompositions.paste_masks).register()

@@ -3,10 +3,14 @@
 use super::bits::iou::{self, MaskIouOptions};
 use super::bits::nms::{self, MaskNmsOptions};
 use super::bits::{Inside, boxes};
+use super::components::{self, ConnectedComponentsOptions};
 use super::paste::{self, PasteMasksOptions};
+use super::resize::{self, ResizeArgmaxOptions, ResizeMasksOptions};
+use super::sampling;
 use crate::declaration::{Arguments, Job, Operator, Output, Search};
 use crate::device::return_on_gpu;
 use crate::dtype::DType;
+use crate::error::expect_number;
 use crate::{OverlapMetric, Result, View};
 
 pub(crate) fn operators() -> Vec<Operator> {
@@ -36,6 +40,31 @@ pub(crate) fn operators() -> Vec<Operator> {
                 paste_masks(call.get("masks")?, call.get("boxes")?, call.get("clip")?, size, options)
             },
         ),
+        Operator::new(
+            "resize_masks(Tensor masks, Tensor? clip, SymInt[2] size, float? threshold, SymInt[]? via, \
+             SymInt[]? window) -> Tensor",
+            |call| {
+                let mut options = ResizeMasksOptions::default();
+                options.threshold = call.get("threshold")?;
+                (options.via, options.window) = (call.optional_sizes("via", 1)?, call.optional_sizes("window", 0)?);
+                resize_masks(call.get("masks")?, call.get("clip")?, call.sizes("size", 1)?, options)
+            },
+        )
+        .without_cuda_kernel(),
+        Operator::new(
+            "resize_argmax(Tensor scores, Tensor? weights, SymInt[2] size, SymInt[]? via, SymInt[]? window) -> Tensor",
+            |call| {
+                let (via, window) = (call.optional_sizes("via", 1)?, call.optional_sizes("window", 0)?);
+                let options = ResizeArgmaxOptions { via, window };
+                resize_argmax(call.get("scores")?, call.get("weights")?, call.sizes("size", 1)?, options)
+            },
+        )
+        .without_cuda_kernel(),
+        Operator::new("connected_components(Tensor masks, int connectivity) -> (Tensor, Tensor)", |call| {
+            let options = ConnectedComponentsOptions::default().connectivity(call.get("connectivity")?);
+            connected_components(call.get("masks")?, options)
+        })
+        .without_cuda_kernel(),
     ]
 }
 
@@ -80,7 +109,43 @@ pub(crate) fn paste_masks<'a>(
     let clip_shape = clip.as_ref().map(View::shape);
     let shape = paste::shape_of_any_size(masks.shape(), boxes.shape(), clip_shape, image_size)?;
     let output = Output::new(&shape, if options.threshold.is_some() { DType::Bool } else { masks.dtype() });
-    Ok(Job::preferring_zeros(output, move |output, is_zeroed| {
+    Ok(Job::preferring_zeros([output], move |[output], is_zeroed| {
         paste::paste_masks(masks, boxes, clip, &options.output_is_zeroed(is_zeroed), output)
+    }))
+}
+
+pub(crate) fn resize_masks<'a>(
+    masks: View<'a>,
+    clip: Option<View<'a>>,
+    size: [usize; 2],
+    options: ResizeMasksOptions,
+) -> Result<Job<'a>> {
+    let [count, height, width] = sampling::dims(masks.layout(), &[("clip", clip.as_ref().map(View::layout))])?;
+    resize::kept([height, width], options.via, options.window)?;
+    sampling::expect_sides("size", size)?;
+    expect_number("threshold", options.threshold.unwrap_or_default())?;
+    let dtype = if options.threshold.is_some() { DType::Bool } else { masks.dtype() };
+    Ok(Job::preferring_zeros([Output::new(&[count, size[0], size[1]], dtype)], move |[output], is_zeroed| {
+        resize::resize_masks(masks, clip, &options.output_is_zeroed(is_zeroed), output)
+    }))
+}
+
+pub(crate) fn resize_argmax<'a>(
+    scores: View<'a>,
+    weights: Option<View<'a>>,
+    size: [usize; 2],
+    options: ResizeArgmaxOptions,
+) -> Result<Job<'a>> {
+    let [count, _, height, width] = resize::argmax_dims(scores.layout(), weights.as_ref().map(View::layout))?;
+    resize::kept([height, width], options.via, options.window)?;
+    sampling::expect_sides("size", size)?;
+    let output = Output::new(&[count, size[0], size[1]], DType::I64);
+    Ok(Job::new([output], move |[output]| resize::resize_argmax(scores, weights, &options, output)))
+}
+
+pub(crate) fn connected_components(masks: View, options: ConnectedComponentsOptions) -> Result<Job> {
+    components::check(masks.layout(), &options)?;
+    Ok(Job::preferring_zeros([Output::new(masks.shape(), DType::I32); 2], move |outputs, is_zeroed| {
+        components::connected_components(masks, &options.output_is_zeroed(is_zeroed), outputs)
     }))
 }

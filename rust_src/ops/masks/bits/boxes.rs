@@ -1,6 +1,6 @@
 //! The box around each mask.
 
-use super::packed::{self, Bounds};
+use super::packed;
 use super::{Inside, Masks, dims};
 use crate::cpu::copy::copy;
 use crate::device::{self, return_on_gpu};
@@ -55,8 +55,8 @@ pub(crate) fn run(masks: View, inside: Inside, output: ViewMut) -> Result<()> {
     let masks = masks.transposed_if(is_transposed);
     return_on_gpu!(gpu => super::cuda::boxes(gpu, masks, is_transposed, output));
     let mut boxes = Scratch::<[f64; 4]>::new(&[count])?;
-    for (corners, Bounds([x1, y1, x2, y2])) in boxes.iter_mut().zip(packed::bounds(masks)?) {
-        let [x2, y2] = [x2, y2].map(|end| end.saturating_sub(1));
+    for (corners, bounds) in boxes.iter_mut().zip(packed::bounds(masks)?) {
+        let [x1, y1, x2, y2] = bounds.inclusive();
         *corners = if is_transposed { [y1, x1, y2, x2] } else { [x1, y1, x2, y2] }.map(f64::from);
     }
     copy(View::new(boxes.as_flattened(), &[count, 4])?, output);

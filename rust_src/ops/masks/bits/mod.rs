@@ -11,14 +11,17 @@ pub(crate) mod iou;
 pub(crate) mod nms;
 mod pack;
 mod packed;
+pub(super) mod runs;
 
 use crate::tensor::Layout;
 use crate::{Result, View};
 pub(crate) use inside::Inside;
 use inside::Test;
+pub(super) use pack::unpack;
+pub(super) use packed::{Bounds, overlap};
 
 /// The number of masks, their height and their width.
-fn dims(argument: &'static str, masks: &Layout) -> Result<[usize; 3]> {
+pub(super) fn dims(argument: &'static str, masks: &Layout) -> Result<[usize; 3]> {
     let (&[count, height, width] | &[count, 1, height, width]) = masks.shape() else {
         return Err(masks.wrong_shape(argument, "[N, H, W] or [N, 1, H, W]"));
     };
@@ -50,7 +53,7 @@ pub(crate) struct Masks<'a> {
 
 impl<'a> Masks<'a> {
     /// `view` must have passed [`dims`].
-    fn new(argument: &'static str, view: View<'a>, inside: Inside) -> Result<Self> {
+    pub(super) fn new(argument: &'static str, view: View<'a>, inside: Inside) -> Result<Self> {
         if inside != Inside::Nonzero && look_stacked_last(view) {
             let expected = "[N, H, W], and not [H, W, N]: transpose that, or give masks that are right as [N, 1, H, W]";
             return Err(view.layout().wrong_shape(argument, expected));
@@ -66,7 +69,7 @@ impl<'a> Masks<'a> {
         shape[1] > 1 && shape[2] > 1 && (1..strides[2]).contains(&strides[1])
     }
 
-    fn transposed_if(self, is_transposed: bool) -> Self {
+    pub(super) fn transposed_if(self, is_transposed: bool) -> Self {
         if is_transposed { Self { view: self.view.swap_axes(1, 2), ..self } } else { self }
     }
 }

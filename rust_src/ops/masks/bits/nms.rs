@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::packed::{self, Mask, overlap};
+use super::packed::{self, Bounds, Mask, overlap};
 use super::{Inside, Masks, dims};
 use crate::cpu::copy::RowMajor;
 use crate::cpu::simd::dispatch;
@@ -43,22 +43,54 @@ impl MaskNmsOptions {
         Self { inside: Inside::Above(threshold), ..self }
     }
 
+    pub(crate) fn check(&self) -> Result<()> {
+        self.metric.expect_among(METRICS)?;
+        expect_number("iou_threshold", self.iou_threshold)
+    }
+
     #[inline(always)]
-    fn suppresses<S: Simd>(&self, simd: S, better: &Mask, mask: &Mask) -> bool {
+    fn suppresses<S: Simd, M: Candidate>(&self, simd: S, better: &M, mask: &M) -> bool {
         let is_above =
-            |shared| f64::from(overlap(self.metric, shared, [better.area, mask.area]) as f32) > self.iou_threshold;
-        let room = better.bounds.shared(mask.bounds);
+            |shared| f64::from(overlap(self.metric, shared, [better.area(), mask.area()]) as f32) > self.iou_threshold;
+        let room = better.bounds().shared(mask.bounds());
         if room == 0 {
             return self.iou_threshold < 0.0;
         }
         // Most pairs would fall short even if they shared every pixel that they could.
-        is_above((room as f64).min(better.area).min(mask.area))
-            && is_above(better.intersection(simd, mask, better.common_blocks(mask)))
+        is_above((room as f64).min(better.area()).min(mask.area())) && is_above(better.shared(simd, mask))
+    }
+}
+
+/// A mask in some form that can be compared with others.
+pub(crate) trait Candidate: Sync {
+    fn bounds(&self) -> Bounds;
+    fn area(&self) -> f64;
+    /// The pixels of both.
+    fn shared<S: Simd>(&self, simd: S, other: &Self) -> f64;
+}
+
+impl Candidate for Mask<'_> {
+    #[inline(always)]
+    fn bounds(&self) -> Bounds {
+        self.bounds
+    }
+
+    #[inline(always)]
+    fn area(&self) -> f64 {
+        self.area
+    }
+
+    #[inline(always)]
+    fn shared<S: Simd>(&self, simd: S, other: &Self) -> f64 {
+        self.intersection(simd, other, self.common_blocks(other))
     }
 }
 
 pub(crate) fn check_shapes(masks: &Layout, scores: &Layout, idxs: Option<&Layout>) -> Result<()> {
-    let [count, ..] = dims("masks", masks)?;
+    check_ranking(dims("masks", masks)?[0], scores, idxs)
+}
+
+pub(crate) fn check_ranking(count: usize, scores: &Layout, idxs: Option<&Layout>) -> Result<()> {
     if u32::try_from(count).is_err() {
         return Err(Error::input("masks", "fewer than 2^32 masks", count));
     }
@@ -74,8 +106,7 @@ pub(crate) fn prepare<'a>(
     options: &MaskNmsOptions,
 ) -> Result<(Masks<'a>, Option<&'a Gpu>)> {
     check_shapes(masks.layout(), scores.layout(), idxs.as_ref().map(View::layout))?;
-    options.metric.expect_among(METRICS)?;
-    expect_number("iou_threshold", options.iou_threshold)?;
+    options.check()?;
     let places = [("masks", masks.gpu()), ("scores", scores.gpu())];
     let gpu = device::common(places.into_iter().chain(idxs.map(|idxs| ("idxs", idxs.gpu()))))?;
     let masks = Masks::new("masks", masks, options.inside)?;
@@ -105,15 +136,20 @@ pub fn mask_nms(masks: View, scores: View, idxs: Option<View>, options: &MaskNms
 const BATCH: usize = 64;
 
 pub(crate) fn on_cpu(masks: Masks, scores: View, idxs: Option<View>, options: &MaskNmsOptions) -> Result<Vec<usize>> {
+    packed::with_packed(masks, |masks| select(masks, scores, idxs, options))
+}
+
+pub(crate) fn select(
+    masks: &[impl Candidate],
+    scores: View,
+    idxs: Option<View>,
+    options: &MaskNmsOptions,
+) -> Result<Vec<usize>> {
     let labels = idxs.map(labels::read).transpose()?;
+    let labels = labels.as_deref();
     let order = with_real!([sort::score_dtype(scores.dtype())], S => {
         sort::rank(&RowMajor::<S>::of(scores)?, Cutoff { above: None, nan: true })?
     });
-    packed::with_packed(masks, |masks| select(masks, labels.as_deref(), &order, options))
-}
-
-/// NMS of the masks listed, best first, in `order`.
-fn select(masks: &[Mask], labels: Option<&[i64]>, order: &[u32], options: &MaskNmsOptions) -> Result<Vec<usize>> {
     let survives = |index: usize, rivals: &[usize]| {
         dispatch!(simd => {
             for &rival in rivals {

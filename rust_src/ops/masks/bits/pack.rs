@@ -38,6 +38,16 @@ pub(super) fn pack(masks: View, test: Test, bits: &mut [u64]) -> Result<()> {
     }
 }
 
+/// Writes the bits of `word` as bytes, over as many of the first of `pixels` as there are.
+#[inline(always)]
+pub(crate) fn unpack<S: Simd>(simd: S, word: u64, pixels: &mut [u8]) {
+    let bytes = simd.from_bitmask_mask8x64(word).select(u8x64::splat(simd, 1), u8x64::splat(simd, 0));
+    match pixels.first_chunk_mut::<WORD>() {
+        Some(whole) => bytes.store_slice(whole),
+        None => pixels.copy_from_slice(&<[u8; WORD]>::from(bytes)[..pixels.len()]),
+    }
+}
+
 /// The bits of an element, whatever its dtype.
 trait Pixel: Element {
     /// Which of `pixels` pass the `test`.

@@ -25,10 +25,16 @@ const BLOCK_WORDS: usize = 8;
 const BLOCK_PIXELS: usize = BLOCK_WORDS * WORD;
 
 /// The smallest box around a mask, as x1, y1, x2 and y2, the last two one past the end. All 0 for an empty mask.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Bounds(pub [u32; 4]);
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Bounds(pub [u32; 4]);
 
 impl Bounds {
+    /// With the last column and row in place of one past them.
+    pub fn inclusive(self) -> [u32; 4] {
+        let [x1, y1, x2, y2] = self.0;
+        [x1, y1, x2.saturating_sub(1), y2.saturating_sub(1)]
+    }
+
     /// The pixels that lie in both.
     #[inline(always)]
     pub fn shared(self, other: Self) -> u64 {
@@ -89,7 +95,7 @@ fn count_common<S: Simd>(simd: S, first: &[Block], second: &[Block]) -> f64 {
 
 /// The `metric` of two masks of these `areas` that have `shared` pixels in common.
 #[inline(always)]
-pub(super) fn overlap(metric: OverlapMetric, shared: f64, areas: [f64; 2]) -> f64 {
+pub(crate) fn overlap(metric: OverlapMetric, shared: f64, areas: [f64; 2]) -> f64 {
     // An empty mask shares nothing, and so gives 0.
     shared / metric.whole_area(shared, areas).max(1.0)
 }
@@ -140,6 +146,19 @@ pub(super) fn blocks_of(masks: View) -> usize {
 
 pub(super) fn bounds(masks: Masks) -> Result<impl Iterator<Item = Bounds>> {
     Ok(pack_groups(masks, |extents, _| Ok(extents))?.into_iter().flatten().map(|extent| extent.bounds))
+}
+
+/// What `keep` makes of each mask's words, without the empty blocks at either end. It is also told their first pixel.
+pub(super) fn map_trimmed<T: Send>(masks: Masks, keep: impl Fn(usize, &[u64]) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let each = blocks_of(masks.view);
+    let groups = pack_groups(masks, |extents, blocks| {
+        memory::try_collect(extents.iter().enumerate().map(|(nth, Extent { reach, .. })| {
+            keep(reach.start * BLOCK_PIXELS, cast_slice(&blocks[nth * each..][reach.clone()]))
+        }))
+    })?;
+    let mut kept = memory::with_capacity(masks.view.shape()[0])?;
+    kept.extend(groups.into_iter().flatten());
+    Ok(kept)
 }
 
 /// Calls `body` with `masks` packed and trimmed.

@@ -1,7 +1,7 @@
 //! Launches pasting. The driver clears the output, and the kernel then visits only the pixels that the masks reach.
 #![allow(unsafe_code)]
 
-use super::{MaskPadding, Plan};
+use super::{MaskPadding, Pasting};
 use crate::cuda::Gpu;
 use crate::cuda::generated::paste_masks::{PasteParams, TILE_COLUMNS, TILE_ROWS};
 use crate::cuda::launch::{BLOCK, Context, Module, Tensor, module, product};
@@ -14,7 +14,7 @@ static MODULE: Module = module!("paste_masks");
 const BLOCKS: usize = 4096;
 const LEAST_BLOCKS_PER_MASK: usize = 8;
 
-pub(super) fn paste(gpu: &Gpu, plan: &Plan, mut output: ViewMut) -> Result<()> {
+pub(super) fn paste(gpu: &Gpu, plan: &Pasting, mut output: ViewMut) -> Result<()> {
     let (layout, masks) = (*output.layout(), plan.masks);
     let [count, height, width] = layout.dims("output", "[N, H, W]")?;
     let planes = [("masks", *masks.select(0, 0).layout()), ("image_size", *output.reborrow().select(0, 0).layout())];

@@ -1,40 +1,19 @@
 //! Stretches small masks over their boxes in an image.
 
-mod axis;
-mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod lines;
 
-use std::str::FromStr;
+use std::ops::Range;
 
-use crate::device::{self, return_on_gpu};
-use crate::dtype::DType;
-use crate::error::{choose, expect_number};
+use super::sampling::axis::{Axis, MaskPadding};
+use super::sampling::stretch::stretch;
+use super::sampling::{self, Boxes};
+use crate::device::{self, Gpu, return_on_gpu};
+use crate::dtype::Scalar;
+use crate::error::expect_number;
 use crate::real::with_real;
 use crate::tensor::Layout;
-use crate::{Error, Result, View, ViewMut};
-
-const LONGEST_SIDE: usize = i32::MAX as usize;
-
-/// What [`paste_masks`] finds beyond the edge of a mask.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum MaskPadding {
-    /// Zeros, so that a mask fades out around the edge of its box. This is the rule of detectron2 and mmdet.
-    #[default]
-    Zeros,
-    /// The mask's edge, up to that of the box, as when an image is resized. Pixels outside the box are 0.
-    Border,
-}
-
-impl FromStr for MaskPadding {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        choose("padding", name, [("zeros", Self::Zeros), ("border", Self::Border)])
-    }
-}
+use crate::{Result, View, ViewMut};
 
 /// The settings of [`paste_masks`]. The default gives floats, with [`MaskPadding::Zeros`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, derive_setters::Setters)]
@@ -50,65 +29,32 @@ pub struct PasteMasksOptions {
     output_is_zeroed: bool,
 }
 
-/// A checked call.
-struct Plan<'a> {
+/// The checked inputs of a call.
+pub(super) struct Pasting<'a> {
     /// `[N, h, w]`.
-    masks: View<'a>,
+    pub masks: View<'a>,
     boxes: View<'a>,
     clip: Option<View<'a>>,
     options: PasteMasksOptions,
+    pub gpu: Option<&'a Gpu>,
 }
 
-/// Checks the shapes of the inputs, and returns the number of masks.
-fn count(masks: &Layout, boxes: &Layout, clip: Option<&Layout>) -> Result<usize> {
-    let (&[count, height, width] | &[count, 1, height, width]) = masks.shape() else {
-        return Err(masks.wrong_shape("masks", "[N, h, w] or [N, 1, h, w]"));
-    };
-    if !are_sides([height, width]) {
-        return Err(masks.wrong_shape("masks", "with a height and a width from 1 to 2^31 - 1"));
-    }
-    for (name, table) in [("boxes", Some(boxes)), ("clip", clip)] {
-        if let Some(table) = table.filter(|table| table.shape() != [count, 4]) {
-            return Err(table.wrong_shape(name, &format!("[{count}, 4], with a row for each of the masks")));
-        }
-    }
-    Ok(count)
-}
-
-fn are_sides(sides: [usize; 2]) -> bool {
-    sides.iter().all(|side| (1..=LONGEST_SIDE).contains(side))
-}
-
-impl<'a> Plan<'a> {
-    fn new(
-        masks: View<'a>,
-        boxes: View<'a>,
-        clip: Option<View<'a>>,
-        options: PasteMasksOptions,
-        output: &Layout,
-    ) -> Result<Self> {
-        let count = count(masks.layout(), boxes.layout(), clip.as_ref().map(View::layout))?;
-        for (name, table) in [("boxes", Some(boxes)), ("clip", clip)] {
-            if table.is_some_and(|table| table.dtype() == DType::Bool) {
-                return Err(Error::input(name, "real numbers", "bool"));
-            }
-        }
-        if !matches!(*output.shape(), [planes, height, width] if planes == count && are_sides([height, width])) {
-            return Err(output.wrong_shape("output", &format!("[{count}, H, W], with sides from 1 to 2^31 - 1")));
-        }
+impl<'a> Pasting<'a> {
+    pub fn new(masks: View<'a>, boxes: View<'a>, clip: Option<View<'a>>, options: PasteMasksOptions) -> Result<Self> {
+        sampling::dims(masks.layout(), &[("boxes", Some(boxes.layout())), ("clip", clip.as_ref().map(View::layout))])?;
         expect_number("threshold", options.threshold.unwrap_or_default())?;
-        match options.threshold {
-            Some(_) if !matches!(output.dtype, DType::U8 | DType::Bool) => {
-                return Err(Error::input("output", "uint8, since there is a threshold", output.dtype.name()));
-            }
-            Some(_) => {}
-            None if !masks.dtype().is_float() => {
-                return Err(Error::input("masks", "floats, unless there is a threshold", masks.dtype().name()));
-            }
-            None => output.expect_float("output")?,
-        }
-        let masks = if masks.shape().len() == 4 { masks.select(1, 0) } else { masks };
-        Ok(Self { masks, boxes, clip, options })
+        let tensors = [("masks", masks.gpu()), ("boxes", boxes.gpu())];
+        let gpu = device::common(tensors.into_iter().chain(clip.map(|clip| ("clip", clip.gpu()))))?;
+        Ok(Self { masks: sampling::planes(masks), boxes, clip, options, gpu })
+    }
+
+    /// From the number of a mask, 0 for across or 1 for down, and the pixels that are wanted, to that axis.
+    pub fn axes(&self) -> Result<impl Fn(usize, usize, Range<usize>) -> Option<Axis> + Sync> {
+        let (boxes, clips) = (Boxes::new(Some(self.boxes))?, Boxes::new(self.clip)?);
+        Ok(move |nth, axis, pixels| {
+            let cells = self.masks.shape()[2 - axis];
+            Axis::new(boxes.edges(nth, axis), clips.edges(nth, axis), cells, pixels, self.options.padding)
+        })
     }
 }
 
@@ -142,14 +88,18 @@ pub fn paste_masks(
     options: &PasteMasksOptions,
     output: ViewMut,
 ) -> Result<()> {
-    let plan = Plan::new(masks, boxes, clip, *options, output.layout())?;
-    let tensors = [("masks", masks.gpu()), ("boxes", boxes.gpu()), ("output", output.gpu())];
-    let gpu = device::common(tensors.into_iter().chain(clip.map(|clip| ("clip", clip.gpu()))))?;
+    let pasting = Pasting::new(masks, boxes, clip, *options)?;
+    sampling::expect_output(output.layout(), masks, options.threshold)?;
+    let gpu = device::common([("masks", pasting.gpu), ("output", output.gpu())])?;
     if output.layout().len() == 0 {
         return Ok(());
     }
-    return_on_gpu!(gpu => cuda::paste(gpu, &plan, output));
-    with_real!([masks.dtype(), output.dtype()], F => cpu::paste::<F>(&plan, output))
+    return_on_gpu!(gpu => cuda::paste(gpu, &pasting, output));
+    let (axes, dtypes, output) = (pasting.axes()?, [masks.dtype(), output.dtype()], (output, options.output_is_zeroed));
+    with_real!(dtypes, F => match options.threshold.map(F::from_f64) {
+        Some(threshold) => stretch(pasting.masks, &axes, output, move |value: F| u8::from(value > threshold)),
+        None => stretch(pasting.masks, &axes, output, |value: F| value),
+    })
 }
 
 /// The shape of [`paste_masks`]' output for inputs of these shapes, and an image of this height and width.
@@ -175,9 +125,8 @@ pub(super) fn shape_of_any_size(
     image_size: [usize; 2],
 ) -> Result<[usize; 3]> {
     let clip = clip.map(|clip| Layout::of_shape("clip", clip)).transpose()?;
-    let count = count(&Layout::of_shape("masks", masks)?, &Layout::of_shape("boxes", boxes)?, clip.as_ref())?;
-    if !are_sides(image_size) {
-        return Err(Error::input("image_size", "a height and a width from 1 to 2^31 - 1", format!("{image_size:?}")));
-    }
+    let (masks, boxes) = (Layout::of_shape("masks", masks)?, Layout::of_shape("boxes", boxes)?);
+    let [count, ..] = sampling::dims(&masks, &[("boxes", Some(&boxes)), ("clip", clip.as_ref())])?;
+    sampling::expect_sides("image_size", image_size)?;
     Ok([count, image_size[0], image_size[1]])
 }
