@@ -49,6 +49,12 @@ def test_offsets_past_2_to_the_31(host, name, settings):
     assert_identical(host.run(name, (host.far_apart(features), rois, (2, 2), *settings)), expected)
 
 
+def test_backward_of_roi_align_clears_memory_once():
+    with standin.recorded() as calls:
+        gradient_of("roi_align", torch.randn(2, 4, 9, 9), shuffled_rois(5, 9, 9), torch.randn(5, 4, 2, 2))
+    assert [call.name for call in calls].count("cuMemsetD8Async") == 1
+
+
 def shuffled_rois(count, height, width, images=2):
     """In no order."""
     corners = (torch.rand(count, 2, 2) * torch.tensor([width, height])).sort(1).values

@@ -129,14 +129,15 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
         product([records, GEOMETRY_BYTES]),
         product([records, size_of::<u32>()]),
         product([lists, 2, size_of::<u32>()]),
-        product([lists, size_of::<u32>()]),
-        product([lists, SORTING_WARPS, size_of::<u32>()]),
+        // The cursors and then `needs_double`, so that one operation clears both.
+        product([lists, SORTING_WARPS + 1, size_of::<u32>()]),
     ];
     // Kernels count records in 32 bits. So many would take hundreds of gigabytes.
     if records > i32::MAX as usize {
         return Err(Error::OutOfMemory { bytes: sizes[1] });
     }
-    let (_memory, [windows, geometry, order, bounds, needs_double, cursors]) = context.allocate_each(sizes)?;
+    let (_memory, [windows, geometry, order, bounds, cursors]) = context.allocate_each(sizes)?;
+    let needs_double = cursors + (lists * SORTING_WARPS * size_of::<u32>()) as u64;
     let params = {
         let (records, patches) = (records as u64, patches.map(|count| count as u64));
         GatherParams { pooling, records, patches, windows, geometry, order, bounds, needs_double, cursors }
@@ -144,8 +145,7 @@ pub(super) fn gather(gpu: &Gpu, plan: &Plan, grad_output: View, boxes: View, gra
     // SAFETY: the arrays have the sizes that `params` implies, every tensor is a view whose shape the plan has checked,
     // and a block writes only pixels of its map.
     unsafe {
-        context.zero(needs_double, sizes[4])?;
-        context.zero(cursors, sizes[5])?;
+        context.zero(cursors, sizes[4])?;
         context.launch(&BACKWARD, "roi_records", (2 * records).div_ceil(BLOCK), BLOCK, &params)?;
         context.launch(&BACKWARD, "roi_lists", 1, WARP * SORTING_WARPS, &params)?;
         context.launch(&BACKWARD, &kernel, blocks, BLOCK, &params)
