@@ -358,4 +358,4 @@ def ms_deform_attn(
     value, locations = _arrays.features("value", value), _arrays.features("sampling_locations", sampling_locations)
     shapes = _arrays.array("spatial_shapes", spatial_shapes)
     tensors = value, shapes, locations, _arrays.features("attention_weights", attention_weights)
-    return _run("ms_deform_attn", *tensors, _arguments.points_per_level(points_per_level))
+    return _run("ms_deform_attn", *tensors, _arguments.points_per_level(points_per_level), None)

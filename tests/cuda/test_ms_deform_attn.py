@@ -33,7 +33,7 @@ def test_shapes_on_the_device(host, dtype):
 @pytest.mark.parametrize("second", [(3, 3), (1, 2), (0, 6), (-3, -2), (2**32 + 3, 2), (2**62, 2**62), (2**63 - 1, -6)])
 def test_bad_shapes_on_the_device_give_nan_and_no_gradient(host, second):
     host.keeps_shapes_on_the_cpu = False
-    output, *gradients = test_ms_deform_attn.results(layer() | {"spatial_shapes": [(5, 6), second]})
+    output, *gradients = test_ms_deform_attn.results(layer() | {"spatial_shapes": torch.tensor([(5, 6), second])})
     assert output.isnan().all()
     assert not any(gradient.any() for gradient in gradients)
 

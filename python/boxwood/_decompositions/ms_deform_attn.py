@@ -11,10 +11,11 @@ from boxwood._decompositions.precision import working_dtype
 
 def ms_deform_attn(
     value: Tensor,
-    spatial_shapes: Tensor,
+    spatial_shapes: Tensor | None,
     sampling_locations: Tensor,
     attention_weights: Tensor,
     points_per_level: Sequence[int] | None,
+    listed_shapes: Sequence[int] | None,
 ) -> Tensor:
     """Shapes that do not fit the value give NaN, as on a GPU."""
     dtype = working_dtype(value, sampling_locations, attention_weights)
@@ -24,6 +25,10 @@ def ms_deform_attn(
         sampling_locations, attention_weights = sampling_locations.flatten(3, 4), attention_weights.flatten(3, 4)
     queries, points = attention_weights.shape[1], attention_weights.shape[3]
 
+    if spatial_shapes is None:
+        # `torch.tensor` would fix symbolic sizes to their present values.
+        sides = [torch.full([], side, dtype=torch.int64, device=value.device) for side in listed_shapes or ()]
+        spatial_shapes = torch.stack(sides).view(-1, 2)
     shapes = spatial_shapes.to(value.device, torch.int64)
     areas = shapes[:, 0] * shapes[:, 1]
     fits = ((shapes > 0) & (shapes <= pixels)).all() & (areas.sum() == pixels)

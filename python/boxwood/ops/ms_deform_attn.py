@@ -13,10 +13,11 @@ from boxwood._torch.nonlinear import Nonlinear
 
 def _fake(
     value: Tensor,
-    spatial_shapes: Tensor,
+    spatial_shapes: Tensor | None,
     sampling_locations: Tensor,
     attention_weights: Tensor,
     points_per_level: Sequence[int] | None,
+    listed_shapes: Sequence[int] | None,
 ) -> Tensor:
     tensors.expect_features("value", value)
     return value.new_empty(*_shapes.ms_deform_attn(value.shape, sampling_locations.shape))
@@ -30,19 +31,13 @@ _ms_deform_attn = Nonlinear(
 ).forward
 
 
-def _as_symbolic_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
-    """`torch.tensor` would fix symbolic sizes to their present values."""
-    sides = [torch.full([], side, dtype=torch.int64, device="cpu") for pair in spatial_shapes for side in pair]
-    return torch.stack(sides).view(-1, 2)
-
-
-def _as_tensor(spatial_shapes: list[tuple[int, int]]) -> Tensor:
-    """On the CPU, where the operator can check it whatever the device of the value."""
+def _sides(spatial_shapes: list[tuple[int, int]]) -> list[int]:
     if not torch.jit.is_scripting():
         spatial_shapes = _arguments.spatial_shapes(spatial_shapes)
-        if torch.compiler.is_compiling():
-            return _as_symbolic_tensor(spatial_shapes)
-    return torch.tensor([[height, width] for height, width in spatial_shapes], device="cpu")
+    sides: list[int] = []
+    for height, width in spatial_shapes:
+        sides += [height, width]
+    return sides
 
 
 def ms_deform_attn(
@@ -73,5 +68,6 @@ def ms_deform_attn(
         tensors.expect("sampling_locations", sampling_locations)
         tensors.expect("attention_weights", attention_weights)
         points_per_level = _arguments.points_per_level(points_per_level)
-    shapes = spatial_shapes if isinstance(spatial_shapes, Tensor) else _as_tensor(spatial_shapes)
-    return _ms_deform_attn(value, shapes, sampling_locations, attention_weights, points_per_level)
+    if isinstance(spatial_shapes, Tensor):
+        return _ms_deform_attn(value, spatial_shapes, sampling_locations, attention_weights, points_per_level, None)
+    return _ms_deform_attn(value, None, sampling_locations, attention_weights, points_per_level, _sides(spatial_shapes))

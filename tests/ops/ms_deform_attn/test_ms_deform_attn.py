@@ -4,13 +4,17 @@ from math import inf, nan
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.fx.experimental import _config as shape_config
 
+import boxwood
 from boxwood import InputError, ops
 from tests.contract.case import cast
 from tests.contract.cases.ms_deform_attn import CASE, layer
 from tests.contract.oracle import Oracle, evaluate
 from tests.support.accuracy import assert_accurate, assert_identical
+from tests.support.programs import reloaded
 from tests.support.settings import torch_threads
 from tests.support.stand_in import also_on_stand_in
 
@@ -161,6 +165,58 @@ def test_a_list_of_symbolic_sizes_compiles_once():
         inputs = maps, layer()["sampling_locations"], layer()["attention_weights"]
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
             assert_accurate(compiled(*inputs), attend(*inputs).double())
+
+
+class Listed(torch.nn.Module):
+    def forward(self, maps, locations, weights):
+        return ops.ms_deform_attn(maps.flatten(1, 2), [maps.shape[1:3]], locations, weights)
+
+    @staticmethod
+    def inputs(height, width):
+        return torch.randn(2, height, width, 3, 8), torch.rand(2, 7, 3, 1, 4, 2), torch.rand(2, 7, 3, 1, 4)
+
+
+def devices_in(graph):
+    values = [node.meta.get("val") for node in graph.nodes]
+    return {value.device.type for value in values if isinstance(value, torch.Tensor)}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_list_puts_no_tensor_in_the_compiled_graphs(dynamic):
+    """On a GPU it would be a tensor on the CPU, at which Inductor ends a CUDA graph."""
+    graphs = []
+
+    def keep(module, _inputs):
+        graphs.append(module.graph)
+        return make_boxed_func(module)
+
+    torch.compiler.reset()
+    compiled = torch.compile(Listed(), fullgraph=True, dynamic=dynamic, backend=aot_autograd(fw_compiler=keep))
+    compiled(*(tensor.requires_grad_() for tensor in Listed.inputs(5, 6))).sum().backward()
+    assert ["ms_deform_attn_backward" in str(graph) for graph in graphs] == [False, True]
+    values = [node.meta.get("val") for graph in graphs for node in graph.nodes]
+    assert {value.dtype for value in values if isinstance(value, torch.Tensor)} == {torch.float32}
+
+
+def test_a_list_of_symbolic_sizes_is_exported_with_no_tensor_on_the_cpu():
+    sides = [dict.fromkeys([1, 2], torch.export.Dim.DYNAMIC), None, None]
+    elsewhere = tuple(tensor.to("meta") for tensor in Listed.inputs(5, 6))
+    assert devices_in(torch.export.export(Listed(), elsewhere, dynamic_shapes=sides).graph) == {"meta"}
+    program, inputs = torch.export.export(Listed(), Listed.inputs(5, 6), dynamic_shapes=sides), Listed.inputs(9, 4)
+    assert_identical(reloaded(program)(*inputs), Listed()(*inputs))
+    decomposed = program.run_decompositions(boxwood.decompositions())
+    assert "boxwood" not in str(decomposed.graph)
+    assert_accurate(decomposed.module()(*inputs), Listed()(*(tensor.double() for tensor in inputs)))
+
+
+@pytest.mark.parametrize(
+    ("is_given", "listed", "blamed"),
+    [(False, None, "spatial_shapes"), (True, [5, 6, 3, 2], "listed_shapes"), (False, [5, 6, 3], "listed_shapes")],
+)
+def test_the_registered_operator_takes_its_shapes_in_just_one_form(is_given, listed, blamed):
+    value, shapes, *rest = layer().values()
+    with pytest.raises(InputError, match=f"^{blamed}: "):
+        torch.ops.boxwood.ms_deform_attn(value, shapes if is_given else None, *rest, listed)
 
 
 def test_a_side_that_float32_cannot_hold():

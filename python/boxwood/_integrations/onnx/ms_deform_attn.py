@@ -13,12 +13,17 @@ from boxwood._integrations.onnx.graph import INT64, Value, cast, constant, fixed
 
 def ms_deform_attn(
     value: Value,
-    spatial_shapes: Value,
+    spatial_shapes: Value | None,
     sampling_locations: Value,
     attention_weights: Value,
     points_per_level: Sequence[Value] | None,
+    listed_shapes: Sequence[Value] = (),
 ) -> Value:
-    (levels,) = fixed("the number of levels", spatial_shapes.shape[:1])
+    if spatial_shapes is None:
+        sides = [constant([each], INT64) if isinstance(each, int) else reshape(each, [1]) for each in listed_shapes]
+        levels, shapes = len(sides) // 2, reshape(op.Concat(*sides, axis=0), [len(sides) // 2, 2])
+    else:
+        (levels,), shapes = fixed("the number of levels", spatial_shapes.shape[:1]), cast(spatial_shapes, INT64)
     if points_per_level is None:
         weighted_levels, points = fixed("attention_weights' levels and points", attention_weights.shape[3:])
         counts = [points] * weighted_levels
@@ -43,7 +48,6 @@ def ms_deform_attn(
     weights = op.Where(either_is_nan, constant(math.nan, dtype), by_head(attention_weights, 1))
     weights = reshape(weights, planes, [1], queries, [sum(counts)])
 
-    shapes = cast(spatial_shapes, INT64)
     maps = reshape(op.Transpose(cast(value, dtype), perm=[0, 2, 3, 1]), planes, channels, pixels)
     ends = op.CumSum(op.ReduceProd(shapes, [1], keepdims=0), constant(0, INT64))
     # The last level takes all that is left, so shapes that do not add up fail to reshape it.
