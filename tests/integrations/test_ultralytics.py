@@ -14,10 +14,11 @@ import boxwood
 from benches import workloads, yolo
 from boxwood import InputError
 from boxwood._integrations.replacing import trial
+from boxwood._integrations.ultralytics import suppression
 from boxwood._integrations.ultralytics.patching import ROWS
 from tests.contract.recording import Recorder
 from tests.support.accuracy import assert_identical
-from tests.support.calls import TAKEN, counted, unlisted_helpers
+from tests.support.calls import TAKEN, counted, spying_on_kernel, unlisted_helpers
 from tests.support.processes import python
 from tests.support.settings import poisoned
 
@@ -134,6 +135,26 @@ def test_nms_of_tied_and_spoiled_scores(multi_label, classes, iou_thres):
     heads[0, 4, ::3], heads[0, 5, 1], heads[1, 4:] = torch.nan, torch.inf, 0
     options = {"classes": classes, "multi_label": multi_label, "max_det": 9, "return_idxs": True}
     assert_nms_is_ours_and_the_same(heads, iou_thres=iou_thres, **options)
+
+
+class OnAnotherDevice(torch.Tensor):
+    is_cpu = False
+
+
+@pytest.mark.parametrize("best_class_only", [False, True])
+@pytest.mark.parametrize("most", [72, 30_000])
+def test_off_the_cpu_the_same_candidates_are_found_without_nms(best_class_only, most):
+    """On a GPU, ranking by `multiclass_nms` would compare every pair. The first 72 end within a tie."""
+    head = (8 * torch.rand(400, 4 + 3)).round() / 8
+    rule, best = suppression._Rule(3, None, best_class_only, 0.25, 0.6, most, 9, 0, False), head[:, 4:].amax(1)
+    found = []
+    for kind, calls in [(torch.Tensor, 1), (OnAnotherDevice, 0)]:
+        with spying_on_kernel("multiclass_nms") as kernel:
+            *columns, is_cut = rule._candidates(head.as_subclass(kind), best, int((best > 0.25).sum()), most)
+        assert (kernel.call_count, is_cut) == (calls, most == 72)
+        # NMS takes them by score, and equal ones in the order that they come in.
+        found.append(sorted(zip(*(each.tolist() for each in columns), strict=True), key=lambda row: -row[2]))
+    assert found[0] == found[1]
 
 
 def test_probiou_is_ultralytics_even_of_equal_and_of_distant_boxes():
