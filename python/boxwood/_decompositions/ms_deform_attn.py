@@ -15,7 +15,7 @@ def ms_deform_attn(
     sampling_locations: Tensor,
     attention_weights: Tensor,
     points_per_level: Sequence[int] | None,
-    listed_shapes: Sequence[int] | None,
+    listed_shapes: Sequence[int] | None = None,
 ) -> Tensor:
     """Shapes that do not fit the value give NaN, as on a GPU."""
     dtype = working_dtype(value, sampling_locations, attention_weights)
