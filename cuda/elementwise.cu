@@ -52,6 +52,47 @@ template <class F> DEVICE void convert(const ConvertParams& p) {
 }
 FOR_EACH_REAL(convert, BLOCK, ConvertParams)
 
+EXPORT constexpr int BLOCK_PLANES = 128;
+EXPORT constexpr int LARGEST_PLANE = 32;
+
+// Both tensors are dense. One is [outer][channel][place] and the other [outer][place][channel].
+EXPORT struct PlanesParams {
+    Tensor source, target;
+    i64 planes, channels, area;  // `planes` counts the channels of all outer indices
+    i64 is_source_planar;
+};
+
+// A thread's `area` elements of one tensor, and their slots in the block's planes. Neighbours take adjacent elements.
+struct PlaneWalk {
+    i64 start;
+    u32 step, slot, slot_step;
+};
+
+// Transposes planes so small that they would leave most of a tile empty, such as the 3 x 3 of a convolution's weight.
+template <class F> DEVICE void transpose_planes(const PlanesParams& p) {
+    __shared__ F slots[BLOCK_PLANES * LARGEST_PLANE];
+    const u32 first = blockIdx.x * BLOCK_PLANES, planes = min(u32(p.planes) - first, BLOCK_PLANES), area = p.area;
+    const u32 plane = first + threadIdx.x, channels = p.channels, channel = plane % channels;
+    const PlaneWalk planar = {i64(first) * area + threadIdx.x, planes, threadIdx.x, planes};
+    const PlaneWalk across = {i64(plane - channel) * area + channel, channels, threadIdx.x * area, 1};
+    const PlaneWalk in = p.is_source_planar ? planar : across, out = p.is_source_planar ? across : planar;
+    const u32 count = threadIdx.x < planes ? area : 0;
+    with_data<F>(p.source, [&](auto* from) {
+        from += in.start;
+        F* slot = slots + in.slot;
+#pragma unroll 3
+        for (u32 nth = 0; nth < count; nth++, from += in.step, slot += in.slot_step) *slot = F(*from);
+    });
+    __syncthreads();
+    with_data<F>(p.target, [&](auto* to) {
+        to += out.start;
+        const F* slot = slots + out.slot;
+#pragma unroll 1
+        for (u32 nth = 0; nth < count; nth++, to += out.step, slot += out.slot_step) *to = *slot;
+    });
+}
+FOR_EACH_REAL(transpose_planes, BLOCK_PLANES, PlanesParams)
+
 EXPORT constexpr int SUMMED_COLUMNS = 32;
 
 EXPORT struct SumRowsParams {
@@ -89,16 +130,17 @@ EXPORT struct MagnitudeParams {
 
 // Raises the one double at `largest` to the largest finite magnitude in `source`. Such doubles are ordered as integers.
 KERNEL(BLOCK) largest_magnitude(const MagnitudeParams p) {
-    __shared__ u64 largest;
-    if (threadIdx.x == 0) largest = 0;
+    __shared__ u32 high, low;  // apart, because in shared memory an atomic of 64 bits is a loop of tries
+    if (threadIdx.x == 0) high = low = 0;
     __syncthreads();
     i64 a = thread_index(), d = peel(a, p.shape[3]), c = peel(a, p.shape[2]), b = peel(a, p.shape[1]);
-    if (a < p.shape[0]) {
-        double magnitude = fabs(load_number(p.source, p.source.at(a, b, c, d)));
-        if (is_finite(magnitude)) atomicMax(&largest, u64(__double_as_longlong(magnitude)));
-    }
+    const double magnitude = a < p.shape[0] ? fabs(load_number(p.source, p.source.at(a, b, c, d))) : 0;
+    const u64 bits = is_finite(magnitude) ? __double_as_longlong(magnitude) : 0;
+    atomicMax(&high, u32(bits >> 32));
     __syncthreads();
-    if (threadIdx.x == 0) atomicMax(p.largest, largest);
+    if (u32(bits >> 32) == high && u32(bits)) atomicMax(&low, u32(bits));
+    __syncthreads();
+    if (threadIdx.x == 0) atomicMax(p.largest, u64(high) << 32 | low);
 }
 
 // Adds the fixed-point sums to the others.

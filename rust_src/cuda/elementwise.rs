@@ -4,8 +4,11 @@
 use std::cmp::Reverse;
 
 use super::generated::F64;
-use super::generated::elementwise::{ConvertParams, MagnitudeParams, SUMMED_COLUMNS, SumRowsParams, TILE};
-use super::launch::{BLOCK, Context, Module, Tensor, module, product};
+use super::generated::elementwise::{
+    BLOCK_PLANES, ConvertParams, LARGEST_PLANE, MagnitudeParams, PlanesParams, SUMMED_COLUMNS, SumRowsParams, TILE,
+};
+use super::launch::{BLOCK, Context, Module, Tensor, for_real, module, product};
+use crate::dtype::DType;
 use crate::{Result, View};
 
 pub(super) static MODULE: Module = module!("elementwise");
@@ -47,6 +50,28 @@ fn tile_axes(mut axes: Vec<Axis>) -> ([Axis; 4], bool) {
     ([3, 2, 1, 0].map(|nth| joined[nth]), is_transposing)
 }
 
+/// Describes the copy if one tensor is contiguous, the other has channels last, and their planes are small.
+fn small_planes(source: Tensor, target: Tensor, shape: [usize; 4]) -> Option<PlanesParams> {
+    let [outer, channels, rows, columns] = shape;
+    let (planes, area) = (product([outer, channels]), product([rows, columns]));
+    if !(2..=LARGEST_PLANE).contains(&area) || planes > i32::MAX as usize {
+        return None;
+    }
+    let have = |tensor: Tensor, strides: [usize; 4]| {
+        (0..4).all(|axis| shape[axis] == 1 || tensor.strides[axis] == strides[axis] as u64)
+    };
+    let (planar, across) = ([channels * area, area, columns, 1], [channels * area, 1, columns * channels, channels]);
+    let is_source_planar = have(source, planar) && have(target, across);
+    (is_source_planar || have(source, across) && have(target, planar)).then_some(PlanesParams {
+        source,
+        target,
+        planes: planes as u64,
+        channels: channels as u64,
+        area: area as u64,
+        is_source_planar: is_source_planar.into(),
+    })
+}
+
 /// Copies between float tensors of any dtypes and strides.
 ///
 /// # Safety
@@ -70,7 +95,13 @@ pub(crate) unsafe fn convert_with_bias(
     if shape.contains(&0) {
         return Ok(());
     }
-    let bias = bias.map(Tensor::from).unwrap_or_default();
+    let (has_bias, bias) = (bias.is_some(), bias.map(Tensor::from).unwrap_or_default());
+    let real = if [source, target, bias].iter().any(|each| each.dtype == F64) { DType::F64 } else { DType::F32 };
+    if let Some(params) = small_planes(source, target, shape).filter(|_| !has_bias) {
+        let blocks = (params.planes as usize).div_ceil(BLOCK_PLANES);
+        // SAFETY: the caller's promise, and the tensors are laid out as the kernel assumes.
+        return unsafe { context.launch(&MODULE, &for_real("transpose_planes", real), blocks, BLOCK_PLANES, &params) };
+    }
     let axis = |nth: usize| Axis {
         size: shape[nth] as u64,
         source: source.strides[nth],
@@ -88,10 +119,8 @@ pub(crate) unsafe fn convert_with_bias(
     };
     let [a, b, rows, columns] = params.shape.map(|size| size as usize);
     let blocks = product([a, b, rows.div_ceil(TILE), columns.div_ceil(TILE)]);
-    let kernel =
-        if [source, target, bias].iter().any(|each| each.dtype == F64) { "convert_f64" } else { "convert_f32" };
     // SAFETY: the caller's promise. The axes were joined and reordered alike in the shape and in all strides.
-    unsafe { context.launch(&MODULE, kernel, blocks, BLOCK, &params) }
+    unsafe { context.launch(&MODULE, &for_real("convert", real), blocks, BLOCK, &params) }
 }
 
 /// Adds up the rows of a matrix in float64: first in slabs, which fills the GPU, and then the slabs' sums.

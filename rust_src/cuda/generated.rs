@@ -284,6 +284,8 @@ pub mod elementwise {
     #[allow(unused_imports)]
     use super::*;
     pub const TILE: usize = 64;
+    pub const BLOCK_PLANES: usize = 128;
+    pub const LARGEST_PLANE: usize = 32;
     pub const SUMMED_COLUMNS: usize = 32;
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
@@ -295,6 +297,17 @@ pub mod elementwise {
         pub is_transposing: u64,
     }
     const _: () = assert!(size_of::<ConvertParams>() == 208);
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct PlanesParams {
+        pub source: Tensor,
+        pub target: Tensor,
+        pub planes: u64,
+        pub channels: u64,
+        pub area: u64,
+        pub is_source_planar: u64,
+    }
+    const _: () = assert!(size_of::<PlanesParams>() == 144);
     #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
     #[repr(C)]
     pub struct SumRowsParams {

@@ -168,6 +168,17 @@ def test_copies_of_several_tiles(layout, dtype):
     Oracle(CASE, arguments).check(laid_out(CASE.function, layout), layout=layout)
 
 
+@pairwise(kernel=[(1, 2), (3, 1), (3, 3), (4, 8), (3, 11)], channels=[2, 67], dtype=FLOATS)
+def test_small_taps_are_transposed_by_their_own_kernel(kernel, channels, dtype):
+    """Once going forward and twice going back. With 67 channels, blocks begin within a filter and the last is short."""
+    arguments = cast(layer(1, channels, 5, (9, 17), kernel=kernel, padding=0), dtype)
+    Oracle(CASE, arguments).check()
+    with standin.recorded() as calls:
+        results(arguments)
+    launches = sum(call.kernel.startswith("transpose_planes") for call in calls if call.kernel)
+    assert launches == (3 if kernel[0] * kernel[1] <= 32 else 0)
+
+
 def test_several_chunks():
     """The weights' gradient adds up over chunks. Few samples are on the map, which keeps this fast."""
     arguments = cast(layer(3, 64, 2, (60, 60), kernel=5, padding=2), torch.float64)

@@ -62,6 +62,12 @@ def test_multiclass_gives_what_the_cpu_does_across_shortlists(count, classes, op
     assert_identical(ops.multiclass_nms(*arguments, **options), tuple(map(torch.from_numpy, expected)))
 
 
+def test_the_largest_integer_is_found_to_its_last_bit():
+    """Only the lower word of its float64 tells that float32 would make these boxes equal."""
+    boxes = torch.tensor([[2**24 - 1, 0, 2**24 + 1, 1], [2**24 - 1, 0, 2**24, 1]])
+    assert ops.nms(boxes, torch.tensor([0.9, 0.8]), 0.6).tolist() == [0, 1]
+
+
 def test_native_soft_nms_refuses_the_device(host):
     boxes, scores = host.upload([torch.ones(1, 4), torch.ones(1)])
     with pytest.raises(InputError, match="on the CPU"):
