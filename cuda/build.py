@@ -1,7 +1,7 @@
 """Generates what the crate takes from the kernels: their PTX, and in Rust whatever they mark with EXPORT.
 
-It needs NVRTC's wheel, and neither a GPU nor a toolkit. With --check, it changes nothing: it fails if a committed file
-is stale, or if the PTX spills registers on any architecture.
+It needs NVIDIA's wheels, and neither a GPU nor a toolkit. With --check, it changes nothing: it fails if a committed
+file is stale, or if on any architecture the PTX spills registers or has a compare-and-swap on shared memory.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -183,10 +184,27 @@ def ptxas() -> str:
     return _installed("nvidia-cuda-nvcc-cu12", "nvidia/cuda_nvcc/bin/ptxas")
 
 
+def _kernels_that_swap(cubin: Path) -> list[str]:
+    """Those with a compare-and-swap that may be on shared memory.
+
+    The PTX does not show it: ptxas makes a loop of them from an atomic that the card lacks, such as one of 64 bits.
+    """
+    command = [_installed("nvidia-cuda-nvdisasm", "nvidia/cu13/bin/nvdisasm"), "--print-code", "--no-dataflow", cubin]
+    code = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    _, *parts = re.split(r"^\.text\.(\w+):$", code, flags=re.MULTILINE)
+    return [name for name, text in zip(parts[::2], parts[1::2], strict=True) if re.search(r"\bATOMS?\.\S*CAS", text)]
+
+
 def _assembly_faults(path: Path, architecture: int) -> list[str]:
-    command = [ptxas(), f"--gpu-name=sm_{architecture}", "--warn-on-spills", "--output-file", os.devnull, str(path)]
-    run = subprocess.run(command, capture_output=True, text=True)
-    faults = re.findall(r".*(?:warning|error|fatal).*", run.stderr) or (["ptxas failed"] if run.returncode else [])
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "module.cubin")
+        command = [ptxas(), f"--gpu-name=sm_{architecture}", "--warn-on-spills", "--output-file", cubin, path]
+        run = subprocess.run(command, capture_output=True, text=True)
+        faults = re.findall(r".*(?:warning|error|fatal).*", run.stderr)
+        if run.returncode:
+            faults = faults or ["ptxas failed"]
+        else:
+            faults += [f"{kernel} has a compare-and-swap on shared memory" for kernel in _kernels_that_swap(cubin)]
     return [f"{path.name} on sm_{architecture}: {fault}" for fault in faults]
 
 
@@ -211,7 +229,7 @@ def main() -> None:
             faults += found
     if faults:
         sys.exit("\n".join(faults))
-    print(f"{len(modules)} PTX modules are current, and assemble without spills for sm {ARCHITECTURES}")
+    print(f"{len(modules)} PTX modules are current, and assemble without spills or swaps for sm {ARCHITECTURES}")
 
 
 if __name__ == "__main__":

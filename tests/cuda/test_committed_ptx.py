@@ -1,4 +1,4 @@
-"""The check that a committed PTX file matches its source."""
+"""The checks that a committed PTX file matches its source, and of the machine code that it becomes."""
 
 from dataclasses import replace
 
@@ -38,3 +38,31 @@ def test_only_the_headers_that_it_reaches_make_it_stale(module, tmp_path):
 def test_an_edit_by_hand_makes_it_stale(module):
     module.path.write_text(module.path.read_text().replace(", 41;", ", 42;"))
     assert not module.is_current()
+
+
+ATOMICS = """
+#define KERNEL(name, T, place, operation) extern "C" __global__ void name(T* data) { \\
+    __shared__ T shared[32]; \\
+    shared[threadIdx.x] = 0; \\
+    __syncthreads(); \\
+    operation(&place[threadIdx.x / 2], data[threadIdx.x + 32]); \\
+    __syncthreads(); \\
+    data[threadIdx.x + 64] = shared[threadIdx.x]; \\
+}
+KERNEL(narrow_add, unsigned, shared, atomicAdd)
+KERNEL(wide_add, unsigned long long, shared, atomicAdd)
+KERNEL(global_add, unsigned long long, data, atomicAdd)
+KERNEL(wide_or, unsigned long long, shared, atomicOr)
+KERNEL(float_add, float, shared, atomicAdd)
+"""
+
+
+@pytest.mark.parametrize("architecture", build.ARCHITECTURES)
+def test_loops_of_compare_and_swap_are_found(tmp_path, architecture):
+    path = tmp_path / "atomics.ptx"
+    path.write_text(build.compile_ptx(ATOMICS, "atomics.cu"))
+    assert ".cas" not in path.read_text()
+    assert sorted(build._assembly_faults(path, architecture)) == [
+        f"atomics.ptx on sm_{architecture}: {kernel} has a compare-and-swap on shared memory"
+        for kernel in ("float_add", "wide_add", "wide_or")
+    ]
