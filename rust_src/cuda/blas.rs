@@ -1,6 +1,7 @@
 //! Matrix products for Rust callers.
 //!
-//! cuBLAS is loaded here and not by cudarc, which, when built for CUDA 12.0, never looks for the library of CUDA 13.
+//! cuBLAS is loaded here and not by cudarc, which tries `libcublas.so` first, and when built for CUDA 12 never looks
+//! for the library of CUDA 13.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -10,7 +11,7 @@ use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t,
 use cudarc::driver::{CudaStream, sys::CUstream};
 
 use super::Matrices;
-use super::device::{failure, open_library};
+use super::api::{failure, open_library};
 use crate::dtype::DType;
 use crate::{Error, Result};
 
@@ -40,7 +41,7 @@ impl Functions {
         let library = open_library(if cfg!(windows) {
             &["cublas64_12.dll", "cublas64_13.dll", "cublas64_11.dll"]
         } else {
-            &["libcublas.so", "libcublas.so.12", "libcublas.so.13", "libcublas.so.11"]
+            &["libcublas.so.12", "libcublas.so.13", "libcublas.so.11", "libcublas.so"]
         })?;
         // SAFETY: these are the signatures of `cublas_api.h`, and the library lives as long as the pointers.
         unsafe {

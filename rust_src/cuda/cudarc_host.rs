@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 
-use super::device::failure;
+use super::api::failure;
 use super::{Buffer, Gpu, Host, Matrices};
 use crate::dtype::DType;
 use crate::tensor::Layout;

@@ -1,14 +1,16 @@
 //! What is asked of the driver only once: its version, each card's context, and each kernel's machine code.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
-use std::sync::OnceLock;
+use std::ffi::{CStr, CString};
+use std::ptr::{null_mut, without_provenance_mut};
 
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
 };
-use cudarc::driver::{DriverError, result, sys};
+use cudarc::driver::sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+use cudarc::driver::sys::CUmodule;
 
+use super::api::Api;
 use super::once_map::OnceMap;
 use super::ptx;
 use crate::{Error, Result};
@@ -17,39 +19,25 @@ use crate::{Error, Result};
 const OLDEST_DRIVER: i32 = 12_000;
 const OLDEST_CARD: (i32, i32) = (7, 5);
 
-pub(super) fn failure(action: &str) -> impl Fn(DriverError) -> Error {
-    move |error| {
-        let reason = error.error_string().map_or("no description".into(), |reason| reason.to_string_lossy());
-        Error::device(format!("CUDA failed to {action}: {:?}, {reason}", error.0))
-    }
-}
-
-/// The first of these NVIDIA libraries that the system can load.
-pub(super) fn open_library(names: &[&str]) -> Option<libloading::Library> {
-    // SAFETY: this runs the library's initialisers, as any use of it must.
-    names.iter().find_map(|&name| unsafe { libloading::Library::new(name) }.ok())
-}
-
-fn start_driver() -> Result<()> {
-    // cudarc panics without a driver, and its own test is absent if another crate has it link the driver instead.
-    static IS_PRESENT: OnceLock<bool> = OnceLock::new();
-    if !IS_PRESENT.get_or_init(|| open_library(&["libcuda.so", "libcuda.so.1", "nvcuda.dll"]).is_some()) {
-        return Err(Error::device("a tensor is on a CUDA device, but no NVIDIA driver (libcuda) could be loaded"));
-    }
+fn start_driver() -> Result<&'static Api> {
+    let api = Api::get()?;
     let mut version = 0;
     // SAFETY: it writes one integer.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(failure("tell its version"))?;
+    unsafe { (api.version)(&mut version) }.or_failed_to("tell its version")?;
     if version < OLDEST_DRIVER {
         let version = format!("{}.{}", version / 1000, version % 1000 / 10);
         return Err(Error::device(format!(
             "the NVIDIA driver is too old: it has CUDA {version}, and boxwood needs 12.0 (r525) or later"
         )));
     }
-    result::init().map_err(failure("start"))
+    // SAFETY: it takes no pointer.
+    unsafe { (api.init)(0) }.or_failed_to("start")?;
+    Ok(api)
 }
 
 /// A supported card. Its handles are kept as addresses, and stay valid for the life of the process.
 pub(super) struct Device {
+    pub api: &'static Api,
     /// Retained once and never released, which keeps the kernels that are loaded into it alive.
     pub primary_context: usize,
     kernels: OnceMap<String, Kernel>,
@@ -67,11 +55,14 @@ impl Device {
     }
 
     fn open(ordinal: usize) -> Result<Self> {
-        start_driver()?;
-        let device = result::device::get(ordinal as i32).map_err(failure("find the device"))?;
-        // SAFETY: the device has just been looked up.
-        let attribute =
-            |which| unsafe { result::device::get_attribute(device, which) }.map_err(failure("describe the device"));
+        let (api, mut device) = (start_driver()?, 0);
+        // SAFETY: it writes one integer.
+        unsafe { (api.device)(&mut device, ordinal as i32) }.or_failed_to("find the device")?;
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: it writes one integer.
+            unsafe { (api.attribute)(&mut value, which, device) }.or_failed_to("describe the device").map(|()| value)
+        };
         let (major, minor) = (
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -81,9 +72,10 @@ impl Device {
                 "cuda:{ordinal} is not supported: it has compute capability {major}.{minor}, and boxwood needs 7.5 or later"
             )));
         }
-        // SAFETY: as above.
-        let context = unsafe { result::primary_ctx::retain(device) }.map_err(failure("open the device"))?;
-        Ok(Self { primary_context: context as usize, kernels: OnceMap::new() })
+        let mut context = null_mut();
+        // SAFETY: it writes one handle.
+        unsafe { (api.retain_primary_context)(&mut context, device) }.or_failed_to("open the device")?;
+        Ok(Self { api, primary_context: context as usize, kernels: OnceMap::new() })
     }
 
     /// Has the driver compile the kernel on first use, into the current context, which must be this device's. Kernels
@@ -92,13 +84,25 @@ impl Device {
         self.kernels.get_or_make(name, || {
             let ptx = ptx::single_kernel(file, name);
             let text = |text: &str| CString::new(text).expect("PTX is plain text");
-            // SAFETY: the PTX is a C string that outlives the call.
-            let module = unsafe { result::module::load_data(text(&ptx).as_ptr().cast()) }
-                .map_err(failure(&format!("compile {name}")))?;
+            let (module, mut function) = (self.compile(name, &text(&ptx))?, null_mut());
             // SAFETY: the module is loaded, and never unloaded.
-            let function = unsafe { result::module::get_function(module, text(name)) }
-                .map_err(failure(&format!("find {name}")))?;
+            unsafe { (self.api.function)(&mut function, module, text(name).as_ptr()) }
+                .or_failed_to(format_args!("find {name}"))?;
             Ok(Kernel { function: function as usize, parameter_bytes: ptx::parameter_bytes(&ptx, name).unwrap_or(0) })
+        })
+    }
+
+    fn compile(&self, name: &str, ptx: &CStr) -> Result<CUmodule> {
+        let (mut module, mut log) = (null_mut(), [0u8; 4096]);
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        // The size goes in the place of a pointer. The last byte is held back, so that the log always ends.
+        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
+        // SAFETY: there are two options and two values, and the log has the room that they say.
+        let status =
+            unsafe { (self.api.load_module)(&mut module, ptx.as_ptr(), 2, options.as_mut_ptr(), values.as_mut_ptr()) };
+        status.or_failed_to(format_args!("compile {name}")).map(|()| module).map_err(|error| {
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            Error::device(format!("{error}\n{log}").trim_end())
         })
     }
 }

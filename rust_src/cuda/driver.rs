@@ -1,10 +1,12 @@
 //! The few driver calls that an operator makes. None takes a lock of ours once its kernel has been compiled.
 #![allow(unsafe_code)]
 
-use cudarc::driver::{result, sys};
+use std::ptr::null_mut;
+
+use cudarc::driver::sys;
 
 use super::Gpu;
-use super::device::{Device, failure};
+use super::device::Device;
 use crate::{Error, Result};
 
 /// One file of PTX.
@@ -26,9 +28,11 @@ impl<'a> Context<'a> {
         if gpu.host.cudarc_stream().is_some_and(|stream| stream.context().cu_ctx() as usize != primary) {
             return Err(Error::device("the stream must belong to its device's primary context"));
         }
-        let previous = result::ctx::get_current().map_err(failure("get the context"))?.unwrap_or(std::ptr::null_mut());
+        let mut previous = null_mut();
+        // SAFETY: it writes one handle.
+        unsafe { (device.api.get_context)(&mut previous) }.or_failed_to("get the context")?;
         // SAFETY: the context is retained.
-        unsafe { result::ctx::set_current(primary as sys::CUcontext) }.map_err(failure("set the context"))?;
+        unsafe { (device.api.set_context)(primary as sys::CUcontext) }.or_failed_to("set the context")?;
         Ok(Self { gpu, device, previous })
     }
 
@@ -58,34 +62,28 @@ impl<'a> Context<'a> {
         };
         let kernel = self.device.kernel(module.ptx, name)?;
         assert_eq!(kernel.parameter_bytes, size_of::<P>(), "{name} takes another parameter than Rust passes");
-        let parameters = &mut [std::ptr::from_ref(parameter).cast_mut().cast()];
+        let (function, blocks, threads) = (kernel.function as sys::CUfunction, blocks as u32, threads as u32);
+        let parameters = &mut std::ptr::from_ref(parameter).cast_mut().cast();
         // SAFETY: the parameter has the size that the PTX declares, the driver only reads it, and the caller vouches
         // for what it points to.
         unsafe {
-            result::launch_kernel(
-                kernel.function as sys::CUfunction,
-                (blocks as u32, 1, 1),
-                (threads as u32, 1, 1),
-                0,
-                self.stream(),
-                parameters,
-            )
+            (self.device.api.launch)(function, blocks, 1, 1, threads, 1, 1, 0, self.stream(), parameters, null_mut())
         }
-        .map_err(|error| failure(&format!("launch {name}"))(error))
+        .or_failed_to(format_args!("launch {name}"))
     }
 
     /// # Safety
     /// The caller must be free to write these bytes, as for [`Self::launch`].
     pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { result::memset_d8_async(address, 0, bytes, self.stream()) }.map_err(failure("clear memory"))
+        unsafe { (self.device.api.fill)(address, 0, bytes, self.stream()) }.or_failed_to("clear memory")
     }
 
     /// # Safety
     /// The caller must be free to read `bytes` at `source` and to write them at `target`, as for [`Self::launch`].
     pub unsafe fn copy(&self, source: u64, target: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { result::memcpy_dtod_async(target, source, bytes, self.stream()) }.map_err(failure("copy memory"))
+        unsafe { (self.device.api.copy)(target, source, bytes, self.stream()) }.or_failed_to("copy memory")
     }
 
     /// Waits for the stream.
@@ -93,18 +91,19 @@ impl<'a> Context<'a> {
     /// # Safety
     /// The caller must be free to read as much as `target` holds at `source`, as for [`Self::launch`].
     pub unsafe fn download<T: bytemuck::Pod>(&self, source: u64, target: &mut [T]) -> Result<()> {
+        let (api, action) = (self.device.api, "finish the queued work");
         // SAFETY: the caller's promise, and the copy is over before `target` is given back.
         unsafe {
-            result::memcpy_dtoh_async(target, source, self.stream())
-                .and_then(|()| result::stream::synchronize(self.stream()))
+            (api.download)(target.as_mut_ptr().cast(), source, size_of_val(target), self.stream())
+                .or_failed_to(action)?;
+            (api.synchronize)(self.stream()).or_failed_to(action)
         }
-        .map_err(failure("finish the queued work"))
     }
 }
 
 impl Drop for Context<'_> {
     fn drop(&mut self) {
         // SAFETY: it was current a moment ago, or is null, which unbinds. If this fails, there is nothing left to try.
-        let _ = unsafe { result::ctx::set_current(self.previous) };
+        let _ = unsafe { (self.device.api.set_context)(self.previous) };
     }
 }

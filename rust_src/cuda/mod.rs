@@ -25,6 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod api;
 #[cfg(feature = "cublas")]
 mod blas;
 mod device;

@@ -7,8 +7,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent / "driver"
 CACHE = Path(__file__).parents[2] / "target" / "stand-in"
-# With no `.1`, cudarc finds it and torch does not.
-NAME = "libcuda.so"
+NAME = "libcuda.so.1"
 COMPILER = ["g++", "-std=c++20", "-O2", "-march=native", "-ffp-contract=off", "-fno-trapping-math"]
 LINKING = ["-shared", "-fPIC", "-fvisibility=hidden", f"-Wl,-soname,{NAME}"]
 
@@ -25,7 +24,19 @@ def library():
             unfinished = path.with_suffix(".part")
             subprocess.run([*COMPILER, *LINKING, *SOURCES.glob("*.cpp"), "-o", unfinished], check=True)
             unfinished.rename(path)
+        # cudarc tries this name first, and must not find the machine's own driver under it.
+        if not (link := path.with_suffix("")).exists():
+            link.symlink_to(NAME)
     return path
+
+
+def small_library(path, source):
+    subprocess.run(["g++", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source.encode(), check=True)
+
+
+def stub(path):
+    """In the place of a toolkit's stub, a library that ends any process that loads it."""
+    small_library(path, "#include <stdlib.h>\n__attribute__((constructor)) static void loaded() { abort(); }")
 
 
 if __name__ == "__main__":

@@ -35,8 +35,11 @@ class Call(NamedTuple):
 
 @cache
 def driver():
-    """Once this is loaded, cudarc finds it by its soname."""
+    """Once this is loaded, boxwood finds it by its soname."""
     library = ctypes.CDLL(str(build.library()))
+    assert hasattr(ctypes.CDLL(build.NAME), "standin_version"), (
+        "Another CUDA driver is loaded. Set LD_LIBRARY_PATH to what `python -m tests.cuda.build` prints."
+    )
     library.standin_take_calls.restype = library.standin_take_faults.restype = ctypes.c_char_p
     return library
 
@@ -60,7 +63,7 @@ def get(name, *arguments):
 
 
 def setting(name, value):
-    """Changes `version`, `capability`, `fails_launches` or `is_reversed` for a `with` block."""
+    """Changes `version`, `capability`, `fails_compiling`, `fails_launches` or `is_reversed` for a `with` block."""
     variable = c_int.in_dll(driver(), f"standin_{name}")
     return changed(lambda: variable.value, partial(setattr, variable, "value"), value)
 

@@ -112,7 +112,8 @@ def test_the_oracle_checks_both_backward_passes_of_a_gpu(case, host, monkeypatch
 
 
 def test_no_driver():
-    assert re.search(r"RuntimeError: .*no NVIDIA driver", python("-c", WITHOUT_A_DRIVER, check=False).stderr)
+    result = python("-c", WITHOUT_A_DRIVER, check=False, LD_LIBRARY_PATH="")
+    assert re.search(r"RuntimeError: .*no NVIDIA driver", result.stderr)
 
 
 # The shapes of each operator's tensors, its settings, and the shape of its result if that is known before it runs.

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-# A process has one CUDA driver. To test on the stand-in beside a GPU, hide the GPU with CUDA_VISIBLE_DEVICES="".
+# A process has one CUDA driver. To test on the stand-in beside a GPU, put its folder on LD_LIBRARY_PATH.
 IS_AVAILABLE = sys.platform == "linux" and not torch.cuda.is_available()
 
 # Gives a test a second variant, in which every operator's call goes to the stand-in device and back.

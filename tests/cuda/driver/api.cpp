@@ -10,6 +10,7 @@ namespace {
 
 constexpr int DEVICES = 2;
 constexpr int CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MEMORY_POOLS_SUPPORTED = 115;
+constexpr int JIT_ERROR_LOG_BUFFER = 5, JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6;
 
 struct Context { int device; };
 struct Stream { Context* context; };
@@ -68,7 +69,7 @@ const char* drain(std::string& lines) {
 extern "C" {
 #pragma GCC visibility push(default)
 
-int standin_version = 12000, standin_capability = 75, standin_fails_launches = 0, standin_is_reversed = 0;
+int standin_version = 12000, standin_capability = 75, standin_fails_compiling = 0, standin_fails_launches = 0, standin_is_reversed = 0;
 
 const char* standin_take_calls() { return drain(calls); }
 const char* standin_take_faults() { return drain(faults); }
@@ -140,6 +141,18 @@ Status cuModuleLoadData(Module** module, const char* ptx) {
         *module = &modules.emplace_back();
         for (Kernel& kernel : parse(ptx)) (*module)->push_back({current, std::move(kernel)});
     });
+}
+
+Status cuModuleLoadDataEx(Module** module, const char* ptx, u32 count, const int* options, void** values) {
+    if (!standin_fails_compiling) return cuModuleLoadData(module, ptx);
+    char* log = nullptr;
+    u64 size = 0;
+    for (u32 nth = 0; nth < count; nth++) {
+        if (options[nth] == JIT_ERROR_LOG_BUFFER) log = static_cast<char*>(values[nth]);
+        if (options[nth] == JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = u64(values[nth]);
+    }
+    if (log) snprintf(log, size, "ptxas fatal: the stand-in was told to fail\n");
+    return INVALID_PTX;
 }
 
 Status cuModuleGetFunction(Function** found, Module* module, const char* name) {
