@@ -102,7 +102,9 @@ impl Gpu {
         Self { ordinal, stream, host, is_deterministic: false }
     }
 
-    /// Whether [`deform_conv2d_backward`](crate::deform_conv2d_backward) must give the same bits on every run, which is
+    /// Whether [`deform_conv2d_backward`](crate::deform_conv2d_backward),
+    /// [`ms_deform_attn_backward`](crate::ms_deform_attn_backward) and
+    /// [`roi_align_rotated_backward`](crate::roi_align_rotated_backward) must give the same bits on every run, which is
     /// slower. Everything else always does.
     #[must_use]
     pub fn deterministic(self, is_deterministic: bool) -> Self {
