@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
-CARGO_TEST := cargo test --locked --features cuda,image,ndarray
+CARGO_TEST := cargo test --locked --features cuda,cudarc/cuda-12000,image,ndarray
 # Workers that each spin up a thread for every core only slow each other down. Tests of threading ask for their own.
 # glibc is told to keep freed memory, or much of the time would go to faulting it in again.
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
@@ -57,7 +57,7 @@ lint: $(VENV)/group-dev
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features cublas,image,ndarray
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --features cublas,cudarc/cuda-12000,image,ndarray
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -174,7 +174,8 @@ check-targets: .venv-rust $(BIN)/python
 
 check-release: dist example-libtorch
 	$(MAKE) check-hardware ARGS='--brief --device cpu'
-	cargo package --locked --features cublas,image,ndarray
+	cargo package --locked --features cublas,cudarc/cuda-12000,image,ndarray
+	$(BIN)/python -m pytest -q tests/dependent
 	$(BIN)/python scripts/check_release.py installs dist/*.whl
 	$(BIN)/python scripts/check_release.py versions dist/*.whl
 

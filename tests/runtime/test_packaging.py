@@ -5,6 +5,7 @@ import importlib.resources
 import inspect
 import pickle
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,16 @@ def test_numpy_is_the_only_required_dependency():
 
 def test_extension_links_no_torch_library():
     assert not re.search(rb"lib(torch|c10)\w*\.so\0", Path(_native.__file__).read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("feature", "versions"), [("cublas", []), ("python", ["cuda-12000"]), ("libtorch", ["cuda-12000"])]
+)
+def test_only_a_finished_library_chooses_a_version_of_cuda(feature, versions):
+    """A crate that depends on ours and chose another would not compile. `tests/dependent` builds such crates."""
+    command = ["cargo", "tree", "--locked", "--edges", "normal", "--features", feature, "--format", "{p} {f}"]
+    tree = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert re.findall(r"cuda-\d+", tree) == versions
 
 
 @pytest.mark.parametrize("name", ["py.typed", "_native.pyi"])
