@@ -1,5 +1,8 @@
 """The hardware check's own logic, on made-up steps."""
 
+import os
+import signal
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -43,6 +46,16 @@ def test_a_step_that_hangs_is_stopped(tmp_path):
     outcome = run(running("import time; time.sleep(60)"), tmp_path, tmp_path / "log", 0.05)
     assert outcome.summary.startswith("OUT OF TIME")
     assert outcome.has_failed
+
+
+def test_without_process_groups_taskkill_stops_it(tmp_path, monkeypatch):
+    def taskkill(command, **_options):
+        assert command[:-1] == ["taskkill", "/F", "/T", "/PID"]
+        os.kill(int(command[-1]), signal.SIGTERM)
+
+    monkeypatch.delattr(os, "killpg", raising=False)
+    monkeypatch.setattr(subprocess, "run", taskkill)
+    test_a_step_that_hangs_is_stopped(tmp_path)
 
 
 def test_the_report_gathers_runs_of_the_same_build_alone(tmp_path):
