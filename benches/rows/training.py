@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import boxwood.ops
+from boxwood._check import workloads as shared
 
 from .. import grid_sample_attention, workloads
 from ..plain_kernels import ops as plain
@@ -21,11 +22,8 @@ from ..variants import PASSES, channels_last, leaf, one_pass
 from . import ms_deform_attn, nms, postprocessing
 from .rotated import iou_difference
 
-HEIGHT, WIDTH, ROIS, CHANNELS = 800, 1_216, 512, 256
 BATCHES = [2, 16]
 DEFORM_BATCH, ATTENTION_BATCH, HEAD_BATCH = 8, 2, 32
-# The operators that take one map get the pyramid's third level.
-STRIDE, BINS = 16, 7
 CHANNELS_LAST = "boxwood channels-last"
 
 Function = Callable[..., Tensor]
@@ -41,10 +39,6 @@ def activations(tensor: Tensor, autocast: bool) -> Tensor:
     return tensor.bfloat16() if autocast else tensor
 
 
-def feature_map(images: int, channels: int, stride: int, autocast: bool = False) -> Tensor:
-    return activations(torch.randn(images, channels, HEIGHT // stride, WIDTH // stride), autocast)
-
-
 def beside_torchvision(ours: Function, theirs: Function, direction: str, features: Any, *others: Any) -> Contest:
     contestants = [
         Contestant(BOXWOOD, "ours", one_pass(ours, direction, features, *others)),
@@ -55,36 +49,27 @@ def beside_torchvision(ours: Function, theirs: Function, direction: str, feature
 
 
 def pyramid(direction: str, images: int, autocast: bool) -> Contest:
-    features = {str(level): feature_map(images, CHANNELS, 4 << level, autocast) for level in range(4)}
-    boxes = [workloads.proposals(ROIS, WIDTH, HEIGHT) for _ in range(images)]
+    features, *others = shared.training_pyramid(images, shared.ROIS)
+    features = tree_map(partial(activations, autocast=autocast), features)
     ours, theirs = (
-        in_precision(ops.MultiScaleRoIAlign(list(features), BINS, 2).forward, autocast)
+        in_precision(ops.MultiScaleRoIAlign(list(features), shared.BINS, 2).forward, autocast)
         for ops in (boxwood.ops, torchvision.ops)
     )
-    return beside_torchvision(ours, theirs, direction, features, boxes, [(HEIGHT, WIDTH)] * images)
-
-
-def table_of_rois(images: int) -> Tensor:
-    """torchvision's `ps_roi_pool` has a wrong gradient for a box that reaches the last row or column, so none does."""
-    boxes = [workloads.proposals(ROIS, WIDTH - 2 * STRIDE, HEIGHT - 2 * STRIDE) for _ in range(images)]
-    return torch.column_stack([torch.arange(images).repeat_interleave(ROIS), torch.cat(boxes)])
+    return beside_torchvision(ours, theirs, direction, features, *others)
 
 
 def on_one_map(operator: str, direction: str, images: int) -> Contest:
-    channels = max(CHANNELS // BINS**2, 1) * BINS**2 if operator.startswith("ps_") else CHANNELS
-    settings = [BINS, 1 / STRIDE, *([2] if operator.endswith("align") else [])]
     ours, theirs = (getattr(ops, operator) for ops in (boxwood.ops, torchvision.ops))
-    features = feature_map(images, channels, STRIDE)
-    return beside_torchvision(ours, theirs, direction, features, table_of_rois(images), *settings)
+    return beside_torchvision(ours, theirs, direction, *shared.on_one_map(operator, images, shared.ROIS))
 
 
 def rotated(direction: str, images: int) -> Contest:
     """torchvision has no such operator, so the CPU is the judge."""
-    features, upright = feature_map(images, CHANNELS, STRIDE), table_of_rois(images)
-    rois = torch.column_stack([upright[:, 0], workloads.turned(upright[:, 1:])])
+    features, upright, *settings = shared.on_one_map("roi_align", images, shared.ROIS)
+    rois = workloads.turned_rois(upright)
 
     def prepare(ops: ModuleType, features: Tensor, rois: Tensor) -> Callable[[], Call]:
-        return one_pass(ops.roi_align_rotated, direction, features, rois, BINS, 1 / STRIDE, 2)
+        return one_pass(ops.roi_align_rotated, direction, features, rois, *settings)
 
     contestants = [
         Contestant(BOXWOOD, "ours", prepare(boxwood.ops, features, rois)),

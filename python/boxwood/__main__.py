@@ -57,6 +57,17 @@ def _check(devices: list[str] | None) -> bool:
     return table.check(cases.all_cases(), devices or table.devices_present())
 
 
+def _check_speed(devices: list[str] | None, facts: dict[str, str]) -> bool:
+    if sys.modules.get("torchvision"):
+        from boxwood._integrations.torchvision import extension
+
+        if not extension._faults:  # Or its kernels would be ours.
+            from boxwood._check import speed
+
+            return speed.check(devices, facts)
+    sys.exit(f"--speed needs a working torchvision to compare with. torchvision: {facts['torchvision']}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="boxwood", description="Without a command, print what a bug report needs.")
     commands = parser.add_subparsers(dest="command")
@@ -73,6 +84,8 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as: python train.py --fast")
     checking = commands.add_parser("check", help="test every operator on this machine")
     checking.add_argument("--device", nargs="+", help="such as cpu or cuda:1 (default: every device present)")
+    about = "instead, time torchvision with and without the patch (default device: the first GPU, or else the CPU)"
+    checking.add_argument("--speed", action="store_true", help=about)
     running.set_defaults(refuse=running.error)
     return parser
 
@@ -84,6 +97,8 @@ def main() -> None:
         if not (words and words[0]):
             args.refuse("a command is needed, as in: boxwood run python train.py")
         _run.run(words, args.cuda, args.report)
+    if args.command == "check" and args.speed:
+        sys.exit(0 if _check_speed(args.device, _report()) else 1)
     for name, fact in _report().items():
         print(f"{name:<12}{fact}")
     if args.command == "check" and not _check(args.device):

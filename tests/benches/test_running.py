@@ -16,6 +16,7 @@ from benches.results import Result
 from benches.row import BOXWOOD, PLAIN, TORCHVISION, Row, Target
 from benches.rows import all_rows, training
 from benches.verdicts import verdicts
+from boxwood._check import workloads as shared
 from tests.cuda import standin
 
 SETTINGS = Settings(seed=0, budget=10, least_rounds=1, alone=False, device="cpu")
@@ -24,7 +25,7 @@ SETTINGS = Settings(seed=0, budget=10, least_rounds=1, alone=False, device="cpu"
 @pytest.fixture
 def _shrunk(monkeypatch):
     for name, value in {"HEIGHT": 128, "WIDTH": 160, "ROIS": 4, "CHANNELS": 4}.items():
-        monkeypatch.setattr(training, name, value)
+        monkeypatch.setattr(shared, name, value)
     monkeypatch.setitem(workloads.DEFORM_CONV, "res3", workloads.Layer(2, 8, 8, 6, 7))
     attention, head = workloads.attention, workloads.detector_head
     monkeypatch.setattr(workloads, "attention", lambda name: attention(name, [(6, 8), (4, 5), (3, 3), (2, 2)]))
