@@ -4,13 +4,18 @@ use super::call::{Operator, Outcome, call, call_owned};
 use super::draw::{Draw, Kind, Tensor};
 use super::nms::assert_distinct;
 
-pub const OPERATORS: &[Operator] = &[("masks_to_boxes", boxes), ("mask_iou", overlaps), ("mask_nms", suppression)];
+pub const OPERATORS: &[Operator] = &[
+    ("masks_to_boxes", boxes),
+    ("mask_iou", overlaps),
+    ("mask_nms", suppression),
+    ("connected_components", components),
+];
 
-fn image(draw: &mut Draw) -> [usize; 2] {
+pub fn image(draw: &mut Draw) -> [usize; 2] {
     draw.one_of([[12, 12], [90, 90], [400, 4], [2, 700]]).map(|most| draw.size(most))
 }
 
-fn masks(draw: &mut Draw, count: usize, [height, width]: [usize; 2]) -> Tensor {
+pub fn masks(draw: &mut Draw, count: usize, [height, width]: [usize; 2]) -> Tensor {
     let (kind, density) = (if draw.rng.bool() { Kind::U8 } else { draw.number() }, draw.one_of([0.001, 0.1, 0.9]));
     draw.tensor(
         kind,
@@ -19,11 +24,11 @@ fn masks(draw: &mut Draw, count: usize, [height, width]: [usize; 2]) -> Tensor {
     )
 }
 
-fn threshold(draw: &mut Draw) -> Option<f64> {
+pub fn threshold(draw: &mut Draw) -> Option<f64> {
     draw.rng.bool().then(|| draw.setting())
 }
 
-fn metric(draw: &mut Draw) -> OverlapMetric {
+pub fn metric(draw: &mut Draw) -> OverlapMetric {
     draw.one_of([OverlapMetric::Iou, OverlapMetric::Ios, OverlapMetric::Iof])
 }
 
@@ -60,5 +65,20 @@ fn suppression(draw: &mut Draw) -> Outcome {
         let kept = mask_nms(masks.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options)?;
         assert_distinct(kept, scores.view()?);
         Ok(())
+    })
+}
+
+fn components(draw: &mut Draw) -> Outcome {
+    let (count, image) = (draw.size(70), image(draw));
+    let (masks, shape) = (masks(draw, count, image), [count, image[0], image[1]]);
+    let connectivity = draw.count(1..3).saturating_mul(4);
+    let options = ConnectedComponentsOptions::default().connectivity(connectivity);
+    if draw.is_owned() {
+        return call_owned(draw, &shape, || {
+            owned::connected_components(masks.view()?, &options).map(|[_, areas]| areas)
+        });
+    }
+    call([(); 2].map(|()| draw.output(Kind::I32, &shape)), |[labels, areas]| {
+        connected_components(masks.view()?, &options, [labels.target()?, areas.target()?])
     })
 }

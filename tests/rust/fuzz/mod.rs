@@ -11,7 +11,9 @@ mod ms_deform_attn;
 mod nms;
 mod overlap;
 mod paste;
+mod resize;
 mod roi;
+mod runs;
 mod views;
 
 use std::sync::LazyLock;
@@ -28,6 +30,8 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         overlap::OPERATORS,
         paste::OPERATORS,
         mask_bits::OPERATORS,
+        resize::OPERATORS,
+        runs::OPERATORS,
         roi::OPERATORS,
         deform_conv2d::OPERATORS,
         ms_deform_attn::OPERATORS,
