@@ -8,10 +8,11 @@ import time
 from dataclasses import dataclass
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .clock import CLOCKS, Clock
 from .memory import peak_memory
-from .row import BOXWOOD, Call, Contest, Contestant, Role, tensors
+from .row import BOXWOOD, Call, Contest, Contestant, Role
 from .rows import all_rows
 
 MOST_ROUNDS = 31
@@ -99,7 +100,7 @@ def measure(name: str, settings: Settings) -> Measurement:
         )
         for each in entrants
     }
-    data_bytes = sum(tensor.nbytes for tensor in [*contest.operands, *tensors(calls[BOXWOOD]())])
+    data_bytes = sum(getattr(each, "nbytes", 0) for each in tree_leaves([contest.operands, calls[BOXWOOD]()]))
     return Measurement(timings, data_bytes + SCRATCH_PER_THREAD * torch.get_num_threads())
 
 

@@ -22,6 +22,7 @@ from .paste_masks import FULL_HD
 from .resize import interpolated
 
 DENSE_WAY, PYCOCOTOOLS, OPENCV, COMPACT_MASK = "interpolate and pycocotools", "pycocotools", "OpenCV", "CompactMask"
+LABELS_ALONE = "OpenCV, labels alone"
 TWELVE_MP = (3_000, 4_000)
 SMALLEST_REGION = 100
 
@@ -124,6 +125,12 @@ def components_by_opencv(masks: Tensor) -> list[Any]:
     return [cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=8) for mask in masks.numpy()]
 
 
+def labels_by_opencv(masks: Tensor) -> list[Any]:
+    import cv2
+
+    return [cv2.connectedComponents(mask.view(np.uint8), connectivity=8) for mask in masks.numpy()]
+
+
 def components() -> Contest:
     masks = workloads.sam()[0] > 0
 
@@ -134,7 +141,10 @@ def components() -> Contest:
 
     ours = Contestant(BOXWOOD, "ours", bound(boxwood.ops.connected_components, masks))
     peer = cpu_peer(OPENCV, bound(components_by_opencv, masks), "cv2")
-    return Contest([masks], [ours, peer], lambda *results: None if torch.equal(*map(areas, results)) else "other areas")
+    labelling = Contestant(LABELS_ALONE, "yardstick", bound(labels_by_opencv, masks), cpu_only=True, needs=["cv2"])
+    return Contest(
+        [masks], [ours, peer, labelling], lambda *results: None if torch.equal(*map(areas, results)) else "other areas"
+    )
 
 
 def at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
