@@ -14,6 +14,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 from tqdm import tqdm
 
+from boxwood import RleMasks
 from boxwood.ops import batched_nms, merge_boxes
 
 Window = tuple[int, int, int, int]
@@ -32,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("image", type=Path, help="any picture that Pillow reads")
     add("--output", type=Path, default=Path("out/detections.png"), help="the picture to write")
     add("--model", default="facebook/detr-resnet-50", help="a name on the Hugging Face hub, or a folder")
+    add("--segmenter", help="a SAM, such as facebook/sam-vit-base, to outline the objects with")
     add("--tile", type=int, default=800, help="the side of a tile, in pixels")
     add("--overlap", type=int, help="the least overlap of tiles, in pixels; None is a quarter of a tile")
     add("--score", type=float, default=0.9, help="keep detections that score above this")
@@ -73,6 +75,12 @@ def load_detector(name: str) -> tuple[Any, Any]:
     return AutoImageProcessor.from_pretrained(name), model.eval()
 
 
+def load_segmenter(name: str) -> tuple[Any, Any]:
+    from transformers import SamModel, SamProcessor
+
+    return SamProcessor.from_pretrained(name), SamModel.from_pretrained(name).eval()
+
+
 def windows(width: int, height: int, tile: int, overlap: int) -> list[Window]:
     """The fewest evenly spaced tiles that cover the image."""
 
@@ -96,8 +104,24 @@ def detect(processor: Any, model: Any, tile: Image.Image, score: float) -> Detec
     return boxes[is_inside], found["scores"][is_inside], found["labels"][is_inside]
 
 
-def merge(tiles: dict[Window, Detections], size: tuple[int, int], iou: float) -> Detections:
-    """One box for each object, in the image's coordinates, from boxes in those of each tile."""
+@torch.inference_mode()
+def outline(processor: Any, model: Any, image: Image.Image, window: Window, boxes: Tensor) -> RleMasks:
+    """A mask in the whole image for each of a tile's boxes."""
+    tile = image.crop(window)
+    if len(boxes) == 0:
+        return RleMasks.from_coco([], image.size[::-1])
+    inputs = processor(tile, input_boxes=[boxes.tolist()], input_data_format="channels_last", return_tensors="pt")
+    logits = model(**inputs, multimask_output=False).pred_masks
+    via, shown = inputs["pixel_values"].shape[2:], inputs["reshaped_input_sizes"][0].tolist()
+    masks = RleMasks.from_resized(logits, tile.size[::-1], via=via, window=(0, 0, *shown))
+    return masks.placed(*window[:2], image.size[::-1])
+
+
+def merge(tiles: dict[Window, Detections], size: tuple[int, int], iou: float) -> tuple[Detections, Tensor]:
+    """One box for each object, in the image's coordinates, from boxes in those of each tile.
+
+    It also gives the object that each of those is a part of, or -1 for a duplicate.
+    """
     parts = []
     for window, (boxes, scores, labels) in tiles.items():
         sides = torch.tensor(window)
@@ -108,24 +132,31 @@ def merge(tiles: dict[Window, Detections], size: tuple[int, int], iou: float) ->
     boxes, scores, labels, is_cut = map(torch.cat, zip(*parts, strict=True))
 
     # Boxes that were seen whole rank above all that were cut.
-    keep = batched_nms(boxes, scores - is_cut.float(), labels, iou)
-    boxes, scores, labels, is_cut = boxes[keep], scores[keep], labels[keep], is_cut[keep]
+    objects = torch.full_like(labels, -1)
+    distinct = batched_nms(boxes, scores - is_cut.float(), labels, iou)
+    boxes, scores, labels, is_cut = boxes[distinct], scores[distinct], labels[distinct], is_cut[distinct]
 
     # A small piece of an object has too low an IoU with the whole for NMS to drop it.
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    unions, _, largest, _ = merge_boxes(boxes, areas, FRAGMENT, labels, metric="ios")
+    unions, _, largest, groups = merge_boxes(boxes, areas, FRAGMENT, labels, metric="ios")
     # A box that was seen whole stays as it is, even inside another. A cut one stays if it is the largest of its group.
     keep = (~is_cut).index_fill(0, largest, True)
     boxes = torch.where(is_cut[:, None], boxes.index_copy(0, largest, unions), boxes)
-    return boxes[keep], scores[keep], labels[keep]
+    places = keep.cumsum(0) - 1
+    objects[distinct] = torch.where(keep, places, places[largest[groups]])
+    return (boxes[keep], scores[keep], labels[keep]), objects
+
+
+def colour_of(label: int) -> tuple[int, ...]:
+    """Steps of the golden angle keep the hues of neighbouring classes apart."""
+    return ImageColor.getrgb(f"hsv({label * 137.5 % 360}, 70%, 100%)")
 
 
 def draw(image: Image.Image, detections: Detections, names: dict[int, str]) -> None:
     stroke = max(2, min(image.size) // 400)
     canvas, font = ImageDraw.Draw(image), ImageFont.load_default(6 * stroke)
     for box, score, label in zip(*(values.tolist() for values in detections), strict=True):
-        # Steps of the golden angle keep the hues of neighbouring classes apart.
-        colour = ImageColor.getrgb(f"hsv({label * 137.5 % 360}, 70%, 100%)")
+        colour = colour_of(label)
         corner, caption = (box[0] + stroke, box[1] + stroke), f"{names[label]} {score:.2f}"
         canvas.rectangle(box, outline=colour, width=stroke)
         canvas.rectangle(canvas.textbbox(corner, caption, font, anchor="lt"), fill=colour)
@@ -146,12 +177,23 @@ def main() -> None:
         processor, model = load_detector(args.model)
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"Cannot load the detector {args.model}: {error}")
+    try:
+        segmenter = args.segmenter and load_segmenter(args.segmenter)
+    except (ImportError, OSError, ValueError) as error:
+        sys.exit(f"Cannot load the segmenter {args.segmenter}: {error}")
 
     tiles = {
         window: detect(processor, model, image.crop(window), args.score)
         for window in tqdm(windows(*image.size, args.tile, args.overlap), desc="Detecting", unit="tile")
     }
-    boxes, scores, labels = merge(tiles, image.size, args.iou)
+    (boxes, scores, labels), objects = merge(tiles, image.size, args.iou)
+    if segmenter:
+        pieces = RleMasks.concatenate(
+            outline(*segmenter, image, window, found[0])
+            for window, found in tqdm(tiles.items(), desc="Outlining", unit="tile")
+        )
+        masks = pieces[objects >= 0].united(objects[objects >= 0])
+        image = Image.fromarray(masks.draw(image, [colour_of(label) for label in labels.tolist()]))
 
     names = model.config.id2label
     print(f"Tiles: {len(tiles)}. Boxes: {sum(len(found[0]) for found in tiles.values())}. Objects: {len(boxes)}.")

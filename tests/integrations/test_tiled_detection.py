@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
 
 from examples import tiled_detection
+from tests.support import segmenters
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,28 @@ def test_draws_what_it_finds_in_each_tile(run, capsys):
     assert picture.size == (150, 100)
     assert np.asarray(picture)[:50, :50].any()
     assert np.asarray(picture)[50:, 100:].any()
+
+
+def test_outlines_what_it_finds(run, tmp_path):
+    segmenters.save_sam(tmp_path / "sam")
+    Image.new("RGB", (150, 100)).save("black.png")
+    boxed = np.asarray(run("black.png", "--tile", "64")).any(2)
+    with segmenters.recorded_sam():
+        outlined = np.asarray(run("black.png", "--tile", "64", "--segmenter", "sam")).any(2)
+        assert not np.asarray(run("black.png", "--score", "1", "--segmenter", "sam")).any()
+    assert (outlined >= boxed).all()
+    assert (outlined > boxed).any()
+
+
+def test_a_tiles_masks_lie_in_its_window(tmp_path):
+    segmenters.save_sam(tmp_path)
+    segmenter, image = tiled_detection.load_segmenter(str(tmp_path)), Image.new("RGB", (150, 100))
+    masks = []
+    for window in (0, 0, 64, 48), (80, 30, 144, 78):
+        with segmenters.recorded_sam():
+            masks.append(tiled_detection.outline(*segmenter, image, window, torch.ones(5, 4)).to_dense())
+    assert masks[0][:, :48, :64].sum() == masks[0].sum() > 100
+    assert (np.roll(masks[0], (30, 80), (1, 2)) == masks[1]).all()
 
 
 def test_finding_nothing_writes_the_image_as_it_is(run):
@@ -91,16 +114,19 @@ def test_merging_prefers_whole_boxes_and_drops_pieces():
         (0, 0, 100, 100): found([70, 10, 100, 30, 0.99, 0], [95, 50, 100, 70, 0.99, 0], [0, 80, 100, 90, 0.6, 0]),
         (60, 0, 160, 100): found([10, 10, 45, 30, 0.9, 0], [35, 50, 80, 70, 0.8, 0], [10, 10, 45, 30, 0.7, 1]),
     }
-    boxes, _, labels = tiled_detection.merge(tiles, (160, 100), 0.5)
+    (boxes, _, labels), objects = tiled_detection.merge(tiles, (160, 100), 0.5)
     assert boxes.tolist() == [[70, 10, 105, 30], [95, 50, 140, 70], [70, 10, 105, 30], [0, 80, 100, 90]]
     assert labels.tolist() == [0, 0, 1, 0]
+    assert objects.tolist() == [-1, 1, 3, 0, 1, 2]
 
     # Two pieces of an object that no tile sees whole, and a small whole object in front of it.
     tiles = {
         (0, 0, 100, 100): found([55, 10, 100, 40, 0.9, 0], [70, 20, 80, 30, 0.8, 0]),
         (60, 0, 160, 100): found([0, 10, 100, 40, 0.7, 0]),
     }
-    assert tiled_detection.merge(tiles, (300, 100), 0.5)[0].tolist() == [[70, 20, 80, 30], [55, 10, 160, 40]]
+    (boxes, _, _), objects = tiled_detection.merge(tiles, (300, 100), 0.5)
+    assert boxes.tolist() == [[70, 20, 80, 30], [55, 10, 160, 40]]
+    assert objects.tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +143,7 @@ def test_merging_prefers_whole_boxes_and_drops_pieces():
         ("good.png --output good.png", "would overwrite"),
         ("good.png --output text.png/result.png", "Cannot write text.png"),
         ("good.png --model .", "Cannot load the detector ."),
+        ("good.png --segmenter .", "Cannot load the segmenter ."),
     ],
 )
 def test_mistakes_get_a_message(run, tmp_path, capsys, arguments, message):

@@ -129,6 +129,11 @@ def stored_patch():
     return {"patched": model, "inputs": inputs, "output": model(*inputs)}
 
 
+def stored_runs():
+    dense = torch.rand(3, 20, 30) > 0.7
+    return {"runs": boxwood.RleMasks.from_dense(dense), "dense": dense}
+
+
 def record(folder):
     """Refuses a folder that exists."""
     reseed(0)
@@ -138,6 +143,7 @@ def record(folder):
         torch.save(stored_module(*example), folder / f"{kind.__name__}.pt")
     torch.save(stored_functions(), folder / "functions.pt")
     torch.save(stored_patch(), folder / "patch_transformers.pt")
+    torch.save(stored_runs(), folder / "RleMasks.pt")
 
 
 if __name__ == "__main__":

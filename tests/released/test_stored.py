@@ -27,6 +27,9 @@ def correct_crops(stored):
 def check(path):
     """Each part that the file has. Later releases store more kinds than the first did."""
     stored = torch.load(path, weights_only=False)
+    if "runs" in stored:
+        assert (stored["runs"].to_dense() == stored["dense"].numpy()).all()
+        return stored
     if path.parent.name == "0.2.0":
         correct_crops(stored)
     modules = [stored[key] for key in ("module", "traced", "patched") if key in stored]

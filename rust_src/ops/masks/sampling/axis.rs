@@ -143,17 +143,25 @@ impl Axis {
         self.step.padding == MaskPadding::Zeros
     }
 
+    /// Whether there are two resamplings.
+    pub fn is_chained(&self) -> bool {
+        self.before.is_some()
+    }
+
     /// For a pixel that is `reached`.
     #[inline(always)]
     pub(super) fn tap<F: Real>(&self, pixel: usize) -> Tap<F> {
-        let pair @ [(first, near), (second, far)] = self.step.pair(pixel);
         match &self.before {
-            Some((before, offset)) => through(before, *offset, pair),
-            None => Tap {
-                cells: [first, second, second, second],
-                weights: [F::from_f64(near), F::from_f64(far), F::ZERO, F::ZERO],
-            },
+            Some((before, offset)) => through(before, *offset, self.step.pair(pixel)),
+            None => self.single_tap(pixel),
         }
+    }
+
+    /// [`Self::tap`] of an axis that is not chained. Small masks would spend much of their time on the second pair.
+    #[inline(always)]
+    pub(super) fn single_tap<F: Real>(&self, pixel: usize) -> Tap<F> {
+        let [(first, near), (second, far)] = self.step.pair(pixel);
+        Tap { cells: [first, second, second, second], weights: [F::from_f64(near), F::from_f64(far), F::ZERO, F::ZERO] }
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::{Simd, SimdBase};
 
-use super::axis::{Axis, has_two_pairs};
+use super::axis::{Axis, Tap, has_two_pairs};
 use crate::Result;
 use crate::memory::Scratch;
 use crate::real::Real;
@@ -29,6 +29,7 @@ pub(super) struct Columns<F> {
     /// The columns of the mask that are read.
     pub cells: Range<usize>,
     pub width: usize,
+    is_chained: bool,
     runs: Scratch<Run>,
     /// The first run of each strip, and then the number of runs.
     strips: Scratch<u32>,
@@ -41,20 +42,37 @@ impl<F: Real> Columns<F> {
     pub fn new(width: usize) -> Result<Self> {
         let (runs, strips) = (Scratch::new(&[width])?, Scratch::new(&[width.div_ceil(STRIP) + 1])?);
         // The excess of a run must meet no subnormal number, which would be slow.
-        Ok(Self { cells: 0..0, width: 0, runs, strips, weights: Scratch::zeroed(&[4, width + RUN])? })
+        Ok(Self {
+            cells: 0..0,
+            width: 0,
+            is_chained: false,
+            runs,
+            strips,
+            weights: Scratch::zeroed(&[4, width + RUN])?,
+        })
     }
 
     /// Prepares for lines over these `columns`, which the mask reaches.
     pub fn set(&mut self, across: &Axis, columns: Range<usize>) {
-        self.cells = across.tap::<F>(columns.start).cells[0]..across.tap::<F>(columns.end - 1).cells[3] + 1;
+        self.is_chained = across.is_chained();
+        if self.is_chained {
+            self.set_taps::<4>(columns, |pixel| across.tap(pixel));
+        } else {
+            self.set_taps::<2>(columns, |pixel| across.single_tap(pixel));
+        }
+    }
+
+    /// Only the first `CELLS` of each tap count.
+    fn set_taps<const CELLS: usize>(&mut self, columns: Range<usize>, tap_of: impl Fn(usize) -> Tap<F>) {
+        self.cells = tap_of(columns.start).cells[0]..tap_of(columns.end - 1).cells[3] + 1;
         self.width = columns.len();
         let (pitch, mut run_cells, mut run_end, mut run_count) = (self.weights.len() / 4, [0; 4], 0, 0);
         for (column, pixel) in columns.enumerate() {
-            let tap = across.tap::<F>(pixel);
-            for (nth, weight) in tap.weights.into_iter().enumerate() {
-                self.weights[nth * pitch + column] = weight;
+            let tap = tap_of(pixel);
+            for nth in 0..CELLS {
+                self.weights[nth * pitch + column] = tap.weights[nth];
             }
-            if tap.cells != run_cells || column == run_end {
+            if (0..CELLS).any(|nth| tap.cells[nth] != run_cells[nth]) || column == run_end {
                 if column % STRIP == 0 {
                     self.strips[column / STRIP] = run_count as u32;
                 }
@@ -101,20 +119,37 @@ impl<F: Real> Columns<F> {
     pub fn stretch<S: Simd>(&self, simd: S, row: &[F], strips: Range<usize>, line: &mut [F]) {
         let (left, pitch) = (strips.start * STRIP, self.weights.len() / 4);
         let len = self.width.min(strips.end * STRIP) - left + RUN;
-        let weights: [&[F]; 4] = std::array::from_fn(|nth| &self.weights[nth * pitch + left..][..len]);
-        let line = &mut line[..len];
-        for Run { column, cells } in self.runs(strips) {
-            let run = *column as usize - left..*column as usize - left + RUN;
-            macro_rules! term {
-                ($nth:literal) => {
-                    F::Octet::<S>::from_slice(simd, &weights[$nth][run.clone()]) * row[cells[$nth] as usize]
-                };
-            }
-            let mut values = term!(0) + term!(1);
-            if has_two_pairs(cells) {
-                values += term!(2) + term!(3);
-            }
-            values.store_slice(&mut line[run]);
+        let weights = |nth: usize| &self.weights[nth * pitch + left..][..len];
+        let (weights, line) = ([weights(0), weights(1), weights(2), weights(3)], &mut line[..len]);
+        if self.is_chained {
+            stretch_runs::<_, _, 2>(simd, (self.runs(strips), left), weights, row, line);
+        } else {
+            stretch_runs::<_, _, 1>(simd, (self.runs(strips), left), weights, row, line);
         }
+    }
+}
+
+/// `line` and `weights` start at the column `left`. A run has at most `PAIRS` pairs of cells.
+#[inline(always)]
+fn stretch_runs<S: Simd, F: Real, const PAIRS: usize>(
+    simd: S,
+    (runs, left): (&[Run], usize),
+    weights: [&[F]; 4],
+    row: &[F],
+    line: &mut [F],
+) {
+    for Run { column, cells } in runs {
+        // In 32 bits, so that the compiler need not check the end for overflow.
+        let start = (column - left as u32) as usize;
+        macro_rules! term {
+            ($nth:literal) => {
+                F::Octet::<S>::from_slice(simd, &weights[$nth][start..start + RUN]) * row[cells[$nth] as usize]
+            };
+        }
+        let mut values = term!(0) + term!(1);
+        if PAIRS == 2 && has_two_pairs(cells) {
+            values += term!(2) + term!(3);
+        }
+        values.store_slice(&mut line[start..start + RUN]);
     }
 }

@@ -93,32 +93,51 @@ impl<F: Real> Stretcher<F> {
     ) -> Result<()> {
         let (columns, lines) = (&self.columns, &mut *self.lines);
         let (mask, line_len) = (mask.narrow(1, columns.cells.clone()), lines.len() / 4);
-        let (mut slots, mut cells, mut starts) = (Slots::EMPTY, [usize::MAX; 4], [0; 4]);
         dispatch!(simd => {
-            for (row, target) in down.reached.clone().zip(target.chunks_mut(pitch)) {
-                let tap = down.tap::<F>(row);
-                if tap.cells != cells {
-                    cells = tap.cells;
-                    for (start, cell) in starts.iter_mut().zip(cells) {
-                        let (slot, is_new) = slots.place(cell, &cells);
-                        *start = slot * line_len;
-                        if is_new {
-                            prefetch_row(&mask, cell + ROWS_AHEAD);
-                            let row = RowMajor::of(mask.select(0, cell))?;
-                            columns.stretch(simd, &row, columns.strips(), &mut lines[*start..]);
+            let rows = down.reached.clone().zip(target.chunks_mut(pitch));
+            if !down.is_chained() {
+                // The two rows of a pair are neighbours, so one is even and one odd.
+                let mut held = [usize::MAX; 2];
+                for (row, target) in rows {
+                    let tap = down.single_tap::<F>(row);
+                    for cell in [tap.cells[0], tap.cells[1]] {
+                        if std::mem::replace(&mut held[cell % 2], cell) != cell {
+                            stretch_row(simd, columns, &mask, cell, &mut lines[cell % 2 * line_len..])?;
                         }
                     }
+                    let [top, bottom] = [&lines[tap.cells[0] % 2 * line_len..], &lines[tap.cells[1] % 2 * line_len..]];
+                    let target = &mut target[..columns.width];
+                    blend_row::<_, _, _, 1>(simd, [top, bottom, bottom, bottom], &tap.weights, target, finish);
                 }
-                let (lines, target) = (starts.map(|start| &lines[start..]), &mut target[..columns.width]);
-                if has_two_pairs(&cells) {
-                    blend_row::<_, _, _, 2>(simd, lines, &tap.weights, target, finish);
+                return Ok(());
+            }
+            let mut slots = Slots::EMPTY;
+            for (row, target) in rows {
+                let (tap, mut starts) = (down.tap::<F>(row), [0; 4]);
+                for (start, cell) in starts.iter_mut().zip(tap.cells) {
+                    let (slot, is_new) = slots.place(cell, &tap.cells);
+                    *start = slot * line_len;
+                    if is_new {
+                        stretch_row(simd, columns, &mask, cell, &mut lines[*start..])?;
+                    }
+                }
+                let lines = [&lines[starts[0]..], &lines[starts[1]..], &lines[starts[2]..], &lines[starts[3]..]];
+                if has_two_pairs(&tap.cells) {
+                    blend_row::<_, _, _, 2>(simd, lines, &tap.weights, &mut target[..columns.width], finish);
                 } else {
-                    blend_row::<_, _, _, 1>(simd, [lines[0], lines[1], lines[1], lines[1]], &tap.weights, target, finish);
+                    blend_row::<_, _, _, 1>(simd, lines, &tap.weights, &mut target[..columns.width], finish);
                 }
             }
             Ok(())
         })
     }
+}
+
+#[inline(always)]
+fn stretch_row<S: Simd, F: Real>(simd: S, columns: &Columns<F>, mask: &View, row: usize, line: &mut [F]) -> Result<()> {
+    prefetch_row(mask, row + ROWS_AHEAD);
+    columns.stretch(simd, &RowMajor::of(mask.select(0, row))?, columns.strips(), line);
+    Ok(())
 }
 
 /// A box covers a short part of each row of a large mask, which the hardware does not see as a stream.
@@ -140,14 +159,18 @@ fn blend_row<S: Simd, F: Real, T: Copy, const PAIRS: usize>(
     target: &mut [T],
     finish: impl Fn(F) -> T + Copy,
 ) {
+    // A copy, which the compiler knows that the stores leave alone.
+    let (weights, last) = (*weights, target.len().saturating_sub(LANES));
     // The last vector overlaps the one before, in place of a loop over what remains.
-    let last = target.len().saturating_sub(LANES);
-    let end = finished::<_, _, _, PAIRS>(simd, lines.map(|line| &line[last..].as_chunks().0[0]), weights, finish);
+    let from_last = |nth: usize| &lines[nth][last..].as_chunks().0[0];
+    let end =
+        finished::<_, _, _, PAIRS>(simd, [from_last(0), from_last(1), from_last(2), from_last(3)], &weights, finish);
     let vectors = target.as_chunks_mut::<LANES>().0;
-    let lines = lines.map(|line| &line.as_chunks::<LANES>().0[..vectors.len()]);
+    let whole = |nth: usize| &lines[nth].as_chunks::<LANES>().0[..vectors.len()];
+    let lines = [whole(0), whole(1), whole(2), whole(3)];
     for (nth, target) in vectors.iter_mut().enumerate() {
         let lines = [&lines[0][nth], &lines[1][nth], &lines[2][nth], &lines[3][nth]];
-        *target = finished::<_, _, _, PAIRS>(simd, lines, weights, finish);
+        *target = finished::<_, _, _, PAIRS>(simd, lines, &weights, finish);
     }
     match target.last_chunk_mut() {
         Some(target) => *target = end,
