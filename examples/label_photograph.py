@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageColor, ImageOps
+from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
 from boxwood import RleMasks
 from boxwood.numpy import mask_nms, masks_to_boxes
+from pictures import colour_of, read_image
 
 BATCH = 32  # Points that the model answers at once.
 DUPLICATE = 0.7  # Of two masks with a higher IoU, only the better is kept.
@@ -104,10 +105,11 @@ def data_set(name: str, masks: RleMasks, scores: Tensor) -> dict[str, Any]:
 def main() -> None:
     args = parse_arguments()
     try:
-        with Image.open(args.image) as file:
-            image = ImageOps.exif_transpose(file).convert("RGB")
+        image = read_image(args.image)
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot read the image {args.image}: {error}")
+    if max(image.size) > 32 * min(image.size):
+        sys.exit(f"The image is {image.width} x {image.height}, too thin for SAM. Cut it into tiles.")
     try:
         args.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -118,8 +120,7 @@ def main() -> None:
         sys.exit(f"Cannot load the model {args.model}: {error}")
 
     masks, scores = tidy(*segment(processor, model, image, args))
-    # Steps of the golden angle keep neighbouring hues apart.
-    colors = [ImageColor.getrgb(f"hsv({nth * 137.5 % 360}, 80%, 100%)") for nth in range(len(masks))]
+    colors = [colour_of(nth) for nth in range(len(masks))]
     Image.fromarray(masks.draw(image, colors)).save(args.output / "labels.png")
     (args.output / "labels.json").write_text(json.dumps(data_set(args.image.name, masks, scores)))
     print(f"Objects: {len(masks)}. Wrote labels.json and labels.png to {args.output}")

@@ -8,14 +8,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from tqdm import tqdm
 
 from boxwood import RleMasks
 from boxwood.ops import batched_nms, merge_boxes
+from pictures import colour_of, read_image
 
 Window = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels."""
@@ -24,7 +24,6 @@ Detections = tuple[Tensor, Tensor, Tensor]
 
 EDGE = 0.01  # A box this near the side of its tile, as a share of the tile, may have been cut by it.
 FRAGMENT = 0.7  # A cut box with this share of its area inside a larger one is a part of that object.
-Image.MAX_IMAGE_PIXELS = None  # Pillow takes a very large image for an attack.
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -52,19 +51,6 @@ def parse_arguments() -> argparse.Namespace:
     if args.output.resolve() == args.image.resolve():
         parser.error("--output would overwrite the image")
     return args
-
-
-def read_image(path: Path) -> Image.Image:
-    """In RGB, the right way up, with anything transparent on white."""
-    with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):
-        # Converting would clip these at 255.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-        image = Image.fromarray((255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def load_detector(name: str) -> tuple[Any, Any]:
@@ -145,11 +131,6 @@ def merge(tiles: dict[Window, Detections], size: tuple[int, int], iou: float) ->
     places = keep.cumsum(0) - 1
     objects[distinct] = torch.where(keep, places, places[largest[groups]])
     return (boxes[keep], scores[keep], labels[keep]), objects
-
-
-def colour_of(label: int) -> tuple[int, ...]:
-    """Steps of the golden angle keep the hues of neighbouring classes apart."""
-    return ImageColor.getrgb(f"hsv({label * 137.5 % 360}, 70%, 100%)")
 
 
 def draw(image: Image.Image, detections: Detections, names: dict[int, str]) -> None:

@@ -52,8 +52,15 @@ def _check(devices: list[str] | None) -> bool:
         importlib.import_module("boxwood.ops")
     except ModuleNotFoundError as error:
         sys.exit(f"The check's references are written in torch. {error}")
+    import torch
+
     from boxwood._check import cases, table
 
+    for device in devices or ():
+        try:
+            torch.zeros(1, device=device).item()
+        except Exception as error:
+            sys.exit(f"torch cannot use --device {device}: {str(error).splitlines()[0]}")
     return table.check(cases.all_cases(), devices or table.devices_present())
 
 

@@ -152,8 +152,10 @@ def for_each_mask(name: str, boxes: Sequence[int], leading: Sequence[int]) -> tu
 
 def for_each_class(weights: Sequence[int], scores: Sequence[int]) -> tuple[int, ...]:
     if len(weights) == 1:
-        is_empty_table = weights[0] == 0 and len(scores) > 3 and _product(scores[:-3]) == 0
-        return (0, scores[-3]) if is_empty_table else tuple(weights)
+        if weights[0] == 0 and len(scores) > 3 and _product(scores[:-3]) == 0:
+            return 0, scores[-3]
+        if len(scores) < 3 or weights[0] == scores[-3]:
+            return tuple(weights)
     if len(weights) == 0 or tuple(weights) != tuple(scores[:-2]):
         raise refusal("weights", f"shape [K] or {list(scores[:-2])}, like the scores", list(weights))
     return _product(weights[:-1]), weights[-1]

@@ -152,7 +152,14 @@ impl Runs {
     }
 
     /// `allocate` makes a new array like the image, in row-major order.
-    fn draw<'py>(&self, image: Object<'py>, colors: &[u8], alpha: f64, allocate: Object<'py>) -> PyResult<Object<'py>> {
+    fn draw<'py>(
+        &self,
+        image: Object<'py>,
+        colors: &[u8],
+        alpha: f64,
+        in_order: bool,
+        allocate: Object<'py>,
+    ) -> PyResult<Object<'py>> {
         let (source, colors) = (Tensor::borrow("image", &image)?, colors.as_chunks().0);
         let source = source.view();
         self.0.check_drawing(source, colors, alpha)?;
@@ -160,7 +167,8 @@ impl Runs {
         let mut tensor = Tensor::borrow("output", &result)?;
         let output = tensor.view_mut()?;
         output.layout().expect_shape("output", source.shape())?;
-        detached(&image, || self.0.write_drawing(source, colors, alpha, output))?;
+        let write = if in_order { RleMasks::write_drawing } else { RleMasks::write_overlay };
+        detached(&image, || write(&self.0, source, colors, alpha, output))?;
         Ok(result)
     }
 

@@ -95,7 +95,8 @@ impl Layout {
     pub fn is_row_major(&self) -> bool {
         let mut expected = 1;
         self.shape().iter().zip(self.strides()).rev().all(|(&size, &stride)| {
-            let fits = size <= 1 || stride == expected;
+            // With an empty axis, no stride outside it is ever taken.
+            let fits = size <= 1 || stride == expected || expected == 0;
             expected *= size;
             fits
         })

@@ -69,3 +69,9 @@ def test_a_fault_in_one_dtype_and_layout_sets_the_exit_status(monkeypatch, capsy
     *_, failure, total = capsys.readouterr().out.splitlines()
     assert failure.startswith("roi_pool on cpu, float32, channels-last")
     assert total == "1 FAILED"
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "0", "banana", "meta"])
+def test_a_device_that_torch_cannot_use(device):
+    with pytest.raises(SystemExit, match=f"^torch cannot use --device {device}: [^\n]+$"):
+        __main__._check([device])

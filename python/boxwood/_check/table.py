@@ -54,4 +54,4 @@ def _describe(device: str) -> str:
 
 
 def _print_line(operator: str, layout: str, cells: list[str]) -> None:
-    print(f"{operator:<28}{layout:<15}{''.join(f'{cell:<15}' for cell in cells)}".rstrip(), flush=True)
+    print(f"{operator:<32}{layout:<15}{''.join(f'{cell:<15}' for cell in cells)}".rstrip(), flush=True)

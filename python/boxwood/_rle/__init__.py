@@ -147,11 +147,15 @@ class RleMasks:
 
         `colors` is `[N, 3]` or one colour, from 0 to 255, and `alpha` is a colour's share of a pixel.
         """
+        return self._painted(image, colors, alpha, in_order=True)
+
+    def _painted(self, image: Any, colors: Any, alpha: float, in_order: bool) -> NDArray[np.uint8]:
+        """If not `in_order`, each mask dims a pixel, which then gains its share of the brightest colour over it."""
         image, colors = inputs.image("image", _arrays.in_colour(image)), inputs.whole_numbers("colors", colors, 255)
         if colors.shape != (0,) and (colors.shape[-1:] != (3,) or colors.ndim > 2):
             raise refusal("colors", "shape [N, 3] or [3]", list(colors.shape))
-        alpha = _arguments.real("alpha", alpha)
-        return self._runs.draw(image, colors.astype(np.uint8).tobytes(), alpha, lambda: np.empty(image.shape, np.uint8))
+        alpha, table = _arguments.real("alpha", alpha), colors.astype(np.uint8).tobytes()
+        return self._runs.draw(image, table, alpha, in_order, lambda: np.empty(image.shape, np.uint8))
 
     def __len__(self) -> int:
         return len(self._runs)

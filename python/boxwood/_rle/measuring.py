@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood import _arguments
+from boxwood._errors import InputError
 from boxwood._rle import RleMasks, inputs
 
 
@@ -13,12 +14,17 @@ def masks_to_boxes(masks: RleMasks) -> NDArray[np.float32]:
     return np.frombuffer(masks._runs.boxes(), np.float32).reshape(-1, 4)
 
 
+def _as_runs(name: str, masks: Any, threshold: float | None) -> RleMasks:
+    try:
+        return masks if isinstance(masks, RleMasks) else RleMasks.from_dense(masks, threshold)
+    except InputError as error:
+        raise InputError(str(error).replace("masks", name, 1)) from None
+
+
 def mask_iou(masks1: Any, masks2: Any, metric: str, threshold: float | None) -> NDArray[np.float32]:
     """One of the two may be dense."""
     metric, threshold = _arguments.mask_iou(metric, threshold)
-    first, second = (
-        each if isinstance(each, RleMasks) else RleMasks.from_dense(each, threshold) for each in (masks1, masks2)
-    )
+    first, second = _as_runs("masks1", masks1, threshold), _as_runs("masks2", masks2, threshold)
     return np.frombuffer(first._runs.iou(second._runs, metric), np.float32).reshape(len(first), len(second))
 
 

@@ -42,7 +42,7 @@ pub(super) fn for_each_band<State>(
         for nth in 0..tile.shape()[0] {
             let mut plane = tile.reborrow().select(0, nth);
             if clears {
-                fill(plane.reborrow(), 0u8)?;
+                fill(plane.reborrow(), 0.0f64)?;
             }
             draw(&mut state, first + nth, top..top + plane.shape()[0], plane)?;
         }

@@ -67,7 +67,7 @@ pub fn connected_components(
     }
     let (width, pixels) = (masks.shape()[masks.shape().len() - 1], masks.layout().len());
     // No output is written until every mask has been accepted.
-    let runs = bits::runs::of_rows(Masks::new("masks", masks, Inside::Whole)?, Ok)?;
+    let runs = bits::runs::of_rows(Masks::new("masks", masks, Inside::Whole)?, Ok).map_err(without_threshold)?;
     if pixels == 0 {
         return Ok(());
     }
@@ -89,4 +89,14 @@ pub fn connected_components(
         paint(&outputs[0], &|label| label + 1)?;
         paint(&outputs[1], &|label| regions.areas[label as usize])
     })
+}
+
+/// The other operators on masks would ask for their `threshold`, which this one does not have.
+fn without_threshold(error: Error) -> Error {
+    match error {
+        Error::Input { argument: "masks", got, .. } => {
+            Error::input("masks", "whole numbers of 0 or more, so compare probabilities and logits first", got)
+        }
+        other => other,
+    }
 }

@@ -85,7 +85,10 @@ fn exercise(draw: &mut Draw, runs: RleMasks) -> Result<()> {
         3 => drop(runs.without_small_regions(draw.count(0..9), draw.count(0..9))?),
         4 => drop(runs.to_polygons(3.0 * draw.setting())?),
         5 => drop(runs.draw(image.view()?, &vec![[9; 3]; draw.one_of([1, count, 2])], draw.setting())?),
-        6 => drop(runs.iou(&runs, &MaskIouOptions::default().metric(mask_bits::metric(draw)))?),
+        6 => {
+            let others = if draw.one_of([true, false]) { runs.clone() } else { runs.select(&[])? };
+            runs.iou(&others, &MaskIouOptions::default().metric(mask_bits::metric(draw)))?;
+        }
         _ => assert_distinct(runs.nms(scores.view()?, None, &MaskNmsOptions::new(draw.setting()))?, scores.view()?),
     }
     Ok(())

@@ -74,7 +74,8 @@ impl RleMasks {
 
     /// The masks of all `parts`, in order. Those that have any must be of one size.
     pub fn concatenate(parts: &[&Self]) -> Result<Self> {
-        let size = parts.iter().find(|part| !part.is_empty()).or(parts.first()).map_or([0; 2], |part| part.size);
+        let sized = || parts.iter().find(|part| part.size != [0; 2]);
+        let size = parts.iter().find(|part| !part.is_empty()).or_else(sized).map_or([0; 2], |part| part.size);
         let mut masks = Vec::new();
         for part in parts {
             part.expect_size_of("parts", size)?;

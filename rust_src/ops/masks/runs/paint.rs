@@ -73,45 +73,72 @@ impl RleMasks {
 
     /// For a call that has passed [`Self::check_drawing`]. `output` is like `image`.
     pub(crate) fn write_drawing(&self, image: View, colors: &[[u8; 3]], alpha: f64, output: ViewMut) -> Result<()> {
-        let (height, pitch) = (image.shape()[0], 3 * image.shape()[1]);
         let share = (alpha * f64::from(1u32 << FRACTION)).round() as u32;
+        self.paint_over(image, output, |rows, pixels, pitch| {
+            for (mask, color) in self.masks.iter().zip(colors.iter().cycle()) {
+                let added: [u32; 3 * WORD] =
+                    std::array::from_fn(|nth| u32::from(color[nth % 3]) * share + (1 << (FRACTION - 1)));
+                Packed::of(mask, self.height(), rows.clone())?.for_each_stretch(
+                    rows.start,
+                    pitch,
+                    #[inline(always)]
+                    |bytes| {
+                        for (byte, added) in pixels[bytes].iter_mut().zip(&added) {
+                            *byte = ((u32::from(*byte) * ((1 << FRACTION) - share) + added) >> FRACTION) as u8;
+                        }
+                    },
+                );
+            }
+            Ok(())
+        })
+    }
+
+    /// Like [`Self::write_drawing`], by a rule in which the order does not matter: each mask dims the image by `alpha`,
+    /// and then each channel gains that share of the brightest colour over it. The result is rounded down.
+    #[cfg(feature = "python")]
+    pub(crate) fn write_overlay(&self, image: View, colors: &[[u8; 3]], alpha: f64, output: ViewMut) -> Result<()> {
+        let alpha = alpha as f32;
+        self.paint_over(image, output, |rows, pixels, pitch| {
+            let (mut lost, mut brightest) = (Scratch::zeroed(&[pixels.len()])?, Scratch::zeroed(&[pixels.len()])?);
+            let (lost, brightest): (&mut [f32], &mut [u8]) = (&mut lost, &mut brightest);
+            for (mask, color) in self.masks.iter().zip(colors.iter().cycle()) {
+                let color: [u8; 3 * WORD] = std::array::from_fn(|nth| color[nth % 3]);
+                Packed::of(mask, self.height(), rows.clone())?.for_each_stretch(
+                    rows.start,
+                    pitch,
+                    #[inline(always)]
+                    |bytes| {
+                        lost[bytes.clone()].iter_mut().for_each(|lost| *lost += alpha * (1.0 - *lost));
+                        brightest[bytes].iter_mut().zip(&color).for_each(|(most, own)| *most = (*most).max(*own));
+                    },
+                );
+            }
+            dispatch!(_simd => for ((byte, lost), brightest) in pixels.iter_mut().zip(&*lost).zip(&*brightest) {
+                let value = f32::from(*byte) * (1.0 - lost) + alpha * f32::from(*brightest);
+                // Adding 2^23 leaves a whole number in the low bits, which unlike a cast is done in vectors.
+                *byte = (value.floor() + 8_388_608.0).to_bits() as u8;
+            });
+            Ok(())
+        })
+    }
+
+    /// Copies `image` to `output`. `paint` gets each band's rows, its bytes, and the number of those in one row.
+    fn paint_over(
+        &self,
+        image: View,
+        output: ViewMut,
+        paint: impl Fn(Range<usize>, &mut [u8], usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (height, pitch) = (image.shape()[0], 3 * image.shape()[1]);
         let cycles = self.areas().fold(self.cycles(10), usize::saturating_add);
         let draw = |_: &mut (), _, rows: Range<usize>, band: ViewMut| {
             let (pixels, source) = (band.into_slice::<u8>().expect("it is dense"), image.narrow(0, rows.clone()));
             copy(source, ViewMut::new(pixels, source.shape())?);
-            for (mask, color) in self.masks.iter().zip(colors.iter().cycle()) {
-                let packed = Packed::of(mask, self.height(), rows.clone())?;
-                let added = std::array::from_fn(|nth| u32::from(color[nth % 3]) * share + (1 << (FRACTION - 1)));
-                dispatch!(_simd => for (row, left, word) in packed.words() {
-                    tint(word, (1 << FRACTION) - share, &added, &mut pixels[(row - rows.start) * pitch + 3 * left..]);
-                });
-            }
-            Ok(())
+            paint(rows, pixels, pitch)
         };
         as_slice(output, |pixels: &mut [u8]| {
             for_each_band(ViewMut::new(pixels, &[1, height, pitch])?, false, cycles, || Ok(()), draw)
         })
-    }
-}
-
-/// Blends the pixels that `word` has a bit for.
-#[inline(always)]
-fn tint(mut word: u64, kept: u32, added: &[u32; 3 * WORD], pixels: &mut [u8]) {
-    #[inline(always)]
-    fn blend(bytes: &mut [u8], kept: u32, added: &[u32]) {
-        for (byte, added) in bytes.iter_mut().zip(added) {
-            *byte = ((u32::from(*byte) * kept + added) >> FRACTION) as u8;
-        }
-    }
-    if word == u64::MAX {
-        return blend(&mut pixels[..3 * WORD], kept, added);
-    }
-    while word != 0 {
-        let start = word.trailing_zeros() as usize;
-        let end = start + (word >> start).trailing_ones() as usize;
-        blend(&mut pixels[3 * start..3 * end], kept, added);
-        // Adding its lowest bit clears a run.
-        word &= word.wrapping_add(1 << start);
     }
 }
 
@@ -143,6 +170,20 @@ impl Packed {
             }
         }
         Ok(Self { left, rows, pitch, bits })
+    }
+
+    /// Visits the mask's bytes, at most a word's at a time, in a band of an RGB image that starts at the row `top`.
+    fn for_each_stretch(&self, top: usize, pitch: usize, mut visit: impl FnMut(Range<usize>)) {
+        dispatch!(_simd => for (row, left, mut word) in self.words() {
+            let first = (row - top) * pitch + 3 * left;
+            while word != 0 {
+                let start = word.trailing_zeros() as usize;
+                let end = start + (word >> start).trailing_ones() as usize;
+                visit(first + 3 * start..first + 3 * end);
+                // Adding its lowest bit clears a run.
+                word &= word.wrapping_add(1 << start);
+            }
+        });
     }
 
     /// The row, the first column and the bits of each word that has a pixel.

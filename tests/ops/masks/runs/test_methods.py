@@ -93,6 +93,13 @@ def test_measures_in_numpy():
     assert boxwood.numpy.mask_iou(masks, masks.to_dense() - 0.5, threshold=0).diagonal().tolist() == [1, 1, 1]
     assert boxwood.numpy.mask_nms(masks[[0, 0, 0]], [1, 2, 3], 0.5, names).tolist() == [2, 1]
     assert boxwood.numpy.mask_iou(RleMasks.from_coco([]), masks).shape == (0, 3)
+    for none in RleMasks.from_coco([]), masks[:0], masks.to_dense()[:0], []:
+        assert boxwood.numpy.mask_iou(masks, none).shape == (3, 0)
+    assert RleMasks.concatenate([RleMasks.from_coco([]), masks[:0]]).image_size == masks.image_size
+    with pytest.raises(boxwood.InputError, match="masks2"):
+        boxwood.numpy.mask_iou(masks, masks.to_dense() / 2)
+    with pytest.raises(boxwood.InputError, match="compare probabilities and logits first"):
+        boxwood.numpy.connected_components(masks.to_dense() / 2)
 
 
 @given(small_masks, st.integers(-9, 9), st.integers(-9, 9), st.tuples(st.integers(1, 9), st.integers(1, 9)))
