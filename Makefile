@@ -23,6 +23,11 @@ $(VENV)/group-mmdet $(VENV)/group-mmrotate $(VENV)/group-rfdetr $(VENV)/group-sa
 	$(BIN)/python -m pip install --no-deps --group $*
 	touch $@
 
+# An isolated build would download torch again.
+$(VENV)/group-sam: $(VENV)/group-dev
+	SAM2_BUILD_CUDA=0 $(BIN)/python -m pip install --no-deps --no-build-isolation --group sam
+	touch $@
+
 build: $(VENV)/group-dev
 	VIRTUAL_ENV=$(VENV) $(BIN)/maturin develop --release --locked
 
@@ -34,7 +39,7 @@ demo: build
 
 # Optimising the crate twice more would take minutes longer than these few tests do without it.
 test quick: export CARGO_PROFILE_TEST_OPT_LEVEL = 0
-test: build $(VENV)/group-mmdet $(VENV)/group-rfdetr
+test: build $(VENV)/group-mmdet $(VENV)/group-rfdetr $(VENV)/group-sam
 	LD_LIBRARY_PATH=$$($(BIN)/python -m tests.cuda.build) $(CARGO_TEST)
 	for level in $$($(BIN)/python -c 'from boxwood import _native; print(*_native.simd_levels()[1:])'); do \
 	  BOXWOOD_SIMD=$$level $(CARGO_TEST) --quiet --tests -- --skip cuda:: || exit 1; \
@@ -49,7 +54,7 @@ $(VENV)/rust-passed: $(shell find rust_src tests/rust -type f) Cargo.toml Cargo.
 # Leaves out the stand-in GPU, and most of what compiles, exports or starts processes.
 SLOW_FILES := cuda runtime benches contract/test_portable.py \
   $(addprefix integrations/,onnx test_run.py mmcv/test_mmdet.py torchvision/test_broken.py)
-quick: build $(VENV)/rust-passed $(VENV)/group-mmdet $(VENV)/group-rfdetr
+quick: build $(VENV)/rust-passed $(VENV)/group-mmdet $(VENV)/group-rfdetr $(VENV)/group-sam
 	BOXWOOD_TEST_SEEDS=1 $(PYTEST) --exitfirst $(SLOW_FILES:%=--ignore=tests/%) \
 	  -m 'not stand_in' -k 'not (compile or export or opcheck)'
 

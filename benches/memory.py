@@ -29,15 +29,20 @@ def _on_cuda(call: Call) -> int:
 def _resident(call: Call) -> int | None:
     """As the kernel sees it, so that it covers Rust's allocations as well as torch's. None without Linux and glibc."""
     try:
-        ctypes.CDLL("libc.so.6").malloc_trim(0)  # Or the call would reuse freed pages unseen.
-        Path("/proc/self/clear_refs").write_text("5")  # Lowers the high-water mark to the present size.
+        before = reset_peak()
     except OSError:
         return None
-    before = _high_water_mark()
     with ThreadPoolExecutor(1) as fresh:  # Threads that have run before keep scratch, which would not show.
         _result = fresh.submit(call).result()
-    return max(_high_water_mark() - before, RESOLUTION)
+    return max(high_water_mark() - before, RESOLUTION)
 
 
-def _high_water_mark() -> int:
+def reset_peak() -> int:
+    """Lowers the high-water mark to the memory in use, and returns that."""
+    ctypes.CDLL("libc.so.6").malloc_trim(0)  # Or what follows would reuse freed pages unseen.
+    Path("/proc/self/clear_refs").write_text("5")
+    return high_water_mark()
+
+
+def high_water_mark() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])

@@ -14,7 +14,7 @@ from torchvision.models import detection
 
 import boxwood
 
-from . import yolo
+from . import segmenters, yolo
 from .calibration import calibrate, photograph
 from .clock import CLOCKS, without_and_with
 from .measure import set_threads
@@ -170,26 +170,30 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     tasks = {f"YOLO11n {task}": task for task in yolo.CONFIGURATIONS}
-    names = [*MODELS, *tasks]
+    names = [*MODELS, *tasks, *segmenters.PROGRAMS]
     for word in args.filters:
         if not any(word.lower() in name.lower() for name in names):
             parser.error(f"no model matches {word!r}. They are: {', '.join(names)}")
-    set_threads(TARGET_THREADS)
-    lines, yolo_lines = [], []
+    lines, yolo_lines, mask_lines = [], [], []
     for name in names:
         if not args.filters or any(word.lower() in name.lower() for word in args.filters):
             print(f"Timing {name}", file=sys.stderr)
+            set_threads(TARGET_THREADS)  # Ultralytics changes that.
             if name in tasks:
                 yolo_lines += yolo.measure(tasks[name], args.rounds)
-                continue
-            with torch.no_grad():
-                lines.append([name, *measure(MODELS[name], args.rounds)])
+            elif name in segmenters.PROGRAMS:
+                mask_lines.append([name, *segmenters.measure(segmenters.PROGRAMS[name], args.rounds)])
+            else:
+                with torch.no_grad():
+                    lines.append([name, *measure(MODELS[name], args.rounds)])
     if lines:
         header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
         print(table([*header, "Target", "Met", "Boxes in each call"], lines))
         print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n")
     if yolo_lines:
         print(f"{table(yolo.HEADER, yolo_lines)}\n\n{yolo.METHOD}\n")
+    if mask_lines:
+        print(f"{table(segmenters.HEADER, mask_lines)}\n\n{segmenters.METHOD}\n")
     print(f"Measured on {describe_setup('cpu')}.")
 
 

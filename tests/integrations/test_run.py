@@ -10,6 +10,7 @@ import venv
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -270,20 +271,28 @@ print(first, second)
 
 
 def assert_same(actual, expected):
-    if isinstance(expected, torch.Tensor):
-        torch.testing.assert_close(actual, expected)
+    if isinstance(expected, torch.Tensor | np.ndarray | float):
+        assert type(actual) is type(expected)
+        torch.testing.assert_close(actual, expected, **({"rtol": 0, "atol": 2e-6} if type(actual) is float else {}))
+    elif isinstance(expected, dict):
+        assert_same(list(actual.items()), list(expected.items()))
     elif isinstance(expected, list | tuple):
         assert (type(actual), len(actual)) == (type(expected), len(expected))
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair)
     else:
-        assert actual == expected
+        assert (type(actual), actual) == (type(expected), expected)
 
 
 def test_a_program_gives_the_same_with_and_without(tmp_path):
     """One test for all of `programs/`, since most of its time goes to the imports of two processes."""
+    from boxwood._integrations.rfdetr import masks as rfdetr
+    from boxwood._integrations.sam.packages import ROWS as SAM
     from boxwood._integrations.torchvision.patching import ROWS as TORCHVISION
+    from boxwood._integrations.transformers import segmentation
+    from boxwood._integrations.transformers.tracking import ROWS as TRACKING
     from boxwood._integrations.ultralytics.patching import ROWS as ULTRALYTICS
+    from tests.support import segmenters
 
     python("-m", "tests.integrations.programs", tmp_path / "without")
     report = run("--report", sys.executable, "-m", "tests.integrations.programs", tmp_path / "with").stderr
@@ -297,10 +306,14 @@ def test_a_program_gives_the_same_with_and_without(tmp_path):
         except AssertionError as error:
             faults.append(f"{name}: {error}")
     assert not faults, "\n\n".join(faults)
-    taken = re.findall(r"  (\S+): took [1-9]", report)
-    # That of `roi_align` is only for a GPU.
-    assert {row.name for row in TORCHVISION + ULTRALYTICS if row.ours} - set(taken) == {
-        "torchvision.ops.roi_align.roi_align"
+    assert re.findall(r"(\S+) keeps its own code", report) == ["mmcv._ext"]
+    taken = set(re.findall(r"  (\S+): took [1-9]", report))
+    rows = [*TORCHVISION, *ULTRALYTICS, *SAM, *TRACKING, rfdetr.ROW, segmentation.GENERATION]
+    rows += [row for module in segmenters.processor_modules() for row in segmentation.rows_in(module)]
+    assert {row.name for row in rows if row.ours} - taken == {
+        "torchvision.ops.roi_align.roi_align",  # It is only for a GPU.
+        # These two give what the library would on a GPU, and not what it does here.
+        *(row.name for row in TRACKING if not row.trial),
     }
-    others = [name.partition(".")[0] for name in taken if not name.startswith(("torchvision", "ultralytics"))]
+    others = sorted(name.partition(".")[0] for name in taken - {row.name for row in rows})
     assert others == ["mmcv", "rfdetr", *["transformers"] * 3]

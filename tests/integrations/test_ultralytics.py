@@ -188,7 +188,7 @@ def test_masks_at_the_models_own_size(upsample, count):
     (assert_same_but_for_edges if count else assert_identical)(actual, expected)
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", [row for row in ROWS if row.trial], ids=lambda row: row.name)
 def test_a_row_lists_every_helper_that_it_bypasses(row):
     assert not unlisted_helpers(row)
 

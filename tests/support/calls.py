@@ -6,6 +6,7 @@ import re
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import torch
@@ -61,12 +62,15 @@ def unlisted_helpers(row):
         names = set()
 
         def note(frame, event, _):
-            if event == "call" and frame.f_globals["__name__"].startswith(package):
+            if (
+                event == "call"
+                and frame.f_globals["__name__"].startswith(package)
+                and not frame.f_code.co_flags & inspect.CO_NESTED
+            ):
                 names.add(frame.f_code.co_name)
 
         for call in list(row.trial(torch.Generator().manual_seed(0))):
-            bound = inspect.signature(original).bind(**call)
-            bound.apply_defaults()
+            bound = trial.bind(inspect.signature(original), call)
             sys.setprofile(note)
             try:
                 function(*bound.args)
@@ -74,5 +78,6 @@ def unlisted_helpers(row):
                 sys.setprofile(None)
         return {name for name in names if name.isidentifier()}
 
+    ours = partial(row.forms[0], original) if row.takes_original else row.forms[0]
     listed = {re.split("[.:]", where)[-1] for where in row.bypasses}
-    return called_by(original) - called_by(row.forms[0]) - listed - {original.__name__}
+    return called_by(original) - called_by(ours) - listed - {original.__name__}

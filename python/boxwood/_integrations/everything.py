@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import ModuleType
 
-from boxwood._integrations import counts, importing, mmcv, rfdetr, torchvision, transformers, ultralytics
+from boxwood._integrations import counts, importing, mmcv, rfdetr, sam, torchvision, transformers, ultralytics
 from boxwood._integrations.patch import LOCK, Patch, Steps, Undo
 from boxwood._integrations.replacing.library import UNLISTED, Library, device_types
 
@@ -15,6 +15,8 @@ _INTEGRATIONS = {
     "ultralytics": ultralytics,
     "transformers": transformers,
     "rfdetr": rfdetr,
+    "segment_anything": sam,
+    "sam2": sam,
     "mmcv": mmcv,
     "groundingdino": mmcv,
 }

@@ -122,6 +122,10 @@ def after_autograd(keys: torch.DispatchKeySet) -> torch.DispatchKeySet:
 assume: Callable[[bool], None] = _needed_for("exporting a dynamic image size", "torch:_check")
 """Tells the tracer a fact about a size that it cannot know. The exported program checks it."""
 
+# Patching another library's functions.
+
+tensor_without_data: Callable[..., Any] = _needed_for("putting off a resizing", "torch:Tensor._make_wrapper_subclass")
+
 # Patching another library's operators.
 
 _FOR_PATCHING = (

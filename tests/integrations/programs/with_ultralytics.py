@@ -1,8 +1,14 @@
 import functools
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 import torchvision
+from ultralytics.engine.results import Results
+from ultralytics.models.yolo.segment import SegmentationValidator
 from ultralytics.nn.modules.transformer import MSDeformAttn
 from ultralytics.utils import metrics, nms, ops
 
@@ -82,3 +88,35 @@ def program_attention_of_rt_detr():
         return layer(query, references, value, [(3, 4), (2, 2)])
 
     return with_gradients(run, torch.randn(1, 3, 8)), exported(run, torch.randn(1, 3, 8))
+
+
+def finished_masks():
+    protos, coefficients, table = torch.randn(4, 16, 16), torch.randn(6, 4), boxes(6, 40)
+    return ops.process_mask(protos, coefficients, table, (64, 64), upsample=True), table
+
+
+def program_results():
+    masks, table = finished_masks()
+    rows = torch.cat([2 * table, torch.rand(6, 1), torch.zeros(6, 1)], 1)
+    result = Results(np.zeros((96, 128, 3), np.uint8), "1.png", {0: "ant"}, boxes=rows, masks=masks)
+    # A picture may differ by a grey level, which other tests allow for.
+    return result.masks.xy, result.masks.xyn, result.summary(), result.plot() > 1
+
+
+def program_validation():
+    masks, table = finished_masks()
+    with tempfile.TemporaryDirectory() as folder:
+        validator = SegmentationValidator(save_dir=Path(folder), args={"save_txt": True, "plots": False})
+        validator.data, validator.device, validator.training = {"val": ""}, torch.device("cpu"), True
+        validator.dataloader = SimpleNamespace(dataset=SimpleNamespace(im_files=["images/1.png"]))
+        validator.init_metrics(SimpleNamespace(names={0: "ant"}, end2end=False))
+        # Asking for JSON at the start would install a package to evaluate it.
+        validator.args.save_json = True
+        batch = {"img": torch.zeros(1, 3, 64, 64), "im_file": ["images/1.png"], "masks": masks[:1].clone()}
+        batch |= {"batch_idx": torch.zeros(1), "cls": torch.zeros(1, 1), "bboxes": ops.xyxy2xywh(table[:1]) / 64}
+        batch |= {"ori_shape": [(96, 128)], "ratio_pad": [((0.5, 0.5), (0, 8))]}
+        validator.update_metrics(
+            [{"bboxes": table, "conf": torch.rand(6), "cls": torch.zeros(6), "masks": masks}], batch
+        )
+        assert validator.metrics.stats["tp_m"][0].any()
+        return validator.jdict, validator.metrics.stats, (Path(folder) / "labels/1.txt").read_text()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from boxwood import _arguments
 from boxwood._integrations import counts, importing
 from boxwood._integrations.patch import LOCK, Patch, Steps, Undo
-from boxwood._integrations.replacing.row import Row, parameters
+from boxwood._integrations.replacing.row import Row, takes_the_parameters
 
 if TYPE_CHECKING:
     from boxwood._integrations.replacing.replacement import Replacement
@@ -143,6 +143,6 @@ def _function_of(row: Row, module: ModuleType) -> FunctionType | str:
     found = inspect.unwrap(found)
     if not isinstance(found, FunctionType) or found.__globals__ is not vars(module) or found.__code__.co_name != name:
         return "something else has replaced it"
-    if any(parameters(form)[row.takes_original :] != parameters(found) for form in row.forms):
+    if not all(takes_the_parameters(form, row.takes_original, found) for form in row.forms):
         return "its parameters are not those that boxwood knows"
     return found

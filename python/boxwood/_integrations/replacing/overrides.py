@@ -112,7 +112,7 @@ def has_users_operator(operator: str) -> bool:
 
 
 def has_users_mode() -> bool:
-    """Whether a `TorchFunctionMode` is in force, other than that of a default device."""
+    """Whether a `TorchFunctionMode` is in force, other than ours or that of a default device."""
     if not torch.overrides.has_torch_function((None,)):
         return False
     try:
@@ -132,4 +132,4 @@ def _meets_only_devices() -> bool:
     frame = inspect.currentframe()
     caller = frame and frame.f_back and frame.f_back.f_globals.get("__name__")
     del frame  # Or it would hold itself, and the callers' tensors, until a collection.
-    return caller == "torch.utils._device" and not has_users_mode()
+    return caller in ("torch.utils._device", "boxwood._integrations.deferred.rows") and not has_users_mode()

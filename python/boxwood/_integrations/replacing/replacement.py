@@ -49,7 +49,7 @@ class Replacement:
             return ()
         else:
             ours = row.ours
-            reason = "" if row.completes_extension else self._unfit(situation, [*args, *kwargs.values()], asked_for)
+            reason = "" if row.completes_extension else self._unfit(situation, args, kwargs, asked_for)
         reason = reason or self._distrust(args)
         taken: tuple[Any, ...] = ()
         if not reason:
@@ -59,9 +59,10 @@ class Replacement:
                     ours = partial(trust.unless_untrusted, ours)
                 taken = (ours(*args, **kwargs),)
             except (Declined, trust.Untrusted) as declined:
-                reason = declined.args[0]
+                reason, taken = declined.args[0], declined.args[1:]
             except Exception as error:
-                if type(error).__module__ == "torch.utils.checkpoint":  # That is how it ends its second run early.
+                # An error is how a checkpoint ends its second run early.
+                if row.runs_once or type(error).__module__ == "torch.utils.checkpoint":
                     raise
                 # The original takes more than ours, or has its own words for what is wrong.
                 reason = f"boxwood raised {type(error).__name__}"
@@ -71,7 +72,7 @@ class Replacement:
     def _bound(self, ours: Function) -> Function:
         return partial(ours, self.redirect.original) if self.row.takes_original else ours
 
-    def _unfit(self, situation: str, arguments: list[Any], asked_for: Collection[str]) -> str:
+    def _unfit(self, situation: str, args: tuple[Any, ...], kwargs: dict[str, Any], asked_for: Collection[str]) -> str:
         """What keeps ours from giving the original's answer to this call, if anything does."""
         works_with = self.row.works_with
         if situation in (_EXPORTED, _TRACED, _INTERCEPTED):
@@ -80,8 +81,11 @@ class Replacement:
             return "it is under torch.func or forward-mode differentiation"
         if is_dynamo_compiling() and "torch.compile" not in works_with:
             return "it is being compiled"
-        has_tensor = False
-        for value in flatten(arguments):
+        reads, ends_on_host = self.row.reads, self.row.ends_on_host
+        if ends_on_host is not None and ends_on_host(*args, **kwargs):
+            asked_for = (*asked_for, "cuda")
+        has_tensor = reads is not None
+        for value in flatten([*args, *kwargs.values()] if reads is None else reads(*args, **kwargs)):
             if isinstance(value, torch.fx.Proxy):
                 return _TRACED
             if not isinstance(value, Tensor):

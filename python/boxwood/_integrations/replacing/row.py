@@ -1,5 +1,6 @@
 """The declaration of a replacement."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -11,7 +12,10 @@ Condition: TypeAlias = Literal["autocast", "gradients", "torch.compile", "torch.
 
 
 class Declined(Exception):
-    """Raised by a replacement to leave a call to the original. The message ends the phrase "passed on because"."""
+    """Raised by a replacement to leave a call to the original. The message ends the phrase "passed on because".
+
+    If the replacement has run the original itself, the result follows the message.
+    """
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,15 @@ class Row:
     where: str
     """As `module:function` or `module:Class.method`, in the module that defines it."""
     ours: Function | None
-    """It has the parameters of the original, by the same names. Without it, only exports are affected."""
+    """It has the parameters of the original, by the same names unless they are positional-only or `*args`.
+
+    Without it, only exports are affected.
+    """
     trial: Callable[[Any], Iterable[Call]] | None
-    """From a `torch.Generator` to small calls on which ours must agree with the original, if those can be compared."""
+    """From a `torch.Generator` to small calls on which ours must agree with the original, if those can be compared.
+
+    A call may hold names that the original does not have, so that it serves several copies of a function.
+    """
     bypasses: tuple[str, ...] = ()
     """The helpers that the original calls and ours does not.
 
@@ -45,6 +55,12 @@ class Row:
     """Whether ours, and the form for export, get the original function as an extra first argument."""
     completes_extension: bool = False
     """The original rests on an extension that boxwood supplies. So ours takes every device, and outlasts the patch."""
+    reads: Callable[..., Iterable[Any]] | None = None
+    """From the arguments to the tensors that decide whether a call is ours, if those are not the arguments."""
+    ends_on_host: Callable[..., bool] | None = None
+    """Takes the arguments, and says whether the masks go to the host anyway. CUDA tensors are then ours unasked."""
+    runs_once: bool = False
+    """Ours calls the original, which changes things. So an error reaches the program, and nothing is tried again."""
 
     @property
     def forms(self) -> list[Function]:
@@ -64,3 +80,11 @@ def parameters(function: Any) -> tuple[str, ...]:
     code = function.__code__
     names: tuple[str, ...] = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return names
+
+
+def takes_the_parameters(form: Any, skipped: int, function: Any) -> bool:
+    """Whether `form`, after the `skipped` ones, has those of `function`."""
+    code, ours, theirs = form.__code__, parameters(form)[skipped:], parameters(function)
+    if code.co_flags & inspect.CO_VARARGS and not ours:
+        return True
+    return len(ours) == len(theirs) if code.co_posonlyargcount == code.co_argcount else ours == theirs

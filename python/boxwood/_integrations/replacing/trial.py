@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,14 +40,19 @@ def failure(original: Function, forms: Sequence[Function], calls: _Calls) -> str
 
 
 def _outcomes(function: Function, original: Function, calls: _Calls) -> list[Any]:
-    """Of each call, the result and what has become of the tensors, which some versions write to."""
+    """Of each call, the result and what has become of the tensors and of `self`, which some functions write to."""
     outcomes, signature = [], inspect.signature(original)
     for call in calls(torch.Generator().manual_seed(0)):
-        bound = signature.bind(**call)
-        bound.apply_defaults()
+        bound = bind(signature, call)
         result = function(*bound.args, **bound.kwargs)
-        outcomes.append([result, [value for value in call.values() if isinstance(value, Tensor)]])
+        outcomes.append([result, [value for key, value in call.items() if isinstance(value, Tensor) or key == "self"]])
     return outcomes
+
+
+def bind(signature: inspect.Signature, call: Call) -> inspect.BoundArguments:
+    bound = signature.bind(**{name: value for name, value in call.items() if name in signature.parameters})
+    bound.apply_defaults()
+    return bound
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
@@ -54,10 +60,14 @@ def _agree(ours: Any, theirs: Any) -> bool:
         return False
     if isinstance(ours, list | tuple):
         return len(ours) == len(theirs) and all(map(_agree, ours, theirs))
+    if isinstance(ours, dict):
+        return _agree(list(ours.items()), list(theirs.items()))
+    if isinstance(ours, np.ndarray | float):
+        return _agree(torch.from_numpy(np.array(ours)), torch.from_numpy(np.array(theirs)))
     if isinstance(ours, Tensor):
         is_alike = (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         return is_alike and torch.allclose(ours.double(), theirs.double(), atol=1e-4)
-    return _agree(list(vars(ours).items()), list(vars(theirs).items())) if hasattr(ours, "__dict__") else ours == theirs
+    return _agree(vars(ours), vars(theirs)) if hasattr(ours, "__dict__") else ours == theirs
 
 
 def uniform(generator: torch.Generator, *shape: int) -> Tensor:

@@ -1,7 +1,6 @@
-"""The patch of transformers' deformable attention. This file imports neither transformers nor torch.
+"""The patch of transformers' deformable attention and masks. This file imports neither transformers nor torch.
 
-transformers has a copy of the sampling code for each architecture. A copy is found by its parameters' names, so no
-model is named here.
+transformers has a copy of the attention's sampling code for each architecture, which is found by its parameters' names.
 """
 
 import inspect
@@ -15,6 +14,9 @@ from boxwood._integrations.replacing.row import Function, Row, parameters
 
 MARK = "_boxwood_devices"
 """The attribute of a layer that was patched as part of one model. It holds types of device."""
+TRACKER = "transformers.models.sam3_video.modeling_sam3_video"
+_GENERATION = "transformers.pipelines.mask_generation"
+_PROCESSORS = "transformers.models.*.image_processing_*", "transformers.models.*.video_processing_*"
 
 
 class _Thread(threading.local):
@@ -40,11 +42,31 @@ def row_for(function: FunctionType) -> Row | None:
     return next((row for row in rows if parameters(row.ours) == parameters(function)), None)
 
 
-def _rows_in(module: ModuleType) -> Iterator[Row]:
+def _attention_rows(module: ModuleType) -> Iterator[Row]:
     for value in list(vars(module).values()):
         function = unwrapped(vars(value).get("forward") if issubclass(type(value), type) else value)
         if function is not None and (row := row_for(function)) is not None:
             yield row
+
+
+def _has_segmentation(module: ModuleType) -> bool:
+    """Most processors have none, and some do without torch."""
+    names = (name for value in list(vars(module).values()) if issubclass(type(value), type) for name in vars(value))
+    return any(name.startswith("post_process_") and name.endswith(("_masks", "_segmentation")) for name in names)
+
+
+def _rows_in(module: ModuleType) -> Iterator[Row]:
+    name = module.__name__
+    if name == TRACKER:
+        from boxwood._integrations.transformers import tracking
+
+        yield from tracking.ROWS
+    if ".modeling_" in name:
+        yield from _attention_rows(module)
+    elif name == _GENERATION or _has_segmentation(module):
+        from boxwood._integrations.transformers import segmentation
+
+        yield from [segmentation.GENERATION] if name == _GENERATION else segmentation.rows_in(module)
 
 
 class _Transformers(Library):
@@ -53,7 +75,7 @@ class _Transformers(Library):
         return (*self.devices, *thread.devices, *getattr(args[0], MARK, ()))
 
 
-_LIBRARY = _Transformers("transformers", ["transformers.models.*.modeling_*"], _rows_in)
+_LIBRARY = _Transformers("transformers", ["transformers.models.*.modeling_*", *_PROCESSORS, _GENERATION], _rows_in)
 
 
 def library() -> Library:

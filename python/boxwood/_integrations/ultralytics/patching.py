@@ -2,12 +2,13 @@
 
 from boxwood._integrations import attention
 from boxwood._integrations.replacing.library import Library
-from boxwood._integrations.ultralytics import masks, overlap, suppression
+from boxwood._integrations.ultralytics import masks, overlap, results, suppression
 
 ROWS = [
     suppression.ROW,
     *masks.ROWS,
     *overlap.ROWS,
+    *results.ROWS,
     # RT-DETR's, in which the points of all levels lie on one axis.
     attention.row(
         "ultralytics.nn.modules.utils:multi_scale_deformable_attn_pytorch",

@@ -14,7 +14,17 @@ if TYPE_CHECKING:
 _FOLDER = os.path.dirname(__file__)
 _OPTIONS = os.environ.get("BOXWOOD_RUN", "").split()
 _SUPPLIED = "MultiScaleDeformableAttention"
-_waiting = {"torchvision", "ultralytics", "transformers", "rfdetr", "mmcv", "groundingdino", _SUPPLIED}
+_waiting = {
+    "torchvision",
+    "ultralytics",
+    "transformers",
+    "rfdetr",
+    "segment_anything",
+    "sam2",
+    "mmcv",
+    "groundingdino",
+    _SUPPLIED,
+}
 
 
 class _Watcher:
