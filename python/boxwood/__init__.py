@@ -61,7 +61,7 @@ def patch_torchvision(*, cuda: bool = False) -> Patch:
 
 
 def patch_transformers(model: Any = None, *, cuda: bool = False) -> Patch:
-    """Sends the deformable attention of Hugging Face models to boxwood's operator: of all, or only of `model`.
+    """Sends the deformable attention and the masks of Hugging Face models to boxwood, or only the attention of `model`.
 
     CUDA tensors stay with transformers unless `cuda` is true. Every call on a model, a `torch.nn.Module`, returns the
     same handle, which lists its layers. A model with no deformable attention is an `InputError`.

@@ -315,5 +315,5 @@ def test_a_program_gives_the_same_with_and_without(tmp_path):
         # These two give what the library would on a GPU, and not what it does here.
         *(row.name for row in TRACKING if not row.trial),
     }
-    others = sorted(name.partition(".")[0] for name in taken - {row.name for row in rows})
+    others = sorted(name.partition(".")[0] for name in taken - {row.name for row in rows} if "::" not in name)
     assert others == ["mmcv", "rfdetr", *["transformers"] * 3]

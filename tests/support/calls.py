@@ -56,7 +56,7 @@ def spying_on_kernel(operator):
 
 def unlisted_helpers(row):
     """The functions of its library that the original calls on the trial, if ours neither calls nor lists them."""
-    original, package = pkgutil.resolve_name(row.where), row.module.partition(".")[0]
+    original, package = inspect.unwrap(pkgutil.resolve_name(row.where)), row.module.partition(".")[0]
 
     def called_by(function):
         names = set()
@@ -70,10 +70,9 @@ def unlisted_helpers(row):
                 names.add(frame.f_code.co_name)
 
         for call in list(row.trial(torch.Generator().manual_seed(0))):
-            bound = trial.bind(inspect.signature(original), call)
             sys.setprofile(note)
             try:
-                function(*bound.args)
+                trial.result_of(function, inspect.signature(original), call)
             finally:
                 sys.setprofile(None)
         return {name for name in names if name.isidentifier()}

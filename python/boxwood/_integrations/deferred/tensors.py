@@ -187,6 +187,10 @@ class Resized(Deferred):
     def _on_float(self, **others: Any) -> "Resized | None":
         return None if others else Resized.of(self.source, self.steps, torch.float32)
 
+    def _on_sigmoid(self, **others: Any) -> Tensor | None:
+        """In place, since fresh memory costs more than the arithmetic."""
+        return None if others or self.steps.size is None else self._compute().sigmoid_()
+
     def _on_interpolate(self, size: Any, mode: str, antialias: bool, **others: Any) -> "Resized | None":
         """torch passes all of these by name."""
         try:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boxwood._integrations.replacing.row import Call, Function
+from boxwood._integrations.replacing.row import Call, Declined, Function
 from boxwood._torch import isolation
 
 _Calls = Callable[[torch.Generator], Iterable[Call]]
@@ -43,16 +43,20 @@ def _outcomes(function: Function, original: Function, calls: _Calls) -> list[Any
     """Of each call, the result and what has become of the tensors and of `self`, which some functions write to."""
     outcomes, signature = [], inspect.signature(original)
     for call in calls(torch.Generator().manual_seed(0)):
-        bound = bind(signature, call)
-        result = function(*bound.args, **bound.kwargs)
+        result = result_of(function, signature, call)
         outcomes.append([result, [value for key, value in call.items() if isinstance(value, Tensor) or key == "self"]])
     return outcomes
 
 
-def bind(signature: inspect.Signature, call: Call) -> inspect.BoundArguments:
+def result_of(function: Function, signature: inspect.Signature, call: Call) -> Any:
     bound = signature.bind(**{name: value for name, value in call.items() if name in signature.parameters})
     bound.apply_defaults()
-    return bound
+    try:
+        return function(*bound.args, **bound.kwargs)
+    except Declined as declined:
+        if len(declined.args) < 2:
+            raise
+        return declined.args[1]
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

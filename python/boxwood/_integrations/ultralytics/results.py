@@ -62,11 +62,9 @@ def _add_to_json(self: Any, predn: dict[str, Any], pbatch: dict[str, Any]) -> No
 
 
 def _match(self: Any, preds: dict[str, Tensor], batch: dict[str, Any]) -> dict[str, Any]:
-    """The original multiplies the masks as floats."""
+    """The original multiplies the masks as floats. Our operator refuses soft ones, which so stay with it."""
     if not (len(batch["cls"]) and len(preds["cls"])):
         raise Declined("there are no detections, or no objects")
-    if preds["masks"].dtype != torch.uint8 or preds["masks"].amax() > 1 or batch["masks"].amax() > 1:
-        raise Declined("its masks are not bytes of 0 and 1")
     overlaps = ops.mask_iou(batch["masks"][:, None], preds["masks"][:, None])
     result: dict[str, Any] = _as_detector(self)._process_batch(preds, batch)
     return result | {"tp_m": self.match_predictions(preds["cls"], batch["cls"], overlaps).cpu().numpy()}
