@@ -87,7 +87,7 @@ def patch_ultralytics(*, cuda: bool = False) -> Patch:
 
 
 def patch_mmcv(*, cuda: bool = False) -> Patch:
-    """Supplies `mmcv._ext`, `MultiScaleDeformableAttention` and `groundingdino._C` where no compiled one is installed.
+    """Supplies `mmcv._ext`, `MultiScaleDeformableAttention`, `groundingdino._C` and `DCNv3` where none is compiled.
 
     It also speeds up the deformable attention that mmcv and Grounding DINO write in plain torch, for CUDA tensors only
     if `cuda` is true. Call it before they are imported. It imports nothing itself, and none of them need be installed.

@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
-from segment_anything import SamAutomaticMaskGenerator, automatic_mask_generator
-from transformers import MaskGenerationPipeline
+from segment_anything import SamAutomaticMaskGenerator, SamPredictor, automatic_mask_generator
+from transformers import MaskGenerationPipeline, SamImageProcessor
 from transformers.models.sam3_video import modeling_sam3_video
 from ultralytics.models.yolo.segment import SegmentationValidator
 from ultralytics.utils import ops, patches
@@ -113,6 +113,31 @@ def test_the_programs_own_helper_gets_plain_tensors():
     with boxwood.patch_all(), mock.patch.object(automatic_mask_generator, "calculate_stability_score", stability):
         assert {each["stability_score"] for each in generate()} == {1}
     assert seen == [torch.Tensor]
+
+
+def test_the_programs_own_subclasses_get_plain_tensors():
+    seen = []
+
+    class Processor(SamImageProcessor):
+        def filter_masks(self, masks, *args):
+            seen.append(type(masks))
+            return super().filter_masks(masks, *args)
+
+    class Predictor(SamPredictor):
+        def predict_torch(self, *args, **kwargs):
+            results = super().predict_torch(*args, **kwargs)
+            seen.append(type(results[0]))
+            return results
+
+    pipeline = MaskGenerationPipeline(
+        model=segmenters.sam(), image_processor=segmenters.sam_processor(Processor), device="cpu"
+    )
+    generator = SamAutomaticMaskGenerator(segmenters.first_package_sam(), 2)
+    generator.predictor = Predictor(generator.predictor.model)
+    with boxwood.patch_all():
+        pipeline(Image.fromarray(IMAGE), points_per_crop=2)
+        generator.generate(IMAGE)
+    assert seen == [torch.Tensor] * 2
 
 
 def test_an_error_in_the_network_reaches_the_program_and_nothing_runs_twice():

@@ -1,5 +1,6 @@
 """Other libraries' conventions for boxes, in ours."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,11 @@ def widened(tensor: Tensor) -> Tensor:
 
 def records_gradients(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def just_below(threshold: float) -> float:
+    """A float32 is above this if it is at least the threshold."""
+    return float(np.nextafter(np.float32(threshold), np.float32("-inf")))
 
 
 def with_offset(boxes: Tensor, offset: int) -> Tensor:

@@ -5,7 +5,17 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import ModuleType
 
-from boxwood._integrations import counts, importing, mmcv, rfdetr, sam, torchvision, transformers, ultralytics
+from boxwood._integrations import (
+    counts,
+    detectron2,
+    importing,
+    mmcv,
+    rfdetr,
+    sam,
+    torchvision,
+    transformers,
+    ultralytics,
+)
 from boxwood._integrations.patch import LOCK, Patch, Steps, Undo
 from boxwood._integrations.replacing.library import UNLISTED, Library, device_types
 
@@ -17,6 +27,7 @@ _INTEGRATIONS = {
     "rfdetr": rfdetr,
     "segment_anything": sam,
     "sam2": sam,
+    "detectron2": detectron2,
     "mmcv": mmcv,
     "groundingdino": mmcv,
 }

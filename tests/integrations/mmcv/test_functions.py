@@ -1,6 +1,7 @@
 """Each function that is supplied, called as mmcv calls it."""
 
 import io
+import itertools
 import math
 from importlib import import_module
 from unittest import mock
@@ -100,6 +101,52 @@ def test_focal_loss_weighs_each_row_by_its_target(ops):
         lambda logits: (sigmoid_focal_loss(logits, one_hot(target)[:, :3].double()) * rows).sum() / 4,
         Draw(0)(4, 3),
     )
+
+
+@pytest.mark.parametrize("gamma", [2.0, 0.5, 0.0])
+@pytest.mark.parametrize("weight", [None, torch.tensor([0.5, 2, 3])], ids=["plain", "weighted"])
+def test_softmax_focal_loss(ops, gamma, weight):
+    target = torch.tensor([0, 2, -1, 1, 2])  # A negative one is ignored.
+
+    def reference(logits):
+        hit = logits.softmax(1)[range(5), target]
+        factors = 0.3 * (target >= 0).double() * (1 if weight is None else weight[target])
+        return (-factors * (1 - hit) ** gamma * hit.log()).mean()
+
+    assert_matches(
+        lambda logits: ops.softmax_focal_loss(logits, target, gamma, 0.3, weight, "mean"), reference, Draw(0)(5, 3)
+    )
+    certain = torch.tensor([[200.0, 0, 0]], requires_grad=True)
+    loss = ops.softmax_focal_loss(certain, target[:1], gamma, 0.3, weight, "sum")
+    assert (loss.item(), torch.autograd.grad(loss, certain)[0].tolist()) == (0, [[0, 0, 0]])
+
+
+def test_roi_pool_does_not_round_its_corners(ops, device):
+    assert ops.RoIPool(1)(torch.arange(16.0).view(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 2, 2]])).item() == 10
+    inside, beyond, inverted, tiny = (
+        [1, 2.3, 1.1, 13.7, 9.9],
+        [0, -9, 4.2, 30, 41],
+        [1, 9, 2, 3, 8],
+        [0, 4.1, 4.1, 4.2, 4.2],
+    )
+    rois = torch.tensor([inside, beyond, inverted, tiny])
+
+    def reference(maps):
+        pooled = maps.new_zeros(len(rois), 3, 2, 3)
+        for nth, (image, x1, y1, x2, y2) in enumerate(rois.tolist()):
+            for row, column in itertools.product(range(2), range(3)) if x2 + 1 > x1 else ():
+                ys, xs = (
+                    slice(
+                        max(math.floor(start / 2 + size * place), 0), max(math.ceil(start / 2 + size * (place + 1)), 0)
+                    )
+                    for start, size, place in [(y1, (y2 + 1 - y1) / 4, row), (x1, (x2 + 1 - x1) / 6, column)]
+                )
+                if (pixels := maps[int(image), :, ys, xs]).numel():
+                    pooled[nth, :, row, column] = pixels.amax((1, 2))
+        return pooled
+
+    assert_matches(lambda maps: ops.RoIPool((2, 3), 0.5)(maps, rois.to(device)), reference, Draw(0, device)(2, 3, 7, 9))
+    assert ops.RoIPool(2)(torch.ones(1, 3, 4, 4), rois[:0]).shape == (0, 3, 2, 2)
 
 
 def test_focal_loss_of_extreme_logits(ops):
@@ -274,8 +321,8 @@ def test_offsets_and_masks_that_do_not_fit_are_refused(ops):
 
 def test_what_is_lacking_fails_with_its_name(ops):
     maps, rois = torch.ones(1, 1, 4, 4), torch.tensor([[0.0, 0, 0, 2, 2]])
-    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.roi_pool_forward\."):
-        ops.RoIPool(2)(maps, rois)
+    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.prroi_pool_forward\."):
+        ops.PrRoIPool(2)(maps, rois)
     with pytest.raises(NotImplementedError, match="roi_align_forward with pool_mode='max'"):
         ops.RoIAlign(2, pool_mode="max")(maps, rois)
 

@@ -7,9 +7,11 @@ import pytest
 import torch
 
 import boxwood
+from boxwood._integrations.replacing import devices
 from tests.integrations.mmcv.calls import Draw, attention_inputs
 from tests.references.ms_deform_attn import ms_deform_attn
 from tests.support.accuracy import assert_accurate
+from tests.support.packages import installing
 from tests.support.processes import python
 
 ATTENTION = "groundingdino.models.GroundingDINO.ms_deform_attn"
@@ -23,31 +25,10 @@ def multi_scale_deformable_attn_pytorch(value, value_spatial_shapes, sampling_lo
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Writes modules, by name, into packages that hide any real ones until the test ends."""
-
-    def ours():
-        return [
-            name
-            for name in sys.modules
-            if name.split(".")[0] in ("mmcv", "groundingdino", "MultiScaleDeformableAttention")
-        ]
-
-    def install(modules):
-        for name, source in modules.items():
-            path = tmp_path / f"{name.replace('.', '/')}.py"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(source)
-            for package in path.relative_to(tmp_path).parents[:-1]:
-                (tmp_path / package / "__init__.py").touch()
-        monkeypatch.syspath_prepend(tmp_path)
-
+def install(tmp_path):
     boxwood.patch_mmcv().undo()
-    hidden = {name: sys.modules.pop(name) for name in ours()}
-    yield install
-    for name in ours():
-        del sys.modules[name]
-    sys.modules.update(hidden)
+    with installing(tmp_path, "mmcv", "groundingdino", "MultiScaleDeformableAttention", "DCNv3") as install:
+        yield install
 
 
 def test_patching_and_printing_import_nothing():
@@ -80,7 +61,7 @@ def test_attention_extensions_need_no_mmcv(install, monkeypatch):
         assert "mmcv._ext is not needed: mmcv is not installed" in str(patch)
 
 
-@pytest.mark.parametrize("name", ["mmcv._ext", "MultiScaleDeformableAttention", "groundingdino._C"])
+@pytest.mark.parametrize("name", ["mmcv._ext", "MultiScaleDeformableAttention", "groundingdino._C", "DCNv3"])
 def test_an_installed_extension_wins(install, name):
     install({name: "is_real = True"})
     with boxwood.patch_mmcv() as patch:
@@ -111,6 +92,20 @@ def test_undoing(install):
     with pytest.raises(ModuleNotFoundError):
         import_module("mmcv._ext")
     assert extension.nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), iou_threshold=0.5, offset=0).tolist() == [0]
+
+
+@pytest.mark.parametrize("cuda", [False, True])
+def test_attention_in_plain_torch_is_replaced_on_a_card_if_asked(install, monkeypatch, cuda):
+    """`groundingdino-py` calls nothing else. Every tensor passes for one on a card."""
+    install({ATTENTION: FALLBACK})
+    monkeypatch.setattr(devices, "is_ours", lambda _tensor, asked_for: "cuda" in asked_for)
+    value, shapes, _, locations, weights = attention_inputs(Draw(0))
+    with boxwood.patch_mmcv(cuda=cuda) as patch:
+        module = import_module(ATTENTION)
+        str(patch)  # It runs the trial.
+        module.calls.clear()
+        module.multi_scale_deformable_attn_pytorch(value, shapes, locations, weights)
+    assert bool(module.calls) != cuda
 
 
 @pytest.mark.parametrize("is_imported_first", [False, True])

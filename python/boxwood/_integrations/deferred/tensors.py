@@ -7,7 +7,7 @@ other operation computes the whole stack and runs on that, so it is right, and o
 import math
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from boxwood import RleMasks, ops
 from boxwood._torch import private
-from boxwood._torch.nesting import map_tensors
+from boxwood._torch.nesting import flatten, map_tensors
 
 Size = tuple[int, int]
 
@@ -40,6 +40,8 @@ class Deferred(Tensor):
 
     source: Tensor
     computed: Tensor | None = None
+    view_of: "tuple[Deferred, Callable[[Tensor], Tensor]] | None" = None
+    """What this is a view of, and how. They are computed together, so each sees what is written to the other."""
 
     @classmethod
     def _shell(cls, source: Tensor, size: Sequence[int], dtype: torch.dtype) -> Any:
@@ -66,6 +68,8 @@ class Deferred(Tensor):
                 result = args[0]._reshaped(func(torch.empty(args[0].shape, device="meta"), *args[1:], **kwargs).shape)
             elif shortcut := getattr(args[0], f"_on_{name.strip('_')}", None):
                 result = shortcut(*args[1:], **kwargs)
+            if isinstance(result, Deferred) and _gives_view(name, args):
+                result.view_of = args[0], lambda base: func(base, *args[1:], **kwargs)
         return cls.__torch_dispatch__(func, types, args, kwargs) if result is None else result
 
     @classmethod
@@ -100,16 +104,24 @@ class Deferred(Tensor):
         return None
 
 
+def _gives_view(name: str, args: Sequence[Any]) -> bool:
+    if name == "__getitem__":
+        return not any(isinstance(item, Tensor) and item.ndim for item in flatten(args[1:]))
+    return name in _RESHAPING or (name == "float" and args[0].dtype == torch.float32)
+
+
 def is_pending(value: object) -> bool:
     """Once it is computed, the pixels may have been written to."""
-    return isinstance(value, Deferred) and value.computed is None
+    if not isinstance(value, Deferred) or value.computed is not None:
+        return False
+    return value.view_of is None or is_pending(value.view_of[0])
 
 
 def computed(tensor: Tensor) -> Tensor:
     if not isinstance(tensor, Deferred):
         return tensor
     if tensor.computed is None:
-        tensor.computed = tensor._compute()
+        tensor.computed = tensor.view_of[1](computed(tensor.view_of[0])) if tensor.view_of else tensor._compute()
     return tensor.computed
 
 

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.mmcv import supplying
+from boxwood._integrations import supplying
 
 
 def fill(module: ModuleType) -> None:
     """Makes `MultiScaleDeformableAttention` or `groundingdino._C`."""
-    supplying.fill(module, {"ms_deform_attn_forward": ms_deform_attn_forward, "ms_deform_attn_backward": _gradients})
+    supplying.fill(
+        "mmcv", module, {"ms_deform_attn_forward": ms_deform_attn_forward, "ms_deform_attn_backward": _gradients}
+    )
 
 
 def _end_to_end(value: Tensor, shapes: Tensor, starts: Tensor) -> tuple[Tensor, Tensor] | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NoReturn
 
+from boxwood._integrations import supplying
 from boxwood._integrations.mmcv import (
     attention,
     convolution,
@@ -14,7 +15,6 @@ from boxwood._integrations.mmcv import (
     masked_convolution,
     overlap,
     pooling,
-    supplying,
     suppression,
 )
 from boxwood._native import VERSION
@@ -39,6 +39,8 @@ _FUNCTIONS: list[Callable[..., object]] = [
     pooling.roi_align_backward,
     pooling.roi_align_rotated_forward,
     pooling.roi_align_rotated_backward,
+    pooling.roi_pool_forward,
+    pooling.roi_pool_backward,
     convolution.deform_conv_forward,
     convolution.deform_conv_backward_input,
     convolution.deform_conv_backward_parameters,
@@ -48,6 +50,8 @@ _FUNCTIONS: list[Callable[..., object]] = [
     attention.ms_deform_attn_backward,
     focal_loss.sigmoid_focal_loss_forward,
     focal_loss.sigmoid_focal_loss_backward,
+    focal_loss.softmax_focal_loss_forward,
+    focal_loss.softmax_focal_loss_backward,
     masked_convolution.masked_im2col_forward,
     masked_convolution.masked_col2im_forward,
     get_compiler_version,
@@ -56,7 +60,7 @@ _FUNCTIONS: list[Callable[..., object]] = [
 
 
 def fill(module: ModuleType) -> None:
-    supplying.fill(module, {function.__name__: function for function in _FUNCTIONS})
+    supplying.fill("mmcv", module, {function.__name__: function for function in _FUNCTIONS})
     vars(module).update(__getattr__=_missing)
 
 

@@ -1,6 +1,6 @@
-"""mmcv's sigmoid focal loss, in plain torch. mmdet calls it only for CUDA tensors.
+"""mmcv's focal losses, in plain torch. mmdet calls them only for CUDA tensors.
 
-With z the logit for the target's class and minus the logit for every other, the loss is
+With z the logit for the target's class and minus the logit for every other, the sigmoid one is
 `-factor * sigmoid(-z) ** gamma * log(sigmoid(z))`. mmdet's background is a target that is no class.
 """
 
@@ -37,3 +37,29 @@ def sigmoid_focal_loss_backward(
     z = signs * input
     miss = torch.sigmoid(-z)
     grad_input.copy_(signs * factors * miss**gamma * (gamma * torch.sigmoid(z) * logsigmoid(z) - miss))
+
+
+def _of_targets(softmax: Tensor, target: Tensor, weight: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+    """Each row's probability of its target, and its factor. That is 0 for a negative target."""
+    chosen = target.clamp(min=0)
+    probabilities = widened(softmax.gather(1, chosen[:, None])[:, 0]).clamp(min=torch.finfo(torch.float32).tiny)
+    factors = alpha * (target >= 0).to(probabilities.dtype)
+    return probabilities, factors * weight[chosen] if weight.numel() else factors
+
+
+def softmax_focal_loss_forward(
+    softmax: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
+) -> None:
+    hit, factors = _of_targets(softmax, target, weight, alpha)
+    output.copy_(-factors * (1 - hit) ** gamma * hit.log())
+
+
+def softmax_focal_loss_backward(
+    softmax: Tensor, target: Tensor, weight: Tensor, buff: Tensor, grad_input: Tensor, gamma: float, alpha: float
+) -> None:
+    """The derivative of each row's loss by its logits."""
+    hit, factors = _of_targets(softmax, target, weight, alpha)
+    # The quotient tends to -1 as the probability tends to 1.
+    by_log = factors * (1 - hit) ** gamma * (gamma * hit * torch.where(hit < 1, hit.log() / (1 - hit), -1) - 1)
+    is_target = target[:, None] == torch.arange(softmax.shape[1], device=softmax.device)
+    grad_input.copy_(by_log[:, None] * (is_target.to(hit.dtype) - softmax))

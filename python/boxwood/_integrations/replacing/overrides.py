@@ -22,8 +22,8 @@ class Helper:
     """One of the `bypasses` of a row."""
 
     def __init__(self, where: str, row: Row) -> None:
-        self._is_method = where.startswith("self.")
-        if self._is_method:
+        self._from_self = where.split(".")[1:] if where.startswith("self.") else []
+        if self._from_self:
             where = row.where.rpartition(".")[0] + where.removeprefix("self")
         module, _, path = where.rpartition(":")
         self._module, self._path = module or row.module, path.split(".")
@@ -38,8 +38,10 @@ class Helper:
 
     def _current(self, args: tuple[Any, ...]) -> object:
         """None if this version does not have it, or if its module is not imported."""
-        if self._is_method and args:
-            method = getattr(args[0], self._path[-1], None)
+        if self._from_self and args:
+            method = args[0]
+            for name in self._from_self:
+                method = getattr(method, name, None)
             return getattr(method, "__func__", method)
         found: object = sys.modules.get(self._module)
         for name in self._path:

@@ -44,7 +44,8 @@ class Row:
     bypasses: tuple[str, ...] = ()
     """The helpers that the original calls and ours does not.
 
-    Each is a name in the same module, `module:name`, `self.method`, or a registered operator as `namespace::name`.
+    Each is a name in the same module, `module:name`, `self.method`, `self.part.method`, or a registered operator as
+    `namespace::name`.
     """
     works_with: tuple[Condition, ...] = ()
     """Under any other of these conditions, the original runs. `torch.func` includes forward-mode differentiation."""

@@ -2,6 +2,7 @@
 
 from types import ModuleType
 
+from boxwood._integrations.extensions import WithExtensions
 from boxwood._integrations.replacing.library import Library
 from boxwood._integrations.replacing.row import Row
 
@@ -23,7 +24,7 @@ def _rows_in(_module: ModuleType) -> list[Row]:
     return ROWS
 
 
-_LIBRARY = Library("SAM", _MODULES, _rows_in)
+_LIBRARY = WithExtensions("SAM", _MODULES, _rows_in, {"sam2._C": "sam.extension"})
 
 
 def library() -> Library:

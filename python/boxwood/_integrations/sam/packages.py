@@ -58,12 +58,16 @@ def _resizing_trial(generator: torch.Generator) -> Iterator[Call]:
     yield {"self": owner, "masks": trial.uniform(generator, 2, 3, 4, 4), **sizes}
 
 
-def _package(name: str, generator: str, predictor: str, resizing: str) -> list[Row]:
-    generating = (*_HELPERS[:3], "uncrop_masks", "MaskData.filter", predictor, resizing)
+def _package(name: str, generator: str, predictor: str, resizing: str, holder: str) -> list[Row]:
+    """The predictor's attribute `holder` has the method that is `resizing`."""
+    predicts, resizes = predictor.rpartition(".")[2], f"{holder}.postprocess_masks"
+    container = (f"MaskData.{method}" for method in ("__init__", "__setitem__", "__getitem__", "filter"))
+    methods = f"self.predictor.{predicts}", f"self.predictor.{resizes}", "self.refine_with_m2m"
+    generating = (*_HELPERS[:3], "uncrop_masks", *container, *methods)
     return [
         *helpers.helper_rows(f"{name}.utils.amg", *_HELPERS),
         rows.resizing(resizing, _resizing_trial),
-        rows.caller(predictor, (resizing,)),
+        rows.caller(predictor, (f"self.{resizes}",)),
         rows.caller(f"{name}.automatic_mask_generator:{generator}._process_batch", generating, wants_runs=True),
     ]
 
@@ -74,12 +78,14 @@ ROWS = [
         "SamAutomaticMaskGenerator",
         "segment_anything.predictor:SamPredictor.predict_torch",
         "segment_anything.modeling.sam:Sam.postprocess_masks",
+        holder="model",
     ),
     *_package(
         "sam2",
         "SAM2AutomaticMaskGenerator",
         "sam2.sam2_image_predictor:SAM2ImagePredictor._predict",
         "sam2.utils.transforms:SAM2Transforms.postprocess_masks",
+        holder="_transforms",
     ),
     # sam2 has this function too, and never calls it.
     Row(

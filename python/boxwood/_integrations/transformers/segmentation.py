@@ -124,19 +124,23 @@ def rows_in(module: ModuleType) -> Iterator[Row]:
         yield Row(where, segments.encoded, _encoding_trial, ("binary_mask_to_rle",), takes_original=True)
 
 
-def _callees_of_generation() -> Iterator[str]:
-    for module, owner in [
-        ("sam.image_processing_sam", "SamImageProcessor"),
-        ("sam.image_processing_pil_sam", "SamImageProcessorPil"),
-        ("sam2.image_processing_sam2", "Sam2ImageProcessor"),
-        ("sam3.image_processing_sam3", "Sam3ImageProcessor"),
-    ]:
-        for name in *_SAM_HELPERS[:3], "_pad_masks", f"{owner}.filter_masks", f"{owner}.post_process_masks":
-            yield f"transformers.models.{module}:{name}"
-
+_SAM_MODULES = (
+    "sam.image_processing_sam",
+    "sam.image_processing_pil_sam",
+    "sam2.image_processing_sam2",
+    "sam3.image_processing_sam3",
+)
 
 GENERATION = rows.caller(
     "transformers.pipelines.mask_generation:MaskGenerationPipeline._forward",
-    tuple(_callees_of_generation()),
+    (
+        "self.image_processor.post_process_masks",
+        "self.image_processor.filter_masks",
+        *(
+            f"transformers.models.{module}:{name}"
+            for module in _SAM_MODULES
+            for name in (*_SAM_HELPERS[:3], "_pad_masks")
+        ),
+    ),
     wants_runs=True,
 )

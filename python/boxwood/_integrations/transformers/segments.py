@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from boxwood import RleMasks, ops
+from boxwood._integrations.boxes import just_below
 from boxwood._integrations.cutting import cut_out
 from boxwood._integrations.replacing.row import Declined, Function
 
@@ -19,11 +20,6 @@ Segments = list[dict[str, Any]]
 def _expect_usual(*tensors: Tensor) -> None:
     if not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors):
         raise Declined("its outputs are not float32 on the CPU")
-
-
-def _just_below(threshold: float) -> float:
-    """A float32 is above this if it is at least the threshold."""
-    return float(np.nextafter(np.float32(threshold), np.float32("-inf")))
 
 
 def _keep_their_pixels(winners: Tensor, claimed: RleMasks, least_share: float) -> Tensor:
@@ -56,7 +52,7 @@ def of_probabilities(
     weighted = mask_probs * pred_scores[:, None, None]
     winners, claimed = (
         ops.resize_argmax(weighted, size),
-        RleMasks.from_resized(weighted, size, _just_below(mask_threshold)),
+        RleMasks.from_resized(weighted, size, just_below(mask_threshold)),
     )
 
     numbers, segments, fused, number = torch.zeros(len(weighted), dtype=torch.int32), [], {}, 0  # type: ignore[var-annotated]
@@ -87,7 +83,7 @@ def of_logits(
         raise Declined("its shapes are unusual")
     probabilities = logits.sigmoid()
     winners = ops.resize_argmax(probabilities, logits.shape[1:], weights=scores)
-    claimed = RleMasks.from_dense(probabilities[:, None], _just_below(mask_threshold))
+    claimed = RleMasks.from_dense(probabilities[:, None], just_below(mask_threshold))
     # The last number stands for a pixel whose winner does not claim it.
     owners = winners.where(probabilities.gather(0, winners[None])[0] >= mask_threshold, len(logits))
     owns_any = torch.bincount(owners.flatten(), minlength=len(logits) + 1)[:-1] > 0

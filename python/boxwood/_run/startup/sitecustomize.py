@@ -13,18 +13,9 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(__file__)
 _OPTIONS = os.environ.get("BOXWOOD_RUN", "").split()
-_SUPPLIED = "MultiScaleDeformableAttention"
-_waiting = {
-    "torchvision",
-    "ultralytics",
-    "transformers",
-    "rfdetr",
-    "segment_anything",
-    "sam2",
-    "mmcv",
-    "groundingdino",
-    _SUPPLIED,
-}
+_SUPPLIED = {"MultiScaleDeformableAttention", "DCNv3"}
+_waiting = {"torchvision", "ultralytics", "transformers", "rfdetr", "segment_anything", "sam2"}
+_waiting |= {"detectron2", "mmcv", "groundingdino"} | _SUPPLIED
 
 
 class _Watcher:
@@ -42,11 +33,11 @@ class _Watcher:
                 spec.loader = spec.loader and _Loader(spec.loader)
                 return spec
         module_spec: Any = type(sys.__spec__)
-        return module_spec(name, _Loader(None), origin="boxwood") if name == _SUPPLIED else None
+        return module_spec(name, _Loader(None), origin="boxwood") if name in _SUPPLIED else None
 
 
 class _Loader:
-    """Has boxwood run a library's own loader. There is none for the module that boxwood supplies."""
+    """Has boxwood run a library's own loader. There is none for a module that boxwood supplies."""
 
     def __init__(self, loader: "Any") -> None:
         self._loader = loader

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from boxwood._integrations import counts, exporter, mmcv
+from boxwood._integrations import counts, exporter
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Function
 
@@ -18,17 +18,17 @@ _OLD_EXPORTER = (
 )
 
 
-def fill(module: ModuleType, functions: Mapping[str, Function]) -> None:
-    counted = {name: _counted(f"{module.__name__}.{name}", function) for name, function in functions.items()}
-    vars(module).update(counted, __all__=list(functions))
+def fill(library: str, module: ModuleType, functions: Mapping[str, Function]) -> None:
+    members = {name: counted(library, f"{module.__name__}.{name}", function) for name, function in functions.items()}
+    vars(module).update(members, __all__=list(functions))
     exporter.offer_translations()
 
 
-def _counted(name: str, function: Function) -> Function:
+def counted(library: str, name: str, function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if not (torch.compiler.is_dynamo_compiling() or trial.thread.is_on_trial):
-            counts.add(mmcv.library().name, name)
+            counts.add(library, name)
             if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
                 warnings.warn(_OLD_EXPORTER.format(name), stacklevel=2)
         return function(*args, **kwargs)
