@@ -59,8 +59,12 @@ def from_graph(step: Step, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def can_be_captured(case: Case) -> bool:
-    """An operator whose result has a length that depends on the data waits for the GPU to learn it."""
-    return isinstance(OPERATORS[case.name.split()[0]], FixedShape)
+    """An operator whose result has a length that depends on the data waits for the GPU to learn it.
+
+    So does one that goes through the CPU, for want of both a kernel and a decomposition.
+    """
+    operator = OPERATORS[case.name.split()[0]]
+    return isinstance(operator, FixedShape) and bool(operator.declaration.has_cuda_kernel or operator.decomposition)
 
 
 def main() -> None:

@@ -229,7 +229,13 @@ def test_every_copy_in_transformers_is_recognised():
                 layer.sampler = held() if isinstance(held, type) else held
         assert "keeps" not in str(boxwood.patch_transformers(layer)), path.parent.name
         covered.add(path.parent.name)
-    assert covered >= set(re.findall(r"`(\w+)`", re.search(r"## Models\n(.*?)\n## ", PAGE, re.DOTALL)[1])) > {"rt_detr"}
+    assert (
+        covered
+        >= set(
+            re.findall(r"`(\w+)`", re.search(r"## Models with deformable attention\n(.*?)\n## ", PAGE, re.DOTALL)[1])
+        )
+        > {"rt_detr"}
+    )
 
 
 # What keeps its own code

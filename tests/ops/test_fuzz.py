@@ -30,7 +30,7 @@ from tests.support.spoiling import laid_out, spoiled, spoiled_within_its_type, w
 
 pytestmark = pytest.mark.filterwarnings("ignore:Casting complex")
 
-SEEDS_BY_DEFAULT = 1500
+SEEDS_FOR_EACH_TARGET = 120
 
 
 def through_torch(case, arguments):
@@ -87,7 +87,7 @@ def fuzz(targets, attempt):
                 accepted += attempt(target)
             except BaseException as error:  # A panic is not an `Exception`.
                 raise AssertionError(f"{target} fails at seed {seed}") from error
-            if count >= SEEDS_BY_DEFAULT and time.monotonic() > end:
+            if count >= SEEDS_FOR_EACH_TARGET * len(targets) and time.monotonic() > end:
                 break
     finally:
         faulthandler.cancel_dump_traceback_later()
@@ -96,6 +96,7 @@ def fuzz(targets, attempt):
 
 def test_functions():
     few = {case.name: choices(case) for case in CASES}
+    few["crop_boxes"]["channels_first"] = [None, False]  # Its default does not tell that it is a flag.
     were_spoiled, were_taken = set(), set()
 
     def attempt(name):
@@ -147,6 +148,5 @@ def test_registered_operators():
             were_taken.add(name)
         return accepted
 
-    assert len(targets) < SEEDS_BY_DEFAULT
     fuzz(targets, attempt)
     assert were_taken == set(schemas)

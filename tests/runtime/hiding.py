@@ -16,12 +16,18 @@ from torch.autograd import forward_ad
 BOXES = torch.tensor([[0.0, 0.5, 1, 4, 3.5]], dtype=torch.float64)
 
 
+class Absent:
+    def __get__(self, *_args):
+        raise AttributeError
+
+
 def hide(name):
     """As if torch had renamed it: boxwood does not find a module's attribute, while torch still does."""
     path, _, attribute = name.replace(":", ".").rpartition(".")
     owner = pkgutil.resolve_name(path)
     if not isinstance(owner, ModuleType):
-        return delattr(owner, attribute)
+        # An attribute that a class inherits from C cannot be deleted.
+        return delattr(owner, attribute) if attribute in vars(owner) else setattr(owner, attribute, Absent())
 
     class Without(type(owner)):
         def __getattribute__(self, wanted):

@@ -42,7 +42,7 @@ def test_extension_links_no_torch_library():
 def test_only_a_finished_library_chooses_a_version_of_cuda(feature, versions):
     """A crate that depends on ours and chose another would not compile. `tests/dependent` builds such crates."""
     command = ["cargo", "tree", "--locked", "--edges", "normal", "--features", feature, "--format", "{p} {f}"]
-    tree = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    tree = subprocess.check_output(command, cwd=Path(__file__).parents[2], encoding="utf-8")
     assert re.findall(r"cuda-\d+", tree) == versions
 
 

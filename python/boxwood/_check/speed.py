@@ -14,13 +14,13 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import boxwood
 from boxwood._check import workloads
 from boxwood._integrations import counts
 from boxwood._torch import private
+from boxwood._torch.nesting import flatten, map_tensors
 
 SECONDS = 35.0
 """For all rows on all devices. The rest of a minute is for imports, and for a row that overruns."""
@@ -93,11 +93,18 @@ def jobs(images: int, cut: int) -> Iterator[Job]:
     yield job("masks_to_boxes", size, [boxwood.ops.paste_masks(masks, boxes, shape, threshold=0.5)])
 
 
+def _copied(argument: Any, device: torch.device) -> Any:
+    if isinstance(argument, dict):
+        return {key: _copied(value, device) for key, value in argument.items()}
+    return map_tensors(lambda tensor: tensor.detach().to(device), argument)
+
+
 def _call(job: Job, device: torch.device, backward: bool) -> Callable[[], list[Tensor]]:
-    arguments = tree_map_only(Tensor, lambda tensor: tensor.detach().to(device), list(job.arguments))
+    arguments = [_copied(argument, device) for argument in job.arguments]
     if not backward:
         return lambda: [job.function(*arguments)]
-    leaves = [leaf.requires_grad_() for leaf in tree_leaves(arguments[: job.differentiable]) if torch.is_tensor(leaf)]
+    wanted = (list(each.values()) if isinstance(each, dict) else each for each in arguments[: job.differentiable])
+    leaves = [leaf.requires_grad_() for leaf in flatten(wanted) if torch.is_tensor(leaf)]
 
     def call() -> list[Tensor]:
         output = job.function(*arguments)

@@ -45,7 +45,9 @@ def _positions(input: Tensor, offset: Tensor, mask: Tensor, given: _Settings, re
     if input.ndim != 4 or input.shape[3] != given.groups * given.group_channels:
         raise refusal("input", f"shape [N, H, W, {given.groups * given.group_channels}]", list(input.shape))
     offset = widened(offset)
-    ys, xs = (_along(input.shape[1 + axis], *given[axis:8:2], given.offset_scale, offset) for axis in (0, 1))
+    scale = given.offset_scale
+    ys = _along(input.shape[1], given.kernel_h, given.stride_h, given.pad_h, given.dilation_h, scale, offset)
+    xs = _along(input.shape[2], given.kernel_w, given.stride_w, given.pad_w, given.dilation_w, scale, offset)
     # Taps go down each column of the kernel.
     grid = torch.stack(torch.broadcast_tensors(xs[None, :, :, None], ys[:, None, None, :]), -1).flatten(2, 3)
     if remove_center:
@@ -56,7 +58,7 @@ def _positions(input: Tensor, offset: Tensor, mask: Tensor, given: _Settings, re
         if tensor.shape != (shape := (len(input), rows, columns, given.groups * taps * numbers)):
             raise refusal(name, f"shape {list(shape)}", list(tensor.shape))
     offset = offset.reshape(len(input), rows * columns, given.groups, 1, taps, 2)
-    return torch.add(grid.view(rows * columns, 1, 1, taps, 2), offset, alpha=given.offset_scale)
+    return torch.add(grid.view(rows * columns, 1, 1, taps, 2), offset, alpha=scale)
 
 
 def _sides(input: Tensor, like: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ def _sides(input: Tensor, like: Tensor) -> Tensor:
 
 
 def _value(input: Tensor, given: _Settings) -> Tensor:
-    return input.flatten(1, 2).unflatten(2, (given.groups, given.group_channels))
+    return torch.unflatten(input.flatten(1, 2), 2, (given.groups, given.group_channels))
 
 
 def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *settings: Any) -> Tensor:
