@@ -137,6 +137,14 @@ def test_an_extension_that_was_built_wins(install, is_compiled):
     assert hasattr(sys.modules["detectron2._C"], "get_cuda_version") != is_compiled
 
 
+def test_a_patch_that_comes_too_late_says_so(tmp_path, capsys):
+    with installing(tmp_path, "detectron2") as install:
+        install({CONVOLUTION: "try:\n from detectron2 import _C\nexcept ImportError:\n pass"})
+        import_module(CONVOLUTION)
+        boxwood.patch_all().undo()
+    assert "Restart, and patch before importing it" in capsys.readouterr().err
+
+
 def test_overlaps_and_pasting(extension):
     structures, pasting = import_module(detectron2.BOXES), import_module(detectron2.MASKS)
     table = torch.tensor([[0.0, 0, 40, 40], [8, 8, 24, 72], [5, 5, 5, 9], [torch.nan, 0, 9, 9]])

@@ -1,5 +1,6 @@
 """Masks after the network, at sizes that round, and in the cases that the programs in `programs/` do not show."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -62,6 +63,20 @@ def test_maps_at_odd_sizes(task, size):
                 ours, theirs = (each.get("segmentation", each.get("masks")) for each in (ours, theirs))
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
             assert (ours != theirs).sum() <= 1e-4 * theirs.numel(), type(processor)
+
+
+@pytest.mark.parametrize("task", ["panoptic", "instance"])
+def test_outputs_that_need_a_gradient_are_taken(task):
+    method = f"post_process_{task}_segmentation"
+    for processor in segmenters.processors(method):
+        outputs = segmenters.outputs_for(processor)
+        outputs.class_queries_logits.requires_grad_(), outputs.masks_queries_logits.requires_grad_()
+        actual, expected, calls = with_and_without(
+            partial(segmenters.post_process, processor, method, [(64, 64)] * 2, outputs)
+        )
+        assert all(set(reasons) == {TAKEN} for reasons in calls.values()), calls
+        key = "masks" if "masks" in expected[0] else "segmentation"
+        assert torch.equal(actual[0][key], expected[0][key])
 
 
 def test_scores_at_full_size_and_half_types_stay_with_the_library():

@@ -3,6 +3,7 @@
 import sys
 from types import ModuleType
 
+from boxwood._integrations import counts
 from boxwood._integrations.extensions import WithExtensions, is_supplied
 from boxwood._integrations.replacing.library import Library
 from boxwood._integrations.replacing.row import Row
@@ -29,6 +30,11 @@ def _rows_in(module: ModuleType) -> list[Row]:
     if module.__name__ in (_CONVOLUTION, _EVALUATION):
         if is_supplied(sys.modules.get("detectron2._C")):
             _complete(module)
+        elif "detectron2._C" not in sys.modules:
+            # By now it has spread its placeholders, which nothing can take back.
+            counts.tell(
+                "boxwood: detectron2 was imported without its extension. Restart, and patch before importing it."
+            )
         return []
     from boxwood._integrations.detectron2.rows import ROWS
 

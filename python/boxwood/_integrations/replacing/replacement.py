@@ -55,7 +55,7 @@ class Replacement:
         if not reason:
             try:
                 ours = self._bound(ours)
-                if "cuda" in asked_for and not (row.completes_extension or is_dynamo_compiling()):
+                if "cuda" in asked_for and not (row.completes_extension or row.runs_once or is_dynamo_compiling()):
                     ours = partial(trust.unless_untrusted, ours)
                 taken = (ours(*args, **kwargs),)
             except (Declined, trust.Untrusted) as declined:

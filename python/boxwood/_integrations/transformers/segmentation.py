@@ -88,7 +88,7 @@ def _method_row(owner: type, name: str, method: FunctionType) -> Row | None:
         ours = _of_confident_queries if model in _RESIZING_LOGITS else segments.INSTANCES.get(model)
     if ours is not None:
         bypasses = rows.INTERPOLATE, "remove_low_and_no_objects", *callees
-        return Row(where, ours, calls, bypasses, takes_original=True, reads=rows.tensors_in)
+        return Row(where, ours, calls, bypasses, ("gradients",), takes_original=True, reads=rows.tensors_in)
     return None
 
 
@@ -118,7 +118,7 @@ def rows_in(module: ModuleType) -> Iterator[Row]:
         ours = segments.of_logits if is_resized else segments.of_probabilities
         calls = functools.partial(_segments_trial, (6, 6) if is_resized else _SIZE)
         bypasses = "check_segment_validity", rows.INTERPOLATE, "torchvision.transforms.v2.functional:resize"
-        yield Row(f"{name}:compute_segments", ours, calls, bypasses, takes_original=True)
+        yield Row(f"{name}:compute_segments", ours, calls, bypasses, ("gradients",), takes_original=True)
     if "convert_segmentation_to_rle" in defined:
         where = f"{name}:convert_segmentation_to_rle"
         yield Row(where, segments.encoded, _encoding_trial, ("binary_mask_to_rle",), takes_original=True)
