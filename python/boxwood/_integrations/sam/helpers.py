@@ -28,7 +28,9 @@ def _boxes(masks: Encoded, /) -> Tensor:
 def _records(masks: Encoded, /) -> list[dict[str, Any]]:
     if masks.ndim != 3:
         raise Declined("its shapes are unusual")
-    return masks.runs().to_coco(compressed=False)
+    # Generation keeps millions of these counts until its NMS. Sharing the equal ones takes a quarter of the memory.
+    records, seen = masks.runs().to_coco(compressed=False), {}  # type: ignore[var-annotated]
+    return [record | {"counts": list(map(seen.setdefault, record["counts"], record["counts"]))} for record in records]
 
 
 def _decoded(original: Function, rle: dict[str, Any]) -> Any:

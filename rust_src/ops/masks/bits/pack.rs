@@ -222,19 +222,30 @@ impl<T: Pixel> Source<'_, T> {
     /// The first line's bits start at `first`, and each next line's `pitch` further on.
     #[inline(always)]
     fn pack_across<S: Simd>(self, simd: S, lines: usize, along: Axis, [first, pitch]: [usize; 2], bits: &mut [u64]) {
+        /// So many squares are read side by side, so that memory is read in order. They fit L1.
+        const SQUARES: usize = 32;
+        // A row of each square in turn.
+        let mut rows = [[0; SQUARES]; WORD];
         for x in (0..along.len).step_by(WORD) {
-            for line in (0..lines).step_by(WORD) {
-                let (mut square, mut any, len) = ([0; WORD], 0, WORD.min(lines - line));
-                for (nth, word) in square[..WORD.min(along.len - x)].iter_mut().enumerate() {
-                    let from = self.skip((x + nth) * along.step + line);
-                    prefetch(from.elements.as_ptr().wrapping_add(along.step.wrapping_mul(WORD)));
-                    *word = from.adjacent(simd, len);
-                    any |= *word;
+            let rows = &mut rows[..WORD.min(along.len - x)];
+            for start in (0..lines).step_by(SQUARES * WORD) {
+                let (starts, mut any) = ((start..lines).step_by(WORD), [0; SQUARES]);
+                for (nth, row) in rows.iter_mut().enumerate() {
+                    let from = self.skip((x + nth) * along.step);
+                    for ((word, any), line) in row.iter_mut().zip(&mut any).zip(starts.clone()) {
+                        prefetch(from.elements.as_ptr().wrapping_add(line).wrapping_add(along.step.wrapping_mul(2)));
+                        *word = from.skip(line).adjacent(simd, WORD.min(lines - line));
+                        *any |= *word;
+                    }
                 }
-                if any != 0 {
-                    transpose(&mut square);
-                    for (nth, &word) in square[..len].iter().enumerate() {
-                        set(bits, first + (line + nth) * pitch + x, word);
+                for ((place, any), line) in any.into_iter().enumerate().zip(starts) {
+                    if any != 0 {
+                        let mut square = [0; WORD];
+                        square.iter_mut().zip(&*rows).for_each(|(word, row)| *word = row[place]);
+                        transpose(&mut square);
+                        for (nth, &word) in square[..WORD.min(lines - line)].iter().enumerate() {
+                            set(bits, first + (line + nth) * pitch + x, word);
+                        }
                     }
                 }
             }
