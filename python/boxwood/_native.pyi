@@ -27,7 +27,7 @@ class Runs:
     def from_dense(masks: object, threshold: float | None) -> Runs: ...
     @staticmethod
     def from_resized(
-        masks: object, clip: object, size: _Sizes, threshold: float, via: _Sizes | None, window: _Sizes | None
+        masks: object, clip: object, size: _Sizes, threshold: float | None, via: _Sizes | None, window: _Sizes | None
     ) -> Runs: ...
     @staticmethod
     def from_pasted(

@@ -56,12 +56,13 @@ impl Runs {
         masks: Object,
         clip: Option<Object>,
         size: [usize; 2],
-        threshold: f64,
+        threshold: Option<f64>,
         via: Option<[usize; 2]>,
         window: Option<[usize; 4]>,
     ) -> PyResult<Self> {
         let (tensor, clip) = (Tensor::borrow("masks", &masks)?, optional("clip", clip)?);
-        let options = ResizeMasksOptions::default().threshold(threshold);
+        let options = ResizeMasksOptions::default();
+        let options = threshold.map_or(options, |threshold| options.threshold(threshold));
         let options = via.map_or(options, |via| options.via(via));
         let options = window.map_or(options, |window| options.window(window));
         let (view, clip) = (tensor.view(), clip.as_ref().map(Tensor::view));

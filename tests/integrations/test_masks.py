@@ -244,7 +244,10 @@ def test_a_picture_differs_by_at_most_one_level(pil, size, alpha, convert):
 
 
 @pytest.mark.parametrize("strategy", ["all", "largest"])
-@pytest.mark.parametrize("convert", [torch.Tensor.bool, torch.Tensor.numpy, lambda masks: 1.5 * masks.mT])
+@pytest.mark.parametrize(
+    "convert",
+    [torch.Tensor.bool, torch.Tensor.numpy, lambda masks: 1.5 * masks.mT, lambda masks: masks.numpy()[:, ::-1]],
+)
 def test_outlines_have_the_same_points(strategy, convert):
     masks = convert(torch.cat([MASKS, torch.zeros_like(MASKS[:1]), torch.ones_like(MASKS[:1])]))
     actual, expected, calls = with_and_without(lambda: ops.masks2segments(masks, strategy))

@@ -12,6 +12,9 @@ from boxwood._rle import coco, inputs
 
 Size = int | Sequence[int]
 
+_FOR_LOGITS = float("0")
+"""An object of its own, so that a 0 which the caller passed can be told from it."""
+
 
 class RleMasks:
     """The masks of one image, as COCO's runs down its columns.
@@ -51,18 +54,21 @@ class RleMasks:
     def from_resized(
         masks: Any,
         size: Size,
-        threshold: float = 0.0,
+        threshold: float = _FOR_LOGITS,
         *,
         via: Size | None = None,
         window: Sequence[int] | None = None,
         clip: Any = None,
     ) -> "RleMasks":
-        """The pixels of `resize_masks`, with no dense image. All the leading axes of `[..., h, w]` become one."""
+        """The pixels of `resize_masks`, with no dense image. All the leading axes of `[..., h, w]` become one.
+
+        The threshold is 0 for logits. Bools and unsigned integers need one, since 0 would grow them.
+        """
         masks, leading = inputs.small_masks(masks)
         clip = None if clip is None else inputs.boxes("clip", clip, leading)
         size, via, window = _arguments.resizing(size, via, window)
-        threshold = _arguments.real("threshold", threshold)
-        return RleMasks._of(_native.Runs.from_resized(masks, clip, size, threshold, via, window))
+        given = None if threshold is _FOR_LOGITS else _arguments.real("threshold", threshold)
+        return RleMasks._of(_native.Runs.from_resized(masks, clip, size, given, via, window))
 
     @staticmethod
     def from_pasted(

@@ -15,6 +15,7 @@ from boxwood._integrations.deferred import rows, tensors
 from boxwood._integrations.deferred.tensors import Encoded, Resized
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Function, Row
+from boxwood.numpy import masks_to_boxes
 
 _OPS, _PLOTTING, _VALIDATION = (
     "ultralytics.utils.ops",
@@ -94,7 +95,7 @@ def _draw(self: Any, masks: Tensor, colors: Any, alpha: float) -> None:
 def _outlines(original: Function, masks: Any, strategy: str) -> list[Any]:
     """The original on each mask's bounds, so that the points stay OpenCV's."""
     pixels = masks.astype(np.uint8, copy=False) if isinstance(masks, np.ndarray) else masks.byte().cpu().numpy()
-    corners = ops.masks_to_boxes(torch.from_dlpack(pixels)[:, None]).numpy()
+    corners = masks_to_boxes(pixels[:, None])
     outlines = []
     for mask, corner, (x1, y1, x2, y2) in zip(pixels, corners, corners.astype(int).tolist(), strict=True):
         outlines.append(original(mask[None, y1 : y2 + 1, x1 : x2 + 1], strategy)[0] + corner[:2])

@@ -8,6 +8,7 @@ use fearless_simd::Simd;
 use super::{Mask, RleMasks, expect_size};
 use crate::cpu::executor;
 use crate::device::expect_cpu;
+use crate::dtype::DType;
 use crate::memory::Scratch;
 use crate::ops::masks::bits::{self, Inside, Masks};
 use crate::ops::masks::paste::Pasting;
@@ -37,6 +38,8 @@ impl RleMasks {
     }
 
     /// The pixels of [`resize_masks`](crate::resize_masks), with no dense image. The threshold is 0 unless one is set.
+    ///
+    /// Bools and unsigned integers need one. They are no logits, and 0 would grow them.
     pub fn from_resized(
         masks: View,
         clip: Option<View>,
@@ -44,6 +47,10 @@ impl RleMasks {
         options: &ResizeMasksOptions,
     ) -> Result<Self> {
         expect_size("size", size)?;
+        let is_unsigned = matches!(masks.dtype(), DType::Bool | DType::U8 | DType::U16 | DType::U32 | DType::U64);
+        if is_unsigned && options.threshold.is_none() {
+            return Err(Error::input("threshold", "a number, such as 0.5, for masks that are not logits", "none"));
+        }
         let (resizing, threshold) = (Resizing::of_masks(masks, clip, size, options)?, options.threshold.unwrap_or(0.0));
         let (clips, source) = (Boxes::new(clip)?, resizing.source);
         let masks = with_real!([source.dtype()], F => {

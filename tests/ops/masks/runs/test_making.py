@@ -156,3 +156,12 @@ import boxwood.numpy
 assert boxwood.numpy.mask_nms(masks[[0, 0]], [1, 2], 0.5).tolist() == [1] and "torch" not in sys.modules
 """
     python("-c", script)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8])
+def test_finished_masks_are_not_resized_as_logits(dtype):
+    masks = np.zeros((1, 6, 8), dtype)
+    masks[0, 1:3, 1:4] = 1
+    with pytest.raises(InputError, match="threshold"):
+        RleMasks.from_resized(masks, (12, 16))
+    assert RleMasks.from_resized(masks, (12, 16), 0.5).areas.tolist() == [24]
