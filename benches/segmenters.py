@@ -21,8 +21,8 @@ from boxwood import RleMasks
 
 from . import memory, workloads, yolo
 from .clock import without_and_with
+from .rows.runs import TWELVE_MP, differing_pixels
 
-TWELVE_MP = (3_000, 4_000)
 MOST_STRAYS = 1e-4
 HEADER = [
     "Program",
@@ -178,8 +178,7 @@ def expect_same(actual: list[Any], expected: list[Any]) -> None:
     strays, total = 0, 0
     for ours, theirs in zip(actual, expected, strict=True):
         if isinstance(ours, RleMasks):
-            either = RleMasks.concatenate([ours, theirs]).united(np.tile(np.arange(len(ours)), 2))
-            strays, total = strays + (2 * either.areas - ours.areas - theirs.areas).sum(), total + theirs.areas.sum()
+            strays, total = strays + differing_pixels(ours, theirs), total + theirs.areas.sum()
         else:
             ours, theirs = np.asarray(ours), np.asarray(theirs)
             # The bytes of a picture may differ by one.

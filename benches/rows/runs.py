@@ -33,11 +33,15 @@ def encoded(masks: Tensor) -> list[Any]:
     return [coco.encode(np.asfortranarray(mask.numpy())) for mask in masks.view(torch.uint8)]
 
 
+def differing_pixels(ours: RleMasks, theirs: RleMasks) -> int:
+    either = RleMasks.concatenate([ours, theirs]).united(np.tile(np.arange(len(ours)), 2))
+    return int((2 * either.areas - ours.areas - theirs.areas).sum())
+
+
 def record_difference(result: Any, expected: Any) -> str | None:
     """A value that is within rounding of the threshold may fall on either side of it."""
     ours, theirs = RleMasks.from_coco(result), RleMasks.from_coco(expected)
-    either = RleMasks.concatenate([ours, theirs]).united(np.tile(np.arange(len(ours)), 2))
-    strays = (2 * either.areas - ours.areas - theirs.areas).sum()
+    strays = differing_pixels(ours, theirs)
     return f"{strays:,} pixels" if strays > 1e-5 * theirs.areas.sum() else None
 
 

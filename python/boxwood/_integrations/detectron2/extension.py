@@ -29,13 +29,9 @@ def _overlaps(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return ops.box_iou_rotated(boxes1.detach(), boxes2.detach()).float()
 
 
-def _suppress(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    return ops.nms_rotated(boxes, scores, threshold)
-
-
 _POOLING = "Tensor rois, float spatial_scale, int pooled_height, int pooled_width"
 _OPERATORS = {
-    "nms_rotated(Tensor dets, Tensor scores, float iou_threshold)": _suppress,
+    "nms_rotated(Tensor dets, Tensor scores, float iou_threshold)": ops.nms_rotated,
     "box_iou_rotated(Tensor boxes1, Tensor boxes2)": _overlaps,
     f"roi_align_rotated_forward(Tensor input, {_POOLING}, int sampling_ratio)": _pool,
     f"roi_align_rotated_backward(Tensor grad, {_POOLING}, int batch_size, int channels, int height, int width, "

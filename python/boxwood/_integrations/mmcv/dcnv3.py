@@ -11,7 +11,7 @@ from torch import Tensor
 from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations import supplying
-from boxwood._integrations.boxes import widened
+from boxwood._integrations.boxes import row_beside, widened
 
 
 class _Settings(NamedTuple):
@@ -62,8 +62,7 @@ def _positions(input: Tensor, offset: Tensor, mask: Tensor, given: _Settings, re
 
 
 def _sides(input: Tensor, like: Tensor) -> Tensor:
-    """The width and the height. A blocking copy would wait for the GPU."""
-    return torch.tensor(input.shape[2:0:-1], dtype=like.dtype, device="cpu").to(like.device, non_blocking=True)
+    return row_beside([input.shape[2], input.shape[1]], like, like.dtype)
 
 
 def _value(input: Tensor, given: _Settings) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._errors import refusal
-from boxwood._integrations.boxes import in_degrees, widened, with_offset
+from boxwood._integrations.boxes import in_degrees, just_below, widened, with_offset
 from boxwood._integrations.replacing.row import Declined, Function
 
 _NAIVE, _DECAYS = 0, {1: "linear", 2: "gaussian"}
@@ -18,11 +18,6 @@ _NMS_SETTINGS = {"iou_threshold", "offset", "score_threshold", "max_num"}
 def _above(threshold: float) -> float:
     """mmcv rounds a threshold to float32, which decides the fate of a box whose IoU is just that."""
     return float(np.float32(threshold))
-
-
-def _at_least(threshold: float) -> float:
-    """The threshold with which our `>` is mmcv's `>=`."""
-    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
@@ -94,7 +89,7 @@ def softnms(
 
 def _naive(boxes: Tensor, scores: Tensor, iou_threshold: float, min_score: float) -> tuple[Tensor, Tensor]:
     """A suppressed box gets a score of 0, with which it stays in the result if `min_score` allows."""
-    kept = ops.nms(boxes, scores, _at_least(iou_threshold))
+    kept = ops.nms(boxes, scores, just_below(iou_threshold))
     lowered, order = torch.zeros_like(scores).index_copy_(0, kept, scores[kept]).sort(descending=True, stable=True)
     passes = lowered >= min_score
     return order[passes], lowered[passes]
@@ -106,7 +101,7 @@ def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     order = scores.argsort(descending=True, stable=True)
     if iou_threshold <= 0:
         return [order.tolist()] if len(order) else []
-    _, _, keep, groups = ops.merge_boxes(boxes, scores, _at_least(iou_threshold))
+    _, _, keep, groups = ops.merge_boxes(boxes, scores, just_below(iou_threshold))
     members: list[list[int]] = [[] for _ in range(len(keep))]
     for index, group in zip(order.tolist(), groups[order].tolist(), strict=True):
         members[group].append(index)

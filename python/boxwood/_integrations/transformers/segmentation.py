@@ -31,8 +31,7 @@ def _of_confident_queries(original: Function, /, *args: Any) -> Any:
     """The original enlarges every query's mask, and only then drops those whose class is below the threshold."""
     named = dict(zip(parameters(original), args, strict=True))
     classes, masks = named["outputs"].class_queries_logits, named["outputs"].masks_queries_logits
-    if not classes.is_cpu or classes.dtype != torch.float32:
-        raise Declined("its outputs are not float32 on the CPU")
+    segments.expect_usual(classes)
     may_pass = (classes.softmax(-1)[..., :-1] >= named["threshold"]).any(2).any(0)
     may_pass[0] |= not may_pass.any()
     named["outputs"] = SimpleNamespace(

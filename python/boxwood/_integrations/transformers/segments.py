@@ -1,7 +1,6 @@
 """From the masks of a model's queries to transformers' map of segments, and its list of them."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from boxwood._integrations.replacing.row import Declined, Function
 Segments = list[dict[str, Any]]
 
 
-def _expect_usual(*tensors: Tensor) -> None:
+def expect_usual(*tensors: Tensor) -> None:
     if not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors):
         raise Declined("its outputs are not float32 on the CPU")
 
@@ -43,7 +42,7 @@ def of_probabilities(
     target_size: Any,
 ) -> tuple[Tensor, Segments]:
     """`compute_segments` of DETR, MaskFormer and their relatives."""
-    _expect_usual(mask_probs, pred_scores)
+    expect_usual(mask_probs, pred_scores)
     if target_size is None:
         raise Declined("it has no size to resize to")
     size = int(target_size[0]), int(target_size[1])
@@ -78,7 +77,7 @@ def of_logits(
     /,
 ) -> tuple[Tensor, Segments]:
     """`compute_segments` of EoMT, which takes the sigmoid after resizing, so that the masks must be dense."""
-    _expect_usual(logits, scores)
+    expect_usual(logits, scores)
     if size is not None and tuple(size) != logits.shape[1:]:
         raise Declined("its shapes are unusual")
     probabilities = logits.sigmoid()
@@ -108,19 +107,22 @@ def _finished(original: Function, numbers: Tensor, segments: Segments, as_runs: 
     return {"segmentation": segmentation, "segments_info": segments}
 
 
-def _maskformer_instances(
-    via: tuple[int, int] | None,
+def _maskformer(
     original: Function,
+    self: Any,
     outputs: Any,
     threshold: float,
-    sizes: Any,
-    as_runs: bool,
-    as_stack: bool,
+    mask_threshold: float,
+    overlap_mask_area_threshold: float,
+    target_sizes: Any,
+    return_coco_annotation: bool,
+    return_binary_maps: bool,
 ) -> list[dict[str, Any]]:
     """Enlarging by the nearest cell can come last, and be done to the map alone."""
-    _expect_usual(outputs.class_queries_logits, outputs.masks_queries_logits)
-    if as_runs and as_stack:
+    expect_usual(outputs.class_queries_logits, outputs.masks_queries_logits)
+    if return_coco_annotation and return_binary_maps:
         raise Declined("it asks for two forms of result")
+    via = (384, 384) if "mask2former" in original.__module__ else None
     results = []
     for image, classes in enumerate(outputs.class_queries_logits):
         table = classes.softmax(-1)[:, :-1]
@@ -133,7 +135,7 @@ def _maskformer_instances(
         inside, (height, width) = logits > 0, logits.shape[1:]
         scores = scores * ((logits.sigmoid() * inside).flatten(1).sum(1) / (inside.flatten(1).sum(1) + 1e-6))
 
-        size = (height, width) if sizes is None else tuple(sizes[image])
+        size = (height, width) if target_sizes is None else tuple(target_sizes[image])
         is_sampled = torch.zeros(height, width, dtype=torch.bool)
         rows = _nearest(torch.arange(height, dtype=torch.float32).view(1, -1, 1), (size[0], 1)).long().unique()
         columns = _nearest(torch.arange(width, dtype=torch.float32).view(1, 1, -1), (1, size[1])).long().unique()
@@ -144,28 +146,9 @@ def _maskformer_instances(
         for number, nth in enumerate(kept.tolist()):
             numbers.masked_fill_(inside[nth], number)
             segments.append(_segment(number, places[nth] % table.shape[1], scores[nth], was_fused=False))
-        result = _nearest(inside[kept].float(), size) if as_stack and segments else _nearest(numbers, size)[0]
-        results.append(_finished(original, result, segments, as_runs))
+        result = _nearest(inside[kept].float(), size) if return_binary_maps and segments else _nearest(numbers, size)[0]
+        results.append(_finished(original, result, segments, return_coco_annotation))
     return results
-
-
-def _maskformer(via: tuple[int, int] | None) -> Function:
-    instances = partial(_maskformer_instances, via)
-
-    def ours(
-        original: Function,
-        self: Any,
-        outputs: Any,
-        threshold: float,
-        mask_threshold: float,
-        overlap_mask_area_threshold: float,
-        target_sizes: Any,
-        return_coco_annotation: bool,
-        return_binary_maps: bool,
-    ) -> list[dict[str, Any]]:
-        return instances(original, outputs, threshold, target_sizes, return_coco_annotation, return_binary_maps)
-
-    return ours
 
 
 def _rf_detr(
@@ -181,7 +164,7 @@ def _rf_detr(
     **_ignored: Any,
 ) -> list[dict[str, Any]]:
     """A better mask keeps the pixels that it shares with a worse one."""
-    _expect_usual(outputs.logits, outputs.pred_masks)
+    expect_usual(outputs.logits, outputs.pred_masks)
     if return_coco_annotation and return_binary_maps:
         raise Declined("it asks for two forms of result")
     _, queries, classes = outputs.logits.shape
@@ -208,11 +191,7 @@ def _rf_detr(
     return results
 
 
-INSTANCES: dict[str, Function] = {
-    "mask2former": _maskformer(via=(384, 384)),
-    "maskformer": _maskformer(via=None),
-    "rf_detr": _rf_detr,
-}
+INSTANCES: dict[str, Function] = {"mask2former": _maskformer, "maskformer": _maskformer, "rf_detr": _rf_detr}
 """`post_process_instance_segmentation`, for the models in which it does not rest on `compute_segments`."""
 
 

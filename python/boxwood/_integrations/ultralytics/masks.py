@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
+from boxwood._integrations.boxes import row_beside
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Row
 
@@ -24,7 +25,7 @@ def _process_mask(protos: Tensor, masks_in: Tensor, bboxes: Tensor, shape: Seque
     if upsample:
         return _masks(_logits(protos, masks_in, bboxes, shape, [0, 0, *protos.shape[1:]]), shape, bboxes)
     if _are_many(masks_in):
-        boxes = bboxes * _row([protos.shape[2] / shape[1], protos.shape[1] / shape[0]] * 2, bboxes)
+        boxes = bboxes * row_beside([protos.shape[2] / shape[1], protos.shape[1] / shape[0]] * 2, bboxes)
         if (reached := _few_rows(protos, boxes)) is not None:
             return _cells_in_boxes(protos, masks_in, boxes, reached)
     raise Declined("the original is as fast on small masks, unless they are many and mostly empty")
@@ -59,11 +60,6 @@ def _expect_usual(coefficients: Tensor, boxes: Tensor) -> None:
         raise Declined("its shapes are unusual")
 
 
-def _row(numbers: Sequence[float], like: Tensor) -> Tensor:
-    """A blocking copy would wait for the GPU."""
-    return torch.tensor(numbers, dtype=torch.float32, device="cpu").to(like.device, non_blocking=True)
-
-
 def _cells_under(boxes: Tensor, size: Sequence[int], window: Sequence[float]) -> Tensor:
     """Boxes that hold the cells which the pixels in `boxes` read.
 
@@ -71,8 +67,8 @@ def _cells_under(boxes: Tensor, size: Sequence[int], window: Sequence[float]) ->
     """
     top, left, rows, columns = window
     # A pixel is in a box if its corner is, so it may end a pixel beyond it.
-    scaled = (boxes + _row([0, 0, 1, 1], boxes)) * _row([columns / size[1], rows / size[0]] * 2, boxes)
-    return scaled + _row([left - _REACH, top - _REACH, left + _REACH, top + _REACH], boxes)
+    scaled = (boxes + row_beside([0, 0, 1, 1], boxes)) * row_beside([columns / size[1], rows / size[0]] * 2, boxes)
+    return scaled + row_beside([left - _REACH, top - _REACH, left + _REACH, top + _REACH], boxes)
 
 
 def _are_between(length: int, starts: Tensor, ends: Tensor) -> Tensor:
@@ -129,7 +125,7 @@ def _cells_in_boxes(protos: Tensor, coefficients: Tensor, boxes: Tensor, reached
 
 def _stretched(logits: Tensor, size: Sequence[int], clip: Tensor, threshold: float | None) -> Tensor:
     height, width = size
-    frames = _row([0, 0, width, height], clip).expand(len(logits), 4)
+    frames = row_beside([0, 0, width, height], clip).expand(len(logits), 4)
     return ops.paste_masks(logits, frames, (height, width), threshold, "border", clip)
 
 
