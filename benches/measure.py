@@ -88,12 +88,13 @@ def measure(name: str, settings: Settings) -> Measurement:
     samples = _interleave(calls, first_seconds, settings)
     medians = {name: statistics.median(seconds) for name, seconds in samples.items()}
     queued = _queued(calls, medians, settings) if device == "cuda" or row.is_training else {}
+    memory_rivals = {target.rival for target in row.targets if target.at_most == "memory"}
     timings = {
         each.name: Timing(
             each.role,
             medians[each.name],
             len(samples[each.name]),
-            None if each.role == "peer" else peak_memory(calls[each.name], device),
+            peak_memory(calls[each.name], device) if each.role != "peer" or each.name in memory_rivals else None,
             differences.get(each.name),
             spread_of(samples[each.name]),
             queued.get(each.name),

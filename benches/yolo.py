@@ -98,6 +98,18 @@ def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, 
     return yolo
 
 
+def trainable(configuration: str) -> Any:
+    """The network of a new `YOLO`, whose `loss` takes a batch. Its boxes are small, as they are after a few epochs."""
+    model = ultralytics().YOLO(configuration).model.train().requires_grad_()
+    model.args = ultralytics().cfg.get_cfg()
+    head = model.model[-1]
+    with torch.no_grad():
+        for name, part in head.named_children():
+            for branch in part if name.endswith("cv2") else []:
+                branch[-1].bias.copy_(-0.6 * torch.arange(head.reg_max).repeat(4) if head.reg_max > 1 else 1.5)
+    return model
+
+
 def data_set(yolo: Any, folder: Path, size: tuple[int, int] = (360, 640)) -> Path:
     """Writes shifts of a photograph, labelled with half of the model's own detections. Returns the description."""
     for part in ("images", "labels"):

@@ -114,7 +114,7 @@ DEVICE double box_number(const Tensor& boxes, i64 index_columns, i64 row, int k)
     return k + index_columns > 0 ? load_number(boxes, boxes.at(row, k + index_columns - 1)) : 0;
 }
 
-DEVICE bool is_image_index(double index, i64 images) { return index >= 0 && index < images && index == trunc(index); }
+DEVICE bool is_index(double number, i64 size) { return number >= 0 && number < size && number == trunc(number); }
 
 // Crops share the kernels of RoIAlign, but their map is an image that ends at its edge, and in which a box with no area
 // holds nothing.

@@ -1,6 +1,7 @@
 // ProbIoU: `rust_src/geometry/gaussian.rs`, operation for operation. That file explains the method.
 #pragma once
 #include "rotated.cuh"
+#include "series.cuh"
 
 DEVICE double square(double value) { return value * value; }
 
@@ -25,15 +26,10 @@ struct Gaussians {
 
     // Returns the Hellinger distance, and sets `likeness` to exp(-B).
     DEVICE double distance(double& likeness) const {
-        constexpr double ROUNDER = 3ll << 51;
-        const double halvings = separation * 1.4426950408889634 + ROUNDER, rest = (halvings - ROUNDER) * 0.6931471805599453 - separation;
-        const double power = __longlong_as_double((1023 - u64(__double_as_longlong(halvings))) << 52);
-        double series = 1;
-#pragma unroll
-        for (int term = 12; term > 1; term--) series = 1 + series * (rest * (1.0 / term));
-        const double change = power * (series * rest), alike = sqrt(product * per_determinant);
-        likeness = alike * (power + change);
-        return sqrt(excess * per_determinant / (1 + alike) + alike * ((1 - power) - change));
+        double far;
+        const double near = decay(separation, far), alike = sqrt(product * per_determinant);
+        likeness = alike * near;
+        return sqrt(excess * per_determinant / (1 + alike) + alike * far);
     }
 };
 

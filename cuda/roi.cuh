@@ -127,7 +127,7 @@ DEVICE Roi read_roi(const RoiParams& p, i64 row, int axis) {
         values[4] = box_number(p.boxes, p.index_columns, row, k);
         is_valid &= is_finite(values[4]);
     }
-    is_valid &= is_image_index(values[0], p.images);
+    is_valid &= is_index(values[0], p.images);
     double area = (float(values[3]) - float(values[1])) * (float(values[4]) - float(values[2]));
     const bool fit = fits_float(values[1]) && fits_float(values[2]) && fits_float(values[3]) && fits_float(values[4]);
     if (p.boxes.dtype == F64 || !fit) area = (values[3] - values[1]) * (values[4] - values[2]);

@@ -50,6 +50,11 @@ struct __align__(16) RotatedBox {
 
     DEVICE double area() const { return 4 * half_width * half_height; }
 
+    DEVICE bool holds(double point_x, double point_y) const {
+        const double right = point_x - x, down = point_y - y;
+        return fabs(right * cos + down * sin) <= half_width && fabs(down * cos - right * sin) <= half_height && half_width > 0;
+    }
+
     DEVICE double scale_with(const RotatedBox& other) const {
         double largest = at_least(at_least(half_width, half_height), at_least(other.half_width, other.half_height));
         return __longlong_as_double((0x7fell << 52) - (__double_as_longlong(at_most(largest, 1e300)) & 0x7ffll << 52));

@@ -61,7 +61,7 @@ DEVICE const Portion& read_portion(const RotatedParams& p) {
     if (threadIdx.x < 6) numbers[threadIdx.x] = box_number(p.boxes, p.index_columns, roi, threadIdx.x);
     __syncthreads();
     if (side < 2) {
-        bool is_valid = is_image_index(numbers[0], p.images);
+        bool is_valid = is_index(numbers[0], p.images);
         for (int k = 1; k < 6; k++) is_valid &= is_finite(numbers[k]);
         const double centre[2] = {numbers[2] * p.scale - 0.5, numbers[1] * p.scale - 0.5};
         const double own = lay_out_side(p, numbers, centre, is_valid ? numbers[5] : 0, side, portion.lattice);

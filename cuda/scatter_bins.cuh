@@ -54,7 +54,7 @@ DEVICE void share_out_slots(const RoiScatterParams& params) {
 #pragma unroll 1
     for (u32 roi = threadIdx.x; roi < p.rois; roi += COUNTING_THREADS) {
         const double index = box_number(p.boxes, p.index_columns, roi, 0);
-        const int image = is_image_index(index, p.images) ? int(index) : -1;
+        const int image = is_index(index, p.images) ? int(index) : -1;
         row_of<Rank>(params, params.ranks)[roi] = {image, image < 0 ? 0 : atomicAdd(&slots[image].count, 1u)};
     }
     __syncthreads();

@@ -58,6 +58,7 @@ pub mod owned;
 #[cfg(feature = "python")]
 mod python;
 mod real;
+mod series;
 mod tensor;
 mod vector;
 mod yolo;
@@ -68,6 +69,7 @@ pub use error::{Error, Result};
 pub use geometry::format::BoxFormat;
 pub use geometry::metric::OverlapMetric;
 pub use half::{bf16, f16};
+pub use ops::assign::{AssignTaskAlignedInputs, AssignTaskAlignedOptions, assign_task_aligned};
 pub use ops::deform_conv2d::{
     DeformConv2dGradients, DeformConv2dInputs, DeformConv2dOptions, deform_conv2d, deform_conv2d_backward,
     deform_conv2d_output_shape,

@@ -169,6 +169,15 @@ def box_iou_rotated(aligned: Any, name: Any) -> tuple[bool, str]:
     return flag("aligned", aligned), metric(name, ("iou", "ios", "iof", "probiou"))
 
 
+def assign_task_aligned(
+    top_k: Any, alpha: Any, beta: Any, name: Any, final_k: Any, eps: Any, positive_only: Any
+) -> tuple[int, float, float, str, int | None, float, bool]:
+    name = metric(name, ("iou", "giou", "diou", "ciou", "probiou"))
+    top_k, final_k = whole("top_k", top_k), None if final_k is None else whole("final_k", final_k)
+    alpha, beta, eps = real("alpha", alpha), real("beta", beta), real("eps", eps)
+    return top_k, alpha, beta, name, final_k, eps, flag("positive_only", positive_only)
+
+
 def mask_iou(name: Any, threshold: Any) -> tuple[str, float | None]:
     return metric(name, MASK_IOU_METRICS), mask_threshold(threshold)
 

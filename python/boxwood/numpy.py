@@ -16,6 +16,7 @@ from boxwood._errors import refusal
 from boxwood._rle import RleMasks, measuring
 
 __all__ = [
+    "assign_task_aligned",
     "batched_nms",
     "box_iou",
     "box_iou_rotated",
@@ -413,3 +414,38 @@ def ms_deform_attn(
     shapes = _arrays.array("spatial_shapes", spatial_shapes)
     tensors = value, shapes, locations, _arrays.features("attention_weights", attention_weights)
     return _run("ms_deform_attn", *tensors, _arguments.points_per_level(points_per_level), None)
+
+
+def assign_task_aligned(
+    scores: ArrayLike,
+    boxes: ArrayLike,
+    points: ArrayLike,
+    truth: ArrayLike,
+    labels: ArrayLike,
+    top_k: int = 10,
+    alpha: float = 0.5,
+    beta: float = 6.0,
+    metric: str = "ciou",
+    regions: ArrayLike | None = None,
+    final_k: int | None = None,
+    eps: float = 0.0,
+    positive_only: bool = False,
+    pairs: ArrayLike | None = None,
+    overlaps: ArrayLike | None = None,
+) -> tuple[NDArray[np.int64], Array]:
+    """For `[B, A, C]` scores and `[B, A, 4]` boxes, each of the `[A, 2]` points' object or -1, and its target."""
+    settings = _arguments.assign_task_aligned(top_k, alpha, beta, metric, final_k, eps, positive_only)
+    fmt = _formats.ROTATED if metric == "probiou" else "xyxy"
+    matches, targets = _run_for_several(
+        "assign_task_aligned",
+        _arrays.array("scores", scores),
+        _arrays.formatted("boxes", boxes, fmt),
+        _arrays.table("points", points, 2),
+        _arrays.formatted("truth", truth, fmt),
+        _arrays.array("labels", labels),
+        None if regions is None else _arrays.formatted("regions", regions, fmt),
+        None if pairs is None else _arrays.table("pairs", pairs, 3),
+        None if overlaps is None else _arrays.array("overlaps", overlaps),
+        *settings,
+    )
+    return matches, targets

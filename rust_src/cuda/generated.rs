@@ -202,6 +202,47 @@ pub struct Sums {
 }
 const _: () = assert!(size_of::<Sums>() == 56);
 
+pub mod assign {
+    #[allow(unused_imports)]
+    use super::*;
+    pub const TALLY_BYTES: usize = 32;
+    pub const BOUNDS_BYTES: usize = 32;
+    pub const BEST_BYTES: usize = 16;
+    #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    pub struct AssignParams {
+        pub scores: Tensor,
+        pub boxes: Tensor,
+        pub points: Tensor,
+        pub truth: Tensor,
+        pub labels: Tensor,
+        pub regions: Tensor,
+        pub pairs: Tensor,
+        pub overlaps: Tensor,
+        pub matches: Tensor,
+        pub targets: Tensor,
+        pub images: u64,
+        pub point_count: u64,
+        pub classes: u64,
+        pub objects: u64,
+        pub pair_count: u64,
+        pub is_listed: u64,
+        pub metric: u64,
+        pub top_k: u64,
+        pub final_k: u64,
+        pub claims_only_positive: u64,
+        pub keeps_only_positive: u64,
+        pub alpha: f64,
+        pub beta: f64,
+        pub eps: f64,
+        pub bounds: u64,
+        pub tallies: u64,
+        pub bests: u64,
+        pub is_spoilt: u64,
+    }
+    const _: () = assert!(size_of::<AssignParams>() == 704);
+}
+
 pub mod box_iou {
     #[allow(unused_imports)]
     use super::*;

@@ -4,28 +4,14 @@
 //! The Bhattacharyya distance is `B = separation + ln(determinant / product) / 2`. Each part is built from sums of
 //! squares, so nothing cancels for thin boxes or for nearly equal ones. Only `exp(-B)` is needed, so no logarithm is.
 
-use std::f64::consts::{LN_2, LOG2_E, PI};
+use std::f64::consts::PI;
 use std::hint::select_unpredictable as pick;
 
 use super::rotated::RotatedBox;
+use crate::series::decay;
 
 /// From this separation on, ProbIoU would be below 1e-35, and is 0. That keeps slow subnormal numbers out of float32.
 pub(crate) const FARTHEST: f64 = 80.0;
-
-/// `exp(-value)` and `1 - exp(-value)`, each nearly as exact as float64, for a value from 0 to [`FARTHEST`].
-#[inline(always)]
-fn decay(value: f64) -> [f64; 2] {
-    // Adding this rounds to a whole number, which is then the low bits of the sum.
-    const ROUNDER: f64 = (3u64 << 51) as f64;
-    let halvings = value * LOG2_E + ROUNDER;
-    let (scale, rest) = (1023u64.wrapping_sub(halvings.to_bits()) << 52, (halvings - ROUNDER) * LN_2 - value);
-    let (scale, mut series) = (f64::from_bits(scale), 1.0);
-    for term in (2..13).rev() {
-        series = 1.0 + series * (rest * (1.0 / f64::from(term)));
-    }
-    let change = scale * (series * rest);
-    [scale + change, (1.0 - scale) - change]
-}
 
 /// Two boxes, with all lengths multiplied by `scale`.
 struct Gaussians {
@@ -131,19 +117,5 @@ impl RotatedBox {
             *derivative = pick(pair.overlap() & (distance > 0.0), *derivative, 0.0);
         }
         gradient
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn decay_is_nearly_as_exact_as_the_library_functions() {
-        for value in (0..8000).map(|step| f64::from(step) * 0.01).chain([1e-300, 1e-9]) {
-            let [near, far] = decay(value);
-            assert!((near - (-value).exp()).abs() <= 2e-14 * near, "{value}");
-            assert!((far + (-value).exp_m1()).abs() <= 2e-15 * far, "{value}");
-        }
     }
 }

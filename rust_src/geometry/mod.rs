@@ -4,4 +4,5 @@ pub(crate) mod boxes;
 pub(crate) mod format;
 pub(crate) mod gaussian;
 pub(crate) mod metric;
+pub(crate) mod pair;
 pub(crate) mod rotated;

@@ -82,6 +82,14 @@ impl RotatedBox {
         4.0 * self.half_width * self.half_height
     }
 
+    /// Whether `point` is inside it or on its edge.
+    #[inline(always)]
+    pub fn holds(self, point: [f64; 2]) -> bool {
+        let (x, y) = (point[0] - self.x, point[1] - self.y);
+        let (along, across) = (x * self.cos + y * self.sin, y * self.cos - x * self.sin);
+        (along.abs() <= self.half_width) & (across.abs() <= self.half_height) & (self.half_width > 0.0)
+    }
+
     /// How far it reaches from its centre along x and y.
     #[inline(always)]
     pub fn reach(self) -> [f64; 2] {

@@ -1,5 +1,6 @@
 //! The operators. Each checks its arguments once, into a plan, and a back end accepts only a plan.
 
+pub(crate) mod assign;
 pub(crate) mod deform_conv2d;
 pub(crate) mod masks;
 pub(crate) mod ms_deform_attn;
@@ -21,6 +22,7 @@ pub(crate) static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         masks::declaration::operators(),
         deform_conv2d::declaration::operators(),
         ms_deform_attn::declaration::operators(),
+        assign::declaration::operators(),
     ];
     families.into_iter().flatten().collect()
 });

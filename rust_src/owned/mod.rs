@@ -23,6 +23,7 @@ pub(crate) mod detections;
 pub use detections::multiclass_nms;
 
 use crate::declaration::Job;
+use crate::ops::assign::declaration as assign;
 use crate::ops::deform_conv2d::declaration as convolution;
 use crate::ops::masks::bits::Inside;
 use crate::ops::masks::declaration as masks;
@@ -30,10 +31,10 @@ use crate::ops::ms_deform_attn::declaration as attention;
 use crate::ops::overlap::declaration as overlap;
 use crate::ops::roi::declaration as roi;
 use crate::{
-    BoxIouOptions, BoxIouRotatedOptions, ConnectedComponentsOptions, CropBoxesOptions, DeformConv2dInputs,
-    DeformConv2dOptions, Element, MaskIouOptions, MsDeformAttnInputs, MsDeformAttnOptions, MultiScaleRoiAlignOptions,
-    PasteMasksOptions, PsRoiAlignOptions, ResizeArgmaxOptions, ResizeMasksOptions, Result, RoiAlignOptions,
-    RoiAlignRotatedOptions, RoiPoolOptions, Tensor, View, device, memory,
+    AssignTaskAlignedInputs, AssignTaskAlignedOptions, BoxIouOptions, BoxIouRotatedOptions, ConnectedComponentsOptions,
+    CropBoxesOptions, DeformConv2dInputs, DeformConv2dOptions, Element, MaskIouOptions, MsDeformAttnInputs,
+    MsDeformAttnOptions, MultiScaleRoiAlignOptions, PasteMasksOptions, PsRoiAlignOptions, ResizeArgmaxOptions,
+    ResizeMasksOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions, Tensor, View, device, memory,
 };
 
 /// Only the first input needs this, as the operator holds the others against it.
@@ -45,6 +46,17 @@ pub(crate) fn expect_cpu(name: &'static str, input: View) -> Result<()> {
 fn run<T: Element>(name: &'static str, first: View, job: Job) -> Result<Tensor<T>> {
     expect_cpu(name, first)?;
     Tensor::written_by(job.outputs[0].shape(), |zeros| (job.fill)(vec![zeros], true))
+}
+
+/// [`run`], for a job with two results.
+fn run_both<T: Element, U: Element>(name: &'static str, first: View, job: Job) -> Result<(Tensor<T>, Tensor<U>)> {
+    expect_cpu(name, first)?;
+    let mut second = None;
+    let result = Tensor::written_by(job.outputs[0].shape(), |zeros| {
+        second = Some(Tensor::written_by(job.outputs[1].shape(), |others| (job.fill)(vec![zeros, others], true))?);
+        Ok(())
+    })?;
+    Ok((result, second.expect("both were written")))
 }
 
 /// [`box_iou`](crate::box_iou). The result is `[N, M]`, or `[N]` if aligned, after any batch axis.
@@ -172,13 +184,7 @@ pub fn resize_argmax(
 
 /// [`connected_components`](crate::connected_components). The results are the labels and the areas.
 pub fn connected_components(masks: View, options: &ConnectedComponentsOptions) -> Result<[Tensor<i32>; 2]> {
-    let job = masks::connected_components(masks, *options)?;
-    let mut areas = None;
-    let labels = Tensor::written_by(masks.shape(), |labels| {
-        areas = Some(Tensor::written_by(masks.shape(), |areas| (job.fill)(vec![labels, areas], true))?);
-        Ok(())
-    })?;
-    Ok([labels, areas.expect("both were written")])
+    run_both("masks", masks, masks::connected_components(masks, *options)?).map(Into::into)
 }
 
 /// [`masks_to_boxes`](crate::masks_to_boxes). The result is `[N, 4]`.
@@ -204,4 +210,12 @@ pub fn deform_conv2d<T: Element>(inputs: DeformConv2dInputs, options: &DeformCon
 /// [`ms_deform_attn`](crate::ms_deform_attn). The result is `[B, Q, heads * D]`.
 pub fn ms_deform_attn<T: Element>(inputs: MsDeformAttnInputs, options: &MsDeformAttnOptions) -> Result<Tensor<T>> {
     run("value", inputs.value, attention::forward(inputs, options.clone())?)
+}
+
+/// [`assign_task_aligned`](crate::assign_task_aligned). The results are the matches and the targets, both `[B, A]`.
+pub fn assign_task_aligned<T: Element>(
+    inputs: AssignTaskAlignedInputs,
+    options: &AssignTaskAlignedOptions,
+) -> Result<(Tensor<i64>, Tensor<T>)> {
+    run_both("scores", inputs.scores, assign::job(inputs, *options)?)
 }

@@ -15,7 +15,7 @@ from tests.contract.recording import registered_calls
 from tests.support.layouts import channels_last
 
 # What only the contents of a tensor can tell.
-ABOUT_VALUES = re.compile("an image index|levels that add up|sides of 1 or more")
+ABOUT_VALUES = re.compile("classes of scores|an image index|levels that add up|sides of 1 or more")
 
 
 def near_misses(shape):

@@ -10,6 +10,7 @@ with _requiring(
     import torch  # noqa: F401
 
 from boxwood._torch import attach as _attach  # noqa: F401
+from boxwood.ops.assign_task_aligned import assign_task_aligned
 from boxwood.ops.box_iou import box_iou
 from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.connected_components import connected_components
@@ -41,6 +42,7 @@ __all__ = [
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "assign_task_aligned",
     "batched_nms",
     "box_iou",
     "box_iou_rotated",

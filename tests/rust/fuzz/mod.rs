@@ -3,6 +3,7 @@
 //! A call must not panic or hang, or write between its outputs' elements. If it succeeds it must write them all, and if
 //! it is refused, none. `make fuzz` runs this for long; `BOXWOOD_FUZZ_SEED` names the first seed.
 
+mod assign;
 mod call;
 mod deform_conv2d;
 mod draw;
@@ -35,6 +36,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         roi::OPERATORS,
         deform_conv2d::OPERATORS,
         ms_deform_attn::OPERATORS,
+        assign::OPERATORS,
         views::OPERATORS,
     ]
     .concat()

@@ -49,7 +49,9 @@ def _outcomes(function: Function, original: Function, calls: _Calls) -> list[Any
 
 
 def result_of(function: Function, signature: inspect.Signature, call: Call) -> Any:
-    bound = signature.bind(**{name: value for name, value in call.items() if name in signature.parameters})
+    """If the function takes any keywords, `call` may hold a dictionary of them under that parameter's name."""
+    bound = signature.bind_partial()
+    bound.arguments.update((name, call[name]) for name in signature.parameters if name in call)
     bound.apply_defaults()
     try:
         return function(*bound.args, **bound.kwargs)

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use super::pair::{Boxes, Pairs};
 use super::table::Table;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
 use crate::cpu::{executor, pages};
+use crate::geometry::pair::{Boxes, Pairs};
 use crate::memory::Scratch;
 use crate::ops::overlap::{Plan, span};
 use crate::real::{Real, V};

@@ -1,7 +1,6 @@
 //! The overlap of upright boxes.
 
 mod cpu;
-mod pair;
 mod table;
 
 use super::Pairing;

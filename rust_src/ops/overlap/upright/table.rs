@@ -1,18 +1,16 @@
 //! Upright boxes, field by field, so that any sixteen neighbours load as vectors.
 
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, SQRT_2};
-use std::hint::select_unpredictable as pick;
-
 use fearless_simd::Simd;
 
-use super::pair::Boxes;
 use crate::cpu::copy::RowMajor;
 use crate::cpu::corners::corner_dtype;
 use crate::cpu::simd::dispatch;
 use crate::dtype::DType;
 use crate::geometry::boxes::area;
+use crate::geometry::pair::Boxes;
 use crate::memory::Scratch;
 use crate::real::{Real, V};
+use crate::series::diagonal_angle;
 use crate::vector::{LANES, Lanes, Vector};
 use crate::{BoxFormat, OverlapMetric, Result, View};
 
@@ -104,21 +102,4 @@ fn spread<F: Real>(
         // Sides that are given are not taken from the rounded corners, which keeps torchvision's bits.
         *size = if format == BoxFormat::Xyxy { area(row) } else { row[2] * row[3] };
     }
-}
-
-/// `atan(width / height)`, or 0 for a point. Unlike the library's, it vectorises.
-#[inline(always)]
-fn diagonal_angle<F: Real>(width: F, height: F) -> F {
-    let (across, down) = (width.at_least(F::ZERO - width), height.at_least(F::ZERO - height));
-    let (short, long) = (across.at_most(down), across.at_least(down));
-    // Measured from an axis or from the diagonal, it is within a sixteenth of a turn, where a Taylor series is short.
-    let is_diagonal = short > long * F::from_f64(SQRT_2 - 1.0);
-    let tangent = pick(is_diagonal, short - long, short) / pick(is_diagonal, short + long, long);
-    let mut series = F::ZERO;
-    for term in (0..if F::DTYPE == DType::F64 { 20 } else { 9 }).rev() {
-        series = F::from_f64(1.0 / f64::from(2 * term + 1)) - series * (tangent * tangent);
-    }
-    let least = series * tangent + pick(is_diagonal, F::from_f64(FRAC_PI_4), F::ZERO);
-    let angle = pick(across > down, F::from_f64(FRAC_PI_2) - least, least);
-    pick(long > F::ZERO, pick((width < F::ZERO) == (height < F::ZERO), angle, F::ZERO - angle), F::ZERO)
 }

@@ -1,5 +1,5 @@
 //! The metrics of upright boxes and their derivatives, for a vector of pairs. No product is fused, so the IoU has
-//! torchvision's bits, and `cuda/box_iou.cu` gets the same.
+//! torchvision's bits, and `cuda/upright.cuh` gets the same.
 
 use std::f64::consts::PI;
 
@@ -15,7 +15,7 @@ const GUARD: f64 = 1e-7;
 const ASPECT: f64 = 4.0 / (PI * PI);
 
 #[derive(Clone, Copy)]
-pub(super) struct Boxes<T> {
+pub(crate) struct Boxes<T> {
     low: [T; 2],
     high: [T; 2],
     area: T,
@@ -56,7 +56,7 @@ macro_rules! each_axis {
     };
 }
 
-pub(super) struct Pairs<F: Real, S: Simd> {
+pub(crate) struct Pairs<F: Real, S: Simd> {
     pub simd: S,
     pub own: Boxes<V<F, S>>,
     pub other: Boxes<V<F, S>>,

@@ -1,0 +1,105 @@
+"""The candidates of YOLO26's assigners for key points and masks, which measure each pair in their own way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from boxwood import ops
+from boxwood._integrations.host import Integers, beside, on_host, ranges, starts_of_runs
+from boxwood._integrations.ultralytics.windows import logits_in_windows, pixel_bounds
+
+_SHORTLIST = 3
+"""An object's masks are compared at this many times as many points as it claims."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    objects: Integers
+    """Of each pair, counted through the whole batch. They ascend."""
+    indices: tuple[Tensor, Tensor, Tensor]
+    """The image, the object in it and the point, on the device."""
+
+
+def listed(assigner: Any, by_level: bool, regions: Tensor, truth: Tensor, is_real: Tensor, points: Tensor) -> Pairs:
+    """The points in each region. If `by_level`, those of the levels that suit the object, unless that leaves none."""
+    levels = [(truth[..., 2:] - truth[..., :2]).prod(2).clamp(min=0).sqrt(), assigner.anc_strides] if by_level else []
+    boxes, places, *sizes = on_host(regions.where(is_real[..., None], 0).flatten(0, 1), points, *levels)
+    objects, found = _inside(np.nan_to_num(boxes, nan=0) * np.isfinite(boxes).all(1, keepdims=True), *places.T)
+    if by_level:
+        (least, most), sides, strides = assigner.level_range, sizes[0].ravel()[objects], sizes[1][found]
+        suits = (sides >= least * strides) | (strides == sizes[1].min())
+        suits &= (sides <= most * strides) | (strides == sizes[1].max())
+        suits |= np.bincount(objects[suits], minlength=len(boxes))[objects] == 0
+        objects, found = objects[suits], found[suits]
+    images, within, chosen = beside(np.stack([*np.divmod(objects, truth.shape[1]), found]), truth)
+    return Pairs(objects, (images, within, chosen))
+
+
+def _inside(boxes: NDArray[np.float64], x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[Integers, Integers]:
+    """Each box with each of its points. A box takes one stretch of each row of points that it crosses."""
+    is_first = np.concatenate([[True], (y[1:] != y[:-1]) | (x[1:] <= x[:-1])])
+    left, top, right, bottom = boxes.T
+    objects, rows = np.nonzero((y[is_first] > top[:, None]) & (y[is_first] < bottom[:, None]))
+    # Complex numbers sort by their real part, and then by the other.
+    keys = is_first.cumsum() - 1 + 1j * x
+    starts = keys.searchsorted(rows + 1j * left[objects], "right")
+    counts = (keys.searchsorted(rows + 1j * right[objects]) - starts).clip(0)
+    return objects.repeat(counts), ranges(starts, counts)
+
+
+def with_masks(
+    assigner: Any,
+    pairs: Pairs,
+    scores: Tensor,
+    boxes: Tensor,
+    classes: Tensor,
+    truth: Tensor,
+    pd_coef: Tensor,
+    mask_scale: Tensor,
+    proto: Tensor,
+    gt_masks: Tensor,
+) -> Tensor:
+    """The mean of each pair's CIoU and the IoU of its masks, which counts as 0 unless the boxes make the shortlist."""
+    images, objects, points = pairs.indices
+    overlaps = ops.box_iou(truth[images, objects], boxes[images, points], aligned=True, metric="ciou").clamp_(min=0)
+    if not len(overlaps):
+        return overlaps
+    alignments = scores[images, points, classes[images, objects]].pow(assigner.alpha) * overlaps.pow(assigner.beta)
+    # The bits of floats that are not negative sort as they do, so one key ranks the pairs within each object.
+    bits = alignments.float().view(torch.int32) & (2**31 - 1)
+    ranking = (beside(pairs.objects << 31, bits) - bits).argsort(stable=True)
+    starts = starts_of_runs(pairs.objects)
+    places = ranges(starts, np.diff(starts, append=len(overlaps)).clip(max=_SHORTLIST * assigner.topk))
+    chosen, owners = ranking[beside(places, bits)], pairs.objects[places]
+
+    (corners,) = on_host(boxes[images[chosen], points[chosen]] * mask_scale[images[chosen]])
+    bounds = pixel_bounds(corners, proto.shape[2:])
+    # Each level of the network predicts boxes of its own size, and one window for all would be the largest.
+    areas = (bounds[:, 2:] - bounds[:, :2]).prod(1)
+    sizes = np.frexp(areas)[1] // 2 - (areas == 0)
+    order = np.lexsort([sizes, owners])
+    chosen, owners, bounds = chosen[beside(order, bits)], owners[order], bounds[order]
+    images, objects, edges = images[chosen], objects[chosen], beside(bounds, bits).int()
+    true_areas, ious = _areas(gt_masks), torch.zeros_like(overlaps)
+    coefficients, starts = pd_coef[images, points[chosen]], starts_of_runs(owners, sizes[order])
+    for batch, logits in logits_in_windows(proto, coefficients, owners // truth.shape[1], bounds, starts):
+        owner = images[batch.masks[:, :1]], objects[batch.masks[:, :1]]
+        predicted = (logits > 0) & batch.inside(edges[batch.masks])
+        shared = _count(predicted & gt_masks.flatten(2)[(*owner, batch.places)][:, None])
+        union = true_areas[owner] + _count(predicted) - shared
+        ious[chosen[batch.masks]] = (shared / union.clamp(min=1)).to(ious.dtype)
+    return (overlaps + ious) / 2
+
+
+def _areas(masks: Tensor) -> Tensor:
+    """In stretches that a byte can count, since a sum first copies everything into its own dtype."""
+    stretches = masks.bool().view(torch.uint8).split(255, -1)
+    return torch.cat([stretch.sum(-1, dtype=torch.uint8) for stretch in stretches], -1).sum(-1)
+
+
+def _count(flags: Tensor) -> Tensor:
+    return flags.sum(-1, dtype=torch.int32)
