@@ -292,7 +292,7 @@ def test_a_program_gives_the_same_with_and_without(tmp_path):
     from boxwood._integrations.transformers import segmentation
     from boxwood._integrations.transformers.tracking import ROWS as TRACKING
     from boxwood._integrations.ultralytics.patching import ROWS as ULTRALYTICS
-    from tests.support import segmenters
+    from tests.support import losses, segmenters
 
     python("-m", "tests.integrations.programs", tmp_path / "without")
     report = run("--report", sys.executable, "-m", "tests.integrations.programs", tmp_path / "with").stderr
@@ -309,6 +309,7 @@ def test_a_program_gives_the_same_with_and_without(tmp_path):
     assert re.findall(r"(\S+) keeps its own code", report) == ["mmcv._ext"]
     taken = set(re.findall(r"  (\S+): took [1-9]", report))
     rows = [*TORCHVISION, *ULTRALYTICS, *SAM, *TRACKING, rfdetr.ROW, segmentation.GENERATION]
+    rows += losses.transformers_rows()
     rows += [row for module in segmenters.processor_modules() for row in segmentation.rows_in(module)]
     assert {row.name for row in rows if row.ours} - taken == {
         "torchvision.ops.roi_align.roi_align",  # It is only for a GPU.

@@ -30,4 +30,5 @@ def starts_of_runs(*keys: NDArray[Any]) -> Integers:
 
 def ranges(starts: Integers, counts: Integers) -> Integers:
     """So many numbers from each start on, joined."""
-    return np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(int(counts.sum()))
+    numbers: Integers = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+    return numbers

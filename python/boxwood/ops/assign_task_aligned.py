@@ -92,7 +92,7 @@ def assign_task_aligned(
         boxes,
         tensors.table(points, 2),
         truth,
-        labels,
+        tensors.table(labels, truth.shape[1] if truth.ndim == 3 else 0),
         regions,
         None if pairs is None else tensors.table(pairs, 3),
         overlaps,

@@ -84,3 +84,12 @@ def uniform(generator: torch.Generator, *shape: int) -> Tensor:
 def boxes(generator: torch.Generator, count: int) -> Tensor:
     """They lie within 22 pixels of the origin, and so overlap."""
     return 10 * uniform(generator, count, 4) + torch.tensor([0, 0, 12, 12])
+
+
+def blank(kind: Any, **attributes: object) -> Any:
+    """The `self` of a trial: an object with only these attributes, whose class may be hard to construct."""
+    instance = object.__new__(kind)
+    if isinstance(instance, torch.nn.Module):
+        torch.nn.Module.__init__(instance)
+    vars(instance).update(attributes)
+    return instance

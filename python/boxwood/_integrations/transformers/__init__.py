@@ -1,4 +1,4 @@
-"""The patch of transformers' deformable attention and masks. This file imports neither transformers nor torch.
+"""The patch of transformers' deformable attention, masks and losses. This file imports neither transformers nor torch.
 
 transformers has a copy of the attention's sampling code for each architecture, which is found by its parameters' names.
 """
@@ -17,6 +17,14 @@ MARK = "_boxwood_devices"
 TRACKER = "transformers.models.sam3_video.modeling_sam3_video"
 _GENERATION = "transformers.pipelines.mask_generation"
 _PROCESSORS = "transformers.models.*.image_processing_*", "transformers.models.*.video_processing_*"
+_DIAGONALS = {
+    "transformers.loss.loss_for_object_detection": ("ImageLoss.loss_boxes",),
+    "transformers.loss.loss_rt_detr": ("RTDetrLoss.loss_boxes", "RTDetrLoss.loss_labels_vfl"),
+    "transformers.loss.loss_d_fine": ("DFineLoss.loss_local",),
+    "transformers.loss.loss_deimv2": ("Deimv2Loss.loss_labels_mal",),
+    "transformers.loss.loss_lw_detr": ("LwDetrImageLoss.loss_boxes", "LwDetrImageLoss.loss_labels"),
+}
+"""The methods that take the diagonal of a matrix of overlaps."""
 
 
 class _Thread(threading.local):
@@ -49,6 +57,15 @@ def _attention_rows(module: ModuleType) -> Iterator[Row]:
             yield row
 
 
+def _point_loss_rows(module: ModuleType) -> Iterator[Row]:
+    for value in list(vars(module).values()):
+        is_own_class = issubclass(type(value), type) and value.__module__ == module.__name__
+        if is_own_class and "sample_points_using_uncertainty" in vars(value):
+            from boxwood._integrations.transformers import points
+
+            yield from points.rows(module, value)
+
+
 def _has_segmentation(module: ModuleType) -> bool:
     """Most processors have none, and some do without torch."""
     names = (name for value in list(vars(module).values()) if issubclass(type(value), type) for name in vars(value))
@@ -63,6 +80,11 @@ def _rows_in(module: ModuleType) -> Iterator[Row]:
         yield from tracking.ROWS
     if ".modeling_" in name:
         yield from _attention_rows(module)
+        yield from _point_loss_rows(module)
+    elif name in _DIAGONALS:
+        from boxwood._integrations.transformers import matched
+
+        yield from matched.rows_in(module, _DIAGONALS[name])
     elif name == _GENERATION or _has_segmentation(module):
         from boxwood._integrations.transformers import segmentation
 
@@ -75,7 +97,9 @@ class _Transformers(Library):
         return (*self.devices, *thread.devices, *getattr(args[0], MARK, ()))
 
 
-_LIBRARY = _Transformers("transformers", ["transformers.models.*.modeling_*", *_PROCESSORS, _GENERATION], _rows_in)
+_LIBRARY = _Transformers(
+    "transformers", ["transformers.models.*.modeling_*", *_PROCESSORS, _GENERATION, "transformers.loss.*"], _rows_in
+)
 
 
 def library() -> Library:

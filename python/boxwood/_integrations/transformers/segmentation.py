@@ -59,9 +59,8 @@ def _outputs(generator: torch.Generator, has_queries: bool) -> SimpleNamespace:
 
 def _method_trial(owner: type, method: FunctionType, has_queries: bool, generator: torch.Generator) -> Iterator[Call]:
     # Some constructors download a file.
-    processor: Any = object.__new__(owner)
     size = {"height": 12, "width": 12, "shortest_edge": 12, "longest_edge": 12}
-    vars(processor).update(size=size, pad_size=size)
+    processor = trial.blank(owner, size=size, pad_size=size)
     outputs = _outputs(generator, has_queries)
     call = {"self": processor, "outputs": outputs, "target_sizes": [_SIZE], "overlap_mask_area_threshold": 0.3}
     call |= {"masks": [outputs.pred_masks], "original_sizes": [_SIZE], "reshaped_input_sizes": [(9, 12)]}

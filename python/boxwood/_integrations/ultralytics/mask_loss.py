@@ -65,10 +65,9 @@ def _mask_loss(
 def _trial(generator: torch.Generator) -> Iterator[Call]:
     kind = import_module(_MODULE).v8SegmentationLoss
     for overlap in (True, False):
-        loss, objects = kind.__new__(kind), (2 * trial.uniform(generator, 2, 9)).long()
-        loss.overlap = overlap
+        objects = (2 * trial.uniform(generator, 2, 9)).long()
         yield {
-            "self": loss,
+            "self": trial.blank(kind, overlap=overlap),
             "fg_mask": trial.uniform(generator, 2, 9) < 0.6,
             "masks": (3 * trial.uniform(generator, 2, 6, 8)).floor() if overlap else trial.uniform(generator, 4, 6, 8),
             "target_gt_idx": objects,

@@ -110,8 +110,8 @@ def _trial_masks(generator: torch.Generator) -> Tensor:
 
 
 def _validator_trial(generator: torch.Generator) -> Iterator[Call]:
-    validator: Any = object.__new__(sys.modules[_VALIDATION].SegmentationValidator)
-    vars(validator).update(jdict=[], class_map=[7, 8], iouv=torch.tensor([0.5, 0.9]), niou=2)
+    kind = sys.modules[_VALIDATION].SegmentationValidator
+    validator = trial.blank(kind, jdict=[], class_map=[7, 8], iouv=torch.tensor([0.5, 0.9]), niou=2)
     masks, boxes, labels = _trial_masks(generator), trial.boxes(generator, 3), torch.tensor([0.0, 1, 1])
     found = {"masks": masks, "bboxes": boxes, "cls": labels, "conf": trial.uniform(generator, 3)}
     truth = {"masks": masks.roll(1, 2).float(), "bboxes": boxes, "cls": labels, "im_file": "1.png"}
