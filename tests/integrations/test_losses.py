@@ -1,7 +1,10 @@
 """Under the patches, training losses, their gradients and the random state are what they are without."""
 
+import inspect
 import math
+import pkgutil
 from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -9,6 +12,7 @@ import torch
 from ultralytics.utils import tal
 
 import boxwood
+from boxwood._integrations.replacing import trial
 from tests.support import losses
 from tests.support.calls import TAKEN, counted, unlisted_helpers
 from tests.support.stand_in import also_on_stand_in
@@ -122,7 +126,7 @@ def test_a_programs_own_measure_of_overlap_wins(owner, name, override):
 @pytest.mark.parametrize("name", losses.POINT_LOSSES)
 def test_points(name, dtype):
     step = losses.point_step(name, counts=(3, 1, 7), logits=(3 * torch.randn(3, 5, 9, 11)).to(dtype))
-    assert_taken(compared(step, dtype)[0], "loss_masks", "sample_point")
+    assert_taken(compared(step, dtype)[0], "loss_masks", "sample_point", "pair_wise_sigmoid_cross_entropy_loss")
 
 
 @pytest.mark.parametrize(
@@ -167,3 +171,25 @@ def test_transformers_still_refuses_boxes_that_are_no_numbers():
 
 def test_a_row_lists_every_helper_that_it_bypasses():
     assert {row.name: names for row in ROWS if (names := unlisted_helpers(row))} == {}
+
+
+def test_the_matchers_costs_have_the_same_bits():
+    from transformers.models.mask2former import modeling_mask2former as library
+
+    masks, points = 9 * torch.randn(20, 1, 30, 30), torch.rand(1, 999, 2).repeat(20, 1, 1)
+
+    def costs():
+        logits = library.sample_point(masks, points, align_corners=False)[:, 0]
+        return library.pair_wise_sigmoid_cross_entropy_loss(logits, logits[:7].sigmoid())
+
+    with boxwood.patch_transformers():
+        actual = costs()
+    assert torch.equal(actual, costs())
+
+
+def test_a_trial_leaves_the_programs_random_numbers_alone():
+    state = torch.get_rng_state()
+    for row in ROWS:
+        original = inspect.unwrap(pkgutil.resolve_name(row.where))
+        assert not trial.failure(original, [partial(row.ours, *[original] * row.takes_original)], row.trial)
+    assert torch.equal(torch.get_rng_state(), state)

@@ -1,7 +1,7 @@
 """The mask loss of Mask2Former and its relatives, at random points of which most are the least certain.
 
 transformers sorts the points that it chooses, and copies every true mask twice. The loss needs neither. Its matcher
-samples all masks at the same points, and works out their weights again for each.
+samples all masks at the same points, and works out their weights again for each, and each logarithm twice.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, logsigmoid
 from torch.overrides import TorchFunctionMode
 
 from boxwood._integrations.replacing import trial
@@ -51,7 +51,8 @@ def _loss_masks(
 
 
 def _random_grid(masks: Tensor, count: int) -> Tensor:
-    return torch.rand(len(masks), count, 2, device=masks.device).mul_(2).sub_(1)
+    """The numbers of `2 * torch.rand(...) - 1`."""
+    return torch.empty(len(masks), count, 2, device=masks.device).uniform_(-1, 1)
 
 
 def _sample(masks: Tensor, grid: Tensor) -> Tensor:
@@ -78,7 +79,8 @@ def _least_certain(masks: Tensor, grid: Tensor, count: int) -> Tensor:
     for row, among, target in zip(sizes.numpy(), points, chosen, strict=True):
         places = np.flatnonzero(~(row > np.partition(row, count - 1)[count - 1]))
         # With NaN, or a tie for the last place, only torch knows which it would take.
-        among.take(places if len(places) == count else torch.from_numpy(-row).topk(count).indices.numpy(), out=target)
+        places = places if len(places) == count else torch.from_numpy(-row).topk(count).indices.numpy()
+        among.take(places, out=target, mode="clip")  # The default mode writes twice.
     return torch.from_numpy(chosen)[..., None].view(torch.float32)
 
 
@@ -93,19 +95,32 @@ def _sample_point(input_features: Tensor, point_coordinates: Tensor, add_dim: bo
     return grid_sample(masks.reshape(images, -1, *masks.shape[2:]), grid, **kwargs).view(*masks.shape[:2], -1)
 
 
+def _pairwise_cross_entropy(inputs: Tensor, labels: Tensor) -> Tensor:
+    """Both of torch's cross-entropies come from one logarithm. These are their bits, which decide close matches."""
+    if inputs.dtype != torch.float32:
+        raise Declined("its logits are not float32")
+    log_inside, points = logsigmoid(inputs), inputs.shape[1]
+    return (log_inside / -points) @ labels.T + (inputs - log_inside).div_(points) @ (1 - labels).T
+
+
+def _pairwise_trial(generator: torch.Generator) -> Iterator[Call]:
+    yield {"inputs": 8 * trial.uniform(generator, 3, 7) - 4, "labels": trial.uniform(generator, 2, 7)}
+
+
 def _shared_trial(generator: torch.Generator) -> Iterator[Call]:
     masks, points = trial.uniform(generator, 6, 1, 4, 5), trial.uniform(generator, 7, 2).repeat(6, 1, 1)
     yield {"input_features": masks, "point_coordinates": points, "kwargs": {"align_corners": False}}
 
 
 class _DrawingFrom(TorchFunctionMode):
-    """On this thread alone, `torch.rand` leaves the program's random numbers alone."""
+    """On this thread alone, a draw leaves the program's random numbers alone."""
 
     def __init__(self, generator: torch.Generator) -> None:
         self._generator = generator
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return function(*args, **(kwargs or {}), **({"generator": self._generator} if function is torch.rand else {}))
+        own = {"generator": self._generator} if function in (torch.rand, Tensor.uniform_) else {}
+        return function(*args, **(kwargs or {}), **own)
 
 
 def _trial(kind: type, generator: torch.Generator) -> Iterator[Call]:
@@ -131,6 +146,8 @@ _METHODS = (
 def rows(module: ModuleType, kind: type) -> Iterator[Row]:
     """`kind` is the class of the module's loss."""
     yield Row(f"{module.__name__}:sample_point", _sample_point, _shared_trial, works_with=("autocast",))
+    where = f"{module.__name__}:pair_wise_sigmoid_cross_entropy_loss"
+    yield Row(where, _pairwise_cross_entropy, _pairwise_trial, works_with=("autocast",))
     yield Row(
         f"{module.__name__}:{kind.__name__}.loss_masks",
         _loss_masks,
