@@ -60,6 +60,9 @@ def train(model: str, folder: Path, epochs: int, nudged: bool) -> None:
         def _setup_ddp(self) -> None:
             torch.distributed.init_process_group("gloo")
 
+        def final_eval(self) -> None:
+            """It asks for a GPU. The last epoch has been validated already."""
+
         def train(self) -> None:
             self.world_size = int(os.environ["WORLD_SIZE"])
             parallel = torch.nn.parallel.DistributedDataParallel
@@ -76,9 +79,9 @@ def train(model: str, folder: Path, epochs: int, nudged: bool) -> None:
     settings = {"imgsz": SIDE, "batch": BATCH, "nbs": BATCH, "optimizer": "AdamW", "lr0": 0.004, "warmup_epochs": 0}
     settings |= {"mosaic": 0, "scale": 0.1, "hsv_h": 0, "val": False, "plots": False, "device": "cpu", "amp": False}
     trainer = Trainer if "WORLD_SIZE" in os.environ else None
-    metrics = yolo.train(trainer, data=folder / "data.yaml", epochs=epochs, project=folder, **settings)
+    yolo.train(trainer, data=folder / "data.yaml", epochs=epochs, project=folder, **settings)
     if os.environ.get("RANK", "0") == "0":
-        found = {name: value for name, value in metrics.results_dict.items() if "mAP50(" in name}
+        found = {name: value for name, value in yolo.trainer.metrics.items() if "mAP50(" in name}
         curve = np.reshape(steps, (epochs, -1)).mean(1).tolist()
         (folder / "result.json").write_text(json.dumps({"first step": steps[0], "epochs": curve, "metrics": found}))
 
