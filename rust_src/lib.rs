@@ -101,6 +101,7 @@ pub use ops::roi::align::multi_scale::{
     multi_scale_roi_align_output_shape,
 };
 pub use ops::roi::align::{RoiAlignOptions, roi_align, roi_align_backward, roi_align_output_shape};
+pub use ops::roi::crop::letterbox::{LetterboxOptions, letterbox};
 pub use ops::roi::crop::{CropBoxesOptions, crop_boxes, crop_boxes_output_shape};
 pub use ops::roi::pool::{RoiPoolOptions, roi_pool, roi_pool_backward, roi_pool_output_shape};
 pub use ops::roi::position_sensitive::align::{
@@ -112,7 +113,8 @@ pub use ops::roi::rotated::{
 };
 pub use owned::detections::Detection;
 pub use tensor::{Tensor, View, ViewMut};
-pub use yolo::{YoloOptions, yolo_detections};
+pub use yolo::frames::{FrameDetections, yolo_frames};
+pub use yolo::{YoloLayout, YoloOptions, YoloTask, yolo_detections};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -1,18 +1,23 @@
-//! From the bytes of a detector's head to its detections.
+//! From the bytes of an image to its detections.
+
+use std::io::Cursor;
 
 use axum::http::StatusCode;
-use boxwood::{Error, View, YoloOptions, yolo_detections};
+use boxwood::{FrameDetections, LetterboxOptions, View, owned, yolo_frames};
+use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
 use serde::{Deserialize, Serialize};
 
+use crate::model::{Fault, Model};
 use crate::{Refusal, refusal};
 
-const MOST_DETECTIONS: usize = 10_000;
+/// A small file can hold a huge image, so this is checked in its header.
+pub const MOST_PIXELS: u64 = 64_000_000;
+const LONGEST_SIDE: u32 = 65_535;
+const MOST_DETECTIONS: usize = 1_000;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    classes: u16,
-    fmt: Option<String>,
     iou_threshold: Option<f64>,
     score_threshold: Option<f64>,
     max_output: Option<usize>,
@@ -23,43 +28,82 @@ pub struct Detection {
     corners: [f32; 4],
     score: f32,
     label: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mask: Option<Mask>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keypoints: Option<Vec<Vec<f32>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rotated_box: Option<[f32; 5]>,
+}
+
+/// As COCO stores one.
+#[derive(Serialize)]
+struct Mask {
+    size: [usize; 2],
+    counts: String,
 }
 
 fn bad(cause: impl ToString) -> Refusal {
     refusal(StatusCode::BAD_REQUEST, cause)
 }
 
-fn failed(error: Error) -> Refusal {
-    if matches!(error, Error::Input { .. }) { bad(error) } else { refusal(StatusCode::SERVICE_UNAVAILABLE, error) }
-}
-
-/// `body` is `[4 + classes, N]` in little-endian float32: four rows of boxes, then a row of scores for each class.
-pub fn detect(body: &[u8], settings: &Settings) -> Result<Vec<Detection>, Refusal> {
-    let (classes, most) = (usize::from(settings.classes), settings.max_output.unwrap_or(300));
-    let box_bytes = (4 + classes) * size_of::<f32>();
-    if !body.len().is_multiple_of(box_bytes) {
-        let cause = format!("body: expected a multiple of {box_bytes} bytes for {classes} classes, got {}", body.len());
-        return Err(bad(cause));
+pub fn detect(model: &Model, body: &[u8], settings: &Settings) -> Result<Vec<Detection>, Refusal> {
+    for (name, value) in [("iou_threshold", settings.iou_threshold), ("score_threshold", settings.score_threshold)] {
+        if let Some(value) = value.filter(|value| !(0.0..=1.0).contains(value)) {
+            return Err(bad(format!("{name}: expected a number from 0 to 1, got {value}")));
+        }
     }
-    if most > MOST_DETECTIONS {
+    if let Some(most) = settings.max_output.filter(|&most| most > MOST_DETECTIONS) {
         return Err(bad(format!("max_output: expected at most {MOST_DETECTIONS}, got {most}")));
     }
-    let head: Vec<f32> = body.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
-    // boxwood would take these, but JSON could not carry them back.
-    if let Some(at) = head.iter().position(|number| !number.is_finite()) {
-        return Err(bad(format!("body: expected finite numbers, got {} at index {at}", head[at])));
-    }
+    // The request is good by now, so any other fault is the service's.
+    find(model, &decode(body)?, settings).map_err(|fault| refusal(StatusCode::INTERNAL_SERVER_ERROR, fault))
+}
 
-    let options = YoloOptions::default()
-        .format(settings.fmt.as_deref().unwrap_or("xyxy").parse().map_err(failed)?)
-        .iou_threshold(settings.iou_threshold.unwrap_or(0.5))
-        .score_threshold(settings.score_threshold.unwrap_or(0.25))
-        .max_output(most)
-        .best_class(false);
-    let head = View::new(&head, &[4 + classes, body.len() / box_bytes]).map_err(failed)?;
-    let found = yolo_detections(head, &options).map_err(failed)?;
-    if found.iter().flat_map(|object| object.corners).any(f32::is_infinite) {
-        return Err(bad("body: expected boxes with finite corners, got one that overflows"));
+/// The image is turned as its EXIF tag says, which is how a viewer shows it.
+fn decode(body: &[u8]) -> Result<RgbImage, Refusal> {
+    let broken = |error: image::ImageError| bad(format!("body: expected a whole JPEG or PNG image. {error}"));
+    let reader = ImageReader::new(Cursor::new(body)).with_guessed_format().map_err(bad)?;
+    let mut decoder = reader.into_decoder().map_err(broken)?;
+    let (width, height) = decoder.dimensions();
+    if u64::from(width) * u64::from(height) > MOST_PIXELS || width.max(height) > LONGEST_SIDE {
+        let cause =
+            format!("body: expected at most {MOST_PIXELS} pixels and sides of {LONGEST_SIDE}, got {width} x {height}");
+        return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, cause));
     }
-    Ok(found.iter().map(|each| Detection { corners: each.corners, score: each.score, label: each.label }).collect())
+    let orientation = decoder.orientation().map_err(broken)?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(broken)?;
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+pub fn find(model: &Model, image: &RgbImage, settings: &Settings) -> Result<Vec<Detection>, Fault> {
+    let size = [image.height() as usize, image.width() as usize];
+    let frame = View::new(image.as_raw(), &[size[0], size[1], 3])?;
+    let input = owned::letterbox(&[frame], model.input_size, &LetterboxOptions::default())?;
+    let outputs = (model.network)(&input)?;
+    let outputs = outputs.iter().map(|(shape, elements)| View::new(elements, shape)).collect::<Result<Vec<_>, _>>()?;
+
+    let options = model.options.iou_threshold(settings.iou_threshold.unwrap_or(0.7));
+    let options = options
+        .score_threshold(settings.score_threshold.unwrap_or(0.25))
+        .max_output(settings.max_output.unwrap_or(300));
+    let mut frames = yolo_frames(&outputs, model.input_size, &[size], model.task, &options)?;
+    let FrameDetections { detections, masks, keypoints, rotated_boxes, .. } =
+        frames.pop().ok_or("the model gave no image")?;
+
+    let mut counts = masks.map(|masks| masks.to_coco()).transpose()?.into_iter().flatten();
+    let points = |nth: usize| {
+        let (all, &[_, count, numbers]) = (keypoints.as_ref()?, keypoints.as_ref()?.shape()) else { return None };
+        Some(all.as_slice().chunks(numbers).skip(nth * count).take(count).map(<[f32]>::to_vec).collect())
+    };
+    let described = detections.iter().enumerate().map(|(nth, each)| Detection {
+        corners: each.corners,
+        score: each.score,
+        label: each.label,
+        mask: counts.next().map(|counts| Mask { size, counts }),
+        keypoints: points(nth),
+        rotated_box: rotated_boxes.as_ref().map(|boxes| boxes[nth]),
+    });
+    Ok(described.collect())
 }

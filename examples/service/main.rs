@@ -1,22 +1,31 @@
-//! A small HTTP service that turns a detector's raw output into detections. `docs/guides/rust.md` shows how to call it.
+//! A small HTTP service that finds the objects in an image. `docs/guides/rust.md` shows how to call it.
 
 mod detect;
+mod model;
 #[cfg(test)]
 mod tests;
 
-use std::{error::Error, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use axum::extract::{Query, State, rejection::QueryRejection};
 use axum::{Json, Router, body::Body, http::StatusCode, routing::post};
 use http_body_util::BodyExt;
+use model::{Fault, Model};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// A head of 84 x 8,400 numbers takes 2.8 MB.
 const MOST_BODY_BYTES: usize = 16 << 20;
 /// For all bodies together. Only bytes that have arrived count, so a client that stalls keeps nobody waiting.
 const MOST_HELD_BYTES: usize = 1 << 30;
 const UPLOAD_TIME: Duration = Duration::from_secs(30);
+/// The network uses every core, so a second request only hides the decoding. More would each hold an image for nothing.
+const WORKERS: usize = 2;
+
+struct Service {
+    model: Model,
+    room: Arc<Semaphore>,
+    workers: Arc<Semaphore>,
+}
 
 type Refusal = (StatusCode, Json<Value>);
 
@@ -41,31 +50,40 @@ async fn receive(mut body: Body, room: Arc<Semaphore>) -> Result<(Vec<u8>, Owned
 }
 
 async fn detections(
-    State(room): State<Arc<Semaphore>>,
+    State(service): State<Arc<Service>>,
     settings: Result<Query<detect::Settings>, QueryRejection>,
     body: Body,
 ) -> Result<Json<Vec<detect::Detection>>, Refusal> {
-    let (body, held) = tokio::time::timeout(UPLOAD_TIME, receive(body, room))
+    let (body, held) = tokio::time::timeout(UPLOAD_TIME, receive(body, service.room.clone()))
         .await
         .map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "body: it did not arrive in time"))??;
     // Refused only now, because a client that is still sending might miss the answer.
     let Query(settings) = settings.map_err(|error| refusal(StatusCode::BAD_REQUEST, error.body_text()))?;
-    // The async threads stay free, and the permit stays with the bytes even if the client leaves.
+    let failed = |error: &dyn ToString| refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    let turn = service.workers.clone().acquire_owned().await.map_err(|error| failed(&error))?;
+    // The async threads stay free, and the permits stay with the work even if the client leaves.
     let work = tokio::task::spawn_blocking(move || {
-        let _held = held;
-        detect::detect(&body, &settings)
+        let _permits = (held, turn);
+        detect::detect(&service.model, &body, &settings)
     });
-    work.await.map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?.map(Json)
+    work.await.map_err(|error| failed(&error))?.map(Json)
 }
 
-fn router(held_bytes: usize) -> Router {
-    Router::new().route("/detections", post(detections)).with_state(Arc::new(Semaphore::new(held_bytes)))
+fn router(model: Model, held_bytes: usize) -> Router {
+    let (room, workers) = (Arc::new(Semaphore::new(held_bytes)), Arc::new(Semaphore::new(WORKERS)));
+    Router::new().route("/detections", post(detections)).with_state(Arc::new(Service { model, room, workers }))
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn Error>> {
-    let port = std::env::args().nth(1).map_or(Ok(8080), |port| port.parse()).map_err(|_| "usage: service [PORT]")?;
+async fn main() -> Result<(), Fault> {
+    const USAGE: &str = "usage: service MODEL.onnx [PORT]";
+    let (path, port) = (std::env::args().nth(1).ok_or(USAGE)?, std::env::args().nth(2));
+    let port = port.map_or(Ok(8080), |port| port.parse()).map_err(|_| USAGE)?;
+    let model = Model::load(&path).map_err(|fault| format!("{path}: {fault}"))?;
+    // A model that cannot be run or read fails now, and not in each request.
+    detect::find(&model, &image::RgbImage::new(64, 64), &Default::default())
+        .map_err(|fault| format!("{path}: {fault}"))?;
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-    println!("POST to http://{}/detections?classes=80", listener.local_addr()?);
-    Ok(axum::serve(listener, router(MOST_HELD_BYTES)).await?)
+    println!("POST an image to http://{}/detections", listener.local_addr()?);
+    Ok(axum::serve(listener, router(model, MOST_HELD_BYTES)).await?)
 }

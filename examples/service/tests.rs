@@ -1,28 +1,43 @@
 //! Starts the service on a free loopback port, and calls it as a client would.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Cursor, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 
+use boxwood::{CocoCounts, RleMasks, Tensor, YoloOptions, YoloTask};
+use image::{ImageFormat, Rgb, RgbImage};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
+use super::model::Model;
 use super::{MOST_BODY_BYTES, MOST_HELD_BYTES};
+
+/// A segmenter that sees one object in the middle of its input, of the class whose colour is the strongest there.
+fn model() -> Model {
+    let network = |input: &Tensor<f32>| {
+        let colours = [0, 1, 2].map(|channel| input.as_slice()[(32 * channel + 16) * 32 + 16]);
+        let mut head = [[0.0; 21]; 8];
+        head.iter_mut()
+            .zip([16.0, 16.0, 8.0, 4.0].into_iter().chain(colours).chain([1.0]))
+            .for_each(|(row, number)| row[3] = number);
+        Ok(vec![(vec![1, 8, 21], head.as_flattened().to_vec()), (vec![1, 1, 8, 8], vec![1.0; 64])])
+    };
+    Model { network: Box::new(network), input_size: [32, 32], task: YoloTask::Segment, options: YoloOptions::default() }
+}
 
 /// The service stops when the runtime is dropped.
 fn start(held_bytes: usize) -> (Runtime, SocketAddr) {
     let runtime = Runtime::new().unwrap();
     let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
     let address = listener.local_addr().unwrap();
-    runtime.spawn(async move { axum::serve(listener, super::router(held_bytes)).await });
+    runtime.spawn(async move { axum::serve(listener, super::router(model(), held_bytes)).await });
     (runtime, address)
 }
 
-fn post(address: SocketAddr, query: &str, head: &[f32]) -> (u16, Value) {
-    let body: Vec<u8> = head.iter().flat_map(|number| number.to_le_bytes()).collect();
+fn post(address: SocketAddr, query: &str, body: &[u8]) -> (u16, Value) {
     let (mut stream, len) = (TcpStream::connect(address).unwrap(), body.len());
     write!(stream, "POST /detections?{query} HTTP/1.0\r\nContent-Length: {len}\r\n\r\n").unwrap();
-    stream.write_all(&body).unwrap();
+    stream.write_all(body).unwrap();
     answer(stream)
 }
 
@@ -31,7 +46,7 @@ fn stall(address: SocketAddr, sent: usize) -> TcpStream {
     let (mut stream, mut go_on) = (TcpStream::connect(address).unwrap(), [0; 25]);
     let headers =
         format!("Host: test\r\nConnection: close\r\nExpect: 100-continue\r\nContent-Length: {MOST_BODY_BYTES}");
-    write!(stream, "POST /detections?classes=4 HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    write!(stream, "POST /detections HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
     stream.read_exact(&mut go_on).unwrap();
     assert_eq!(&go_on, b"HTTP/1.1 100 Continue\r\n\r\n");
     stream.write_all(&vec![0; sent]).unwrap();
@@ -45,28 +60,29 @@ fn answer(mut stream: TcpStream) -> (u16, Value) {
     (headers.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
 }
 
-/// Two classes, and thousands of copies of one box at `x`.
-fn head(x: f32) -> Vec<f32> {
-    const COUNT: usize = 5_000;
-    let mut head: Vec<f32> = [x, 0.0, x + 10.0, 10.0, 0.375, 0.125].into_iter().flat_map(|row| [row; COUNT]).collect();
-    (head[4 * COUNT + 7], head[5 * COUNT + 9]) = (0.5, 0.75);
-    head
+/// It is `2 * height` wide, and has one of the three colours over a faint pattern.
+fn picture(height: u32, colour: usize, format: ImageFormat) -> Vec<u8> {
+    let pixel = |x: u32, y: u32| Rgb(std::array::from_fn(|nth| if nth == colour { 255 } else { (x * y % 29) as u8 }));
+    let mut file = Cursor::new(Vec::new());
+    RgbImage::from_fn(2 * height, height, pixel).write_to(&mut file, format).unwrap();
+    file.into_inner()
 }
 
 #[test]
 fn concurrent_clients_each_get_their_own_detections() {
     let (_runtime, address) = start(MOST_HELD_BYTES);
     std::thread::scope(|scope| {
-        for client in 0..32 {
+        for (client, format) in [ImageFormat::Png, ImageFormat::Jpeg].repeat(12).into_iter().enumerate() {
             scope.spawn(move || {
-                for x in (0..4).map(|round| (100 * client + round) as f32) {
-                    let corners = [x, 0.0, x + 10.0, 10.0];
-                    let expected = json!([
-                        { "corners": corners, "score": 0.75, "label": 1 },
-                        { "corners": corners, "score": 0.5, "label": 0 },
-                    ]);
-                    assert_eq!(post(address, "classes=2", &head(x)), (200, expected));
-                }
+                let (scale, label) = (1 << (client / 6), client % 3);
+                let (status, found) = post(address, "", &picture(16 * scale as u32, label, format));
+                let corners = [12, 6, 20, 10].map(|corner| (corner * scale) as f32);
+                assert_eq!((status, found.as_array().unwrap().len()), (200, 1));
+                assert_eq!((&found[0]["corners"], &found[0]["label"]), (&json!(corners), &json!(label)));
+                let (mask, size) = (&found[0]["mask"], [16 * scale, 32 * scale]);
+                let counts = CocoCounts::Compressed(mask["counts"].as_str().unwrap().as_bytes());
+                assert_eq!(mask["size"], json!(size));
+                assert!(RleMasks::from_coco(size, &[counts]).unwrap().areas().eq([32 * scale * scale]));
             });
         }
     });
@@ -75,35 +91,37 @@ fn concurrent_clients_each_get_their_own_detections() {
 #[test]
 fn a_refusal_names_its_cause_and_the_service_goes_on() {
     let (_runtime, address) = start(MOST_HELD_BYTES);
-    for (query, head, status, cause) in [
-        ("", head(0.0), 400, "classes"),
-        ("classes=two", head(0.0), 400, "classes"),
-        ("classes=2&iou=0.5", head(0.0), 400, "iou"),
-        ("classes=2&fmt=centres", head(0.0), 400, "fmt"),
-        ("classes=1&fmt=xywh", vec![f32::MAX; 5], 400, "finite corners"),
-        ("classes=3", head(0.0), 400, "a multiple of 28 bytes"),
-        ("classes=2&iou_threshold=NaN", head(0.0), 400, "iou_threshold"),
-        ("classes=2&max_output=99999999999", head(0.0), 400, "max_output"),
-        ("classes=2", head(f32::NAN), 400, "finite"),
-        ("classes=2", vec![0.0; MOST_BODY_BYTES / 4 + 1], 413, "at most 16777216 bytes"),
+    let [png, jpeg] = [ImageFormat::Png, ImageFormat::Jpeg].map(|format| picture(200, 0, format));
+    // Its header says 20,000 x 20,000, and it has too few pixels for that to be decoded.
+    let (mut huge, frame) = (jpeg.clone(), jpeg.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap());
+    huge[frame + 5..][..4].copy_from_slice([20_000u16.to_be_bytes(); 2].as_flattened());
+    for (query, body, status, cause) in [
+        ("iou=0.5", &png[..], 400, "iou"),
+        ("iou_threshold=NaN", &png, 400, "iou_threshold"),
+        ("score_threshold=25", &png, 400, "score_threshold"),
+        ("max_output=99999999999", &png, 400, "max_output"),
+        ("", &[], 400, "JPEG or PNG"),
+        ("", b"GIF89a and so on", 400, "JPEG or PNG"),
+        ("", &png[..png.len() / 2], 400, "JPEG or PNG"),
+        ("", &jpeg[..100], 400, "JPEG or PNG"),
+        ("", &jpeg[..jpeg.len() / 2], 400, "JPEG or PNG"),
+        ("", &huge, 413, "20000 x 20000"),
+        ("", &vec![0; MOST_BODY_BYTES + 1], 413, "at most 16777216 bytes"),
     ] {
-        let answer = post(address, query, &head);
-        assert!(answer.0 == status && answer.1["error"].as_str().unwrap().contains(cause), "{query}: {answer:?}");
+        let answer = post(address, query, body);
+        let names_cause = answer.1["error"].as_str().is_some_and(|error| error.contains(cause));
+        assert!(answer.0 == status && names_cause, "{query}, {} bytes: {answer:?}", body.len());
     }
-    assert_eq!(post(address, "classes=2", &[]), (200, json!([])));
+    assert_eq!(post(address, "max_output=0", &png), (200, json!([])));
 }
 
 #[test]
-fn rows_are_corners_unless_a_format_is_given_and_a_box_may_have_several_labels() {
+fn a_photograph_is_turned_as_its_exif_tag_says() {
     let (_runtime, address) = start(MOST_HELD_BYTES);
-    for (query, corners) in [("classes=2", [4.0, 6.0, 8.0, 10.0]), ("classes=2&fmt=cxcywh", [0.0, 1.0, 8.0, 11.0])] {
-        let expected = json!([
-            { "corners": corners, "score": 0.75, "label": 1 },
-            { "corners": corners, "score": 0.5, "label": 0 },
-        ]);
-        assert_eq!(post(address, query, &[4.0, 6.0, 8.0, 10.0, 0.5, 0.75]), (200, expected));
-    }
-    assert_eq!(post(address, "classes=0", &[4.0, 6.0, 8.0, 10.0]), (200, json!([])));
+    let quarter_turn = b"\xff\xe1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let jpeg = picture(16, 0, ImageFormat::Jpeg);
+    let (_, found) = post(address, "", &[&jpeg[..2], quarter_turn, &jpeg[2..]].concat());
+    assert_eq!(found[0]["mask"]["size"], json!([32, 16]));
 }
 
 #[test]
@@ -114,8 +132,8 @@ fn stalled_uploads_keep_nobody_waiting() {
     for _ in 0..3 {
         // Some trickle.
         stalled[100..].iter_mut().for_each(|stream| stream.write_all(&[0]).unwrap());
-        let (status, found) = post(address, "classes=2", &head(0.0));
-        assert_eq!((status, found.as_array().unwrap().len()), (200, 2));
+        let (status, found) = post(address, "", &picture(16, 0, ImageFormat::Png));
+        assert_eq!((status, found.as_array().unwrap().len()), (200, 1));
     }
 
     // None of them had to go for that, and one that goes on is served.
@@ -124,15 +142,18 @@ fn stalled_uploads_keep_nobody_waiting() {
         stream.set_nonblocking(true).unwrap();
         assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     }
-    resumed.write_all(&vec![0; MOST_BODY_BYTES]).unwrap();
-    assert_eq!(answer(resumed), (200, json!([])));
+    let mut body = picture(16, 0, ImageFormat::Png);
+    body.resize(MOST_BODY_BYTES, 0);
+    resumed.write_all(&body).unwrap();
+    assert_eq!(answer(resumed).0, 200);
 }
 
 #[test]
 fn a_body_without_room_is_refused_and_room_comes_back() {
-    let (_runtime, address) = start(24);
+    let body = picture(4, 0, ImageFormat::Png);
+    let (_runtime, address) = start(body.len());
     for _ in 0..3 {
-        assert_eq!(post(address, "classes=2", &[0.0; 12]), (503, json!({ "error": "body: there is no room for it" })));
-        assert_eq!(post(address, "classes=2", &[0.0; 6]), (200, json!([])));
+        assert_eq!(post(address, "", &body.repeat(2)), (503, json!({ "error": "body: there is no room for it" })));
+        assert_eq!(post(address, "", &body).0, 200);
     }
 }

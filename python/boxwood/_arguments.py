@@ -29,7 +29,7 @@ def _axes(value: Any) -> int:
     return 0 if isinstance(value, (int, float)) else getattr(value, "ndim", 0)
 
 
-def _is_list(value: Any, axes: int = 1) -> bool:
+def is_list(value: Any, axes: int = 1) -> bool:
     return isinstance(value, (tuple, list)) or _axes(value) == axes
 
 
@@ -90,7 +90,7 @@ def choice(name: str, value: Any, allowed: tuple[str, ...]) -> str:
 
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Height and width, from one integer or a sequence of one or two."""
-    if type(value) is int or not _is_list(value):
+    if type(value) is int or not is_list(value):
         value = whole(name, value)
         return value, value
     if len(value) not in (1, 2):
@@ -146,7 +146,7 @@ def resizing(size: Any, via: Any, window: Any) -> tuple[list[int], list[int] | N
         _shapes.expect_size("via", via)
     if window is None:
         return size, via, None
-    numbers = [whole("window", number) for number in window] if _is_list(window) else []
+    numbers = [whole("window", number) for number in window] if is_list(window) else []
     if len(numbers) != 4 or any(number < 0 for number in numbers):
         raise refusal("window", "(top, left, height, width), of 0 or more", repr(window))
     return size, via, numbers
@@ -190,11 +190,14 @@ def roi_align(spatial_scale: Any, sampling_ratio: Any, aligned: Any) -> tuple[fl
     return real("spatial_scale", spatial_scale), ratio(sampling_ratio), flag("aligned", aligned)
 
 
-def crop_boxes(images: Any, sampling_ratio: Any, rotated: Any, channels_first: Any) -> tuple[int, bool, bool | None]:
-    if channels_first is None and type(images).__module__.startswith("torchvision.tv_tensors"):
-        channels_first = True
-    channels_first = None if channels_first is None else flag("channels_first", channels_first)
-    return ratio(sampling_ratio), flag("rotated", rotated), channels_first
+def channels_first(images: Any, value: Any) -> bool | None:
+    if value is None:
+        return True if type(images).__module__.startswith("torchvision.tv_tensors") else None
+    return flag("channels_first", value)
+
+
+def crop_boxes(images: Any, sampling_ratio: Any, rotated: Any, is_planar: Any) -> tuple[int, bool, bool | None]:
+    return ratio(sampling_ratio), flag("rotated", rotated), channels_first(images, is_planar)
 
 
 def expect_pixel_units(means: Sequence[float], stds: Sequence[float]) -> None:
@@ -214,7 +217,7 @@ def per_channel(name: str, value: Any) -> list[float]:
 def multi_scale_roi_align(
     spatial_scales: Any, sampling_ratio: Any, aligned: Any, canonical_scale: Any, canonical_level: Any
 ) -> tuple[list[float], int, bool, float, int]:
-    if not _is_list(spatial_scales):
+    if not is_list(spatial_scales):
         raise refusal("spatial_scales", "a list of numbers", repr(spatial_scales))
     return (
         [real("spatial_scales", scale) for scale in spatial_scales],
@@ -245,7 +248,7 @@ def deform_conv2d(
 
 
 def spatial_shapes(value: Any) -> list[tuple[int, int]]:
-    if not (_is_list(value, 2) and len(value) and all(_is_list(level) and len(level) == 2 for level in value)):
+    if not (is_list(value, 2) and len(value) and all(is_list(level) and len(level) == 2 for level in value)):
         raise refusal("spatial_shapes", "[L, 2] integers, or a list of (height, width)", repr(value))
     return [(whole("spatial_shapes", height), whole("spatial_shapes", width)) for height, width in value]
 
@@ -253,6 +256,6 @@ def spatial_shapes(value: Any) -> list[tuple[int, int]]:
 def points_per_level(value: Any) -> list[int] | None:
     if value is None:
         return None
-    if not _is_list(value):
+    if not is_list(value):
         raise refusal("points_per_level", "a list of integers", repr(value))
     return [whole("points_per_level", count) for count in value]

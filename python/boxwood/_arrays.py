@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
-from boxwood import _formats, _shapes
+from boxwood import _arguments, _formats, _shapes
 from boxwood._errors import InputError, refusal
 
 Array: TypeAlias = NDArray[Any]
@@ -180,6 +180,22 @@ def _images(images: Any, channels_first: bool | None) -> Array:
     return stacked.astype(np.float64) if stacked.dtype.kind in "iu" and stacked.itemsize > 2 else stacked
 
 
+def _with_channels_last(images: Array, channels_first: bool | None) -> Array:
+    return np.moveaxis(images, -3, -1) if channels_first and images.ndim > 2 else np.atleast_3d(images)
+
+
+def frames(images: Any, channels_first: Any) -> list[Array]:
+    """Images or batches of them, each of its own size, with their channels last."""
+    is_several = isinstance(images, list | tuple) and not (images and isinstance(images[0], list | tuple | int | float))
+    found = []
+    for each in images if is_several else [images]:
+        is_planar = _arguments.channels_first(each, channels_first)
+        pixels = _images(each, is_planar)
+        _shapes.check_images(pixels.shape, None, is_planar)
+        found.append(_with_channels_last(pixels, is_planar))
+    return found
+
+
 def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | None) -> tuple[Array, Array]:
     """One image and its table of boxes, or a batch and a table whose rows start with the index of their image."""
     images, numbers = _images(images, channels_first), 4 + rotated
@@ -190,7 +206,7 @@ def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | N
     _shapes.check_images(images.shape, None if is_list else tables[0].shape, channels_first)
     for entry in tables:
         _shapes.check_crop_table(entry.shape, rotated)
-    images = np.moveaxis(images, -3, -1) if channels_first and images.ndim > 2 else np.atleast_3d(images)
+    images = _with_channels_last(images, channels_first)
     if not is_list:
         return images[0] if images.ndim == 4 else images, tables[0]
     batch = images if images.ndim == 4 else images[None]

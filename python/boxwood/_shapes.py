@@ -95,6 +95,13 @@ def crop_boxes(
     return boxes[0], images[-1], output_size[0], output_size[1]
 
 
+def letterbox(images: Sequence[Sequence[int]], size: Sequence[int]) -> tuple[int, int, int, int]:
+    if not images or any(len(each) not in (3, 4) for each in images):
+        raise refusal("images", "one or more of shape [H, W, C] or [N, H, W, C]", [list(each) for each in images])
+    expect_size("size", size)
+    return sum(each[0] if len(each) == 4 else 1 for each in images), images[0][-1], size[0], size[1]
+
+
 def check_normalisation(channels: int, means: int, stds: int) -> None:
     for name, count in (("mean", means), ("std", stds)):
         if count != 1 and count != channels:

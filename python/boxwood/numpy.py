@@ -1,6 +1,6 @@
 """The operators on NumPy arrays, forward only. This module never imports torch.
 
-Each function has the arguments and the meaning of its namesake in `boxwood.ops`.
+Each function has the arguments and the meaning of its namesake in `boxwood.ops`. Only `yolo_detections` has none.
 """
 
 import math
@@ -14,8 +14,10 @@ from boxwood import _arguments, _arrays, _formats, _native, _shapes
 from boxwood._arrays import Array
 from boxwood._errors import refusal
 from boxwood._rle import RleMasks, measuring
+from boxwood._yolo import YoloDetections, yolo_detections
 
 __all__ = [
+    "YoloDetections",
     "assign_task_aligned",
     "batched_nms",
     "box_iou",
@@ -23,6 +25,7 @@ __all__ = [
     "connected_components",
     "crop_boxes",
     "deform_conv2d",
+    "letterbox",
     "mask_iou",
     "mask_nms",
     "masks_to_boxes",
@@ -41,6 +44,7 @@ __all__ = [
     "roi_align_rotated",
     "roi_pool",
     "soft_nms",
+    "yolo_detections",
 ]
 
 _INT64 = np.dtype(np.int64)
@@ -321,6 +325,25 @@ def crop_boxes(
     is_reversed = images.strides[-1] < 0
     images = images[..., ::-1] if is_reversed else images
     return _run("crop_boxes", images, table, size, sampling_ratio, means, stds, is_reversed)
+
+
+def letterbox(
+    images: ArrayLike | Sequence[ArrayLike],
+    size: int | Sequence[int],
+    fill: ArrayLike = 114,
+    mean: ArrayLike = 0.0,
+    std: ArrayLike = 255.0,
+    channels_first: bool | None = None,
+) -> NDArray[np.float32]:
+    """Scales `[H, W, C]` frames of any sizes to fit, and centres them, in normalised float32 `[N, C, *size]`."""
+    frames = _arrays.frames(images, channels_first)
+    fills, means, stds = map(_arguments.per_channel, ("fill", "mean", "std"), (fill, mean, std))
+    if any(frame.dtype.kind in "iu" for frame in frames):
+        _arguments.expect_pixel_units(means, stds)
+    # As in `crop_boxes`.
+    is_reversed = all(frame.strides[-1] < 0 for frame in frames)
+    frames = [frame[..., ::-1] if is_reversed else frame for frame in frames]
+    return _run("letterbox", frames, _arguments.pair("size", size), fills, means, stds, is_reversed)
 
 
 def paste_masks(

@@ -32,9 +32,10 @@ use crate::ops::overlap::declaration as overlap;
 use crate::ops::roi::declaration as roi;
 use crate::{
     AssignTaskAlignedInputs, AssignTaskAlignedOptions, BoxIouOptions, BoxIouRotatedOptions, ConnectedComponentsOptions,
-    CropBoxesOptions, DeformConv2dInputs, DeformConv2dOptions, Element, MaskIouOptions, MsDeformAttnInputs,
-    MsDeformAttnOptions, MultiScaleRoiAlignOptions, PasteMasksOptions, PsRoiAlignOptions, ResizeArgmaxOptions,
-    ResizeMasksOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions, Tensor, View, device, memory,
+    CropBoxesOptions, DeformConv2dInputs, DeformConv2dOptions, Element, LetterboxOptions, MaskIouOptions,
+    MsDeformAttnInputs, MsDeformAttnOptions, MultiScaleRoiAlignOptions, PasteMasksOptions, PsRoiAlignOptions,
+    ResizeArgmaxOptions, ResizeMasksOptions, Result, RoiAlignOptions, RoiAlignRotatedOptions, RoiPoolOptions, Tensor,
+    View, device, memory,
 };
 
 /// Only the first input needs this, as the operator holds the others against it.
@@ -139,6 +140,11 @@ pub fn crop_boxes<T: Element>(
     options: &CropBoxesOptions,
 ) -> Result<Tensor<T>> {
     run("images", images, roi::crop_boxes(images, boxes, output_size, options.clone())?)
+}
+
+/// [`letterbox`](crate::letterbox), to an input of `size` rows and columns. The result is `[frames, C, rows, columns]`.
+pub fn letterbox<T: Element>(images: &[View], size: [usize; 2], options: &LetterboxOptions) -> Result<Tensor<T>> {
+    Tensor::written_by(&options.output_shape(images, size)?, |output| crate::letterbox(images, options, output))
 }
 
 /// [`paste_masks`](crate::paste_masks), into images of this height and width. With a threshold, `T` must be `u8`.

@@ -7,6 +7,7 @@ mod runs;
 mod tensor;
 mod torch;
 mod tuning;
+mod yolo;
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
@@ -59,6 +60,7 @@ mod _native {
         set_simd_level, simd_level, simd_levels,
         torch::attach_torch,
         tuning::{time_tasks, with_routes},
+        yolo::yolo_frames,
     };
 
     #[pymodule_export]

@@ -15,11 +15,11 @@ use crate::{
 };
 
 type Object<'py> = Bound<'py, PyAny>;
-type Bytes<'py> = Bound<'py, PyByteArray>;
+pub(super) type Bytes<'py> = Bound<'py, PyByteArray>;
 
 #[pyclass(frozen, eq, module = "boxwood._native")]
 #[derive(PartialEq)]
-pub(super) struct Runs(RleMasks);
+pub(super) struct Runs(pub RleMasks);
 
 #[derive(FromPyObject)]
 enum Counts<'py> {
@@ -31,14 +31,14 @@ fn optional(name: &'static str, object: Option<Object>) -> PyResult<Option<Tenso
     object.map(|object| Tensor::borrow(name, &object)).transpose()
 }
 
-fn to_bytes<'py, T: Pod>(py: Python<'py>, items: &[T]) -> PyResult<Bytes<'py>> {
+pub(super) fn to_bytes<'py, T: Pod>(py: Python<'py>, items: &[T]) -> PyResult<Bytes<'py>> {
     PyByteArray::new_with(py, size_of_val(items), |bytes| {
         bytes.copy_from_slice(bytemuck::cast_slice(items));
         Ok(())
     })
 }
 
-fn to_int64<'py>(py: Python<'py>, numbers: impl ExactSizeIterator<Item = usize>) -> PyResult<Bytes<'py>> {
+pub(super) fn to_int64<'py>(py: Python<'py>, numbers: impl ExactSizeIterator<Item = usize>) -> PyResult<Bytes<'py>> {
     to_bytes(py, &memory::collect(numbers.map(|number| number as i64))?)
 }
 

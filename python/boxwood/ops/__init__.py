@@ -16,6 +16,7 @@ from boxwood.ops.box_iou_rotated import box_iou_rotated
 from boxwood.ops.connected_components import connected_components
 from boxwood.ops.crop_boxes import crop_boxes
 from boxwood.ops.deform_conv2d import DeformConv2d, deform_conv2d
+from boxwood.ops.letterbox import letterbox
 from boxwood.ops.mask_iou import mask_iou
 from boxwood.ops.mask_nms import mask_nms
 from boxwood.ops.masks_to_boxes import masks_to_boxes
@@ -49,6 +50,7 @@ __all__ = [
     "connected_components",
     "crop_boxes",
     "deform_conv2d",
+    "letterbox",
     "mask_iou",
     "mask_nms",
     "masks_to_boxes",

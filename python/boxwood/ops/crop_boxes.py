@@ -1,24 +1,14 @@
 """From a detector's boxes to the next network's input."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from boxwood import _arguments, _formats, _shapes
 from boxwood._decompositions.crop_boxes import crop_boxes as decomposition
-from boxwood._decompositions.precision import working_dtype
-from boxwood._errors import refusal
-from boxwood._torch import fx, pairs, rois, tensors
+from boxwood._torch import fx, pairs, pixels, rois, tensors
 from boxwood._torch.operator import FixedShape
-
-if TYPE_CHECKING:
-    _Numbers = float | Sequence[float] | Tensor
-else:
-    # As TorchScript can read it.
-    _Numbers = float | int | list[float]
 
 
 def _fake(
@@ -29,9 +19,7 @@ def _fake(
     mean: Sequence[float],
     std: Sequence[float],
 ) -> Tensor:
-    tensors.expect_real("images", images)
-    if not (images.is_floating_point() or images.dtype in (torch.uint8, torch.uint16, torch.int16)):
-        raise refusal("images", "uint8, uint16, int16 or floats", images.dtype)
+    pixels.expect(images)
     shape = _shapes.crop_boxes(images.shape, boxes.shape, output_size, mean, std)
     return images.new_empty(*shape, dtype=images.dtype if images.is_floating_point() else torch.float32)
 
@@ -46,8 +34,8 @@ def crop_boxes(
     boxes: Tensor | list[Tensor],
     output_size: pairs.Pair,
     sampling_ratio: int = -1,
-    mean: _Numbers = 0.0,
-    std: _Numbers = 1.0,
+    mean: pixels.Numbers = 0.0,
+    std: pixels.Numbers = 1.0,
     rotated: bool = False,
     channels_first: bool | None = None,
 ) -> Tensor:
@@ -73,13 +61,10 @@ def crop_boxes(
         tensors.expect_real("images", images)
         sampling_ratio, rotated, channels_first = _arguments.crop_boxes(images, sampling_ratio, rotated, channels_first)
         _check(images, boxes, rotated, channels_first)
-        if torch.compiler.is_compiling() and (_is_array(mean) or _is_array(std)):
+        if pixels.are_unreadable(mean, std):
             crops = crop_boxes(images, boxes, output_size, sampling_ratio, 0.0, 1.0, rotated, channels_first)
-            return _normalised(crops, mean, std)
-    if images.ndim == 2:
-        images = images.unsqueeze(2)
-    elif channels_first is not None and channels_first:
-        images = images.movedim(-3, -1)
+            return pixels.normalised(crops, mean, std)
+    images = pixels.with_channels_last(images, channels_first)
     numbers = 5 if rotated else 4
     if isinstance(boxes, Tensor):
         table = tensors.table(boxes, numbers)
@@ -90,7 +75,7 @@ def crop_boxes(
     if torch.jit.is_scripting() and table.shape[-1] != numbers + images.ndim - 3:
         raise ValueError("boxes: expected four numbers for each box, or five with `rotated=True`")
     size = pairs.read("output_size", output_size)
-    means, stds = _numbers("mean", mean), _numbers("std", std)
+    means, stds = pixels.numbers("mean", mean), pixels.numbers("std", std)
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a block that is guarded by this alone)
         if not images.is_floating_point():
             _arguments.expect_pixel_units(means, stds)
@@ -104,25 +89,3 @@ def _check(images: Tensor, boxes: Tensor | list[Tensor], rotated: bool, channels
     for table in [boxes] if isinstance(boxes, Tensor) else boxes:
         tensors.expect_boxes("boxes", table, _formats.ROTATED if rotated else "xyxy")
         _shapes.check_crop_table(table.shape, rotated)
-
-
-def _is_array(value: object) -> bool:
-    return isinstance(value, (Tensor, np.ndarray))
-
-
-def _normalised(crops: Tensor, mean: _Numbers, std: _Numbers) -> Tensor:
-    """For a compiler, which cannot read the numbers in an array to make settings of them."""
-    dtype = working_dtype(crops)
-    means, stds = (
-        torch.as_tensor(values, dtype=dtype, device=crops.device).reshape(-1, 1, 1) for values in (mean, std)
-    )
-    _shapes.check_normalisation(crops.shape[1], len(means), len(stds))
-    return ((crops - means.detach()) / stds.detach()).to(crops.dtype)
-
-
-def _numbers(name: str, value: _Numbers) -> list[float]:
-    if not torch.jit.is_scripting():
-        return _arguments.per_channel(name, value)
-    if isinstance(value, list):
-        return value
-    return [float(value)] if isinstance(value, int) else [value]  # type: ignore[list-item]

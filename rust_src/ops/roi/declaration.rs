@@ -3,6 +3,7 @@
 use super::align::multi_scale::{self, MultiScaleRoiAlignOptions};
 use super::align::{self, RoiAlignOptions};
 use super::bins::Sampling;
+use super::crop::letterbox::LetterboxOptions;
 use super::crop::{self, CropBoxesOptions};
 use super::pool::{self, RoiPoolOptions};
 use super::position_sensitive::align::{self as ps_align, PsRoiAlignOptions};
@@ -88,6 +89,16 @@ pub(crate) fn operators() -> Vec<Operator> {
             |call| crop_boxes(call.get("images")?, call.get("boxes")?, call.sizes("output_size", 1)?, cropping(call)?),
         )
         .with_numpy_setting("bool? reverse_channels"),
+        Operator::new(
+            "letterbox(Tensor[] images, SymInt[2] size, float[] fill, float[] mean, float[] std) -> Tensor",
+            |call| {
+                let mut options = LetterboxOptions::default().fill(&call.get::<Vec<_>>("fill")?);
+                options.cropping = normalising(call)?;
+                letterbox(call.get("images")?, call.sizes("size", 1)?, options)
+            },
+        )
+        .with_numpy_setting("bool? reverse_channels")
+        .without_cuda_kernel(),
     ]
 }
 
@@ -142,8 +153,15 @@ fn pyramid(call: Arguments) -> Result<MultiScaleRoiAlignOptions> {
 
 /// The operator's images have their channels last, and its boxes are rotated if they have five numbers.
 fn cropping(call: Arguments) -> Result<CropBoxesOptions> {
+    let mut options = normalising(call)?;
+    options.sampling = sampling(call, true)?;
+    Ok(options)
+}
+
+/// What crops and letterboxes share.
+fn normalising(call: Arguments) -> Result<CropBoxesOptions> {
     let mut options = CropBoxesOptions::default().normalize(&call.get::<Vec<_>>("mean")?, &call.get::<Vec<_>>("std")?);
-    (options.sampling, options.rotated) = (sampling(call, true)?, None);
+    options.rotated = None;
     Ok(options.channels_first(false).reverse_channels(call.get::<Option<bool>>("reverse_channels")? == Some(true)))
 }
 
@@ -250,4 +268,9 @@ pub(crate) fn crop_boxes<'a>(
     let shape = crop::crop_boxes_output_shape(options.channels_last(images)?.shape(), boxes.shape(), output_size)?;
     let output = Output::new(&shape, images.dtype().or_float32());
     Ok(Job::new([output], move |[output]| crop::crop_boxes(images, boxes, &options, output)))
+}
+
+fn letterbox(images: Vec<View>, size: [usize; 2], options: LetterboxOptions) -> Result<Job> {
+    let output = Output::new(&options.output_shape(&images, size)?, DType::F32);
+    Ok(Job::new([output], move |[output]| crop::letterbox::letterbox(&images, &options, output)))
 }

@@ -16,6 +16,7 @@ mod resize;
 mod roi;
 mod runs;
 mod views;
+mod yolo;
 
 use std::sync::LazyLock;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -37,6 +38,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         deform_conv2d::OPERATORS,
         ms_deform_attn::OPERATORS,
         assign::OPERATORS,
+        yolo::OPERATORS,
         views::OPERATORS,
     ]
     .concat()

@@ -11,6 +11,7 @@ pub const OPERATORS: &[Operator] = &[
     ("ps_roi_pool", |draw| pooling(draw, Pooling::SensitiveMean)),
     ("multi_scale_roi_align", pyramid),
     ("crop_boxes", crops),
+    ("letterbox", frames),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,4 +131,26 @@ fn pyramid(draw: &mut Draw) -> Outcome {
     let grad = draw.floats(&pooled, 1.0);
     let targets = maps.iter_mut().map(Tensor::target).collect::<Result<_>>();
     (targets.and_then(|targets| multi_scale_roi_align_backward(grad.view()?, boxes.view()?, &options, targets)), maps)
+}
+
+fn frames(draw: &mut Draw) -> Outcome {
+    let [channels, rows, columns] = [6, 40, 150].map(|most| draw.size(most));
+    let (mut sources, mut count) = (Vec::new(), 0);
+    for _ in 0..draw.size(3) {
+        let ([images, height, width], is_batch) = ([3, 60, 300].map(|most| draw.size(most)), draw.rng.bool());
+        let kind = if draw.rng.bool() { Kind::U8 } else { draw.number() };
+        let shape = [images, height, width, channels];
+        sources.push(draw.tensor(kind, &shape[usize::from(!is_batch)..], |draw, _| draw.value(255.0)));
+        count += if is_batch { images } else { 1 };
+    }
+    let [fill, mean, std] =
+        [(); 3].map(|()| vec![draw.setting(); draw.one_of([1, 1, channels, channels, channels, 2])]);
+    let options = LetterboxOptions::default().reverse_channels(draw.rng.bool());
+    let options = if draw.rng.bool() { options.fill(&fill).normalize(&mean, &std) } else { options };
+    let (views, shape) =
+        (|| sources.iter().map(Tensor::view).collect::<Result<Vec<_>>>(), [count, channels, rows, columns]);
+    if draw.is_owned() {
+        return call_owned::<f32>(draw, &shape, || owned::letterbox(&views()?, [rows, columns], &options));
+    }
+    call([draw.float_output(&shape)], |[output]| letterbox(&views()?, &options, output.target()?))
 }

@@ -8,6 +8,7 @@ from torch import Tensor
 from boxwood import ops
 from boxwood._check.case import Case, Draw, plain_case
 from boxwood._decompositions.crop_boxes import crop_boxes
+from boxwood._decompositions.letterbox import letterbox
 from boxwood._decompositions.roi_align import multi_scale_roi_align, ps_roi_align, roi_align
 from boxwood._decompositions.roi_align_rotated import roi_align_rotated
 from boxwood._decompositions.roi_pool import ps_roi_pool, roi_pool
@@ -38,6 +39,13 @@ def cases(draw: Draw) -> list[Case]:
     return [
         plain_case("crop_boxes", crop_boxes, [], [frame, draw.boxes(9)], **crops),
         replace(turned_crops, operator=partial(turned_crops.operator, rotated=True)),
+        Case(
+            "letterbox",
+            lambda frame: ops.letterbox(frame, (19, 33)),
+            lambda frame: letterbox([frame.double()], (19, 33), [114], [0], [255]),
+            [],
+            [frame],
+        ),
         plain_case("roi_align", roi_align, pyramid[:1], rois, **bins, sampling_ratio=2, aligned=False),
         plain_case("roi_align adaptive", roi_align, odd, rois, **bins, sampling_ratio=0, aligned=True),
         plain_case("roi_align_rotated adaptive", roi_align_rotated, odd, turned, **bins, sampling_ratio=0),

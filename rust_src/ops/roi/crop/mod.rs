@@ -5,6 +5,7 @@ pub(super) mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod image;
+pub(crate) mod letterbox;
 mod rotated;
 mod samples;
 mod shuffled;
@@ -144,6 +145,19 @@ pub fn crop_boxes(images: View, boxes: View, options: &CropBoxesOptions, output:
         };
         return Err(Error::input("boxes", expected, format!("shape {:?}", boxes.shape())));
     }
+    expect_pixels(images, options)?;
+    let batch = if images.shape().len() == 3 { images.split(0, 1, images.shape()[0]) } else { images };
+    let sampling = Sampling { aligned: true, is_crop: true, ..options.sampling };
+    let (maps, variant) = (batch.permute([0, 3, 1, 2]), RoiAlignOptions { spatial_scale: 1.0, sampling });
+    if is_rotated {
+        run(&RoiAlignRotatedOptions(variant), maps, (boxes, table), options, output)
+    } else {
+        run(&variant, maps, (boxes, table), options, output)
+    }
+}
+
+/// Refuses images whose dtype cannot be read, or does not go with the normalisation.
+fn expect_pixels(images: View, options: &CropBoxesOptions) -> Result<()> {
     if !(images.dtype().is_float() || matches!(images.dtype(), DType::U8 | DType::U16 | DType::I16)) {
         return Err(Error::input("images", "uint8, uint16, int16 or floats", images.dtype().name()));
     }
@@ -157,14 +171,7 @@ pub fn crop_boxes(images: View, boxes: View, options: &CropBoxesOptions, output:
         let expected = "numbers in the image's own units, so for bytes 255 times those for an image from 0 to 1";
         return Err(Error::input("mean", expected, format!("{:?}, with a std of {:?}", options.mean, options.std)));
     }
-    let batch = if images.shape().len() == 3 { images.split(0, 1, images.shape()[0]) } else { images };
-    let sampling = Sampling { aligned: true, is_crop: true, ..options.sampling };
-    let (maps, variant) = (batch.permute([0, 3, 1, 2]), RoiAlignOptions { spatial_scale: 1.0, sampling });
-    if is_rotated {
-        run(&RoiAlignRotatedOptions(variant), maps, (boxes, table), options, output)
-    } else {
-        run(&variant, maps, (boxes, table), options, output)
-    }
+    Ok(())
 }
 
 /// The shape of [`crop_boxes`]'s output for arguments of these shapes, and crops of `output_size` rows and columns.

@@ -1,11 +1,84 @@
-//! From the raw head of a YOLO model to its detections.
+//! From the raw outputs of a YOLO model to its detections.
 
+pub(crate) mod frames;
+mod head;
+mod masks;
+mod plausible;
+mod select;
+
+use std::str::FromStr;
+
+use crate::error::choose;
 use crate::{BoxFormat, Detection, Error, MulticlassNmsOptions, NmsOptions, Result, View, owned};
+use head::{BOX, Head};
 
-/// The rows of a head that hold its boxes.
-const BOX_ROWS: usize = 4;
+/// What a model was trained for. Each is parsed from the name that Ultralytics gives it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum YoloTask {
+    /// `"detect"`: upright boxes.
+    Detect,
+    /// `"segment"`: also a mask for each.
+    Segment,
+    /// `"pose"`: also key points for each.
+    Pose,
+    /// `"obb"`: rotated boxes.
+    Obb,
+}
 
-/// The settings of [`yolo_detections`]. The defaults are those with which Ultralytics predicts.
+impl YoloTask {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Detect => "detect",
+            Self::Segment => "segment",
+            Self::Pose => "pose",
+            Self::Obb => "obb",
+        }
+    }
+}
+
+impl FromStr for YoloTask {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("task", name, [Self::Detect, Self::Segment, Self::Pose, Self::Obb].map(|task| (task.name(), task)))
+    }
+}
+
+/// How a head is laid out. In each, an anchor's last numbers are its mask's coefficients, its key points or its angle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum YoloLayout {
+    /// `"v5"`: `[B, anchors, 5 + classes]`, with an objectness before the scores, as in YOLOv5 and v7.
+    V5,
+    /// `"v8"`: `[B, 4 + classes, anchors]`, as in YOLOv8 and 11.
+    V8,
+    /// `"end2end"`: `[B, detections, 6]`, as corners, a score and a class, which need no NMS. So are YOLO26, YOLOv10, and
+    /// any model that was exported with its NMS.
+    EndToEnd,
+}
+
+impl YoloLayout {
+    const ALL: [Self; 3] = [Self::V8, Self::V5, Self::EndToEnd];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::V5 => "v5",
+            Self::V8 => "v8",
+            Self::EndToEnd => "end2end",
+        }
+    }
+}
+
+impl FromStr for YoloLayout {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("layout", name, Self::ALL.map(|layout| (layout.name(), layout)))
+    }
+}
+
+/// The settings of [`yolo_frames`](crate::yolo_frames) and [`yolo_detections`]. The defaults are those with which Ultralytics predicts.
 #[derive(Debug, Clone, Copy, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
 pub struct YoloOptions {
@@ -13,17 +86,23 @@ pub struct YoloOptions {
     suppression: MulticlassNmsOptions,
     /// The most detections that an image gives. The default is 300.
     max_output: usize,
-    /// How many rows after the boxes are scores. By default all are, so a head that goes on with mask coefficients or
-    /// keypoints needs this.
+    /// How many classes the model has. `yolo_frames` works that out, and checks it if it is given. `yolo_detections` takes
+    /// all rows after the boxes for scores unless it is given.
     #[setters(strip_option)]
-    class_count: Option<usize>,
+    pub(crate) class_count: Option<usize>,
+    /// For `yolo_frames`, if the head's shape leaves that open, or if the model has unusual strides.
+    #[setters(strip_option)]
+    pub(crate) layout: Option<YoloLayout>,
+    /// For `yolo_frames`: how many key points an object has, and 2, or 3 with a confidence. COCO's 17 need not be given.
+    #[setters(strip_option)]
+    pub(crate) keypoint_shape: Option<[usize; 2]>,
 }
 
 impl Default for YoloOptions {
     fn default() -> Self {
         let suppression =
             MulticlassNmsOptions::new(0.7).score_threshold(0.25).format(BoxFormat::Cxcywh).best_class(true);
-        Self { suppression, max_output: 300, class_count: None }
+        Self { suppression, max_output: 300, class_count: None, layout: None, keypoint_shape: None }
     }
 }
 
@@ -65,7 +144,8 @@ impl YoloOptions {
 ///
 /// `head` is `[B, 4 + classes, anchors]`, or the same without `B`. Its rows are centre x, centre y, width and height,
 /// and then the scores of each class, with no row of objectness. Detections come image by image, and best first within
-/// each. Their corners are in the pixels of the model's input.
+/// each. Their corners are in the pixels of the model's input. For those of the frame, and for other heads and tasks,
+/// see [`yolo_frames`](crate::yolo_frames).
 ///
 /// ```
 /// use boxwood::{View, YoloOptions, yolo_detections};
@@ -87,16 +167,18 @@ impl YoloOptions {
 pub fn yolo_detections(head: View, options: &YoloOptions) -> Result<Vec<Detection>> {
     owned::expect_cpu("head", head)?;
     let batch = match *head.shape() {
-        [rows, _] if rows >= BOX_ROWS => head.insert_axis(0)?,
-        [_, rows, _] if rows >= BOX_ROWS => head,
+        [rows, _] if rows >= BOX => head.insert_axis(0)?,
+        [_, rows, _] if rows >= BOX => head,
         _ => return Err(head.layout().wrong_shape("head", "[B, 4 + classes, anchors] or [4 + classes, anchors]")),
     };
-    let other_rows = batch.shape()[1] - BOX_ROWS;
+    let other_rows = batch.shape()[1] - BOX;
     if let Some(count) = options.class_count.filter(|count| !(1..=other_rows).contains(count)) {
         let expected = format!("from 1 to {other_rows}, for a head of shape {:?}", head.shape());
         return Err(Error::input("class_count", expected, count));
     }
-    let (anchors, classes) = (batch.transpose(1, 2)?, options.class_count.unwrap_or(other_rows));
-    let (boxes, scores) = (anchors.slice_axis(2, ..BOX_ROWS)?, anchors.slice_axis(2, BOX_ROWS..BOX_ROWS + classes)?);
-    owned::multiclass_nms(boxes, scores, options.max_output, &options.suppression)
+    if let Some(layout) = options.layout.filter(|&layout| layout != YoloLayout::V8) {
+        return Err(Error::input("layout", "\"v8\", or else a call of `yolo_frames`", format!("{:?}", layout.name())));
+    }
+    let first_extra = BOX + options.class_count.unwrap_or(other_rows);
+    Head { rows: batch.swap_axes(1, 2), layout: YoloLayout::V8, first_extra }.upright(options)
 }

@@ -1,0 +1,53 @@
+//! Refuses a head whose numbers show that it is not what its shape suggests, as when it is of another task.
+
+use super::head::{BOX, Outputs};
+use super::{YoloLayout, YoloOptions, YoloTask};
+use crate::cpu::copy::RowMajor;
+use crate::{Detection, Error, Result, View};
+
+/// A quantised model's probabilities can be a step beyond 0 and 1.
+const PROBABILITIES: std::ops::RangeInclusive<f32> = -0.02..=1.02;
+/// No box in pixels has all its numbers within this of 0.
+const NORMALISED: f32 = 2.0;
+
+/// `found` are the detections of the one image of `outputs`. NaN proves nothing, and passes.
+pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, options: &YoloOptions) -> Result<()> {
+    let (head, is_listed) = (outputs.head, outputs.head.layout == YoloLayout::EndToEnd);
+    let refusal = |expected: &str, got: String| {
+        let expected = format!("{expected}, for the task {:?} and the layout {:?}", task.name(), head.layout.name());
+        Err(Error::input("outputs", expected, got))
+    };
+    for each in found {
+        let row = RowMajor::<f32>::of(head.rows.select(0, 0).select(0, each.index))?;
+        let scores = &row[BOX..if is_listed { BOX + 1 } else { head.first_extra }];
+        let has_confidences = outputs.keypoint_shape.is_some_and(|shape| shape[1] == 3);
+        let confidences = row[head.first_extra..].iter().skip(2).step_by(3).filter(|_| has_confidences);
+        if let Some(score) =
+            scores.iter().chain(confidences).find(|score| !(PROBABILITIES.contains(score) || score.is_nan()))
+        {
+            return refusal("scores from 0 to 1", format!("{score}, as from a model for another task"));
+        }
+        if is_listed && row[BOX + 1] != each.label as f32 {
+            return refusal("a whole class after each score", format!("{}, as from a transposed head", row[BOX + 1]));
+        }
+    }
+    if !found.is_empty() && found.iter().all(|each| (0..BOX).all(|nth| head.number(each, nth).abs() < NORMALISED)) {
+        return refusal("boxes in the pixels of the model's input", "boxes that are normalised".into());
+    }
+    let may_be_classes = matches!(task, YoloTask::Pose | YoloTask::Obb) && !is_listed && options.class_count.is_none();
+    if may_be_classes && look_like_scores(head.rows.select(0, 0).select(1, head.first_extra))? {
+        let got = "what look like scores. If the model is for this task, give its class_count";
+        return refusal(
+            if task == YoloTask::Obb { "angles after the scores" } else { "key points after the scores" },
+            got.into(),
+        );
+    }
+    Ok(())
+}
+
+/// At most anchors, a class has a tiny score that is not quite 0.
+fn look_like_scores(numbers: View) -> Result<bool> {
+    let numbers = RowMajor::<f32>::of(numbers)?;
+    let tiny = numbers.iter().filter(|&&number| number > 0.0 && number < 0.01).count();
+    Ok(2 * tiny > numbers.len() && numbers.iter().all(|number| (0.0..=1.0).contains(number)))
+}
