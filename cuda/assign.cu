@@ -104,7 +104,7 @@ template <class F> struct Object {
         const F overlap = fabs(at_least(measured, F(0)));
         const F score = is_index(label, p.classes) ? load<F>(p.scores, p.scores.at(image, point, i64(label))) : not_a_number<F>();
         const F alignment = F(exponential(log_of_power(score, p.alpha) + log_of_power(overlap, p.beta)));
-        return {at_most(infinity<F>(), alignment), at_most(infinity<F>(), overlap), point};
+        return {is_finite(overlap) ? at_most(infinity<F>(), alignment) : infinity<F>(), at_most(infinity<F>(), overlap), point};
     }
 
     // Calls `visit` in all lanes at once, each with a candidate whose point `is_wanted`, or with none.

@@ -122,6 +122,37 @@ def test_a_programs_own_measure_of_overlap_wins(owner, name, override):
     assert reason.startswith("the program has its own")
 
 
+@pytest.mark.parametrize(
+    ("name", "owner", "function"),
+    [
+        ("26n-seg", tal.TaskAlignedAssigner, "pair_overlaps"),
+        ("26n-seg", torch.nn.functional, "binary_cross_entropy_with_logits"),
+        ("11n-seg", torch, "einsum"),
+    ],
+)
+def test_a_function_that_the_program_has_wrapped_wins(name, owner, function):
+    original = getattr(owner, function)
+    with mock.patch.object(owner, function, lambda *args, **options: original(*args, **options) / 2):
+        calls, _ = compared(losses.yolo_step(name)[0])
+    assert any(reason.endswith(function) for reasons in calls.values() for reason in reasons)
+
+
+def test_yolo26_compares_the_same_masks_when_boxes_tie():
+    corners = torch.tensor([0.05, 0.3]) * torch.rand(3, 6, 2)
+    thin = torch.cat([corners, corners + torch.tensor([0.9, 0.02])], 2) + torch.tensor([0, 0.3, 0, 0.3])
+
+    def shrink(_batch, outputs):
+        for branch in outputs.values():
+            branch["boxes"] /= 3
+
+    assert_taken(compared(losses.yolo_step("26n-seg", thin, edit=shrink)[0])[0], "_forward")
+
+
+def test_the_masks_of_large_objects_are_left_to_ultralytics():
+    calls, _ = compared(losses.yolo_step("26n-seg", losses.shares(3, 2) / 9 + torch.tensor([0, 0, 0.8, 0.8]))[0])
+    assert TAKEN not in calls["_forward"] | calls["calculate_segmentation_loss"]
+
+
 @in_each_precision
 @pytest.mark.parametrize("name", losses.POINT_LOSSES)
 def test_points(name, dtype):

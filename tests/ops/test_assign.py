@@ -53,10 +53,10 @@ def test_a_candidate_that_does_not_overlap_is_claimed_unless_that_is_ruled_out(d
     assert in_a_row(boxes, truth, device, top_k=2, positive_only=True) == [[-1, -1, -1], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("metric", ["ciou", "probiou"])
+@pytest.mark.parametrize(("metric", "beta"), [("ciou", 6), ("probiou", 6), ("iou", 0)])
 @pytest.mark.parametrize(("name", "value"), [("scores", math.nan), ("scores", -1), ("boxes", math.nan)])
-def test_a_prediction_that_is_no_number_spoils_the_targets_of_its_image_alone(metric, name, value, device):
-    arguments = scene(2, 9, grid(64), metric=metric)
+def test_a_prediction_that_is_no_number_spoils_the_targets_of_its_image_alone(metric, beta, name, value, device):
+    arguments = scene(2, 9, grid(64), metric=metric, beta=beta)
     matches, targets = (result.cpu() for result in assign_task_aligned(**moved(arguments, device)))
     arguments[name][0, matches[0].argmax()] = value
     spoilt = assign_task_aligned(**moved(arguments, device))[1].cpu()

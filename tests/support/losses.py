@@ -28,7 +28,7 @@ def transformers_rows():
 
 
 def shares(images, objects):
-    return torch.stack([scattered_boxes(objects, SIDE, SIDE, 5, 70) for _ in range(images)]) / SIDE
+    return torch.stack([scattered_boxes(objects, SIDE, SIDE, 5, 50) for _ in range(images)]) / SIDE
 
 
 @functools.cache

@@ -110,7 +110,11 @@ impl<'a, F: Real> Listed<'a, F> {
         for (nth, &row) in listed.rows().iter().enumerate() {
             if !(row > before && row.iter().zip(sizes).all(|(&number, size)| is_index(number, size))) {
                 let expected = format!("ascending rows of (image, object, point), below {sizes:?}");
-                return Err(Error::input("pairs", expected, format!("{row:?} in row {nth}")));
+                return Err(Error::input(
+                    "pairs",
+                    expected,
+                    format!("({}, {}, {}) in row {nth}", row[0], row[1], row[2]),
+                ));
             }
             before = row;
         }

@@ -71,6 +71,8 @@ pub(super) fn align<F: Real>(options: &AssignTaskAlignedOptions, overlaps: &mut 
     for (overlap, score) in overlaps.iter_mut().zip(scores) {
         let clamped = overlap.at_least(F::ZERO);
         let alignment = F::from_f64(exponential(log_of_power(*score, alpha) + log_of_power(clamped, beta)));
+        // With a `beta` of 0, the alignment would hide a bad overlap.
+        let alignment = std::hint::select_unpredictable(clamped.is_finite(), alignment, F::INFINITY);
         (*overlap, *score) = (F::INFINITY.at_most(clamped), F::INFINITY.at_most(alignment));
     }
 }

@@ -43,7 +43,7 @@ impl<'a> AssignTaskAlignedInputs<'a> {
     }
 
     /// The candidates themselves, as `[P, 3]` ascending rows of (image, object, point), and their `[P]` `overlaps` by a
-    /// measure of your own. No box or point is then read.
+    /// measure of your own. Boxes and points then give only their shapes.
     #[must_use]
     pub fn pairs(self, pairs: View<'a>, overlaps: View<'a>) -> Self {
         Self { pairs: Some([pairs, overlaps]), ..self }

@@ -30,7 +30,10 @@ class Replacement:
     ) -> None:
         self.row, self.redirect = row, Redirect(function, self.attempt)
         self._library, self._devices_for = library, devices_for
-        self._helpers = [overrides.Helper(where, row) for where in row.bypasses if "::" not in where]
+        # A subclass may reach the method of the row's own class through `super()`.
+        owner = row.where.rpartition(".")[0]
+        inherited = [owner + where.removeprefix("self") for where in row.bypasses if where.startswith("self.")]
+        self._helpers = [overrides.Helper(where, row) for where in (*row.bypasses, *inherited) if "::" not in where]
         self._operators = [where for where in row.bypasses if "::" in where]
         self._verdict: str | None = None
         self._number = len(REPLACEMENTS)

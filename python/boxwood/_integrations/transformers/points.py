@@ -134,6 +134,7 @@ def _trial(kind: type, generator: torch.Generator) -> Iterator[Call]:
         }
 
 
+_SAMPLER = "torch.nn.functional:grid_sample"
 _METHODS = (
     "sample_points_using_uncertainty",
     "calculate_uncertainty",
@@ -145,14 +146,15 @@ _METHODS = (
 
 def rows(module: ModuleType, kind: type) -> Iterator[Row]:
     """`kind` is the class of the module's loss."""
-    yield Row(f"{module.__name__}:sample_point", _sample_point, _shared_trial, works_with=("autocast",))
+    yield Row(f"{module.__name__}:sample_point", _sample_point, _shared_trial, (_SAMPLER,), works_with=("autocast",))
     where = f"{module.__name__}:pair_wise_sigmoid_cross_entropy_loss"
-    yield Row(where, _pairwise_cross_entropy, _pairwise_trial, works_with=("autocast",))
+    entropy = ("torch.nn.functional:binary_cross_entropy_with_logits",)
+    yield Row(where, _pairwise_cross_entropy, _pairwise_trial, entropy, works_with=("autocast",))
     yield Row(
         f"{module.__name__}:{kind.__name__}.loss_masks",
         _loss_masks,
         partial(_trial, kind),
-        ("sample_point", *(f"self.{name}" for name in _METHODS)),
+        ("sample_point", _SAMPLER, "torch:rand", *(f"self.{name}" for name in _METHODS)),
         works_with=("autocast", "gradients"),
         takes_original=True,
         reads=lambda _self, logits, labels, *_: [logits, labels],

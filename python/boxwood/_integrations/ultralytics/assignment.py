@@ -90,24 +90,24 @@ def _trial(generator: torch.Generator) -> Iterator[Call]:
     def uniform(*shape: int) -> Tensor:
         return trial.uniform(generator, *shape)
 
-    library, axis = import_module(_MODULE), torch.arange(2, 22, 4, dtype=torch.float32)
+    library, axis = import_module(_MODULE), torch.arange(2, 50, 4, dtype=torch.float32)
     for name in filter(vars(library).__contains__, (_UPRIGHT, _ROTATED, _POSE, _MASKS)):
-        boxes, truth = trial.boxes(generator, 50).view(2, 25, 4), trial.boxes(generator, 6).view(2, 3, 4)
+        boxes, truth = trial.boxes(generator, 288).view(2, 144, 4), trial.boxes(generator, 6).view(2, 3, 4)
         boxes[..., :2], boxes[..., 2:] = boxes[..., :2] / 4, boxes[..., 2:] / 4 + 16
         if name == _ROTATED:
-            boxes, truth = (12 * uniform(2, count, 5) + 5 for count in (25, 3))
+            boxes, truth = (12 * uniform(2, count, 5) + 5 for count in (144, 3))
         extra, settings = {}, {"sigmas": 0.5 + uniform(2)} if name == _POSE else {}
         assigner = getattr(library, name)(topk=2, num_classes=2, alpha=0.5, beta=2, stride=[4, 8], **settings)
         assigner.bs, assigner.n_max_boxes, assigner.topk2 = 2, 3, 1 if name in (_POSE, _ROTATED) else 2
         if name == _POSE:
-            assigner.anc_strides = 4 + 4 * (uniform(25) < 0.5).float()
-            extra = {"pd_kpts": 9 * uniform(2, 25, 2, 2), "gt_kpts": 9 * uniform(2, 3, 2, 3)}
+            assigner.anc_strides = 4 + 4 * (uniform(144) < 0.5).float()
+            extra = {"pd_kpts": 9 * uniform(2, 144, 2, 2), "gt_kpts": 9 * uniform(2, 3, 2, 3)}
         if name == _MASKS:
-            extra = {"pd_coef": uniform(2, 25, 3) - 0.5, "mask_scale": uniform(2, 1) / 9 + 0.3}
+            extra = {"pd_coef": uniform(2, 144, 3) - 0.5, "mask_scale": uniform(2, 1) / 9 + 0.3}
             extra |= {"proto": uniform(2, 3, 7, 8), "gt_masks": uniform(2, 3, 7, 8) < 0.5}
         yield {
             "self": assigner,
-            "pd_scores": uniform(2, 25, 2),
+            "pd_scores": uniform(2, 144, 2),
             "pd_bboxes": boxes,
             "anc_points": torch.cartesian_prod(axis, axis).flip(1),
             "gt_labels": (2 * uniform(2, 3, 1)).floor(),

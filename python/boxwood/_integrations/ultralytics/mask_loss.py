@@ -16,6 +16,8 @@ from boxwood._integrations.replacing.row import Call, Declined, Row
 from boxwood._integrations.ultralytics.windows import logits_in_windows, pixel_bounds
 
 _MODULE = "ultralytics.utils.loss"
+_GATHERING, _LARGEST_SHARE = 12, 0.6
+"""Gathering a box's prototypes costs as much as so many masks in it. All must cost at most this share of whole maps."""
 
 
 def _mask_loss(
@@ -44,6 +46,9 @@ def _mask_loss(
     order = np.lexsort([objects, images])
     images, objects = images[order].astype(np.int64), objects[order].astype(np.int64)
     bounds, places = pixel_bounds(corners[order], size), beside(order, proto)
+    starts, pixels = starts_of_runs(images, objects, *bounds.T), (bounds[:, 2:] - bounds[:, :2]).prod(1)
+    if pixels.sum() + _GATHERING * pixels[starts].sum() > _LARGEST_SHARE * len(order) * size.numel():
+        raise Declined("the original is as fast on boxes that fill most of the image")
     coefficients, areas = pred_masks[chosen[0][places], chosen[1][places]], areas[places]
     # Either each image has one map, of its objects' numbers from 1, or each object has a map of its own.
     by_image = np.argsort(owners, kind="stable")
@@ -51,7 +56,6 @@ def _mask_loss(
     numbers, edges = beside(objects + 1, proto), beside(bounds, proto).int()
 
     losses = []
-    starts = starts_of_runs(images, objects, *bounds.T)
     for batch, logits in logits_in_windows(proto, coefficients, images, bounds, starts):
         first = batch.masks[:, :1]
         truth = masks.flatten(1)[maps[first], batch.places]
@@ -69,11 +73,13 @@ def _trial(generator: torch.Generator) -> Iterator[Call]:
         yield {
             "self": trial.blank(kind, overlap=overlap),
             "fg_mask": trial.uniform(generator, 2, 9) < 0.6,
-            "masks": (3 * trial.uniform(generator, 2, 6, 8)).floor() if overlap else trial.uniform(generator, 4, 6, 8),
+            "masks": (3 * trial.uniform(generator, 2, 18, 24)).floor()
+            if overlap
+            else trial.uniform(generator, 4, 18, 24),
             "target_gt_idx": objects,
-            "target_bboxes": trial.boxes(generator, 2)[objects],
+            "target_bboxes": (trial.boxes(generator, 2) / 3)[objects],
             "batch_idx": torch.tensor([[0], [0], [1], [1]]),
-            "proto": trial.uniform(generator, 2, 3, 6, 8),
+            "proto": trial.uniform(generator, 2, 3, 18, 24),
             "pred_masks": trial.uniform(generator, 2, 9, 3) - 0.5,
             "imgsz": torch.tensor([24, 32], dtype=torch.float32),
         }
@@ -83,6 +89,13 @@ ROW = Row(
     f"{_MODULE}:v8SegmentationLoss.calculate_segmentation_loss",
     _mask_loss,
     _trial,
-    ("self.single_mask_loss", "crop_mask", "xyxy2xywh", "ultralytics.utils.ops:empty_like"),
+    (
+        "self.single_mask_loss",
+        "crop_mask",
+        "xyxy2xywh",
+        "ultralytics.utils.ops:empty_like",
+        "torch:einsum",
+        "torch.nn.functional:binary_cross_entropy_with_logits",
+    ),
     works_with=("autocast", "gradients"),
 )

@@ -10,10 +10,13 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._integrations.host import Integers, beside, on_host, ranges, starts_of_runs
+from boxwood._integrations.replacing.row import Declined
 from boxwood._integrations.ultralytics.windows import logits_in_windows, pixel_bounds
 
 _SHORTLIST = 3
 """An object's masks are compared at this many times as many points as it claims."""
+_LARGEST_SHARE = 0.25
+"""If the average object covers more of its image, whole maps are faster than windows."""
 
 
 @dataclass(frozen=True)
@@ -65,16 +68,13 @@ def with_masks(
 ) -> Tensor:
     """The mean of each pair's CIoU and the IoU of its masks, which counts as 0 unless the boxes make the shortlist."""
     images, objects, points = pairs.indices
+    if len(points) > _LARGEST_SHARE * len(starts_of_runs(pairs.objects)) * boxes.shape[1]:
+        raise Declined("the original is as fast on the masks of large objects")
     overlaps = ops.box_iou(truth[images, objects], boxes[images, points], aligned=True, metric="ciou").clamp_(min=0)
     if not len(overlaps):
         return overlaps
     alignments = scores[images, points, classes[images, objects]].pow(assigner.alpha) * overlaps.pow(assigner.beta)
-    # The bits of floats that are not negative sort as they do, so one key ranks the pairs within each object.
-    bits = alignments.float().view(torch.int32) & (2**31 - 1)
-    ranking = (beside(pairs.objects << 31, bits) - bits).argsort(stable=True)
-    starts = starts_of_runs(pairs.objects)
-    places = ranges(starts, np.diff(starts, append=len(overlaps)).clip(max=_SHORTLIST * assigner.topk))
-    chosen, owners = ranking[beside(places, bits)], pairs.objects[places]
+    chosen, owners = _shortlist(pairs, alignments + assigner.eps, _SHORTLIST * assigner.topk, boxes.shape[1])
 
     (corners,) = on_host(boxes[images[chosen], points[chosen]] * mask_scale[images[chosen]])
     bounds = pixel_bounds(corners, proto.shape[2:])
@@ -82,8 +82,8 @@ def with_masks(
     areas = (bounds[:, 2:] - bounds[:, :2]).prod(1)
     sizes = np.frexp(areas)[1] // 2 - (areas == 0)
     order = np.lexsort([sizes, owners])
-    chosen, owners, bounds = chosen[beside(order, bits)], owners[order], bounds[order]
-    images, objects, edges = images[chosen], objects[chosen], beside(bounds, bits).int()
+    chosen, owners, bounds = chosen[beside(order, boxes)], owners[order], bounds[order]
+    images, objects, edges = images[chosen], objects[chosen], beside(bounds, boxes).int()
     true_areas, ious = _areas(gt_masks), torch.zeros_like(overlaps)
     coefficients, starts = pd_coef[images, points[chosen]], starts_of_runs(owners, sizes[order])
     for batch, logits in logits_in_windows(proto, coefficients, owners // truth.shape[1], bounds, starts):
@@ -93,6 +93,27 @@ def with_masks(
         union = true_areas[owner] + _count(predicted) - shared
         ious[chosen[batch.masks]] = (shared / union.clamp(min=1)).to(ious.dtype)
     return (overlaps + ious) / 2
+
+
+def _shortlist(pairs: Pairs, values: Tensor, most: int, points: int) -> tuple[Tensor, Integers]:
+    """The pairs with the `most` largest of each object's `values`, which are positive, and their objects.
+
+    An object that has more gets a row of all `points`. Boxes that overlap nothing tie, yet their masks may differ much,
+    and only in such a row does `topk` choose as it does for Ultralytics.
+    """
+    starts = starts_of_runs(pairs.objects)
+    counts = np.diff(starts, append=len(values))
+    few, many = ranges(starts[counts <= most], counts[counts <= most]), counts > most
+    rows, among = (
+        beside(np.arange(many.sum()).repeat(counts[many]), values),
+        beside(ranges(starts[many], counts[many]), values),
+    )
+    columns, table = pairs.indices[2][among], values.new_zeros(many.sum(), points)
+    table[rows, columns] = values[among]
+    best = table.topk(min(most, points)).indices + points * torch.arange(len(table), device=table.device)[:, None]
+    chosen = among[torch.searchsorted(rows * points + columns, best.flatten())]
+    owners = np.concatenate([pairs.objects[few], pairs.objects[starts[many]].repeat(most)])
+    return torch.cat([beside(few, values), chosen]), owners
 
 
 def _areas(masks: Tensor) -> Tensor:
