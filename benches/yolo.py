@@ -58,6 +58,10 @@ def shifts(size: tuple[int, int]) -> list[NDArray[np.uint8]]:
     return [np.roll(frame(size), size[1] // 8 * nth, 1) for nth in range(3)]
 
 
+def branches(head: Any, suffix: str) -> list[Any]:
+    return [branch for name, part in head.named_children() if name.endswith(suffix) for branch in part]
+
+
 @torch.no_grad()
 def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, detections: int = 50) -> Any:
     """A `YOLO` that finds about so many `detections` in a wide `frame` of this `size`, which it shrinks to `side`."""
@@ -65,9 +69,10 @@ def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, 
     yolo = ultralytics().YOLO(configuration)
     head = yolo.model.model[-1]
     # A head has a branch for each level, for boxes, for classes, and for masks, key points or angles.
+    # YOLO26 has the last layer for key points apart.
     boxes, classes, others = (
-        [branch[-1] for name, part in head.named_children() if name.endswith(suffix) for branch in part]
-        for suffix in ("cv2", "cv3", "cv4")
+        [branch[-1] if isinstance(branch, torch.nn.Sequential) else branch for branch in branches(head, suffix)]
+        for suffix in ("cv2", "cv3", "cv4_kpts" if hasattr(head, "cv4_kpts") else "cv4")
     )
     # Padded as Ultralytics will pad them.
     rows = round(side * size[0] / size[1])
@@ -98,15 +103,20 @@ def build(configuration: str, size: tuple[int, int] = FULL_HD, side: int = 640, 
     return yolo
 
 
+def export(yolo: Any, folder: Path, size: tuple[int, int], **options: Any) -> Path:
+    """Writes an ONNX file for inputs of this `size`."""
+    yolo.model.pt_path = str(folder / "model.pt")  # The file goes beside the weights.
+    return Path(yolo.export(format="onnx", imgsz=size, simplify=False, verbose=False, **options))
+
+
 def trainable(configuration: str) -> Any:
     """The network of a new `YOLO`, whose `loss` takes a batch. Its boxes are small, as they are after a few epochs."""
     model = ultralytics().YOLO(configuration).model.train().requires_grad_()
     model.args = ultralytics().cfg.get_cfg()
     head = model.model[-1]
     with torch.no_grad():
-        for name, part in head.named_children():
-            for branch in part if name.endswith("cv2") else []:
-                branch[-1].bias.copy_(-0.6 * torch.arange(head.reg_max).repeat(4) if head.reg_max > 1 else 1.5)
+        for branch in branches(head, "cv2"):
+            branch[-1].bias.copy_(-0.6 * torch.arange(head.reg_max).repeat(4) if head.reg_max > 1 else 1.5)
     return model
 
 

@@ -3,13 +3,14 @@
 use super::{YoloLayout, YoloOptions, YoloTask};
 use crate::{Error, Result, View};
 
-/// The levels of the usual models, and of their tiny, P2 and P6 forms.
-const STRIDES: [&[usize]; 4] = [&[8, 16, 32], &[16, 32], &[4, 8, 16, 32], &[8, 16, 32, 64]];
+/// The levels of the usual models, and of their P2 and P6 forms.
+const STRIDES: [&[usize]; 3] = [&[8, 16, 32], &[4, 8, 16, 32], &[8, 16, 32, 64]];
 /// In YOLOv5.
 const ANCHORS_IN_A_CELL: usize = 3;
 /// The rows of a head that has chosen its detections itself, unless it was told otherwise.
 const USUAL_ROWS: usize = 300;
 const COCO_KEYPOINTS: [usize; 2] = [17, 3];
+const COCO_NUMBERS: usize = COCO_KEYPOINTS[0] * COCO_KEYPOINTS[1];
 
 pub(super) const BOX: usize = 4;
 
@@ -184,6 +185,8 @@ fn layout_of(
     });
     match (fitting.next(), fitting.next()) {
         (Some(layout), None) => Ok(layout),
+        // Any length could be key points, but not by chance that of the anchors.
+        (Some(YoloLayout::V8), Some(_)) if matches!(extras, Extras::SomeKeypoints) => Ok(YoloLayout::V8),
         (Some(first), Some(second)) => {
             let expected = format!(
                 "{:?} or {:?}, as a head of shape {:?} could be either",
@@ -205,7 +208,9 @@ fn layout_of(
 /// For an anchor that has so many `numbers` for its classes and its key points.
 fn keypoint_shape(numbers: usize, classes: Option<usize>, head: View) -> Result<[usize; 2]> {
     match (numbers - classes.unwrap_or(1), classes) {
-        (extras, _) if extras == COCO_KEYPOINTS[0] * COCO_KEYPOINTS[1] => Ok(COCO_KEYPOINTS),
+        (COCO_NUMBERS, _) => Ok(COCO_KEYPOINTS),
+        // With any other shape, some pixels would be read as probabilities or the reverse, which is refused later.
+        (COCO_NUMBERS.., None) => Ok(COCO_KEYPOINTS),
         (extras, Some(_)) if extras % 3 == 0 && extras % 2 != 0 => Ok([extras / 3, 3]),
         (extras, Some(_)) if extras % 2 == 0 && extras % 3 != 0 => Ok([extras / 2, 2]),
         _ => {

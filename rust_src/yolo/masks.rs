@@ -49,7 +49,8 @@ pub(super) fn masks(
                 weigh(&coefficients, &cells[line.start..], height * width, &mut plane[line]);
             });
         }
-        let clips = memory::collect(found.iter().map(|each| each.corners))?;
+        // A clip keeps the pixels whose centres it holds.
+        let clips = memory::collect(found.iter().map(|each| each.corners.map(f32::ceil)))?;
         let clips = View::new(clips.as_flattened(), &[found.len(), 4])?;
         RleMasks::from_resized(View::new(&logits, &[found.len(), height, width])?, Some(clips), frame, &options)
     })?;

@@ -3,7 +3,7 @@
 use super::head::{BOX, Outputs};
 use super::{YoloLayout, YoloOptions, YoloTask};
 use crate::cpu::copy::RowMajor;
-use crate::{Detection, Error, Result, View};
+use crate::{Detection, Error, Result};
 
 /// A quantised model's probabilities can be a step beyond 0 and 1.
 const PROBABILITIES: std::ops::RangeInclusive<f32> = -0.02..=1.02;
@@ -15,7 +15,11 @@ pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, opti
     let (head, is_listed) = (outputs.head, outputs.head.layout == YoloLayout::EndToEnd);
     let refusal = |expected: &str, got: String| {
         let expected = format!("{expected}, for the task {:?} and the layout {:?}", task.name(), head.layout.name());
-        Err(Error::input("outputs", expected, got))
+        let hint = match (task, options.keypoint_shape) {
+            (YoloTask::Pose, None) => ". Unless the model has COCO's 17 key points, give its keypoint_shape",
+            _ => "",
+        };
+        Err(Error::input("outputs", expected, got + hint))
     };
     for each in found {
         let row = RowMajor::<f32>::of(head.rows.select(0, 0).select(0, each.index))?;
@@ -34,20 +38,17 @@ pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, opti
     if !found.is_empty() && found.iter().all(|each| (0..BOX).all(|nth| head.number(each, nth).abs() < NORMALISED)) {
         return refusal("boxes in the pixels of the model's input", "boxes that are normalised".into());
     }
-    let may_be_classes = matches!(task, YoloTask::Pose | YoloTask::Obb) && !is_listed && options.class_count.is_none();
-    if may_be_classes && look_like_scores(head.rows.select(0, 0).select(1, head.first_extra))? {
-        let got = "what look like scores. If the model is for this task, give its class_count";
-        return refusal(
-            if task == YoloTask::Obb { "angles after the scores" } else { "key points after the scores" },
-            got.into(),
-        );
+    if matches!(task, YoloTask::Pose | YoloTask::Obb) && !is_listed && options.class_count.is_none() {
+        let numbers = RowMajor::<f32>::of(head.rows.select(0, 0).select(1, head.first_extra))?;
+        let tiny = numbers.iter().filter(|&&number| number > 0.0 && number < 0.01).count();
+        // Key points are in pixels. Angles could lie from 0 to 1, but would not mostly be tiny without being 0.
+        let are_scores = numbers.iter().all(|number| (0.0..=1.0).contains(number))
+            && (2 * tiny > numbers.len() || (task == YoloTask::Pose && !found.is_empty()));
+        if are_scores {
+            let expected =
+                if task == YoloTask::Obb { "angles after the scores" } else { "key points after the scores" };
+            return refusal(expected, "what look like more scores".into());
+        }
     }
     Ok(())
-}
-
-/// At most anchors, a class has a tiny score that is not quite 0.
-fn look_like_scores(numbers: View) -> Result<bool> {
-    let numbers = RowMajor::<f32>::of(numbers)?;
-    let tiny = numbers.iter().filter(|&&number| number > 0.0 && number < 0.01).count();
-    Ok(2 * tiny > numbers.len() && numbers.iter().all(|number| (0.0..=1.0).contains(number)))
 }

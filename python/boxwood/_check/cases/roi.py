@@ -41,8 +41,8 @@ def cases(draw: Draw) -> list[Case]:
         replace(turned_crops, operator=partial(turned_crops.operator, rotated=True)),
         Case(
             "letterbox",
-            lambda frame: ops.letterbox(frame, (19, 33)),
-            lambda frame: letterbox([frame.double()], (19, 33), [114], [0], [255]),
+            lambda frame: ops.letterbox(frame, (19, 33))[0],
+            lambda frame: letterbox([frame.double()], (19, 33), [114], [0], [255])[0],
             [],
             [frame],
         ),
