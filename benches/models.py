@@ -14,7 +14,7 @@ from torchvision.models import detection
 
 import boxwood
 
-from . import losses, segmenters, yolo
+from . import deployed, losses, segmenters, yolo
 from .calibration import calibrate, photograph
 from .clock import CLOCKS, without_and_with
 from .measure import set_threads
@@ -170,11 +170,11 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     tasks = {f"YOLO11n {task}": task for task in yolo.CONFIGURATIONS}
-    names = [*MODELS, *tasks, *segmenters.PROGRAMS, *losses.PROGRAMS]
+    names = [*MODELS, *tasks, *segmenters.PROGRAMS, *losses.PROGRAMS, deployed.NAME]
     for word in args.filters:
         if not any(word.lower() in name.lower() for name in names):
             parser.error(f"no model matches {word!r}. They are: {', '.join(names)}")
-    lines, yolo_lines, mask_lines, loss_lines = [], [], [], []
+    lines, yolo_lines, mask_lines, loss_lines, deployed_lines = [], [], [], [], []
     for name in names:
         if not args.filters or any(word.lower() in name.lower() for word in args.filters):
             print(f"Timing {name}", file=sys.stderr)
@@ -183,6 +183,8 @@ def main() -> None:
                 yolo_lines += yolo.measure(tasks[name], args.rounds)
             elif name in segmenters.PROGRAMS:
                 mask_lines.append([name, *segmenters.measure(segmenters.PROGRAMS[name], args.rounds)])
+            elif name == deployed.NAME:
+                deployed_lines += deployed.measure(args.rounds)
             elif name in losses.PROGRAMS:
                 loss_lines.append([name, *losses.measure(losses.PROGRAMS[name], args.rounds)])
             else:
@@ -192,12 +194,9 @@ def main() -> None:
         header = ["Model", "Unpatched, ms", "Patched, ms", "Speed-up", "In boxwood, ms", "Share"]
         print(table([*header, "Target", "Met", "Boxes in each call"], lines))
         print(f"\n{METHOD.format(rounds=args.rounds, threads=TARGET_THREADS)}\n")
-    if yolo_lines:
-        print(f"{table(yolo.HEADER, yolo_lines)}\n\n{yolo.METHOD}\n")
-    if mask_lines:
-        print(f"{table(segmenters.HEADER, mask_lines)}\n\n{segmenters.METHOD}\n")
-    if loss_lines:
-        print(f"{table(losses.HEADER, loss_lines)}\n\n{losses.METHOD}\n")
+    for kind, own in [(yolo, yolo_lines), (segmenters, mask_lines), (losses, loss_lines), (deployed, deployed_lines)]:
+        if own:
+            print(f"{table(kind.HEADER, own)}\n\n{kind.METHOD}\n")
     print(f"Measured on {describe_setup('cpu')}.")
 
 

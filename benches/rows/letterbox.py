@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 
 import boxwood.numpy
+import boxwood.ops
 
 from ..row import BOXWOOD, Call, Contest, Contestant, Pair, Row, Target, bound, cpu_peer
 from ..shapes import random_size
 
-OPENCV = "OpenCV and NumPy"
+OPENCV, IN_NUMPY = "OpenCV and NumPy", "boxwood.numpy"
 SIDE = 640
 
 
@@ -42,13 +43,18 @@ def calls(size: tuple[int, int], side: int) -> tuple[NDArray[np.uint8], Call, An
 
 def difference(result: Any, expected: Any) -> str | None:
     """OpenCV rounds to whole grey levels."""
-    levels = 255 * np.abs(result - expected).max()
+    levels = 255 * np.abs(np.asarray(result) - np.asarray(expected)).max()
     return f"{levels:.1f} grey levels" if levels >= 1 else None
 
 
 def contest(size: tuple[int, int]) -> Contest:
     frame, ours, prepare = calls(size, SIDE)
-    contestants = [Contestant(BOXWOOD, "ours", bound(ours)), cpu_peer(OPENCV, prepare, "cv2")]
+    contestants = [
+        Contestant(BOXWOOD, "ours", bound(boxwood.ops.letterbox, torch.from_numpy(frame).flip(2), SIDE)),
+        # It gets one core, as the clock leaves a thread of torch spinning on the other.
+        Contestant(IN_NUMPY, "ours", bound(ours)),
+        cpu_peer(OPENCV, prepare, "cv2"),
+    ]
     return Contest([torch.from_numpy(frame)], contestants, difference)
 
 

@@ -29,6 +29,10 @@ CASE = Case(
     large=lambda: {"images": [frame(700, 1100, 3), frame(900, 333, 3)], "size": 320},
     awkward={
         "shrunk": lambda: awkward(frame(randint(70, 200), randint(70, 200), 3)),
+        "bytes": lambda: awkward(
+            frame(randint(40, 99), randint(97, 200), channels := choice([1, 3, 3, 4])).byte(), channels
+        ),
+        "without alpha": lambda: awkward(frame(50, randint(97, 200), 4).byte()[..., :3]),
         "enlarged": lambda: awkward(frame(randint(1, 6), randint(1, 6), 3)),
         "thin": lambda: awkward(frame(*choice([(1, 300), (300, 1), (2, 999)]), 3)),
         "halves to round": lambda: awkward([frame(rows, 32, 3) for rows in (1, 3, 5, 7, 9)], size=16),

@@ -10,7 +10,7 @@ use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::dtype::DType;
-use crate::memory::Scratch;
+use crate::memory::{self, Scratch};
 use crate::ops::roi::regions::{Region, Roi, RoiSet};
 use crate::real::with_real;
 use crate::tensor::Tiles;
@@ -25,7 +25,7 @@ const LEAST_TASK_BINS: usize = 1 << 14;
 /// A kind of box that can be cropped.
 pub(crate) trait Crop: Region {
     /// Where the samples of one box lie.
-    type Samples;
+    type Samples: Sync;
 
     /// `None` if the box reads nothing.
     fn samples(set: &RoiSet<Self>, roi: &Roi<Self>) -> Result<Option<Self::Samples>>;
@@ -58,13 +58,17 @@ pub(crate) fn forward<R: Crop>(
     let band =
         rows.div_ceil(ENOUGH_TASKS.div_ceil(set.rois.len())).max(LEAST_TASK_BINS / columns).next_multiple_of(LANES);
     let (output, bands) = (Tiles::new(output, [1, CHANNELS, band])?, rows.div_ceil(band));
+    // Bands share the samples of their box. There are few boxes then.
+    let shared = memory::try_collect(
+        set.rois[..if bands > 1 { set.rois.len() } else { 0 }].iter().map(|roi| R::samples(set, roi)),
+    )?;
     executor::for_each(0..set.rois.len() * bands, cycles.saturating_add(2_000 * set.rois.len()), |task| {
         let (roi, first_row) = (&set.rois[task / bands], task % bands * band);
-        let samples = R::samples(set, roi)?;
+        let samples = if bands > 1 { &shared[task / bands] } else { &R::samples(set, roi)? };
         for first in (0..channels).step_by(CHANNELS) {
             let target = output.claim([task / bands, first / CHANNELS, task % bands]).select(0, 0);
             let [mean, factor] = normalisation.of(first);
-            let Some(samples) = &samples else {
+            let Some(samples) = samples else {
                 let value = roi.value_without_pixels::<f64>();
                 let values: [f64; CHANNELS] = std::array::from_fn(|nth| (value - mean[nth]) * factor[nth]);
                 copy(View::with_strides(&values, target.shape(), &[1, 0, 0])?, target);

@@ -1,13 +1,16 @@
 //! Whole frames as a detector's input. Each is a crop of itself, with a border around it.
 
-use super::image::CHANNELS;
+use std::ops::Range;
+
 use super::{CropBoxesOptions, cpu, expect_pixels};
 use crate::cpu::copy::copy_in_parallel;
 use crate::device::expect_cpu;
 use crate::geometry::letterbox::window;
+use crate::memory::Scratch;
 use crate::ops::roi::bins::{BinRule, Sampling};
 use crate::ops::roi::regions::{Level, Roi, RoiSet};
 use crate::ops::roi::shape::is_map_size;
+use crate::real::{Real, with_real};
 use crate::tensor::Layout;
 use crate::{Error, Result, View, ViewMut, memory};
 
@@ -118,8 +121,8 @@ pub fn letterbox(images: &[View], options: &LetterboxOptions, mut output: ViewMu
     }
     let normalisation = options.cropping.normalisation(channels)?;
     let border = memory::collect((0..channels).map(|channel| {
-        let [mean, factor]: [[f64; CHANNELS]; 2] = normalisation.of(channel);
-        (options.fill[channel.min(options.fill.len() - 1)] - mean[0]) * factor[0]
+        let [mean, factor] = normalisation.of(channel).map(|values| values[0]);
+        (options.fill[channel.min(options.fill.len() - 1)] - mean) * factor
     }))?;
     let mut done = 0;
     for &each in images {
@@ -131,16 +134,7 @@ pub fn letterbox(images: &[View], options: &LetterboxOptions, mut output: ViewMu
         let ([top, left, rows, columns], mut own) =
             (window(frame, [height, width]), output.reborrow().narrow(0, done..done + count));
         let (down, across) = (top..top + rows, left..left + columns);
-        let beside = [
-            (0..top, 0..width),
-            (down.end..height, 0..width),
-            (down.clone(), 0..left),
-            (down.clone(), across.end..width),
-        ];
-        for (rows, columns) in beside.into_iter().filter(|(rows, columns)| !rows.is_empty() && !columns.is_empty()) {
-            let target = own.reborrow().narrow(2, rows).narrow(3, columns);
-            copy_in_parallel(View::with_strides(&border, target.shape(), &[0, 1, 0, 0])?, target)?;
-        }
+        with_real!([own.dtype()], F => surround::<F>(&border, [down.clone(), across.clone()], own.reborrow()))?;
         let whole = Some([0.0, 0.0, frame[1] as f64, frame[0] as f64]);
         let set = RoiSet {
             rois: memory::collect((0..count).map(|image| Roi { level: 0, image, region: whole }))?,
@@ -151,6 +145,22 @@ pub fn letterbox(images: &[View], options: &LetterboxOptions, mut output: ViewMu
         };
         cpu::forward(&set, &[maps], &normalisation, own.narrow(2, down).narrow(3, across))?;
         done += count;
+    }
+    Ok(())
+}
+
+/// Fills what lies outside these `rows` and `columns` of `[N, C, H, W]` with a value for each channel.
+fn surround<F: Real>(values: &[f64], [rows, columns]: [Range<usize>; 2], mut inputs: ViewMut) -> Result<()> {
+    let [_, channels, height, width] = inputs.layout().padded_shape();
+    // Whole lines are copied much faster than one value is.
+    let mut lines = Scratch::<F>::new(&[channels, width])?;
+    lines.chunks_exact_mut(width).zip(values).for_each(|(line, &value)| line.fill(F::from_f64(value)));
+    let (above, below, left, right) = (0..rows.start, rows.end..height, 0..columns.start, columns.end..width);
+    for (rows, columns) in [(above, 0..width), (below, 0..width), (rows.clone(), left), (rows, right)] {
+        if !rows.is_empty() && !columns.is_empty() {
+            let target = inputs.reborrow().narrow(2, rows).narrow(3, columns);
+            copy_in_parallel(View::with_strides(&lines, target.shape(), &[0, width, 0, 1])?, target)?;
+        }
     }
     Ok(())
 }

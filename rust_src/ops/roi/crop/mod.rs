@@ -10,6 +10,7 @@ mod rotated;
 mod samples;
 mod shuffled;
 mod upright;
+mod words;
 
 use super::bins::Sampling;
 use super::lattice::Rotated;

@@ -12,6 +12,7 @@ use super::columns::{Blocks, Destination, ELEMENTS, MOST_COLUMNS, MOST_STRIDE, R
 use super::cpu::Crop;
 use super::image::{CHANNELS, Image};
 use super::shuffled::Shuffles;
+use super::words::Words;
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
@@ -61,6 +62,9 @@ impl Crop for Upright {
 fn resize<T: Stored>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut target: ViewMut) -> Result<()> {
     if let Some(shuffles) = Shuffles::new(image, rows, columns, &target)? {
         return shuffles.resize(image, rows, target);
+    }
+    if let Some(words) = Words::new(image, rows, columns, &target)? {
+        return words.resize(image, rows, target);
     }
     let runs = Runs::new(image);
     let blocks = Blocks::<T::Real>::new(columns, runs)?;
