@@ -9,7 +9,7 @@ CARGO_TEST := cargo test --locked --features cuda,cudarc/cuda-12000,image,ndarra
 PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456 \
   $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: build stand-in demo test quick lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet test-repositories test-training bench-rust gpu-counts clean
+.PHONY: build stand-in demo test quick lint ptx check-ptx format bench bench-mmcv compare-mmcv test-mmdet test-repositories test-training test-service bench-rust gpu-counts clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -115,6 +115,10 @@ test-repositories: $(VENV)/group-dev
 # For example: make test-training ARGS='yolo26n-obb --processes 2'
 test-training: build
 	$(BIN)/python scripts/check_training.py $(or $(ARGS),yolo11n-seg)
+
+test-service: build
+	cargo build --release --locked --example service
+	YOLO_OFFLINE=1 YOLO_AUTOINSTALL=false YOLO_VERBOSE=false $(BIN)/python -m scripts.check_service target/release/examples/service
 
 bench-rust:
 	cargo bench --locked

@@ -71,10 +71,29 @@ fn decode(body: &[u8]) -> Result<RgbImage, Refusal> {
             format!("body: expected at most {MOST_PIXELS} pixels and sides of {LONGEST_SIDE}, got {width} x {height}");
         return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, cause));
     }
+    if is_cut_off_jpeg(body) {
+        return Err(bad("body: expected a whole JPEG or PNG image, got a JPEG that ends early"));
+    }
     let orientation = decoder.orientation().map_err(broken)?;
     let mut image = DynamicImage::from_decoder(decoder).map_err(broken)?;
     image.apply_orientation(orientation);
     Ok(image.into_rgb8())
+}
+
+/// The decoder would make up the missing pixels.
+fn is_cut_off_jpeg(body: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    let Some(mut rest) = body.strip_prefix(&[0xff, 0xd8]) else { return false };
+    // Headers are skipped by their lengths, since one may hold a whole thumbnail.
+    while let &[0xff, marker, high, low, ..] = rest {
+        rest = match marker {
+            START_OF_SCAN => break,
+            0xff => &rest[1..],
+            _ => rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default(),
+        };
+    }
+    !rest.windows(2).any(|bytes| bytes == END_OF_IMAGE)
 }
 
 pub fn find(model: &Model, image: &RgbImage, settings: &Settings) -> Result<Vec<Detection>, Fault> {

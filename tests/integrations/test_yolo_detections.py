@@ -1,16 +1,22 @@
 """`letterbox` and `yolo_detections` around onnxruntime give what Ultralytics' own `predict` gives."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from PIL import Image
 from ultralytics import YOLO
 from ultralytics.data.augment import LetterBox
 
 from benches import yolo
 from boxwood import InputError
 from boxwood.numpy import letterbox, yolo_detections
+from tests.support.processes import python
 
+ROOT = Path(__file__).parents[2]
 SIZE = (128, 160)
 # The last has a border that is a whole number of the prototypes' cells.
 FRAMES = [(217, 391), (405, 233), (61, 67), (224, 320)]
@@ -64,3 +70,12 @@ def test_the_answers_are_those_of_predict(model, options, task, tmp_path):
     if task == "segment":
         with pytest.raises(InputError, match='for the task "detect"'):
             yolo_detections(joined[0], SIZE, FRAMES)
+
+
+def test_the_guides_example_runs_without_torch(tmp_path):
+    model = yolo.export(yolo.build("yolo11n-seg.yaml", (480, 640)), tmp_path, (640, 640))
+    model.rename(tmp_path / "yolo11n-seg.onnx")
+    Image.fromarray(yolo.frame((480, 640))[..., ::-1]).save(tmp_path / "street.jpg")
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/yolo.md").read_text("utf-8"), re.DOTALL)
+    check = "assert len(found) and 'torch' not in sys.modules"
+    python("-c", f"import os, sys\nos.chdir({str(tmp_path)!r})\n{code}{check}")

@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.relative_to(ROOT)}-{nth}")
     for page in PAGES
-    if page.name not in ("onnx.md", "transformers.md")
+    if page.name not in ("onnx.md", "transformers.md", "yolo.md")
     for nth, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     if "import " in code
 ]
