@@ -156,7 +156,7 @@ example-libtorch: build libtorch
 test-libtorch: build libtorch
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q tests/libtorch
 
-.PHONY: local-wheel dist check-hardware test-oldest check-targets check-release fuzz valgrind stress
+.PHONY: local-wheel dist check-hardware test-oldest check-targets test-arm check-release fuzz valgrind stress
 
 local-wheel: $(VENV)/group-dev
 	rm -rf out/wheel
@@ -188,6 +188,28 @@ CROSS_TARGETS := aarch64-apple-darwin aarch64-unknown-linux-gnu x86_64-pc-window
 check-targets: .venv-rust $(BIN)/python
 	PATH=$(CURDIR)/.venv-rust/bin:$$PATH PYO3_CROSS_PYTHON_VERSION=3.10 CARGO_TARGET_DIR=target/cross \
 	  cargo check --locked --features python,cublas,image,ndarray $(CROSS_TARGETS:%=--target %)
+
+ARM := aarch64-unknown-linux-gnu
+ARM_TOOLS := $(CURDIR)/.venv-qemu
+QEMU := $(ARM_TOOLS)/bin/qemu-execve-aarch64 -L $(ARM_TOOLS)/aarch64-conda-linux-gnu/sysroot -E LD_LIBRARY_PATH=$(CURDIR)/.venv-arm/lib
+
+.venv-qemu:
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge qemu-execve-aarch64 gcc_linux-aarch64
+
+.venv-arm:
+	micromamba create --yes --prefix $(CURDIR)/$@ --channel conda-forge --platform linux-aarch64 --no-pyc python=3.12 libstdcxx
+
+# Builds the aarch64 wheel, and runs the crate's tests and the NumPy operators under qemu, on x86-64 Linux.
+test-arm: build .venv-rust .venv-qemu .venv-arm
+	rm -rf out/arm
+	export PATH=$(CURDIR)/.venv-rust/bin:$$PATH CARGO_TARGET_DIR=target/cross \
+	  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$(ARM_TOOLS)/bin/aarch64-conda-linux-gnu-gcc \
+	  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='$(QEMU)' && \
+	cargo test --locked --target $(ARM) --features image,ndarray --lib --test rust && \
+	$(BIN)/maturin build --release --locked --target $(ARM) --compatibility linux --out out/arm
+	$(BIN)/python -m pip install --quiet --target out/arm/site --only-binary :all: --python-version 3.12 \
+	  --platform linux_aarch64 --platform manylinux_2_28_aarch64 out/arm/*.whl
+	BOXWOOD_ARM_PYTHON='$(QEMU) -E PYTHONPATH=out/arm/site .venv-arm/bin/python' $(BIN)/python -m pytest -q tests/arm
 
 check-release: dist example-libtorch
 	$(MAKE) check-hardware ARGS='--brief --device cpu'

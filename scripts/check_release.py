@@ -21,7 +21,8 @@ LEFT_OUT = ["integrations/onnx", "integrations/test_transformers.py", "integrati
 LEFT_OUT += ["runtime/test_docs.py"]
 # These need other libraries as oracles, or as holders of input.
 LEFT_OUT += ["ops/masks/test_bits_oracles.py", "ops/masks/test_paste_masks.py", "ops/roi/test_crop_boxes.py"]
-LEFT_OUT += ["ops/test_box_formats.py"]
+LEFT_OUT += ["ops/test_box_formats.py", "ops/roi/test_letterbox.py", "ops/masks/runs"]
+LEFT_OUT += [f"integrations/test_{name}.py" for name in ("label_photograph", "losses", "masks", "yolo_detections")]
 LEFT_OUT += ["contract/test_containers.py", "integrations/test_ultralytics.py", "integrations/mmcv"]
 # These test the stand-in driver and the kernels' source, not the wheel. They need ptxas, or another NVRTC than the one
 # that old versions of torch pin.

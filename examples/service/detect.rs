@@ -62,7 +62,12 @@ pub fn detect(model: &Model, body: &[u8], settings: &Settings) -> Result<Vec<Det
 
 /// The image is turned as its EXIF tag says, which is how a viewer shows it.
 fn decode(body: &[u8]) -> Result<RgbImage, Refusal> {
-    let broken = |error: image::ImageError| bad(format!("body: expected a whole JPEG or PNG image. {error}"));
+    let broken = |error| match error {
+        image::ImageError::Limits(_) => {
+            refusal(StatusCode::PAYLOAD_TOO_LARGE, "body: the image is too large to decode")
+        }
+        _ => bad(format!("body: expected a whole JPEG or PNG image. {error}")),
+    };
     let reader = ImageReader::new(Cursor::new(body)).with_guessed_format().map_err(bad)?;
     let mut decoder = reader.into_decoder().map_err(broken)?;
     let (width, height) = decoder.dimensions();

@@ -22,7 +22,11 @@ impl Model {
         let model = rten::Model::load_file(path)?;
         // Ultralytics notes these in the file, as `[640, 640]`.
         let pair = |name| model.metadata().get(name).and_then(|text| serde_json::from_str::<[usize; 2]>(text).ok());
+        if model.metadata().get("args").is_some_and(|settings| settings.contains("'nms': True")) {
+            return Err("export the model without nms=True, as rten panics in that NMS when it finds nothing".into());
+        }
         let input_size = match model.input_shape(0).as_deref() {
+            Some(&[Dimension::Fixed(2..), ..]) => return Err("export the model for a batch of one".into()),
             Some(&[_, _, Dimension::Fixed(height), Dimension::Fixed(width)]) => [height, width],
             _ => pair("imgsz").ok_or("the model does not tell the size of its input")?,
         };

@@ -47,8 +47,14 @@ pub fn yolo_frames(
     options: &YoloOptions,
 ) -> Result<Vec<FrameDetections>> {
     for (name, size) in frame_sizes.iter().map(|size| ("frame_size", size)).chain([("input_size", &input_size)]) {
-        if !size.iter().all(|side| (1..=LONGEST_SIDE).contains(side)) {
-            return Err(Error::input(name, "a height and a width from 1 to 2^20", format!("{size:?}")));
+        if !size.iter().all(|side| (1..=LONGEST_SIDE).contains(side))
+            || size[0].saturating_mul(size[1]) > u32::MAX as usize
+        {
+            return Err(Error::input(
+                name,
+                "a height and a width from 1 to 2^20, and fewer than 2^32 pixels",
+                format!("{size:?}"),
+            ));
         }
     }
     let all = Outputs::read(outputs, input_size, task, options)?;
@@ -59,6 +65,7 @@ pub fn yolo_frames(
     memory::try_collect((0..images).map(|image| {
         let own = Outputs { head: Head { rows: all.head.rows.narrow(0, image..image + 1), ..all.head }, ..all };
         let found = if task == YoloTask::Obb { own.head.rotated(options) } else { own.head.upright(options) }?;
+        plausible::check_size(&own.head, input_size)?;
         plausible::check(&own, &found, task, options)?;
         let mut frame = in_frame(&own, image, found, [input_size, frame_sizes[image % frame_sizes.len()]], task)?;
         frame.detections.iter_mut().for_each(|each| each.image = image);

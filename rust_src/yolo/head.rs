@@ -109,6 +109,13 @@ impl<'a> Outputs<'a> {
             }
             _ => Extras::Exactly(usize::from(task == YoloTask::Obb)),
         };
+        if options.layout.is_none() && !size.iter().all(|side| side.is_multiple_of(32)) {
+            return Err(Error::input(
+                "input_size",
+                "the model's, in multiples of 32, or else a layout",
+                format!("{size:?}"),
+            ));
+        }
         if options.class_count == Some(0) {
             return Err(Error::input("class_count", "1 or more", 0));
         }
@@ -208,11 +215,8 @@ fn layout_of(
 /// For an anchor that has so many `numbers` for its classes and its key points.
 fn keypoint_shape(numbers: usize, classes: Option<usize>, head: View) -> Result<[usize; 2]> {
     match (numbers - classes.unwrap_or(1), classes) {
-        (COCO_NUMBERS, _) => Ok(COCO_KEYPOINTS),
         // With any other shape, some pixels would be read as probabilities or the reverse, which is refused later.
-        (COCO_NUMBERS.., None) => Ok(COCO_KEYPOINTS),
-        (extras, Some(_)) if extras % 3 == 0 && extras % 2 != 0 => Ok([extras / 3, 3]),
-        (extras, Some(_)) if extras % 2 == 0 && extras % 3 != 0 => Ok([extras / 2, 2]),
+        (COCO_NUMBERS, _) | (COCO_NUMBERS.., None) => Ok(COCO_KEYPOINTS),
         _ => {
             let expected =
                 format!("the model's, as a head of shape {:?} for the task \"pose\" does not tell it", head.shape());

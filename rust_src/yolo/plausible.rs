@@ -1,6 +1,6 @@
 //! Refuses a head whose numbers show that it is not what its shape suggests, as when it is of another task.
 
-use super::head::{BOX, Outputs};
+use super::head::{BOX, Head, Outputs};
 use super::{YoloLayout, YoloOptions, YoloTask};
 use crate::cpu::copy::RowMajor;
 use crate::{Detection, Error, Result};
@@ -9,6 +9,21 @@ use crate::{Detection, Error, Result};
 const PROBABILITIES: std::ops::RangeInclusive<f32> = -0.02..=1.02;
 /// No box in pixels has all its numbers within this of 0.
 const NORMALISED: f32 = 2.0;
+
+/// A height and a width that are swapped give as many anchors, but leave many of them well outside the input.
+pub(super) fn check_size(head: &Head, size: [usize; 2]) -> Result<()> {
+    const MARGIN: usize = 32;
+    if head.layout == YoloLayout::EndToEnd || size[0] == size[1] {
+        return Ok(());
+    }
+    let (shorter, number) = if size[0] < size[1] { (size[0], 1) } else { (size[1], 0) };
+    let centres = RowMajor::<f32>::of(head.rows.select(0, 0).select(1, number))?;
+    if 20 * centres.iter().filter(|&&centre| centre > (shorter + MARGIN) as f32).count() > centres.len() {
+        let got = format!("{size:?}, beyond which many of its boxes lie");
+        return Err(Error::input("input_size", "the model's height, and then its width", got));
+    }
+    Ok(())
+}
 
 /// `found` are the detections of the one image of `outputs`. NaN proves nothing, and passes.
 pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, options: &YoloOptions) -> Result<()> {
@@ -33,6 +48,9 @@ pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, opti
         }
         if is_listed && row[BOX + 1] != each.label as f32 {
             return refusal("a whole class after each score", format!("{}, as from a transposed head", row[BOX + 1]));
+        }
+        if let Some(count) = options.class_count.filter(|&count| each.label >= count) {
+            return refusal(&format!("classes below the class_count of {count}"), each.label.to_string());
         }
     }
     if !found.is_empty() && found.iter().all(|each| (0..BOX).all(|nth| head.number(each, nth).abs() < NORMALISED)) {

@@ -112,6 +112,10 @@ def test_a_shape_that_could_be_two_layouts_must_be_named():
         (v8([*BOX, 0.5]), {"keypoint_shape": (17, 3)}, "keypoint_shape"),
         (v8([*BOX, 0.5]), {"max_output": -1}, "max_output"),
         (head((300, 6)), {"score_threshold": np.nan}, "score_threshold"),
+        (head((300, 6), [80, 290, 120, 310, 0.5, 3]), {"class_count": 3}, "class_count of 3"),
+        (head((300, 38)), {"task": "pose"}, "keypoint_shape"),
+        (v8([*BOX, 0.5]), {"size": (633, 640)}, "input_size.*multiples of 32"),
+        (np.linspace(0, 640, 5040) * np.eye(5)[None, :, :1], {"size": (640, 384)}, "input_size.*and then its width"),
         ([], {}, "outputs"),
         (None, {}, "outputs"),
     ],
@@ -122,7 +126,9 @@ def test_refusals_say_what_was_expected(outputs, options, message):
 
 
 @pytest.mark.parametrize(
-    "size", [640, (0, 9), (-1, 9), (3, 320, 1280), [FRAME] * 2, [], None, np.zeros((9, 9, 3))], ids=str
+    "size",
+    [640, (70_000, 70_000), (0, 9), (-1, 9), (3, 320, 1280), [FRAME] * 2, [], None, np.zeros((9, 9, 3))],
+    ids=str,
 )
 def test_bad_frame_sizes(size):
     with pytest.raises(InputError, match="frame_size"):

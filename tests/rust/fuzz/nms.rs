@@ -70,7 +70,7 @@ fn crowd(draw: &mut Draw) -> Outcome {
 
 fn soft(draw: &mut Draw) -> Outcome {
     let [boxes, scores, labels] = candidates(draw, 4);
-    let options = draw.one_of([SoftNmsOptions::linear, SoftNmsOptions::gaussian])(draw.setting());
+    let options = if draw.rng.bool() { SoftNmsOptions::linear } else { SoftNmsOptions::gaussian }(draw.setting());
     let options = if draw.rng.bool() { options.score_threshold(draw.setting()) } else { options };
     call([], |_| {
         let picked = soft_nms(boxes.view()?, scores.view()?, draw.one_of([None, Some(labels.view()?)]), &options)?;

@@ -33,11 +33,10 @@ fn frames(draw: &mut Draw) -> Outcome {
     let frames: Vec<_> = (0..draw.one_of([1, images])).map(|_| [draw.count(1..200), draw.count(1..200)]).collect();
     let most = draw.count(0..30);
     let mut options = YoloOptions::default().max_output(most).class_agnostic(draw.rng.bool());
-    for change in [
-        |options: YoloOptions, draw: &mut Draw| options.score_threshold(draw.setting()).iou_threshold(draw.setting()),
-        |options: YoloOptions, draw: &mut Draw| options.class_count(draw.count(1..4)),
-    ] {
-        options = if draw.rng.u8(..4) == 0 { change(options, draw) } else { options };
+    match draw.rng.u8(..4) {
+        0 => options = options.score_threshold(draw.setting()).iou_threshold(draw.setting()),
+        1 => options = options.class_count(draw.count(1..4)),
+        _ => {}
     }
     let options = if draw.rng.bool() { options.layout(layout) } else { options };
     let options = if task == Pose && draw.rng.bool() { options.keypoint_shape(keypoint_shape) } else { options };
