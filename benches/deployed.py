@@ -18,8 +18,8 @@ NAME = "YOLO11n-seg in onnxruntime"
 SIZE, TARGET_SHARE = (640, 640), 0.05
 HEADER = ["Program", "Detections", "letterbox, ms", "Network", "yolo_detections", "to_coco", "Share", "Target", "Met"]
 METHOD = f"""\
-From a 1080p frame to boxes and the masks as COCO's strings, at an input of 640 x 640 and on {TARGET_THREADS} threads. The
-weights are random, and scaled to give realistic boxes. The share is that of all but the network."""
+From a 1080p frame to boxes and the masks as COCO's strings, at an input of 640 x 640 and on {TARGET_THREADS} threads.
+The weights are random, and scaled to give realistic boxes. The share is that of all but the network."""
 
 
 def measure(rounds: int) -> Iterator[list[str]]:

@@ -34,9 +34,9 @@ HEADER = [
 METHOD = """\
 A step is the forward and backward pass of two 640 x 640 images, each with so many objects of 10 to 48 pixels, or for
 Mask2Former of one at 384 x 384. The loss
-is timed from the network's outputs to their gradients, and its memory is the peak of the tensors that it makes. "Whole step" is
-the speed-up with the network's time added. The weights are random, and losses and gradients are first checked to be
-equal."""
+is timed from the network's outputs to their gradients, and its memory is the peak of the tensors that it makes.
+"Whole step" is the speed-up with the network's time added. The weights are random, and losses and gradients are first
+checked to be equal."""
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def compare(address: str, model: Path, task: str) -> None:
         )
         (expected,) = yolo_detections(outputs, SIZE, size, task, score_threshold=0.05, max_output=20)
         status, found = post(f"{address}?score_threshold=0.05&max_output=20", body)
-        assert (status, [each["label"] for each in found]) == (200, expected.labels.tolist()) and found
+        assert (status, [each["label"] for each in found]) == (200, expected.labels.tolist())
         fields = {"corners": expected.boxes, "keypoints": expected.keypoints, "rotated_box": expected.rotated_boxes}
         for name, values in fields.items():
             assert (name in found[0]) == (values is not None)
