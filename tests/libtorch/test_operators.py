@@ -58,7 +58,11 @@ def test_same_bits_dtypes_strides_and_messages(case, calls, replayed):
         try:
             expected = getattr(torch.ops.boxwood, name)(*args)
         except InputError as error:
-            check_message(outcome, error)
+            if tensors(args):
+                check_message(outcome, error)
+            else:
+                # With no tensor to tell the device, torch's dispatcher refuses before it reaches the library.
+                assert outcome.startswith("There were no tensor arguments")
             refusals += 1
         else:
             assert not isinstance(outcome, str), outcome
