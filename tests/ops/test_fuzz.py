@@ -96,7 +96,8 @@ def fuzz(targets, attempt):
 
 def test_functions():
     few = {case.name: choices(case) for case in CASES}
-    few["crop_boxes"]["channels_first"] = [None, False]  # Its default does not tell that it is a flag.
+    for name in ("crop_boxes", "letterbox"):
+        few[name]["channels_first"] = [None, False]  # Its default does not tell that it is a flag.
     were_spoiled, were_taken = set(), set()
 
     def attempt(name):
@@ -116,7 +117,8 @@ def test_functions():
     fuzz(list(few), attempt)
 
     # From the package itself, so that a function or a parameter that the contract's cases forget is missed here.
-    names = boxwood.numpy.__all__
+    # YOLO's detections have no torch form. The crate's fuzzer calls them.
+    names = set(boxwood.numpy.__all__) - {"yolo_detections", "YoloDetections"}
     signatures = {name: inspect.signature(getattr(boxwood.ops, name)).parameters for name in names}
     assert were_spoiled == {(name, key) for name in names for key in signatures[name]}
     assert not set(itertools.product(names, [through_torch, through_numpy])) - were_taken

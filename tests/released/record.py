@@ -93,6 +93,8 @@ def calls_of(case):
                 variant["boxes2"] = variant["boxes2"][: len(variant["boxes1"])]
             if variant.get("rotated"):
                 variant["boxes"] = torch.nn.functional.pad(variant["boxes"], (0, 1), value=30)
+            if value == "probiou" and "truth" in variant:
+                variant |= {key: torch.nn.functional.pad(variant[key], (0, 1), value=30) for key in ("boxes", "truth")}
             yield variant
 
 

@@ -80,7 +80,7 @@ def test_steps_name_files_that_exist(device, brief):
 def test_every_operator_that_does_not_wait_is_captured():
     captured = {case.name.split()[0] for case in cases.all_cases() if check_streams.can_be_captured(case)}
     with_kernels = {case.name for case in CASES if case.has_cuda_kernel and not case.length_depends_on_data}
-    assert captured == with_kernels | {"resize_masks", "resize_argmax"}  # These two run in plain torch.
+    assert captured == with_kernels | {"resize_masks", "resize_argmax", "letterbox"}  # These run in plain torch.
 
 
 def test_the_close_calls_of_large_input_fall_on_both_sides_of_the_threshold():

@@ -49,8 +49,9 @@ def private_names_in(source):
 
 def test_no_other_file_has_a_private_name():
     not_torchs = {"_apply", "_forget_all_but", "_hold", "_exit"}  # The handle of a patch has these, and `os` the last.
-    not_torchs |= {"_faults", "_on_interpolate", "_painted", "_runs"}  # Other files of boxwood have these.
+    not_torchs |= {"_faults", "_of", "_on_interpolate", "_painted", "_runs"}  # Other files of boxwood have these.
     not_torchs |= {"_replace", "_process_batch", "_load_cv_utils_kernel_once"}  # A named tuple, and two libraries.
+    not_torchs |= {"_get_predictions_permutation_indices"}  # Mask2Former's loss has it.
     found = {(path.name, name) for path in SOURCES for name in private_names_in(path.read_bytes())}
     assert {entry for entry in found if entry[1] not in not_torchs} == set()
 
