@@ -1,6 +1,7 @@
 """The assigners of YOLO's losses, on `assign_task_aligned`."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -86,10 +87,7 @@ def _rotated_regions(truth: Tensor, least_side: float) -> Tensor:
 
 def _trial(generator: torch.Generator) -> Iterator[Call]:
     """Every prediction overlaps every object, so that no alignments tie at 0."""
-
-    def uniform(*shape: int) -> Tensor:
-        return trial.uniform(generator, *shape)
-
+    uniform = partial(trial.uniform, generator)
     library, axis = import_module(_MODULE), torch.arange(2, 50, 4, dtype=torch.float32)
     for name in filter(vars(library).__contains__, (_UPRIGHT, _ROTATED, _POSE, _MASKS)):
         boxes, truth = trial.boxes(generator, 288).view(2, 144, 4), trial.boxes(generator, 6).view(2, 3, 4)

@@ -31,7 +31,7 @@ def listed(assigner: Any, by_level: bool, regions: Tensor, truth: Tensor, is_rea
     """The points in each region. If `by_level`, those of the levels that suit the object, unless that leaves none."""
     levels = [(truth[..., 2:] - truth[..., :2]).prod(2).clamp(min=0).sqrt(), assigner.anc_strides] if by_level else []
     boxes, places, *sizes = on_host(regions.where(is_real[..., None], 0).flatten(0, 1), points, *levels)
-    objects, found = _inside(np.nan_to_num(boxes, nan=0) * np.isfinite(boxes).all(1, keepdims=True), *places.T)
+    objects, found = _inside(np.where(np.isfinite(boxes).all(1, keepdims=True), boxes, 0), *places.T)
     if by_level:
         (least, most), sides, strides = assigner.level_range, sizes[0].ravel()[objects], sizes[1][found]
         suits = (sides >= least * strides) | (strides == sizes[1].min())
@@ -68,13 +68,14 @@ def with_masks(
 ) -> Tensor:
     """The mean of each pair's CIoU and the IoU of its masks, which counts as 0 unless the boxes make the shortlist."""
     images, objects, points = pairs.indices
-    if len(points) > _LARGEST_SHARE * len(starts_of_runs(pairs.objects)) * boxes.shape[1]:
+    firsts = starts_of_runs(pairs.objects)
+    if len(points) > _LARGEST_SHARE * len(firsts) * boxes.shape[1]:
         raise Declined("the original is as fast on the masks of large objects")
     overlaps = ops.box_iou(truth[images, objects], boxes[images, points], aligned=True, metric="ciou").clamp_(min=0)
     if not len(overlaps):
         return overlaps
     alignments = scores[images, points, classes[images, objects]].pow(assigner.alpha) * overlaps.pow(assigner.beta)
-    chosen, owners = _shortlist(pairs, alignments + assigner.eps, _SHORTLIST * assigner.topk, boxes.shape[1])
+    chosen, owners = _shortlist(pairs, firsts, alignments + assigner.eps, _SHORTLIST * assigner.topk, boxes.shape[1])
 
     (corners,) = on_host(boxes[images[chosen], points[chosen]] * mask_scale[images[chosen]])
     bounds = pixel_bounds(corners, proto.shape[2:])
@@ -95,13 +96,12 @@ def with_masks(
     return (overlaps + ious) / 2
 
 
-def _shortlist(pairs: Pairs, values: Tensor, most: int, points: int) -> tuple[Tensor, Integers]:
+def _shortlist(pairs: Pairs, starts: Integers, values: Tensor, most: int, points: int) -> tuple[Tensor, Integers]:
     """The pairs with the `most` largest of each object's `values`, which are positive, and their objects.
 
     An object that has more gets a row of all `points`. Boxes that overlap nothing tie, yet their masks may differ much,
     and only in such a row does `topk` choose as it does for Ultralytics.
     """
-    starts = starts_of_runs(pairs.objects)
     counts = np.diff(starts, append=len(values))
     few, many = ranges(starts[counts <= most], counts[counts <= most]), counts > most
     rows, among = (
