@@ -37,14 +37,14 @@ def _mask_loss(
     shares = target_bboxes[chosen] / imgsz.flip(0).repeat(2)
     boxes, areas = shares * row_beside([size[1], size[0]] * 2, proto), (shares[:, 2:] - shares[:, :2]).prod(1)
     total = widened(proto.detach()).sum() + widened(pred_masks.detach()).sum()
-    images, objects, corners, owners, is_finite = on_host(
+    in_images, of_objects, corners, owners, is_finite = on_host(
         chosen[0], target_gt_idx[chosen], boxes, batch_idx.to(proto.device).flatten(), total.isfinite()
     )
     if not is_finite:
         raise Declined("a prediction is not finite")  # Cropping by a product lets it through from anywhere.
 
-    order = np.lexsort([objects, images])
-    images, objects = images[order].astype(np.int64), objects[order].astype(np.int64)
+    order = np.lexsort([of_objects, in_images])
+    images, objects = in_images[order].astype(np.int64), of_objects[order].astype(np.int64)
     bounds, places = pixel_bounds(corners[order], size), beside(order, proto)
     starts, pixels = starts_of_runs(images, objects, *bounds.T), (bounds[:, 2:] - bounds[:, :2]).prod(1)
     if pixels.sum() + _GATHERING * pixels[starts].sum() > _LARGEST_SHARE * len(order) * size.numel():
