@@ -14,6 +14,7 @@ from .. import workloads
 from ..row import (
     BOXWOOD,
     MMCV,
+    TENFOLD,
     TORCHVISION,
     ULTRALYTICS,
     Call,
@@ -101,6 +102,15 @@ def nms_at_scale(multiple: int, **options: Any) -> tuple[list[Tensor], Callable[
     return operands, bound(boxwood.ops.nms_rotated, *operands, 0.5, **options)
 
 
+def thin_at_scale(multiple: int) -> tuple[list[Tensor], Callable[[], Call]]:
+    """Ever more lines on the two diagonals of one scene. Their bounds say little, and few suppress each other."""
+    count = 2_000 * multiple
+    angles = 45 + 90 * torch.randint(2, (count,)) + torch.randn(count)
+    boxes = torch.column_stack([2_000 * torch.rand(count, 2), torch.tensor([100.0, 3]).expand(count, 2), angles])
+    operands = [boxes, torch.rand(count)]
+    return operands, bound(boxwood.ops.nms_rotated, *operands, 0.5)
+
+
 def roi_align(direction: str) -> Contest:
     features, rois, size, scale, ratio = workloads.rotated_roi("box_head")
 
@@ -141,6 +151,9 @@ ROWS = [
     ),
     Row(f"nms_rotated {FACES}", nms, [Target(MMCV, 50)]),
     scaling_row("nms_rotated scaling boxes", nms_at_scale),
+    scaling_row(
+        "nms_rotated scaling thin diagonal boxes", thin_at_scale, [Target(BOXWOOD, 15, TENFOLD, at_most="time")]
+    ),
     Row(f"nms_rotated probiou not greedy {FACES}", oriented_yolo, [Target(ULTRALYTICS, 100)]),
     scaling_row("nms_rotated probiou not greedy scaling boxes", partial(nms_at_scale, **AS_YOLO)),
     *(

@@ -2,10 +2,10 @@
 
 use fearless_simd::Simd;
 
-use super::nms_box::NmsBox;
+use super::nms_box::{Corridor, NmsBox};
 use crate::memory::Scratch;
 use crate::real::{Real, V};
-use crate::vector::{LANES, Lanes, Mask, Vector};
+use crate::vector::{LANES, Lanes, Mask, SetBits, Vector};
 use crate::{OverlapMetric, Result};
 
 /// The bounds and area of a vector of boxes. Unused lanes are zero, and such a box overlaps nothing.
@@ -43,12 +43,15 @@ pub(super) struct Candidate<S: Simd, B: NmsBox> {
     corners: [V<B::Real, S>; 4],
     area: V<B::Real, S>,
     least_overlap: V<B::Real, S>,
+    /// It counts only if the box is thin. An `Option` would keep the compiler from holding a candidate in registers.
+    corridor: Corridor<B::Real>,
+    is_thin: bool,
 }
 
 impl<S: Simd, B: NmsBox> Candidate<S, B> {
     #[inline(always)]
     pub fn new(simd: S, shape: B, threshold: Threshold<B>) -> Self {
-        let [x1, y1, x2, y2] = shape.bounds();
+        let ([x1, y1, x2, y2], corridor) = (shape.bounds(), shape.corridor(threshold.limit));
         Self {
             simd,
             shape,
@@ -61,6 +64,8 @@ impl<S: Simd, B: NmsBox> Candidate<S, B> {
             ],
             area: Vector::splat(simd, shape.area()),
             least_overlap: Vector::splat(simd, threshold.limit),
+            corridor: corridor.unwrap_or(Corridor { normal: [Real::ZERO; 2], limits: [Real::ZERO; 2] }),
+            is_thin: corridor.is_some(),
         }
     }
 
@@ -107,8 +112,29 @@ impl<S: Simd, B: NmsBox> Candidate<S, B> {
     /// that passes [`Self::overlaps`].
     #[inline(always)]
     pub fn any_in(&self, block: &Block<B::Real>, clashes: impl FnMut(usize) -> bool) -> bool {
-        let suspects = self.overlaps(block).gt(self.least_overlap);
-        if B::IS_UPRIGHT { suspects.any() } else { suspects.lanes().any(clashes) }
+        if !B::IS_UPRIGHT && self.is_thin {
+            let near = self.centres_in_corridor(block);
+            return near != 0 && SetBits((near & self.suspects(block).bits()).into()).any(clashes);
+        }
+        if B::IS_UPRIGHT { self.suspects(block).any() } else { self.suspects(block).lanes().any(clashes) }
+    }
+
+    #[inline(always)]
+    fn suspects(&self, block: &Block<B::Real>) -> impl Mask {
+        self.overlaps(block).gt(self.least_overlap)
+    }
+
+    /// A bit for each lane.
+    #[inline(always)]
+    fn centres_in_corridor(&self, block: &Block<B::Real>) -> u16 {
+        let Corridor { normal, limits } = self.corridor;
+        let mut places = V::<B::Real, S>::splat(self.simd, Real::ZERO);
+        for (lanes, factor) in block.iter().zip([normal[0], normal[1], normal[0], normal[1]]) {
+            let factor = Vector::splat(self.simd, factor * B::Real::HALF);
+            places = V::<B::Real, S>::load(self.simd, lanes).mul_add(factor, places);
+        }
+        !(places.gt(Vector::splat(self.simd, limits[1])) | V::<B::Real, S>::splat(self.simd, limits[0]).gt(places))
+            .bits()
     }
 
     #[inline(always)]

@@ -55,6 +55,29 @@ def all_pairs(boxes, metric):
     return iou if metric == "iou" else ios_from_iou(iou, boxes[:, None], boxes)
 
 
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e9), (1e-100, 0), (1e100, 0)])
+@pytest.mark.parametrize("greedy", [True, False])
+def test_thin_rotated_boxes_meet_all_their_rivals(scale, shift, greedy):
+    """Lines of many lengths and widths, in bundles whose members lie beside and across each other."""
+    lines = (torch.rand(40, 5) * torch.tensor([500, 500, 200, 6, 180]) + torch.tensor([0, 0, 30, 1, 0])).repeat(30, 1)
+    lines[:, 2:4] *= 4 ** torch.randn(len(lines), 2).mul(0.4)
+    lines[:, [0, 1, 4]] += 4 * torch.randn(len(lines), 3) * torch.rand(len(lines), 1)
+    lines[::3] = lines[::3, [0, 1, 3, 2, 4]] + torch.tensor([0, 0, 0, 0, 90])
+    boxes = lines.double() * torch.tensor([scale] * 4 + [1], dtype=torch.float64) + torch.tensor(
+        [shift, -shift, 0, 0, 0]
+    )
+    scores, table = torch.rand(len(boxes)), ops.box_iou_rotated(boxes, boxes).numpy()
+    rows, labels = torch.arange(len(boxes))[:, None], torch.zeros(len(boxes))
+
+    def overlap(box, others):
+        return table[int(box[0]), others[:, 0].astype(int)]
+
+    for threshold in [0.0, 0.03125, 0.125, 0.25, 0.5, 0.75]:
+        expected = reference.suppress(rows, scores, labels, threshold, None, None, overlap, greedy)
+        assert len(expected) < len(boxes)
+        assert_identical(ops.nms_rotated(boxes, scores, threshold, greedy=greedy), expected)
+
+
 @pytest.mark.parametrize("scene", ["many kept", "all sizes", "huge", "strips", "a pile", "degenerate"])
 @pytest.mark.parametrize(("metric", "greedy"), [("iou", False), ("ios", True), ("probiou", True), ("probiou", False)])
 def test_rotated_boxes_meet_all_their_rivals(scene, metric, greedy):
