@@ -167,6 +167,18 @@ impl<'a> ViewMut<'a> {
         })
     }
 
+    /// Each row of a view that has two axes and is not empty, if they are slices of `T`.
+    #[inline]
+    pub(crate) fn into_rows<T: Scalar>(mut self) -> Option<impl Iterator<Item = &'a mut [T]>> {
+        let (len, stride) = (self.reborrow().select(0, 0).into_slice::<T>()?.len(), self.layout.strides()[0]);
+        let first = self.data.cast::<T>();
+        // SAFETY: every row lies as the first does, and no two share an element.
+        Some(
+            (0..self.shape()[0])
+                .map(move |row| unsafe { std::slice::from_raw_parts_mut(first.add(row * stride), len) }),
+        )
+    }
+
     /// The memory of the elements, whatever their type, if there are no gaps between them.
     #[inline]
     pub(crate) fn into_bytes(self) -> Option<&'a mut [u8]> {

@@ -80,7 +80,7 @@ def test_each_pass_can_be_forced_down_each_of_its_routes(operator):
         ("roi_align", 8, 60, torch.clone, 10, 7, ["Planar", "Planar"]),
         ("roi_align", 3, 60, torch.clone, 50, 14, ["Planar", "Planar"]),
         ("roi_align", 3, 60, torch.clone, 50, 16, ["Crops", "Planar"]),
-        ("roi_align", 3, 600, torch.clone, 200, 16, ["Planar", "Planar"]),
+        ("roi_align", 3, 600, torch.clone, 200, 16, ["Crops", "Planar"]),
         ("roi_align", 3, 600, channels_last, 200, 16, ["Crops", "Planar"]),
         ("roi_align_rotated", 3, 60, torch.clone, 4, 2, ["Crops", "Planar"]),
         ("roi_pool", 64, 60, torch.clone, 4, 7, ["Interleaved", "Direct"]),

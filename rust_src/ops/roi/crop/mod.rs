@@ -1,5 +1,6 @@
 //! Crops of images for a second network: aligned RoIAlign of a few channels, normalised.
 
+mod by_rows;
 mod columns;
 pub(super) mod cpu;
 #[cfg(feature = "cuda")]

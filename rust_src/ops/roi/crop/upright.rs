@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
+use super::by_rows;
 use super::columns::{Blocks, Destination, ELEMENTS, MOST_COLUMNS, MOST_STRIDE, Runs, Source, ZEROS, span};
 use super::cpu::Crop;
 use super::image::{CHANNELS, Image};
@@ -16,7 +17,7 @@ use super::words::Words;
 use crate::cpu::convert::Stored;
 use crate::cpu::copy::copy;
 use crate::cpu::simd::dispatch;
-use crate::dtype::Scalar;
+use crate::dtype::{DType, Scalar};
 use crate::memory::{self, Scratch, prefetch};
 use crate::ops::roi::bins::{BinWeights, Taps};
 use crate::ops::roi::regions::{Roi, RoiSet, Upright};
@@ -60,11 +61,13 @@ impl Crop for Upright {
 }
 
 fn resize<T: Stored>(image: &Image<T>, rows: &[Taps], columns: &[Taps], mut target: ViewMut) -> Result<()> {
-    if let Some(shuffles) = Shuffles::new(image, rows, columns, &target)? {
-        return shuffles.resize(image, rows, target);
-    }
-    if let Some(words) = Words::new(image, rows, columns, &target)? {
-        return words.resize(image, rows, target);
+    if const { matches!(T::DTYPE, DType::U8 | DType::F32) } && by_rows::suits(rows, &target) {
+        if let Some(shuffles) = Shuffles::new(image, columns)? {
+            return by_rows::resize(shuffles, image, rows, target);
+        }
+        if let Some(words) = Words::new(image, columns)? {
+            return by_rows::resize(words, image, rows, target);
+        }
     }
     let runs = Runs::new(image);
     let blocks = Blocks::<T::Real>::new(columns, runs)?;

@@ -52,13 +52,10 @@ fn pays(route: Route, job: &Job) -> bool {
 
 /// The kernels for upright crops vectorise along a row of bins, which must fill a vector.
 const LEAST_CROP_COLUMNS: f32 = 16.0;
-/// They wait for memory on a map of more elements than this, where `Planar` is faster if it can read the map in place.
-const L3_ELEMENTS: f32 = 1_000_000.0;
 
 fn crops_pay(job: &Job) -> bool {
-    let is_better_in_place = job.has_readable_planes() && job.elements() > L3_ELEMENTS;
     // No other route vectorises a rotated box of so few channels.
-    !job.is_upright || (job.columns >= LEAST_CROP_COLUMNS && !is_better_in_place)
+    !job.is_upright || job.columns >= LEAST_CROP_COLUMNS
 }
 
 /// What a schedule spends before it pools anything, counted in the reads that plain loops do in that time. They win if
