@@ -17,6 +17,14 @@ pub(super) struct Tap<F> {
     pub weight: F,
 }
 
+/// What a column of the map gets of a bin's gradient.
+#[derive(Clone, Copy)]
+pub(super) struct Share<F> {
+    pub column: u32,
+    pub bin: u32,
+    pub weight: F,
+}
+
 /// The taps of one axis. Every bin has room for `per_bin`, so that loops over them are predictable; the unused ones
 /// come last, with weight zero and the line's spare slot 0.
 #[derive(Clone, Copy)]
@@ -48,6 +56,8 @@ pub(super) struct RoiTaps<'a, F> {
     pub stretches: &'a [Range<usize>],
     /// The length of the line, with its spare slot.
     pub slots: usize,
+    /// The taps of the columns again, by column. Empty unless made [`for_backward`](Weights::for_backward).
+    pub shares: &'a [Share<F>],
 }
 
 struct Entry {
@@ -55,6 +65,7 @@ struct Entry {
     per_bin: [usize; 2],
     stretches: Range<usize>,
     slots: usize,
+    shares: Range<usize>,
 }
 
 /// The RoIs that one task has weighed.
@@ -64,6 +75,7 @@ struct Batch<F> {
     footprints: Vec<Footprint>,
     taps: Vec<Tap<F>>,
     stretches: Vec<Range<usize>>,
+    shares: Vec<Share<F>>,
 }
 
 const BATCH: usize = 32;
@@ -76,6 +88,14 @@ pub(crate) struct Weights<F> {
 
 impl<F: Real> Weights<F> {
     pub fn new(set: &RoiSet) -> Result<Self> {
+        Self::weigh(set, false)
+    }
+
+    pub fn for_backward(set: &RoiSet) -> Result<Self> {
+        Self::weigh(set, true)
+    }
+
+    fn weigh(set: &RoiSet, with_shares: bool) -> Result<Self> {
         let cycles = set.rois.len().saturating_mul(set.bins[0] + set.bins[1]).saturating_mul(100);
         let mut batches = executor::map(set.rois.len().div_ceil(BATCH), cycles, |number| {
             let rois = &set.rois[number * BATCH..set.rois.len().min((number + 1) * BATCH)];
@@ -87,6 +107,9 @@ impl<F: Real> Weights<F> {
             for roi in rois {
                 set.weigh(roi, &mut weights)?;
                 batch.push(&weights, set.bins)?;
+                if with_shares {
+                    batch.share(&weights[1])?;
+                }
             }
             Ok(batch)
         })?;
@@ -105,8 +128,14 @@ impl<F: Real> Weights<F> {
             bins: self.bins[axis],
             per_bin: entry.per_bin[axis],
         };
-        let stretches = &batch.stretches[entry.stretches.clone()];
-        (!stretches.is_empty()).then(|| RoiTaps { rows: axis(0), columns: axis(1), stretches, slots: entry.slots })
+        let (stretches, shares) = (&batch.stretches[entry.stretches.clone()], &batch.shares[entry.shares.clone()]);
+        (!stretches.is_empty()).then(|| RoiTaps {
+            rows: axis(0),
+            columns: axis(1),
+            stretches,
+            slots: entry.slots,
+            shares,
+        })
     }
 
     /// The longest line among `rois`.
@@ -116,10 +145,23 @@ impl<F: Real> Weights<F> {
 }
 
 impl<F: Real> Batch<F> {
+    /// Gives the last RoI its shares.
+    fn share(&mut self, columns: &BinWeights) -> Result<()> {
+        let first = self.shares.len();
+        for (taps, bin) in columns.bins().zip(0..) {
+            memory::reserve(&mut self.shares, taps.len())?;
+            self.shares.extend(taps.iter().map(|&(column, weight)| Share { column, bin, weight: F::from_f64(weight) }));
+        }
+        self.shares[first..].sort_unstable_by_key(|share| u64::from(share.column) << 32 | u64::from(share.bin));
+        self.entries.last_mut().expect("it has been pushed").shares = first..self.shares.len();
+        Ok(())
+    }
+
     fn push(&mut self, weights: &[BinWeights; 2], bins: [usize; 2]) -> Result<()> {
         let per_bin = [0, 1].map(|axis| weights[axis].bins().map(<[_]>::len).max().unwrap_or(0));
         let first_stretch = self.stretches.len();
-        let mut entry = Entry { taps: [0..0, 0..0], per_bin, stretches: first_stretch..first_stretch, slots: 1 };
+        let mut entry =
+            Entry { taps: [0..0, 0..0], per_bin, stretches: first_stretch..first_stretch, slots: 1, shares: 0..0 };
         if per_bin.contains(&0) {
             self.entries.push(entry);
             self.footprints.push(Footprint::default());

@@ -1,16 +1,15 @@
-//! Pools one RoI with separable weights, and spreads its gradient back.
+//! Pools one RoI with separable weights.
 //!
 //! For each row of bins, the map's rows are blended into one line, and then each bin is blended from the line. The
-//! first step runs over plain stretches of memory, whichever way the channels lie. Backward is the mirror image.
+//! first step runs over plain stretches of memory, whichever way the channels lie.
 
 use fearless_simd::Simd;
 
+use super::spread;
 use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
-use crate::ops::roi::schedule::pooling::Pooling;
-use crate::ops::roi::schedule::{
-    Footprint, GROUP, Group, Order, Pixels, Prefetcher, Traffic, add_scaled, groups, groups_mut,
-};
+use crate::ops::roi::schedule::pooling::{Bins, Pooling};
+use crate::ops::roi::schedule::{Footprint, GROUP, Group, Order, Pixels, Prefetcher, Traffic, groups, groups_mut};
 use crate::ops::roi::weights::{AxisTaps, RoiTaps, Tap, Weights};
 use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
@@ -34,9 +33,24 @@ impl<F: Real> Pooling<F> for Weights<F> {
         true
     }
 
-    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], prefetcher: Prefetcher) {
-        if let Some(taps) = self.of(roi) {
-            dispatch!(simd => spread(simd, taps, tile, pixels, line, sums, prefetcher));
+    fn spread(
+        &self,
+        roi: usize,
+        grads: Bins<F>,
+        pixels: &Pixels,
+        line: &mut [F],
+        sums: &mut [F],
+        prefetcher: Prefetcher,
+    ) {
+        let Some(taps) = self.of(roi) else { return };
+        match pixels.order {
+            Order::Planar => dispatch!(simd => spread::planar(simd, taps, grads, pixels, line, sums)),
+            Order::Interleaved if pixels.is_one_group() => {
+                dispatch!(simd => spread::interleaved(simd, taps, grads, (pixels, 1), sums, prefetcher));
+            }
+            Order::Interleaved => {
+                dispatch!(simd => spread::interleaved(simd, taps, grads, (pixels, pixels.depth / GROUP), sums, prefetcher));
+            }
         }
     }
 }
@@ -181,82 +195,6 @@ fn blend_columns<S: Simd, F: Real>(
             }
             for half in 0..2 {
                 sums[half].store(&mut target[half]);
-            }
-        }
-    }
-}
-
-/// Adds the gradient of [`pool`] to the rows of `sums` that `pixels` covers. They are packed.
-#[inline(always)]
-fn spread<S: Simd, F: Real>(
-    simd: S,
-    taps: RoiTaps<F>,
-    tile: &[F],
-    pixels: &Pixels,
-    line: &mut [F],
-    sums: &mut [F],
-    prefetcher: Prefetcher,
-) {
-    let (depth, columns) = (pixels.depth, taps.columns);
-    let tile_row = columns.bins * depth;
-    let (passes, line_depth) = if pixels.order == Order::Planar { (depth, 1) } else { (1, depth) };
-    let line = &mut line[..taps.slots * line_depth];
-    for bin_row in 0..taps.rows.bins {
-        let bins = &tile[bin_row * tile_row..][..tile_row];
-        let mut rows =
-            taps.rows.of(bin_row).iter().filter(|row| pixels.window.rows.contains(&(row.pixel as usize))).peekable();
-        if rows.peek().is_none() {
-            continue;
-        }
-        for channel in 0..passes {
-            line.fill(F::ZERO);
-            if pixels.order == Order::Planar {
-                for bin in 0..columns.bins {
-                    let grad = bins[bin * depth + channel];
-                    columns.padded(bin).iter().for_each(|tap| line[tap.slot as usize] += tap.weight * grad);
-                }
-            } else {
-                let (bins, line, prefetcher) =
-                    (groups(bins), groups_mut(line), prefetcher.skip(bin_row * columns.bins));
-                match depth / GROUP {
-                    1 => spread_columns(simd, columns, 1, bins, line, prefetcher),
-                    per_pixel => spread_columns(simd, columns, per_pixel, bins, line, prefetcher),
-                }
-            }
-            for row in rows.clone() {
-                let offset = channel * pixels.channel_stride + pixels.row_offset(row.pixel as usize);
-                let mut used = line_depth;
-                for stretch in taps.stretches {
-                    let len = stretch.len() * line_depth;
-                    let target = &mut sums[offset + pixels.column_offset(stretch.start)..][..len];
-                    add_scaled(simd, &line[used..][..len], row.weight, target);
-                    used += len;
-                }
-            }
-        }
-    }
-}
-
-/// The transpose of [`blend_columns`].
-#[inline(always)]
-fn spread_columns<S: Simd, F: Real>(
-    simd: S,
-    columns: AxisTaps<F>,
-    per_pixel: usize,
-    bins: &[Group<F>],
-    line: &mut [Group<F>],
-    prefetcher: Prefetcher,
-) {
-    for bin in 0..columns.bins {
-        for (group, source) in bins[bin * per_pixel..][..per_pixel].iter().enumerate() {
-            prefetcher.fetch(bin, group);
-            let values = [V::<F, S>::load(simd, &source[0]), V::<F, S>::load(simd, &source[1])];
-            for tap in columns.padded(bin) {
-                let (weight, target) =
-                    (Vector::splat(simd, tap.weight), &mut line[tap.slot as usize * per_pixel + group]);
-                for half in 0..2 {
-                    values[half].mul_add(weight, Vector::load(simd, &target[half])).store(&mut target[half]);
-                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod cpu;
 pub(crate) mod multi_scale;
+mod spread;
 
 use super::bins::{BinRule, Sampling};
 use super::crop::cpu::{self as crop, Normalisation};
@@ -130,7 +131,7 @@ impl Kernels for Separable {
             Route::Direct => {
                 Direct::new(set, job.direct_cycles(), channels, channels).backward::<F>(grad_output, grad_maps)
             }
-            route => pooling::backward::<F>(set, &Weights::new(set)?, route.order(), grad_output, grad_maps),
+            route => pooling::backward::<F>(set, &Weights::for_backward(set)?, route.order(), grad_output, grad_maps),
         }
     }
 

@@ -248,34 +248,44 @@ pub(super) fn backward<F: Real>(
     let schedule = backward::Schedule::new(&workload, order, &[*grad_input.layout()]);
     // Tiles are read in the order in which the gradient lies.
     let by_bin = grad_output.layout().strides()[1] == 1;
-    let axes = if by_bin { [1, 2, 0] } else { [0, 1, 2] };
     schedule.run::<F>(vec![grad_input], &|sums, pixels, block, rois| {
         let channels = block.index * schedule.width..block.index * schedule.width + pixels.channels;
-        let (first, area) = (pixels.window.rows.start * pixels.window.columns.len(), pixels.window.area());
-        let (outers, len) = if by_bin { (workload.bins, pixels.channels) } else { (pixels.channels, workload.bins) };
-        let bins_ahead = workload.bins.div_ceil(outers);
-        let (grad_output, argmax) = (grad_output.narrow(1, channels.clone()), argmax.narrow(1, channels));
+        let band = pixels.window.rows.start * pixels.window.columns.len()
+            ..pixels.window.rows.end * pixels.window.columns.len();
+        let both = [grad_output, argmax].map(|view| view.narrow(1, channels.clone()));
         for (position, &roi) in rois.iter().enumerate() {
-            let grads = RowMajor::<F>::of(grad_output.select(0, roi).permute(axes))?;
-            let places = RowMajor::<i32>::of(argmax.select(0, roi).permute(axes))?;
-            let next = [grad_output, argmax].map(|view| view.select(0, *rois.get(position + 1).unwrap_or(&roi)));
-            let prefetcher = next.map(|next| Prefetcher::new(next.as_ptr(), next.layout()));
-            for outer in 0..outers {
-                for bin in outer * bins_ahead..(outer + 1) * bins_ahead {
-                    prefetcher.iter().for_each(|prefetcher| prefetcher.fetch_whole(bin, pixels.depth));
+            let (bins, rows) = (edges.of(roi)[0], &pixels.window.rows);
+            if by_bin {
+                // The rows of bins that reach the band are one stretch of memory.
+                let reaching = bins.partition_point(|bin| (bin.end as usize) < rows.start)
+                    ..bins.partition_point(|bin| bin.start as usize <= rows.end);
+                let [grads, places] =
+                    both.map(|view| view.select(0, roi).narrow(1, reaching.clone()).permute([1, 2, 0]));
+                let (grads, places) = (RowMajor::<F>::of(grads)?, RowMajor::<i32>::of(places)?);
+                for (grads, places) in grads.chunks(pixels.channels).zip(places.chunks(pixels.channels)) {
+                    scatter(grads, places, band.clone(), [pixels.pixel_stride, pixels.channel_stride], sums);
                 }
-                let (grads, places) = (&grads[outer * len..][..len], &places[outer * len..][..len]);
-                if by_bin {
-                    scatter(grads, places, first..first + area, [pixels.pixel_stride, pixels.channel_stride], sums);
-                } else {
-                    scatter(
-                        grads,
-                        places,
-                        first..first + area,
-                        [pixels.pixel_stride, 0],
-                        &mut sums[outer * pixels.channel_stride..],
-                    );
+                continue;
+            }
+            let [grads, places] = both.map(|view| view.select(0, roi));
+            let (grads, places) = (RowMajor::<F>::of(grads)?, RowMajor::<i32>::of(places)?);
+            let next = both.map(|view| view.select(0, *rois.get(position + 1).unwrap_or(&roi)));
+            let (prefetchers, bins_ahead) = (
+                next.map(|next| Prefetcher::new(next.as_ptr(), next.layout())),
+                workload.bins.div_ceil(pixels.channels),
+            );
+            for (channel, (grads, places)) in grads.chunks(workload.bins).zip(places.chunks(workload.bins)).enumerate()
+            {
+                for bin in channel * bins_ahead..(channel + 1) * bins_ahead {
+                    prefetchers.iter().for_each(|prefetcher| prefetcher.fetch_whole(bin, pixels.depth));
                 }
+                scatter(
+                    grads,
+                    places,
+                    band.clone(),
+                    [pixels.pixel_stride, 0],
+                    &mut sums[channel * pixels.channel_stride..],
+                );
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::cpu::simd::dispatch;
 use crate::memory::prefetch;
 use crate::ops::roi::lattice::{Lattice, Rotated};
 use crate::ops::roi::regions::RoiSet;
-use crate::ops::roi::schedule::pooling::Pooling;
+use crate::ops::roi::schedule::pooling::{Bins, Pooling};
 use crate::ops::roi::schedule::{
     Footprint, GROUP, Group, Order, Pixels, Prefetcher, Traffic, Window, add_scaled, groups, groups_mut,
 };
@@ -184,26 +184,34 @@ impl<F: Real> Pooling<F> for Lattices<F> {
         true
     }
 
-    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, _line: &mut [F], sums: &mut [F], prefetcher: Prefetcher) {
+    fn spread(
+        &self,
+        roi: usize,
+        grads: Bins<F>,
+        pixels: &Pixels,
+        _line: &mut [F],
+        sums: &mut [F],
+        prefetcher: Prefetcher,
+    ) {
         let Some(lattice) = &self.lattices[roi] else { return };
         dispatch!(simd => match self.lists.of(roi) {
             Some(list) => for bin in 0..list.counts.len() {
                 prefetcher.fetch_whole(bin, pixels.depth);
                 for sample in list.in_bin(bin) {
-                    spread_sample(simd, sample, tile, pixels, sums);
+                    spread_sample(simd, sample, grads, pixels, sums);
                 }
             },
             None => for_each_sample(simd, lattice, self.bins, &pixels.window.rows, #[inline(always)] |sample: Sample<F>| {
                 prefetcher.fetch_whole(sample.bin, pixels.depth);
-                spread_sample(simd, sample, tile, pixels, sums);
+                spread_sample(simd, sample, grads, pixels, sums);
             }),
         });
     }
 }
 
 #[inline(always)]
-fn spread_sample<S: Simd, F: Real>(simd: S, sample: Sample<F>, tile: &[F], pixels: &Pixels, sums: &mut [F]) {
-    let grads = &tile[sample.bin * pixels.depth..][..pixels.depth];
+fn spread_sample<S: Simd, F: Real>(simd: S, sample: Sample<F>, grads: Bins<F>, pixels: &Pixels, sums: &mut [F]) {
+    let grads = &grads.values[sample.bin * grads.stride..][..pixels.depth];
     for (row, weights) in sample.rows.into_iter().zip(sample.weights) {
         if !pixels.window.rows.contains(&row) {
             continue;

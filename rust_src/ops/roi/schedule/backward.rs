@@ -1,9 +1,9 @@
 //! Cuts a backward pass into tasks that need no atomics.
 //!
 //! A task owns a block of channels over a band of rows of one image. It sums the gradients of every RoI that reaches
-//! the band into scratch, in an order that the RoIs alone decide, and then writes the band out once.
+//! the band, in an order that the RoIs alone decide: in place if the band lies as sums do, or else in scratch.
 
-use super::{Block, GROUP, Order, Pixels, Window, Workload, useful_threads};
+use super::{Block, GROUP, Order, Pixels, WIDEST_BLOCK, Window, Workload, useful_threads};
 use crate::cpu::copy::copy;
 use crate::cpu::{executor, pages};
 use crate::memory::{self, Scratch};
@@ -13,7 +13,6 @@ use crate::{Result, View, ViewMut};
 
 /// A band is about the size of L2, but grows to a share of L3 rather than be thin beside its RoIs, which it would cut.
 const BAND_BYTES: [usize; 2] = [2 << 20, 8 << 20];
-const ENOUGH_TASKS: usize = 8;
 /// Planar bands are cheap to revisit, so they can fit L2.
 const PLANAR_BAND_BYTES: usize = 256 << 10;
 /// A RoI costs some work in each band that it reaches, which in thinner ones would outweigh its work on the rows.
@@ -30,6 +29,7 @@ pub(crate) struct Schedule<'a> {
     /// Channels per block.
     pub width: usize,
     cycles: usize,
+    tasks_per_thread: usize,
 }
 
 impl<'a> Schedule<'a> {
@@ -41,10 +41,18 @@ impl<'a> Schedule<'a> {
         let cycles = pooling.chain(copying).fold(0, usize::saturating_add).saturating_mul(workload.parts);
         let width = match order {
             Order::Planar => 4,
-            Order::Interleaved if maps[0].strides()[1] == 1 => channels_last_width(maps, channels),
+            Order::Interleaved if maps[0].strides()[1] == 1 => {
+                channels_last_width(maps, channels, useful_threads(cycles))
+            }
             Order::Interleaved => GROUP,
         };
-        Self { workload, order, channels, width, cycles }
+        Self { workload, order, channels, width, cycles, tasks_per_thread: 1 }
+    }
+
+    /// For a kernel that repeats little in each band. RoIs crowd around objects, so bands are unequal, and wide blocks
+    /// are too few to even that out.
+    pub fn with_spare_bands(self) -> Self {
+        Self { tasks_per_thread: if self.width > GROUP { 2 } else { 1 }, ..self }
     }
 
     fn band_rows<F>(&self, level: usize, [images, height, width]: [usize; 3]) -> usize {
@@ -72,7 +80,9 @@ impl<'a> Schedule<'a> {
             on_level.map(|roi| self.workload.cycles(roi, self.order, self.channels)).fold(0, usize::saturating_add);
         let copying = pixels.saturating_mul(self.order.copy_cycles(self.channels, &[1; 4]));
         let per_task = (pooling / images).saturating_add(copying) / self.channels.div_ceil(self.width);
-        per_task.div_ceil(self.cycles.div_ceil(useful_threads(self.cycles)).max(1)).max(1)
+        let threads = useful_threads(self.cycles);
+        let shares = if threads > 1 { self.tasks_per_thread * threads } else { 1 };
+        per_task.div_ceil(self.cycles.div_ceil(shares).max(1)).max(1)
     }
 
     /// Each band reads the gradient of every bin of the RoIs that reach it. In bands of this many rows, that is no more
@@ -112,7 +122,7 @@ impl<'a> Schedule<'a> {
             let (tiles, [_, _, parts, bands], band_rows) = &levels[level];
             let (band, part) = (task % bands, task / bands % parts);
             let (index, image) = (task / bands / parts % blocks, task / bands / parts / blocks);
-            let target = tiles.claim([image, index, part, band]).select(2, 0).select(0, 0);
+            let mut target = tiles.claim([image, index, part, band]).select(2, 0).select(0, 0);
             let rows = band * band_rows..band * band_rows + target.shape()[1];
 
             let on_image = &rois[rois.partition_point(|&roi| workload.map_of(roi) < (level, image))..];
@@ -124,10 +134,16 @@ impl<'a> Schedule<'a> {
             }));
 
             let pixels = Pixels::packed(order, Window { rows, columns: 0..target.shape()[2] }, target.shape()[0]);
-            let mut sums = Scratch::<F>::zeroed(&[pixels.window.area(), pixels.depth])?;
-            if !on_band.is_empty() {
-                kernel(&mut sums, &pixels, Block { part, index }, &on_band)?;
+            let sum = |sums: &mut [F]| {
+                if on_band.is_empty() { Ok(()) } else { kernel(sums, &pixels, Block { part, index }, &on_band) }
+            };
+            let lies_as_sums = order == Order::Interleaved && pixels.depth == pixels.channels;
+            if let Some(sums) = target.reborrow().permute([1, 2, 0]).into_slice().filter(|_| lies_as_sums) {
+                sums.fill(F::ZERO);
+                return sum(sums);
             }
+            let mut sums = Scratch::<F>::zeroed(&[pixels.window.area(), pixels.depth])?;
+            sum(&mut sums)?;
             let (shape, strides) = pixels.axes();
             copy(View::with_strides(&sums, &shape, &strides)?, target);
             Ok(())
@@ -135,14 +151,11 @@ impl<'a> Schedule<'a> {
     }
 }
 
-/// Narrow blocks visit each page of channels-last tensors for only a line or two. Wide ones make fewer tasks.
-fn channels_last_width(maps: &[Layout], channels: usize) -> usize {
-    let bands = |map: &Layout, width: usize| {
-        let bytes = (map.shape()[2] * map.shape()[3]).saturating_mul(width.min(channels) * size_of::<f32>());
-        map.shape()[0].saturating_mul(bytes.div_ceil(BAND_BYTES[1]))
-    };
-    let tasks = |width: usize| {
-        maps.iter().map(|map| bands(map, width)).fold(0, usize::saturating_add).saturating_mul(channels.div_ceil(width))
-    };
-    [8 * GROUP, 4 * GROUP, 2 * GROUP].into_iter().find(|&width| tasks(width) >= ENOUGH_TASKS).unwrap_or(GROUP)
+/// Narrow blocks visit each page of channels-last tensors for only a line or two, so a block is as wide as leaves each
+/// of the `threads` a band of a few rows. No result depends on the width.
+fn channels_last_width(maps: &[Layout], channels: usize, threads: usize) -> usize {
+    const FEW_ROWS: usize = 4;
+    let bands =
+        maps.iter().map(|map| map.shape()[0] * map.shape()[2].div_ceil(FEW_ROWS)).fold(0, usize::saturating_add);
+    channels.div_ceil(threads.div_ceil(bands).max(channels.div_ceil(WIDEST_BLOCK))).next_multiple_of(GROUP)
 }

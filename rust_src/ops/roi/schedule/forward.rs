@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::staging::{Sweep, with_pixels};
-use super::{Block, GROUP, Order, Pixels, Window, Workload, useful_threads};
+use super::{Block, GROUP, Order, Pixels, WIDEST_BLOCK, Window, Workload, useful_threads};
 use crate::cpu::executor;
 use crate::memory;
 use crate::real::Real;
@@ -17,8 +17,6 @@ use crate::{Result, View};
 const WINDOW_BYTES: usize = 12 << 20;
 /// Runs of RoIs are cut until each thread has this many tasks, as long as copying their windows again is cheap.
 const TASKS_PER_THREAD: usize = 8;
-/// Channels per block when they are read in place: mostly all, so that a task writes whole RoIs. Its line still fits L2.
-const IN_PLACE_WIDTH: usize = 32 * GROUP;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -68,7 +66,7 @@ impl<'a> Schedule<'a> {
         let mut schedule = Self { workload, maps, rois, order, runs: Vec::new(), channels, width: GROUP, cycles: 0 };
         let in_place = maps.iter().all(|map| schedule.is_readable_in_place::<F>(map, order));
         schedule.width = match order {
-            Order::Interleaved if in_place => IN_PLACE_WIDTH,
+            Order::Interleaved if in_place => WIDEST_BLOCK,
             Order::Planar if !in_place => 4,
             _ => GROUP,
         };

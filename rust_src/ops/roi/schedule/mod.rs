@@ -24,6 +24,8 @@ use fearless_simd::Simd;
 /// Interleaved channels come in groups of two vectors: 128 bytes of `f32`, which the CPU fetches together.
 pub(crate) const GROUP: usize = 2 * LANES;
 pub(crate) type Group<F> = [Lanes<F>; 2];
+/// Of channels-last tensors, a block has mostly all channels. A row of bins or pixels that is this deep still fits L2.
+const WIDEST_BLOCK: usize = 32 * GROUP;
 
 #[inline(always)]
 pub(crate) fn groups<F>(values: &[F]) -> &[Group<F>] {

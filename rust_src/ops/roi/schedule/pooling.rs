@@ -1,6 +1,6 @@
 //! Forward and backward of a RoI operator whose bins are weighted sums of pixels.
 
-use super::{Footprint, Order, Pixels, Prefetcher, Traffic, Workload, backward, forward};
+use super::{Footprint, GROUP, Order, Pixels, Prefetcher, Traffic, Workload, backward, forward};
 use crate::cpu::copy::copy;
 use crate::cpu::pages;
 use crate::cpu::stream::{BYPASSES_CACHES, Streamer};
@@ -16,6 +16,24 @@ const STREAMED_BYTES: usize = 16 << 20;
 /// A RoI's share of a block waits in scratch to be streamed, which pays only while it fits L2.
 const MOST_SHARE_BYTES: usize = 1 << 20;
 
+/// A block's channels of one RoI's bins, row by row. Each bin starts `stride` after the last.
+#[derive(Clone, Copy)]
+pub(crate) struct Bins<'a, F> {
+    pub values: &'a [F],
+    pub stride: usize,
+}
+
+impl<'a, F: Real> Bins<'a, F> {
+    /// `None` unless `view`, which is `[channel, row, column]`, has its channels adjacent and in whole groups.
+    fn in_place(view: View<'a>) -> Option<Self> {
+        let (&[channels, _, columns], &[1, by_row, stride]) = (view.shape(), view.layout().strides()) else {
+            return None;
+        };
+        let suits = channels.is_multiple_of(GROUP) && stride.is_multiple_of(GROUP) && by_row == columns * stride;
+        view.span().filter(|_| suits).map(|values| Self { values, stride })
+    }
+}
+
 /// How one RoI's bins come from a block's pixels. A `tile` is `[row, column, depth]`, and `line` is scratch.
 pub(crate) trait Pooling<F>: Sync {
     fn footprints(&self) -> &[Footprint];
@@ -24,7 +42,15 @@ pub(crate) trait Pooling<F>: Sync {
     /// Fills `tile`, or returns false if the RoI reads nothing.
     fn pool(&self, roi: usize, data: &[F], pixels: &Pixels, line: &mut [F], tile: &mut [F], traffic: Traffic) -> bool;
     /// Adds the gradient of [`Self::pool`] to the rows of `sums` that `pixels` covers.
-    fn spread(&self, roi: usize, tile: &[F], pixels: &Pixels, line: &mut [F], sums: &mut [F], prefetcher: Prefetcher);
+    fn spread(
+        &self,
+        roi: usize,
+        grads: Bins<F>,
+        pixels: &Pixels,
+        line: &mut [F],
+        sums: &mut [F],
+        prefetcher: Prefetcher,
+    );
 }
 
 pub(crate) fn forward<F: Real>(
@@ -95,16 +121,23 @@ pub(crate) fn backward<F: Real>(
 ) -> Result<()> {
     let layouts: Vec<_> = grad_maps.iter().map(|map| *map.layout()).collect();
     let workload = Workload::new(set, pooling.footprints(), 1)?;
-    let schedule = backward::Schedule::new(&workload, order, &layouts);
+    let schedule = backward::Schedule::new(&workload, order, &layouts).with_spare_bands();
     schedule.run::<F>(grad_maps, &|sums, pixels, block, rois| {
         let mut line = Scratch::<F>::new(&[pooling.line_len(rois), pixels.depth])?;
-        let mut tile = Scratch::<F>::zeroed(&[workload.bins, pixels.depth])?;
         let first = block.index * schedule.width;
         let grad_output = grad_output.narrow(1, first..first + pixels.channels);
+        let is_in_place = Bins::<F>::in_place(grad_output.select(0, rois[0])).is_some();
+        let mut tile = Scratch::<F>::zeroed(&[if is_in_place { 0 } else { workload.bins }, pixels.depth])?;
         for (position, &roi) in rois.iter().enumerate() {
-            let next = grad_output.select(0, *rois.get(position + 1).unwrap_or(&roi));
-            copy(grad_output.select(0, roi), pixels.tile_mut(&mut tile, set.bins)?);
-            pooling.spread(roi, &tile, pixels, &mut line, sums, Prefetcher::new(next.as_ptr(), next.layout()));
+            let own = grad_output.select(0, roi);
+            let (grads, prefetcher) = if let Some(grads) = Bins::in_place(own) {
+                (grads, Prefetcher::new(own.as_ptr(), own.layout()).skip(set.bins[1]))
+            } else {
+                let next = grad_output.select(0, *rois.get(position + 1).unwrap_or(&roi));
+                copy(own, pixels.tile_mut(&mut tile, set.bins)?);
+                (Bins { values: &tile[..], stride: pixels.depth }, Prefetcher::new(next.as_ptr(), next.layout()))
+            };
+            pooling.spread(roi, grads, pixels, &mut line, sums, prefetcher);
         }
         Ok(())
     })
