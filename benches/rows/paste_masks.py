@@ -105,7 +105,9 @@ def far_boxes(multiple: int) -> Cliff:
 
 
 ROWS = [
-    Row("paste_masks mask_head", partial(mask_head, None), [Target(TORCHVISION, 10)]),
+    Row("paste_masks mask_head", partial(mask_head, None), [Target(TORCHVISION, 10)]).with_headline(
+        "paste_masks in Mask R-CNN"
+    ),
     Row("paste_masks mask_head threshold", partial(mask_head, 0.5), [Target(TORCHVISION, 30)]),
     Row("paste_masks prototypes", partial(prototypes, False), [Target(ULTRALYTICS, 20)]),
     Row("paste_masks prototypes 1080p", partial(prototypes, True), [Target(ULTRALYTICS, 40)]),

@@ -67,9 +67,13 @@ def tied_classes(multiple: int) -> Cliff:
 
 
 ROWS = [
-    Row("resize_masks sam threshold", thresholded, [Target(INTERPOLATE, 10)]),
+    Row("resize_masks sam threshold", thresholded, [Target(INTERPOLATE, 10)]).with_headline(
+        "resize_masks of SAM's logits to 1080p masks"
+    ),
     Row("resize_argmax sam", partial(argmax, lambda: workloads.sam()[0]), [Target(INTERPOLATE, 20)]),
-    Row("resize_argmax 150 classes", partial(argmax, workloads.class_scores), [Target(INTERPOLATE, 20)]),
+    Row("resize_argmax 150 classes", partial(argmax, workloads.class_scores), [Target(INTERPOLATE, 20)]).with_headline(
+        "resize_argmax of 150 classes to 1080p"
+    ),
     scaling_row("resize_argmax scaling classes", argmax_at_scale),
 ]
 SWEEP = {"resize_masks": random_masks, "resize_argmax": random_scores}

@@ -173,7 +173,9 @@ def random_components() -> Pair:
 
 
 ROWS = [
-    Row("RleMasks from_resized sam 1080p", partial(sam_to_coco, FULL_HD), [Target(DENSE_WAY, 30)]),
+    Row("RleMasks from_resized sam 1080p", partial(sam_to_coco, FULL_HD), [Target(DENSE_WAY, 30)]).with_headline(
+        "RleMasks from SAM's logits to COCO at 1080p"
+    ),
     Row("RleMasks from_resized sam 12MP", partial(sam_to_coco, TWELVE_MP), [Target(DENSE_WAY, 120)]),
     Row("RleMasks from_resized noise", noise_to_coco, [Target(DENSE_WAY, 1)]),
     Row("RleMasks from_dense sam", from_dense, [Target(PYCOCOTOOLS, 8)]),
