@@ -98,7 +98,7 @@ impl<'a> Outputs<'a> {
     pub fn read(outputs: &[View<'a>], size: [usize; 2], task: YoloTask, options: &YoloOptions) -> Result<Self> {
         let (head, prototypes) = head_and_prototypes(outputs, size, task)?;
         let extras = match (task, prototypes, options.keypoint_shape) {
-            (_, Some(prototypes), _) => Extras::Exactly(prototypes.shape()[1]),
+            (_, Some(prototypes), None) => Extras::Exactly(prototypes.shape()[1]),
             (YoloTask::Pose, _, Some([count @ (1..), numbers @ (2 | 3)])) => {
                 Extras::Exactly(count.saturating_mul(numbers))
             }

@@ -1,4 +1,4 @@
-use boxwood::{BoxFormat, Result, View, YoloOptions, f16, yolo_detections};
+use boxwood::{BoxFormat, Result, View, YoloLayout, YoloOptions, YoloTask, f16, yolo_detections, yolo_frames};
 
 use crate::views::blamed;
 
@@ -75,5 +75,17 @@ fn a_head_may_be_empty_but_not_misshapen() -> Result<()> {
         assert_eq!(blamed(yolo_detections(head, &options.class_count(count))), "class_count");
     }
     assert_eq!(blamed(yolo_detections(head, &options.iou_threshold(f64::NAN))), "iou_threshold");
+    Ok(())
+}
+
+#[test]
+fn a_segmenter_has_no_key_points() -> Result<()> {
+    let outputs = [head()?.insert_axis(0)?, View::new(&[1.0f32; 16], &[1, 1, 4, 4])?];
+    let segment = |options| yolo_frames(&outputs, [256, 256], &[[256, 256]], YoloTask::Segment, &options);
+    let options = YoloOptions::default().layout(YoloLayout::V8);
+    assert!(segment(options).is_ok());
+    for shape in [[17, 3], [1, 1], [0, 0]] {
+        assert_eq!(blamed(segment(options.keypoint_shape(shape))), "keypoint_shape");
+    }
     Ok(())
 }

@@ -39,7 +39,8 @@ fn frames(draw: &mut Draw) -> Outcome {
         _ => {}
     }
     let options = if draw.rng.bool() { options.layout(layout) } else { options };
-    let options = if task == Pose && draw.rng.bool() { options.keypoint_shape(keypoint_shape) } else { options };
+    let has_keypoint_shape = draw.rng.u8(..if task == Pose { 2 } else { 16 }) == 0;
+    let options = if has_keypoint_shape { options.keypoint_shape(keypoint_shape) } else { options };
     call([], |_| {
         let outputs = [head.view()?, prototypes.view()?];
         for found in yolo_frames(&outputs[..1 + usize::from(task == Segment)], size, &frames, task, &options)? {
