@@ -1,6 +1,6 @@
 //! From a model's outputs to detections in the pixels of the frames that were letterboxed for it.
 
-use super::head::{Head, Outputs};
+use super::head::Outputs;
 use super::masks::masks;
 use super::select::corners_around;
 use super::{YoloOptions, YoloTask, plausible};
@@ -58,28 +58,25 @@ pub fn yolo_frames(
         }
     }
     let all = Outputs::read(outputs, input_size, task, options)?;
-    let images = all.head.rows.shape()[0];
+    let images = all.len();
     if ![1, images].contains(&frame_sizes.len()) {
         return Err(Error::input("frame_size", format!("one, or one for each of {images} images"), frame_sizes.len()));
     }
-    memory::try_collect((0..images).map(|image| {
-        let own = Outputs { head: Head { rows: all.head.rows.narrow(0, image..image + 1), ..all.head }, ..all };
-        let found = if task == YoloTask::Obb { own.head.rotated(options) } else { own.head.upright(options) }?;
+    memory::try_collect(all.enumerate().map(|(image, own)| {
+        let mut found = if task == YoloTask::Obb { own.head.rotated(options) } else { own.head.upright(options) }?;
         plausible::check_size(&own.head, input_size)?;
         plausible::check(&own, &found, task, options)?;
-        let mut frame = in_frame(&own, image, found, [input_size, frame_sizes[image % frame_sizes.len()]], task)?;
-        frame.detections.iter_mut().for_each(|each| each.image = image);
-        Ok(frame)
+        found.iter_mut().for_each(|each| each.image = image);
+        in_frame(&own, found, [input_size, frame_sizes[image % frame_sizes.len()]], task)
     }))
 }
 
 /// That of [`RleMasks`]. float32 still tells such pixels apart.
 const LONGEST_SIDE: usize = 1 << 20;
 
-/// `outputs` has the head of this `image` alone.
+/// Moves what was `found` in an input of this `size` to the pixels of its `frame`, and adds what the `task` gives.
 fn in_frame(
     Outputs { head, prototypes, keypoint_shape }: &Outputs,
-    image: usize,
     mut found: Vec<Detection>,
     [size, frame]: [[usize; 2]; 2],
     task: YoloTask,
@@ -115,8 +112,8 @@ fn in_frame(
             Ok(())
         })?);
     }
-    if let Some(prototypes) = prototypes {
-        let masks = masks(head, prototypes.select(0, image), &found, [size, frame], window)?;
+    if let Some(prototypes) = *prototypes {
+        let masks = masks(head, prototypes, &found, [size, frame], window)?;
         let mut kept = memory::collect(0..found.len())?;
         let areas = memory::collect(masks.areas())?;
         kept.retain(|&nth| areas[nth] > 0);

@@ -14,9 +14,10 @@ const COCO_NUMBERS: usize = COCO_KEYPOINTS[0] * COCO_KEYPOINTS[1];
 
 pub(super) const BOX: usize = 4;
 
-/// A model's output, as `[B, anchors, numbers]`.
+/// A model's output for one image.
 #[derive(Clone, Copy)]
 pub(super) struct Head<'a> {
+    /// `[anchors, numbers]`.
     pub rows: View<'a>,
     pub layout: YoloLayout,
     /// The first number of the mask's coefficients, the key points or the angle.
@@ -85,17 +86,23 @@ enum Extras {
     SomeKeypoints,
 }
 
-/// The outputs of a model, once they are known to go with its task.
+/// The outputs of a model for one image, once they are known to go with its task.
 pub(super) struct Outputs<'a> {
     pub head: Head<'a>,
-    /// `[B, coefficients, rows, columns]`, for masks.
+    /// `[coefficients, rows, columns]`, for masks.
     pub prototypes: Option<View<'a>>,
     /// How many key points there are, and how many numbers each has.
     pub keypoint_shape: Option<[usize; 2]>,
 }
 
 impl<'a> Outputs<'a> {
-    pub fn read(outputs: &[View<'a>], size: [usize; 2], task: YoloTask, options: &YoloOptions) -> Result<Self> {
+    /// Gives those of each image of the batch.
+    pub fn read(
+        outputs: &[View<'a>],
+        size: [usize; 2],
+        task: YoloTask,
+        options: &YoloOptions,
+    ) -> Result<impl ExactSizeIterator<Item = Self>> {
         let (head, prototypes) = head_and_prototypes(outputs, size, task)?;
         let extras = match (task, prototypes, options.keypoint_shape) {
             (_, Some(prototypes), None) => Extras::Exactly(prototypes.shape()[1]),
@@ -130,7 +137,11 @@ impl<'a> Outputs<'a> {
                 (shape[0] * shape[1], Some(shape))
             }
         };
-        Ok(Self { head: Head { rows, layout, first_extra: numbers - extras }, prototypes, keypoint_shape })
+        Ok((0..rows.shape()[0]).map(move |image| Self {
+            head: Head { rows: rows.select(0, image), layout, first_extra: numbers - extras },
+            prototypes: prototypes.map(|batch| batch.select(0, image)),
+            keypoint_shape,
+        }))
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) fn masks(
         let found = found.chunks(MASKS_IN_A_TASK).nth(task).unwrap_or_default();
         let mut logits = Scratch::<f32>::new(&[found.len(), height, width])?;
         for (each, plane) in found.iter().zip(logits.chunks_exact_mut(height * width)) {
-            let row = head.rows.select(0, 0).select(0, each.index);
+            let row = head.rows.select(0, each.index);
             let coefficients = RowMajor::<f32>::of(row.narrow(0, head.first_extra..row.shape()[0]))?;
             let columns = cells_under(each.corners, 1);
             dispatch!(_simd => for row in cells_under(each.corners, 0) {

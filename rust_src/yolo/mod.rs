@@ -6,11 +6,12 @@ mod masks;
 mod plausible;
 mod select;
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use crate::error::choose;
 use crate::{BoxFormat, Detection, Error, MulticlassNmsOptions, NmsOptions, Result, View, owned};
-use head::{BOX, Head};
+use head::BOX;
 
 /// What a model was trained for. Each is parsed from the name that Ultralytics gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,7 +79,8 @@ impl FromStr for YoloLayout {
     }
 }
 
-/// The settings of [`yolo_frames`](crate::yolo_frames) and [`yolo_detections`]. The defaults are those with which Ultralytics predicts.
+/// The settings of [`yolo_frames`](crate::yolo_frames) and [`yolo_detections`]. The defaults are those with which
+/// Ultralytics predicts.
 #[derive(Debug, Clone, Copy, PartialEq, derive_setters::Setters)]
 #[non_exhaustive]
 pub struct YoloOptions {
@@ -120,7 +122,8 @@ impl YoloOptions {
         Self { suppression: self.suppression.score_threshold(threshold), ..self }
     }
 
-    /// How the first four rows are read. The default is [`BoxFormat::Cxcywh`].
+    /// How the four numbers of an upright box are read. The default is [`BoxFormat::Cxcywh`]. A head that is
+    /// [`EndToEnd`](YoloLayout::EndToEnd) always has corners.
     #[must_use]
     pub fn format(self, format: BoxFormat) -> Self {
         Self { suppression: self.suppression.format(format), ..self }
@@ -137,6 +140,11 @@ impl YoloOptions {
     #[must_use]
     pub fn class_agnostic(self, class_agnostic: bool) -> Self {
         Self { suppression: self.suppression.class_agnostic(class_agnostic), ..self }
+    }
+
+    /// Multi-class NMS of `[B, anchors, numbers]`, in which an anchor starts with its box and has its scores at `classes`.
+    fn suppress(&self, rows: View, classes: Range<usize>) -> Result<Vec<Detection>> {
+        owned::multiclass_nms(rows.narrow(2, 0..BOX), rows.narrow(2, classes), self.max_output, &self.suppression)
     }
 }
 
@@ -179,6 +187,5 @@ pub fn yolo_detections(head: View, options: &YoloOptions) -> Result<Vec<Detectio
     if let Some(layout) = options.layout.filter(|&layout| layout != YoloLayout::V8) {
         return Err(Error::input("layout", "\"v8\", or else a call of `yolo_frames`", format!("{:?}", layout.name())));
     }
-    let first_extra = BOX + options.class_count.unwrap_or(other_rows);
-    Head { rows: batch.swap_axes(1, 2), layout: YoloLayout::V8, first_extra }.upright(options)
+    options.suppress(batch.swap_axes(1, 2), BOX..BOX + options.class_count.unwrap_or(other_rows))
 }

@@ -17,7 +17,7 @@ pub(super) fn check_size(head: &Head, size: [usize; 2]) -> Result<()> {
         return Ok(());
     }
     let (shorter, number) = if size[0] < size[1] { (size[0], 1) } else { (size[1], 0) };
-    let centres = RowMajor::<f32>::of(head.rows.select(0, 0).select(1, number))?;
+    let centres = RowMajor::<f32>::of(head.rows.select(1, number))?;
     if 20 * centres.iter().filter(|&&centre| centre > (shorter + MARGIN) as f32).count() > centres.len() {
         let got = format!("{size:?}, beyond which many of its boxes lie");
         return Err(Error::input("input_size", "the model's height, and then its width", got));
@@ -25,7 +25,7 @@ pub(super) fn check_size(head: &Head, size: [usize; 2]) -> Result<()> {
     Ok(())
 }
 
-/// `found` are the detections of the one image of `outputs`. NaN proves nothing, and passes.
+/// Judges `outputs` by what was `found` in them. A score of NaN proves nothing, and passes.
 pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, options: &YoloOptions) -> Result<()> {
     let (head, is_listed) = (outputs.head, outputs.head.layout == YoloLayout::EndToEnd);
     let refusal = |expected: &str, got: String| {
@@ -37,7 +37,7 @@ pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, opti
         Err(Error::input("outputs", expected, got + hint))
     };
     for each in found {
-        let row = RowMajor::<f32>::of(head.rows.select(0, 0).select(0, each.index))?;
+        let row = RowMajor::<f32>::of(head.rows.select(0, each.index))?;
         let scores = &row[BOX..if is_listed { BOX + 1 } else { head.first_extra }];
         let has_confidences = outputs.keypoint_shape.is_some_and(|shape| shape[1] == 3);
         let confidences = row[head.first_extra..].iter().skip(2).step_by(3).filter(|_| has_confidences);
@@ -57,7 +57,7 @@ pub(super) fn check(outputs: &Outputs, found: &[Detection], task: YoloTask, opti
         return refusal("boxes in the pixels of the model's input", "boxes that are normalised".into());
     }
     if matches!(task, YoloTask::Pose | YoloTask::Obb) && !is_listed && options.class_count.is_none() {
-        let numbers = RowMajor::<f32>::of(head.rows.select(0, 0).select(1, head.first_extra))?;
+        let numbers = RowMajor::<f32>::of(head.rows.select(1, head.first_extra))?;
         let tiny = numbers.iter().filter(|&&number| number > 0.0 && number < 0.01).count();
         // Key points are in pixels. Angles could lie from 0 to 1, but would not mostly be tiny without being 0.
         let are_scores = numbers.iter().all(|number| (0.0..=1.0).contains(number))

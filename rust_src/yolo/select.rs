@@ -5,7 +5,7 @@ use super::{YoloLayout, YoloOptions};
 use crate::cpu::copy::RowMajor;
 use crate::error::expect_number;
 use crate::geometry::rotated::{RotatedBox, reduced};
-use crate::{Detection, OverlapMetric, Result, View, memory, nms_rotated, owned};
+use crate::{Detection, OverlapMetric, Result, View, memory, nms_rotated};
 
 /// Ultralytics suppresses among no more.
 const MOST_ROTATED_CANDIDATES: usize = 30_000;
@@ -13,49 +13,39 @@ const MOST_ROTATED_CANDIDATES: usize = 30_000;
 impl Head<'_> {
     /// One of an anchor's numbers.
     pub fn number(&self, found: &Detection, nth: usize) -> f32 {
-        self.rows.element([found.image, found.index, nth]) as f32
+        self.rows.element([found.index, nth]) as f32
     }
 
-    /// The detections of all images, with upright boxes.
+    /// The detections, with upright boxes.
     pub fn upright(&self, options: &YoloOptions) -> Result<Vec<Detection>> {
         if self.layout == YoloLayout::V8 {
-            let (boxes, scores) = (self.rows.narrow(2, 0..BOX), self.rows.narrow(2, BOX..self.first_extra));
-            return owned::multiclass_nms(boxes, scores, options.max_output, &options.suppression);
+            return options.suppress(self.rows.insert_axis(0)?, BOX..self.first_extra);
         }
         let threshold = options.suppression.nms.score_threshold.unwrap_or(f64::NEG_INFINITY);
         expect_number("score_threshold", threshold)?;
         expect_number("iou_threshold", options.suppression.nms.iou_threshold)?;
-        let mut all = Vec::new();
-        for image in 0..self.rows.shape()[0] {
-            // The score of the detection, or the objectness, above which no score can be.
-            let (scores, mut passed) = (RowMajor::<f32>::of(self.rows.select(0, image).select(1, BOX))?, Vec::new());
-            for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > threshold as f32) {
-                memory::push(&mut passed, Detection { score, image, index, ..Detection::default() })?;
-            }
-            let found = match self.layout {
-                YoloLayout::V5 => self.with_objectness(&passed, options)?,
-                _ => self.as_listed(passed, options.max_output),
-            };
-            memory::reserve(&mut all, found.len())?;
-            all.extend(found);
+        // The score of the detection, or the objectness, above which no score can be.
+        let (scores, mut passed) = (RowMajor::<f32>::of(self.rows.select(1, BOX))?, Vec::new());
+        for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > threshold as f32) {
+            memory::push(&mut passed, Detection { score, index, ..Detection::default() })?;
         }
-        Ok(all)
+        match self.layout {
+            YoloLayout::V5 => self.with_objectness(&passed, options),
+            _ => Ok(self.as_listed(passed, options.max_output)),
+        }
     }
 
     fn with_objectness(&self, anchors: &[Detection], options: &YoloOptions) -> Result<Vec<Detection>> {
         let (mut rows, first_class) =
             (memory::with_capacity(memory::product([anchors.len(), self.first_extra]))?, BOX + 1);
         for anchor in anchors {
-            let row = RowMajor::<f32>::of(self.rows.select(0, anchor.image).select(0, anchor.index))?;
+            let row = RowMajor::<f32>::of(self.rows.select(0, anchor.index))?;
             rows.extend_from_slice(&row[..first_class]);
             rows.extend(row[first_class..self.first_extra].iter().map(|score| score * anchor.score));
         }
         let rows = View::new(&rows, &[1, anchors.len(), self.first_extra])?;
-        let (boxes, scores) = (rows.narrow(2, 0..BOX), rows.narrow(2, first_class..self.first_extra));
-        let mut found = owned::multiclass_nms(boxes, scores, options.max_output, &options.suppression)?;
-        for each in &mut found {
-            (each.image, each.index) = (anchors[each.index].image, anchors[each.index].index);
-        }
+        let mut found = options.suppress(rows, first_class..self.first_extra)?;
+        found.iter_mut().for_each(|each| each.index = anchors[each.index].index);
         Ok(found)
     }
 
@@ -75,7 +65,7 @@ impl Head<'_> {
         [x, y, width.abs(), height.abs(), -angle.to_degrees()]
     }
 
-    /// The detections of a head with one image and rotated boxes. Their corners mean nothing.
+    /// The detections of a head with rotated boxes. Their corners mean nothing.
     pub fn rotated(&self, options: &YoloOptions) -> Result<Vec<Detection>> {
         if self.layout == YoloLayout::EndToEnd {
             return self.upright(options);
