@@ -18,6 +18,7 @@ const MOST_CHARACTERS: usize = 7;
 
 /// The field `counts` of one of COCO's records.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub enum CocoCounts<'a> {
     /// The bytes of a string, as pycocotools writes it.
     Compressed(&'a [u8]),
