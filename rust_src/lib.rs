@@ -23,7 +23,7 @@
 //!
 //! | To | Call |
 //! |---|---|
-//! | Turn a detector's raw output into [`Detection`]s | [`yolo_detections`], or [`owned::multiclass_nms`] |
+//! | Turn a detector's raw output into [`Detection`]s | [`yolo_frames`] after [`letterbox`], or else [`yolo_detections`] or [`owned::multiclass_nms`] |
 //! | Get the indices of the boxes to keep | [`nms`] and its relatives, which return a `Vec` |
 //! | Turn a segmenter's logits into COCO's strings or polygons | [`RleMasks`] |
 //! | Get any other operator's result as a new [`Tensor`] | Its function in [`owned`] |

@@ -1,9 +1,11 @@
 //! The operators on NVIDIA GPUs, through [`cudarc`].
 //!
-//! The functions are the ones that run on the CPU, except `soft_nms`, `merge_boxes`, `yolo_detections` and those of
-//! `owned`. Give them views of device buffers, and they queue their kernels on the [`Gpu`]'s stream and return without
-//! waiting. Only those that return a `Vec` wait, for their result. A RoI with a bad image index gives NaN instead of an
-//! error, since finding it would mean waiting.
+//! The functions are the ones that run on the CPU. Give them views of device buffers, and they queue their kernels on
+//! the [`Gpu`]'s stream and return without waiting. Only those that return a `Vec` wait, for their result. A RoI with a
+//! bad image index gives NaN instead of an error, since finding it would mean waiting.
+//!
+//! These refuse a view on a GPU: `soft_nms`, `merge_boxes`, `letterbox`, `resize_masks`, `resize_argmax`,
+//! `connected_components`, `yolo_detections`, `yolo_frames`, and all of `RleMasks` and `owned`.
 //!
 //! ```no_run
 //! use boxwood::cuda::{Gpu, cudarc::driver::CudaContext};

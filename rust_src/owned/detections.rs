@@ -4,11 +4,13 @@ use super::expect_cpu;
 use crate::ops::nms::declaration;
 use crate::{MulticlassNmsOptions, Result, View, ViewMut, memory};
 
-/// An object that [`yolo_detections`](crate::yolo_detections) or [`owned::multiclass_nms`](multiclass_nms) has found.
+/// An object that [`yolo_frames`](crate::yolo_frames), [`yolo_detections`](crate::yolo_detections) or
+/// [`owned::multiclass_nms`](multiclass_nms) has found.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Detection {
-    /// The box as (x1, y1, x2, y2), whatever the format of the input, and in its units.
+    /// The box as (x1, y1, x2, y2), whatever the format of the input. It is in the input's units, or from
+    /// `yolo_frames` in the pixels of the frame.
     pub corners: [f32; 4],
     /// The score of the class.
     pub score: f32,

@@ -125,7 +125,8 @@ pub(super) fn run<F: Real>(plan: &Plan, inputs: &DeformConv2dInputs, mut output:
 }
 
 impl<F: Real> Forward<'_, F> {
-    /// Adds `filters` of `group` to the sums of the first tile. The second is the one that follows, and the sums will go to `target`.
+    /// Adds `filters` of `group` to the sums of the first tile. The second is the one that follows, and the sums will go
+    /// to `target`.
     fn add_dense(
         &self,
         (tile, next): (&Tile, Option<&Tile>),

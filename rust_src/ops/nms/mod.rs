@@ -29,10 +29,10 @@ use crate::{Error, OverlapMetric, Result, View};
 pub struct NmsOptions {
     #[setters(skip)]
     pub(crate) iou_threshold: f64,
-    /// Considers only boxes whose score is strictly above `threshold`, rounded to the type of the scores.
+    /// Considers only boxes whose score is strictly above this, once it is rounded to the type of the scores.
     #[setters(strip_option)]
     pub(crate) score_threshold: Option<f64>,
-    /// Stops at the first `count` boxes of the full result.
+    /// Stops after so many boxes, which are the first of the full result.
     #[setters(strip_option)]
     pub(crate) max_output: Option<usize>,
     /// What is compared with the threshold: [`Iou`](OverlapMetric::Iou), [`Ios`](OverlapMetric::Ios), or for rotated

@@ -55,7 +55,7 @@ pub(super) fn planes(masks: View) -> View {
     if masks.shape().len() == 4 { masks.select(1, 0) } else { masks }
 }
 
-/// Checks an output for `count` resampled masks. Returns its height and width.
+/// Checks the output that `masks` are resampled to. Returns its height and width.
 pub(super) fn expect_output(output: &Layout, masks: View, threshold: Option<f64>) -> Result<[usize; 2]> {
     let size = output_size(output, masks.shape()[0])?;
     match threshold {

@@ -3,6 +3,8 @@
 //! Sixteen rows of the output are made together. Each is first blended from the image's rows, along the elements as
 //! they lie. The sixteen lines are then transposed, so that one vector holds one element of them all. Blending the
 //! columns is now plain vector arithmetic, with no gather, at any scale and for any order of the channels.
+//!
+//! That works for every crop. Most crops of `u8` and `f32` take the faster way of [`by_rows`].
 
 use std::ops::Range;
 

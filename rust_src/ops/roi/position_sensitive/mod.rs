@@ -1,7 +1,7 @@
 //! The RoI operators in which each bin reads channels of its own.
 //!
-//! On the CPU, work follows the map's layout: [`by_bin`] if a bin's channels are planes of their own, and [`by_row`] if every cache
-//! line holds channels of many bins.
+//! On the CPU, work follows the map's layout: [`by_bin`] if a bin's channels are planes of their own, and [`by_row`] if
+//! every cache line holds channels of many bins.
 
 pub(crate) mod align;
 mod bin;
