@@ -108,10 +108,9 @@ pub fn find(model: &Model, image: &RgbImage, settings: &Settings) -> Result<Vec<
     let outputs = (model.network)(&input)?;
     let outputs = outputs.iter().map(|(shape, elements)| View::new(elements, shape)).collect::<Result<Vec<_>, _>>()?;
 
-    let options = model.options.iou_threshold(settings.iou_threshold.unwrap_or(0.7));
-    let options = options
-        .score_threshold(settings.score_threshold.unwrap_or(0.25))
-        .max_output(settings.max_output.unwrap_or(300));
+    let options = settings.iou_threshold.map_or(model.options, |threshold| model.options.iou_threshold(threshold));
+    let options = settings.score_threshold.map_or(options, |threshold| options.score_threshold(threshold));
+    let options = settings.max_output.map_or(options, |most| options.max_output(most));
     let mut frames = yolo_frames(&outputs, model.input_size, &[size], model.task, &options)?;
     let FrameDetections { detections, masks, keypoints, rotated_boxes, .. } =
         frames.pop().ok_or("the model gave no image")?;
