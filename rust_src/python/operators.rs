@@ -14,7 +14,7 @@ use crate::declaration::schema::{Kind, Parameter};
 use crate::declaration::{Arguments, Job, Operator, Output, Prepare, Search};
 use crate::ops::OPERATORS;
 use crate::tensor::{Layout, MAX_AXES};
-use crate::{Error, View, ViewMut, memory};
+use crate::{View, ViewMut, memory};
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -127,10 +127,8 @@ fn borrow(name: &'static str, object: &Object) -> PyResult<Rc<dyn Viewable>> {
 fn borrow_result(result: &Object, output: &Output) -> PyResult<Tensor> {
     let tensor = Tensor::borrow("output", result)?;
     tensor.view().layout().expect_shape("output", output.shape())?;
-    match tensor.view().dtype() {
-        dtype if dtype == output.dtype => Ok(tensor),
-        dtype => Err(Error::input("output", output.dtype.name(), dtype.name()).into()),
-    }
+    tensor.view().layout().expect_dtype("output", output.dtype)?;
+    Ok(tensor)
 }
 
 fn read(operator: &Operator, args: &Bound<PyTuple>, tensor: ReadTensor) -> PyResult<Vec<Value>> {

@@ -149,7 +149,7 @@ impl Runs {
         let mut tensor = Tensor::borrow("output", &zeros)?;
         let (output, [height, width]) = (tensor.view_mut()?, self.0.image_size());
         output.layout().expect_shape("output", &[self.0.len(), height, width])?;
-        detached(&zeros, || self.0.write_dense(output, true))
+        detached(&zeros, || self.0.write_dense(output))
     }
 
     /// `allocate` makes a new array like the image, in row-major order.

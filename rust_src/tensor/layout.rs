@@ -142,6 +142,10 @@ impl Layout {
         Error::input(argument, format!("shape {expected}"), format!("{:?}", self.shape()))
     }
 
+    pub fn expect_dtype(&self, argument: &'static str, dtype: DType) -> Result<()> {
+        if self.dtype == dtype { Ok(()) } else { Err(Error::input(argument, dtype.name(), self.dtype.name())) }
+    }
+
     pub fn expect_float(&self, argument: &'static str) -> Result<()> {
         if self.dtype.is_float() {
             return Ok(());

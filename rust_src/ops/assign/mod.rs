@@ -172,9 +172,7 @@ pub fn assign_task_aligned(
     matches.layout().expect_shape("matches", &[plan.images, plan.points])?;
     targets.layout().expect_shape("targets", &[plan.images, plan.points])?;
     targets.layout().expect_float("targets")?;
-    if matches.dtype() != DType::I64 {
-        return Err(Error::input("matches", "int64", matches.dtype().name()));
-    }
+    matches.layout().expect_dtype("matches", DType::I64)?;
     let AssignTaskAlignedInputs { scores, boxes, points, truth, labels, regions, pairs } = inputs;
     let views = [("scores", scores), ("boxes", boxes), ("points", points), ("truth", truth), ("labels", labels)]
         .into_iter()

@@ -61,9 +61,7 @@ pub fn connected_components(
     for (name, output) in [("labels", &labels), ("areas", &areas)] {
         output.layout().expect_shape(name, masks.shape())?;
         expect_cpu(name, output.gpu(), NO_GPU)?;
-        if output.dtype() != DType::I32 {
-            return Err(Error::input(name, "int32", output.dtype().name()));
-        }
+        output.layout().expect_dtype(name, DType::I32)?;
     }
     let (width, pixels) = (masks.shape()[masks.shape().len() - 1], masks.layout().len());
     // No output is written until every mask has been accepted.

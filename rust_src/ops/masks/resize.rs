@@ -188,9 +188,7 @@ pub fn resize_argmax(
 ) -> Result<()> {
     let [count, classes, ..] = argmax_dims(scores.layout(), weights.as_ref().map(View::layout))?;
     let resizing = Resizing::new(scores, options.via, options.window, sampling::output_size(output.layout(), count)?)?;
-    if output.dtype() != DType::I64 {
-        return Err(Error::input("output", "int64", output.dtype().name()));
-    }
+    output.layout().expect_dtype("output", DType::I64)?;
     for (name, gpu) in
         [("scores", scores.gpu()), ("weights", weights.and_then(|it| it.gpu())), ("output", output.gpu())]
     {

@@ -44,10 +44,8 @@ pub(super) fn pooled<V: Variant>(
 
 /// What the public `*_output_shape` functions do.
 pub(super) fn of_output<V: Variant>(maps: &[&[usize]], boxes: &[usize], output_size: [usize; 2]) -> Result<[usize; 4]> {
-    let (name, mut layouts) = (V::MAP_NAMES[0], memory::with_capacity(maps.len())?);
-    for map in maps {
-        layouts.push(Layout::of_shape(name, map)?);
-    }
+    let name = V::MAP_NAMES[0];
+    let layouts = memory::try_collect(maps.iter().map(|map| Layout::of_shape(name, map)))?;
     with_bins::<V>(check_inputs::<V>(name, &layouts, &Layout::of_shape("boxes", boxes)?)?, output_size)
 }
 

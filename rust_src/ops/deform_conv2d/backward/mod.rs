@@ -153,7 +153,7 @@ impl<F: Real> Backward<'_, F> {
         let (slabs, share) = (self.bundles[bundle].len(), &self.shares[share]);
         let input = [slabs, share.images.len(), share.band(self.plan).len(), self.slabs.depth];
         [
-            if self.wants_input { input.into_iter().fold(1, usize::saturating_mul) } else { 0 },
+            if self.wants_input { memory::product(input) } else { 0 },
             if self.wants_weight { slabs * self.weight_len() } else { 0 },
             if self.keeps_positions() { share.tiles.len() * self.positions_len() } else { 0 },
         ]

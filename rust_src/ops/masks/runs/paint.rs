@@ -22,15 +22,15 @@ const FRACTION: u32 = 20;
 impl RleMasks {
     /// `[N, H, W]`, with 1 inside each mask and 0 elsewhere.
     pub fn to_dense(&self) -> Result<Tensor<u8>> {
-        Tensor::written_by(&[self.len(), self.size[0], self.size[1]], |zeros| self.write_dense(zeros, true))
+        Tensor::written_by(&[self.len(), self.size[0], self.size[1]], |zeros| self.write_dense(zeros))
     }
 
-    /// `output` is `[N, H, W]` bytes.
-    pub(crate) fn write_dense(&self, output: ViewMut, is_zeroed: bool) -> Result<()> {
+    /// `output` is `[N, H, W]` bytes, which are all 0.
+    pub(crate) fn write_dense(&self, output: ViewMut) -> Result<()> {
         let width = self.size[1];
         for_each_band(
             output,
-            !is_zeroed,
+            false,
             self.cycles(10),
             || Ok(()),
             |(), nth, rows, band| {
@@ -58,9 +58,7 @@ impl RleMasks {
         let [height, width] = if self.is_empty() { [height, width] } else { self.size };
         image.layout().expect_shape("image", &[height, width, 3])?;
         expect_cpu("image", image.gpu(), "like the runs")?;
-        if image.dtype() != DType::U8 {
-            return Err(Error::input("image", "uint8", image.dtype().name()));
-        }
+        image.layout().expect_dtype("image", DType::U8)?;
         if colors.len() != 1 && colors.len() != self.len() {
             return Err(Error::input(
                 "colors",

@@ -80,9 +80,7 @@ pub fn multiclass_nms(boxes: View, scores: View, options: &MulticlassNmsOptions,
     let outputs = [("indices", &output.indices, 2), ("labels", &output.labels, 2), ("counts", &output.counts, 1)];
     for (name, view, axes) in outputs {
         view.layout().expect_shape(name, &[images, max_output][..axes])?;
-        if view.dtype() != DType::I64 {
-            return Err(Error::input(name, "int64", view.dtype().name()));
-        }
+        view.layout().expect_dtype(name, DType::I64)?;
     }
     let plan = Plan::with_settings(&options.nms.max_output(max_output), scores.dtype(), count * classes)?;
     let inputs = [("boxes", boxes.gpu()), ("scores", scores.gpu())];

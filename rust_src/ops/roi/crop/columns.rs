@@ -116,10 +116,8 @@ impl<F: Real> Blocks<F> {
             self.taps.extend(taps.iter().map(|tap| Tap { element: element(tap.0), weight: F::from_f64(tap.1) }));
             self.taps.resize(start + (nth + 1) * per_column, Tap { element: ELEMENTS as u32, weight: F::ZERO });
         }
-        memory::reserve(&mut self.blocks, 1)?;
         let (columns, taps) = (first..first + columns.len(), start..self.taps.len());
-        self.blocks.push(Block { pixels, columns, starts_sums, ends_sums, taps });
-        Ok(())
+        memory::push(&mut self.blocks, Block { pixels, columns, starts_sums, ends_sums, taps })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Block, &[Tap<F>])> {

@@ -49,9 +49,7 @@ impl RoiPoolOptions {
         let plan = Plan::new(self, direction, &[*map], boxes, pooled)?;
         if let Some(argmax) = argmax {
             argmax.expect_shape("argmax", pooled.shape())?;
-            if argmax.dtype != DType::I32 {
-                return Err(Error::input("argmax", "int32", argmax.dtype.name()));
-            }
+            argmax.expect_dtype("argmax", DType::I32)?;
             expect_room_in_argmax(direction.names::<Self>().0, map.shape())?;
         }
         Ok(plan)

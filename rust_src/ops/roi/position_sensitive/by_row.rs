@@ -82,8 +82,7 @@ impl<'a, F: Real> Bands<'a, F> {
             while let Some(top) = strip.rows.first() {
                 let band = top.pixel as usize / self.rows;
                 let list = &mut lists[self.set.rois[strip.roi].image * self.per_image + band];
-                memory::reserve(list, 1)?;
-                list.push(Strip { rows: strip.take_above((band + 1) * self.rows), ..strip });
+                memory::push(list, Strip { rows: strip.take_above((band + 1) * self.rows), ..strip })?;
             }
         }
         Ok(lists)

@@ -124,8 +124,7 @@ impl<'a> Schedule<'a> {
         while start < rois.len() {
             let run = longest_run(start);
             (start, cycles) = (run.rois.end, cycles.saturating_add(run.cycles().saturating_mul(blocks)));
-            memory::reserve(&mut runs, 1)?;
-            runs.push(run);
+            memory::push(&mut runs, run)?;
         }
         Ok((runs, cycles))
     }
