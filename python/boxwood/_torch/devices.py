@@ -19,6 +19,13 @@ def is_on_card(tensor: Tensor) -> bool:
     return tensor.is_cuda and _CUDA_IS_NVIDIA
 
 
+def is_on_cpu(first_argument: Tensor | list[Tensor] | None) -> bool:
+    """A missing tensor counts as being there, so that the kernel refuses it by name."""
+    if isinstance(first_argument, Tensor):
+        return first_argument.is_cpu
+    return all(tensor.is_cpu for tensor in first_argument or ())
+
+
 def has_kernels(operator: str, first_argument: Tensor | list[Tensor], may_try: bool = True) -> bool:
     """On a card, this runs the operator's trial if it is due. A caller whose tensors may be fake passes False."""
     if isinstance(first_argument, Tensor):

@@ -56,7 +56,7 @@ class Operator(ABC, Generic[Params, Result]):
 
     def kernel(self, *args: Any) -> Result:
         """Runs on the devices that have kernels of ours."""
-        if not (self.declaration.has_cuda_kernel or all(first.is_cpu for first in flatten(args[:1]))):
+        if not (self.declaration.has_cuda_kernel or devices.is_on_cpu(args[0])):
             return self.without_kernel(*args)
         return _native.run(self.name, args, results.allocate)  # type: ignore[no-any-return]
 

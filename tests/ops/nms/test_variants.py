@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from benches.workloads import scattered_boxes
-from boxwood import ops
+from boxwood import InputError, ops
 from tests.contract.cases import multiclass_nms, nms, nms_rotated
 from tests.ops.nms import test_sizes
 from tests.references import nms as reference
@@ -165,3 +165,11 @@ def test_operators_can_be_called_without_the_later_settings():
     assert_identical(operators.nms_rotated(boxes, scores, None, 0.3, None, None, greedy=False), expected)
     head = multiclass_nms.head(1, 20, 3).values()
     assert_identical(operators.multiclass_nms(*head, 0.5, 9, None, False), ops.multiclass_nms(*head, 0.5, 9))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("soft_nms", (0.3, 0.5, 0.1, "linear")), ("merge_boxes", (0.3, "iou", "union"))]
+)
+def test_an_operator_without_a_gpu_kernel_names_missing_boxes(name, settings):
+    with pytest.raises(InputError, match="boxes: expected a tensor"):
+        getattr(torch.ops.boxwood, name)(None, torch.rand(3), None, *settings)
