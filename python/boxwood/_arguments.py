@@ -56,6 +56,12 @@ def whole(name: str, value: Any) -> int:
     return value if -_LARGEST < value < _LARGEST else _LARGEST if value > 0 else 1 - _LARGEST
 
 
+def count(name: str, value: Any) -> int:
+    if (number := whole(name, value)) < 0:
+        raise refusal(name, "0 or more", number)
+    return number
+
+
 def _at_most(name: str, value: Any, most: int) -> int:
     number = whole(name, value)
     if not _is_symbolic(number) and number > most:
@@ -258,4 +264,4 @@ def points_per_level(value: Any) -> list[int] | None:
         return None
     if not is_list(value):
         raise refusal("points_per_level", "a list of integers", repr(value))
-    return [whole("points_per_level", count) for count in value]
+    return [whole("points_per_level", points) for points in value]

@@ -213,6 +213,16 @@ def crop_inputs(images: Any, boxes: Any, rotated: bool, channels_first: bool | N
     return batch, rois(tables, batch, "images", numbers)
 
 
+def normalising(frames: list[Array], mean: Any, std: Any) -> tuple[list[Array], list[float], list[float], bool]:
+    """The frames to read, the means, the deviations, and whether the operator is to reverse the channels."""
+    means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
+    if any(frame.dtype.kind in "iu" for frame in frames):
+        _arguments.expect_pixel_units(means, stds)
+    # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
+    is_reversed = all(frame.strides[-1] < 0 for frame in frames)
+    return [frame[..., ::-1] for frame in frames] if is_reversed else frames, means, stds, is_reversed
+
+
 def zeros(shape: Sequence[int], dtype: DTypeLike) -> Array:
     try:
         return np.zeros(shape, dtype)

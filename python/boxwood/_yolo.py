@@ -71,10 +71,10 @@ def yolo_detections(
         "task": _arguments.choice("task", task, ("detect", "segment", "pose", "obb")),
         "score_threshold": _arguments.real("score_threshold", score_threshold),
         "iou_threshold": _arguments.real("iou_threshold", iou_threshold),
-        "max_output": _count("max_output", max_output),
+        "max_output": _arguments.count("max_output", max_output),
         "class_agnostic": _arguments.flag("class_agnostic", class_agnostic),
         "layout": None if layout is None else _arguments.choice("layout", layout, ("v5", "v8", "end2end")),
-        "class_count": None if class_count is None else _count("class_count", class_count),
+        "class_count": None if class_count is None else _arguments.count("class_count", class_count),
         "keypoint_shape": None if keypoint_shape is None else _two("keypoint_shape", keypoint_shape),
     }
     size = _two("input_size", _arguments.pair("input_size", input_size))
@@ -97,16 +97,10 @@ def _floats(data: bytearray, *shape: int) -> NDArray[np.float32]:
     return np.frombuffer(data, np.float32).reshape(shape)
 
 
-def _count(name: str, value: Any) -> int:
-    if (count := _arguments.whole(name, value)) < 0:
-        raise refusal(name, "0 or more", count)
-    return count
-
-
 def _two(name: str, value: Any) -> list[int]:
     if not _arguments.is_list(value) or len(value) != 2:
         raise refusal(name, "two numbers", repr(value))
-    return [_count(name, number) for number in value]
+    return [_arguments.count(name, number) for number in value]
 
 
 def _outputs(outputs: Any) -> list[_arrays.Array]:
@@ -125,7 +119,7 @@ def _frame_sizes(value: Any) -> list[list[int]]:
             raise refusal(
                 "frame_size", "a height and a width, or a list of such", f"{type(size).__name__} {size!s:.60}"
             )
-        if len(size) == 3 and _count("frame_size", size[2]) > _MOST_CHANNELS:
+        if len(size) == 3 and _arguments.count("frame_size", size[2]) > _MOST_CHANNELS:
             raise refusal("frame_size", "a height and a width, and then at most 4 channels", tuple(size))
         found.append(_two("frame_size", size[:2]))
     return found

@@ -317,14 +317,9 @@ def crop_boxes(
     """Cuts `[K, 4]` or rotated `[K, 5]` boxes out of `[H, W, C]`, as normalised `[K, C, *output_size]`."""
     sampling_ratio, rotated, channels_first = _arguments.crop_boxes(images, sampling_ratio, rotated, channels_first)
     images, table = _arrays.crop_inputs(images, boxes, rotated, channels_first)
-    means, stds = _arguments.per_channel("mean", mean), _arguments.per_channel("std", std)
-    if images.dtype.kind in "iu":
-        _arguments.expect_pixel_units(means, stds)
+    (images,), *normalisation = _arrays.normalising([images], mean, std)
     size = _arguments.pair("output_size", output_size)
-    # A negative stride would cost a copy of the frame, and `frame[..., ::-1]` is how people turn BGR into RGB.
-    is_reversed = images.strides[-1] < 0
-    images = images[..., ::-1] if is_reversed else images
-    return _run("crop_boxes", images, table, size, sampling_ratio, means, stds, is_reversed)
+    return _run("crop_boxes", images, table, size, sampling_ratio, *normalisation)
 
 
 def letterbox(
@@ -336,14 +331,9 @@ def letterbox(
     channels_first: bool | None = None,
 ) -> NDArray[np.float32]:
     """Scales `[H, W, C]` frames of any sizes to fit, and centres them, in normalised float32 `[N, C, *size]`."""
-    frames = _arrays.frames(images, channels_first)
-    fills, means, stds = map(_arguments.per_channel, ("fill", "mean", "std"), (fill, mean, std))
-    if any(frame.dtype.kind in "iu" for frame in frames):
-        _arguments.expect_pixel_units(means, stds)
-    # As in `crop_boxes`.
-    is_reversed = all(frame.strides[-1] < 0 for frame in frames)
-    frames = [frame[..., ::-1] if is_reversed else frame for frame in frames]
-    return _run("letterbox", frames, _arguments.pair("size", size), fills, means, stds, is_reversed)
+    frames, fills = _arrays.frames(images, channels_first), _arguments.per_channel("fill", fill)
+    frames, *normalisation = _arrays.normalising(frames, mean, std)
+    return _run("letterbox", frames, _arguments.pair("size", size), fills, *normalisation)
 
 
 def paste_masks(

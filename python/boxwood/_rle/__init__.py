@@ -144,9 +144,8 @@ class RleMasks:
 
         Pixels that share a corner are in one region.
         """
-        return RleMasks._of(
-            self._runs.without_small_regions(inputs.count("islands", islands), inputs.count("holes", holes))
-        )
+        islands, holes = _arguments.count("islands", islands), _arguments.count("holes", holes)
+        return RleMasks._of(self._runs.without_small_regions(islands, holes))
 
     def draw(self, image: Any, colors: Any, alpha: float = 0.5) -> NDArray[np.uint8]:
         """A copy of a uint8 `[H, W, 3]` image, with each mask blended over it in order.

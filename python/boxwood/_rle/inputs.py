@@ -70,15 +70,9 @@ def whole_numbers(name: str, value: Any, most: int) -> Array:
     return numbers.astype(np.int64)
 
 
-def count(name: str, value: Any) -> int:
-    if (number := _arguments.whole(name, value)) < 0:
-        raise refusal(name, "0 or more", number)
-    return number
-
-
 def size(name: str, value: Any) -> tuple[int, int]:
     height, width = _arguments.pair(name, value)
-    return count(name, height), count(name, width)
+    return _arguments.count(name, height), _arguments.count(name, width)
 
 
 def index(value: Any) -> Any:
