@@ -61,7 +61,7 @@ def patch_torchvision(*, cuda: bool = False) -> Patch:
 
 
 def patch_transformers(model: Any = None, *, cuda: bool = False) -> Patch:
-    """Sends the deformable attention and the masks of Hugging Face models to boxwood, or only the attention of `model`.
+    """Sends Hugging Face models' deformable attention, masks and losses to boxwood, or only `model`'s attention.
 
     CUDA tensors stay with transformers unless `cuda` is true. Every call on a model, a `torch.nn.Module`, returns the
     same handle, which lists its layers. A model with no deformable attention is an `InputError`.
@@ -76,7 +76,7 @@ def patch_transformers(model: Any = None, *, cuda: bool = False) -> Patch:
 
 
 def patch_ultralytics(*, cuda: bool = False) -> Patch:
-    """Sends Ultralytics' NMS, masks, IoU and attention to boxwood, in the whole process, for models already built too.
+    """Sends Ultralytics' NMS, masks, IoU, attention and assigners to boxwood, for models already built too.
 
     CUDA tensors stay with Ultralytics unless `cuda` is true. Every call returns the same handle, which lists the
     functions that were replaced and those that keep their own code.

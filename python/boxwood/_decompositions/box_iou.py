@@ -1,4 +1,4 @@
-"""The overlap of upright boxes, by the formulas of `rust_src/ops/overlap/upright/pair.rs`."""
+"""The overlap of upright boxes, by the formulas of `rust_src/geometry/pair.rs`."""
 
 import math
 
@@ -29,7 +29,7 @@ def _read(boxes: Tensor, fmt: str) -> tuple[Tensor, Tensor, Tensor]:
     return (place, place + rest, rest) if fmt == "xywh" else (place - rest / 2, place + rest / 2, rest)
 
 
-def _area(sides: Tensor) -> Tensor:
+def area(sides: Tensor) -> Tensor:
     return sides[..., 0] * sides[..., 1]
 
 
@@ -48,13 +48,13 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str, aligned: bool, metric: str
     pair = [boxes1, boxes2] if aligned else [boxes1.unsqueeze(-2), boxes2.unsqueeze(-3)]
     pair = [boxes if boxes.is_floating_point() or boxes.element_size() < 4 else wide(boxes) for boxes in pair]
     (low1, high1, sides1), (low2, high2, sides2) = (_read(boxes.to(working_dtype(*pair)), fmt) for boxes in pair)
-    shared = _area(_clamped(high1.minimum(high2) - low1.maximum(low2)))
-    whole = whole_area(metric, shared, _area(sides1), _area(sides2))
+    shared = area(_clamped(high1.minimum(high2) - low1.maximum(low2)))
+    whole = whole_area(metric, shared, area(sides1), area(sides2))
     result = iou = torch.where(shared.isnan(), shared, _ratio(shared, whole))
     if metric in ("giou", "diou", "ciou"):
         hull = _clamped(high1.maximum(high2) - low1.minimum(low2))
         if metric == "giou":
-            result = iou - _ratio(_area(hull) - whole, _area(hull))
+            result = iou - _ratio(area(hull) - whole, area(hull))
         else:
             offset = ((low1 - low2) + (high1 - high2)) / 2
             result = iou - offset.square().sum(-1) / (hull.square().sum(-1) + GUARD)

@@ -1,7 +1,5 @@
 """Other libraries' conventions for boxes, in ours."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,11 +17,6 @@ def records_gradients(*tensors: Tensor) -> bool:
 def just_below(threshold: float) -> float:
     """A float32 is above this if it is at least the threshold."""
     return float(np.nextafter(np.float32(threshold), np.float32("-inf")))
-
-
-def row_beside(numbers: Sequence[float], like: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """On the device of `like`. A blocking copy would wait for the GPU."""
-    return torch.tensor(numbers, dtype=dtype, device="cpu").to(like.device, non_blocking=True)
 
 
 def with_offset(boxes: Tensor, offset: int) -> Tensor:

@@ -1,5 +1,6 @@
-"""Small tables on their way between a device and NumPy, for work whose shapes depend on the data."""
+"""Small tables on their way between a device and the host, and work on them whose shapes depend on the data."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,11 @@ def on_host(*tensors: Tensor) -> list[NDArray[np.float64]]:
 def beside(array: NDArray[Any], like: Tensor) -> Tensor:
     """On the device of `like`. A blocking copy would wait for the GPU."""
     return torch.from_numpy(array).to(like.device, non_blocking=True)
+
+
+def row_beside(numbers: Sequence[float], like: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Like `beside`, for Python's numbers."""
+    return torch.tensor(numbers, dtype=dtype, device="cpu").to(like.device, non_blocking=True)
 
 
 def starts_of_runs(*keys: NDArray[Any]) -> Integers:

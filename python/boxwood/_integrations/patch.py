@@ -12,11 +12,6 @@ LOCK = threading.RLock()
 """Held while any patch is applied or undone. Its holder must not import, since imports wait for it."""
 
 
-def no_change() -> Undo:
-    """A step that is there for its description, which says what is left alone and why."""
-    return lambda: None
-
-
 class Patch:
     """What one of the `patch_*` functions has changed. Printing it lists that.
 

@@ -87,10 +87,6 @@ def nothing(*_args: Any, **_kwargs: Any) -> tuple[()]:
     return ()
 
 
-def always(*_args: Any, **_kwargs: Any) -> bool:
-    return True
-
-
 def runs_are_wanted(*_args: Any, **_kwargs: Any) -> bool:
     return tensors.thread.wants_runs
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from boxwood import ops
 from boxwood._errors import refusal
 from boxwood._integrations import supplying
-from boxwood._integrations.boxes import row_beside, widened
+from boxwood._integrations.boxes import widened
+from boxwood._integrations.host import row_beside
 
 
 class _Settings(NamedTuple):

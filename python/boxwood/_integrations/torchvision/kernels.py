@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import boxwood.ops  # noqa: F401 (registers the operators)
-from boxwood._integrations.boxes import with_whole_indices
+from boxwood._integrations.boxes import widened, with_whole_indices
 
 _ours = torch.ops.boxwood
 _LAST_FOUR = slice(-4, None)
@@ -23,8 +23,7 @@ def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Any:
 
 def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Any:
     """torchvision's result is float32 whatever the boxes, and has no gradient."""
-    first, second = (boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32)) for boxes in (boxes1, boxes2))
-    return _ours.box_iou_rotated(first, second, False).float()
+    return _ours.box_iou_rotated(widened(boxes1.detach()), widened(boxes2.detach()), False).float()
 
 
 def _roi_align(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *sampling: Any) -> Any:

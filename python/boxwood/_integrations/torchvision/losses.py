@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
-from boxwood._decompositions.box_iou import GUARD, diagonal_angle
+from boxwood._decompositions.box_iou import GUARD, area, diagonal_angle
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Row
 from boxwood._torch import private
@@ -70,18 +70,14 @@ def _has_flat(boxes: Tensor) -> bool:
     return bool(boxes.numel() and (boxes[..., 3] - boxes[..., 1]).abs().min() == 0)
 
 
-def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]
-
-
 def _complete_overlap(first: Tensor, second: Tensor, eps: float) -> Tensor:
     """The caller's `eps` goes only into the weight of the mismatch."""
     # With each coordinate in one run of memory, torch's loops are several times as fast.
     first, second = (boxes.movedim(-1, 0).contiguous().movedim(0, -1) for boxes in (first, second))
     (low1, high1), (low2, high2) = first.chunk(2, -1), second.chunk(2, -1)
     sides1, sides2, hull = high1 - low1, high2 - low2, high1.maximum(high2) - low1.minimum(low2)
-    shared = _area((high1.minimum(high2) - low1.maximum(low2)).relu())
-    iou, offset = shared / (_area(sides1) + _area(sides2) - shared + GUARD), (low1 + high1 - low2 - high2) / 2
+    shared = area((high1.minimum(high2) - low1.maximum(low2)).relu())
+    iou, offset = shared / (area(sides1) + area(sides2) - shared + GUARD), (low1 + high1 - low2 - high2) / 2
     overlap = iou - offset.square().sum(-1) / (hull.square().sum(-1) + GUARD)
     mismatch = 4 / math.pi**2 * (diagonal_angle(sides1) - diagonal_angle(sides2)).square()
     with torch.no_grad():  # Unlike `detach`, this lets forward mode through, as torchvision does.

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from boxwood import ops
 from boxwood._decompositions import mask_bits, paste_masks
+from boxwood._integrations.boxes import records_gradients
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, ForExport, Row
 from boxwood._integrations.torchvision.export import are_dynamic
 
 
 def _paste(masks: Tensor, boxes: Tensor, img_shape: tuple[int, int], padding: int) -> Tensor:
-    if masks.requires_grad and torch.is_grad_enabled():  # The boxes may: they are rounded.
+    if records_gradients(masks):  # The boxes may: they are rounded.
         raise Declined("it wants a gradient")
     height, width = img_shape
     return ops.paste_masks(*_padded(masks, boxes, padding), (height, width), padding="border")[:, None]

@@ -13,7 +13,7 @@ from torch import DispatchKey, DispatchKeySet, Tensor
 
 from boxwood._errors import InputError
 from boxwood._integrations import counts
-from boxwood._integrations.patch import Steps, Undo, no_change
+from boxwood._integrations.patch import Steps, Undo
 from boxwood._integrations.replacing import devices, overrides
 from boxwood._integrations.replacing.library import UNLISTED, Library
 from boxwood._integrations.torchvision import export, losses, masks, overlap, pooling, suppression
@@ -102,7 +102,7 @@ def _install(*routers: Router) -> Undo:
     """They stay, and pass every call on while the patch is not in force."""
     for router in routers:
         router.install()
-    return no_change()
+    return lambda: None
 
 
 def _steps(device_types: tuple[str, ...]) -> Steps:

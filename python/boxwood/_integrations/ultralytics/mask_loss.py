@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from boxwood._integrations.boxes import row_beside, widened
-from boxwood._integrations.host import beside, on_host, starts_of_runs
+from boxwood._integrations.boxes import widened
+from boxwood._integrations.host import beside, on_host, row_beside, starts_of_runs
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Row
 from boxwood._integrations.ultralytics.windows import logits_in_windows, pixel_bounds

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from boxwood import ops
-from boxwood._integrations.boxes import row_beside
+from boxwood._integrations.host import row_beside
 from boxwood._integrations.replacing import trial
 from boxwood._integrations.replacing.row import Call, Declined, Row
 

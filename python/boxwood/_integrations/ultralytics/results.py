@@ -131,7 +131,7 @@ def _outlines_trial(generator: torch.Generator) -> Iterator[Call]:
 
 _VALIDATOR = f"{_VALIDATION}:SegmentationValidator"
 _SCALING = f"{_OPS}:scale_masks", rows.INTERPOLATE
-_on_host = functools.partial(Row, reads=rows.tensors_in, ends_on_host=rows.always)
+_on_host = functools.partial(Row, reads=rows.tensors_in, ends_on_host=lambda *_, **__: True)
 
 ROWS = [
     rows.caller(
