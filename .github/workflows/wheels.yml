@@ -38,7 +38,7 @@ jobs:
           args: --release --locked --out dist --interpreter ${{ runner.os == 'Linux' && matrix.python || 'python' }}
       - name: Run every operator from the wheel, and the tests that need no compiler
         run: |
-          python -m pip install dist/*.whl torch torchvision hypothesis pytest pytest-xdist
+          python -m pip install dist/*.whl torch torchvision hypothesis pytest pytest-xdist shapely
           python -m boxwood check
           python -m pytest -q -n auto -m "not stand_in" tests/contract/test_{autograd,bad_input,eager,fake,numpy,values}.py
       - uses: actions/upload-artifact@v7
