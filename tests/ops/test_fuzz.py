@@ -1,7 +1,7 @@
 """Random calls of every function, through torch and NumPy, and of every registered operator, backward ones included.
 
-They have the contract's arguments, with some of them spoiled. A call may give a result or refuse, but must not crash,
-panic, hang or change its arguments. `make fuzz` runs this for long; `BOXWOOD_FUZZ_SEED` names the first seed.
+They have good arguments, with some of them spoiled. A call may give a result or refuse, but must not crash, panic,
+hang or change its arguments. `make fuzz` runs this for long; `BOXWOOD_FUZZ_SEED` names the first seed.
 """
 
 import faulthandler
@@ -24,6 +24,7 @@ from tests.contract.recording import registered_calls
 from tests.contract.variants import choices, defaults
 from tests.support.accuracy import FLOATS, assert_identical
 from tests.support.layouts import ARRAY_LAYOUTS
+from tests.support.on_host import CALLS
 from tests.support.processes import PATIENCE
 from tests.support.settings import SIMD_LEVELS, reseed, simd_level
 from tests.support.spoiling import laid_out, spoiled, spoiled_within_its_type, with_extremes
@@ -44,12 +45,22 @@ def through_torch(case, arguments):
             output.backward(laid_out(with_extremes(torch.ones_like(output))))
 
 
-def through_numpy(case, arguments):
-    def array(tensor):
-        values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-        return random.choice([np.asarray, np.ndarray.tolist, *ARRAY_LAYOUTS] if values.ndim else [np.asarray])(values)
+def array(tensor):
+    values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+    return random.choice([np.asarray, np.ndarray.tolist, *ARRAY_LAYOUTS] if values.ndim else [np.asarray])(values)
 
+
+def through_numpy(case, arguments):
     case.numpy_function(**map_tensors(array, arguments))
+
+
+def spoil_some(arguments):
+    """Returns the names of those that it spoiled."""
+    keys = [key for key in arguments if key != "self"]
+    chosen = random.choices(keys, k=random.choice([0, 1, 1, 2, 3, 4])) if keys else []
+    for key in chosen:
+        arguments[key] = spoiled(arguments[key])
+    return chosen
 
 
 def contents(arguments):
@@ -57,12 +68,12 @@ def contents(arguments):
     return [tensor.flatten() for tensor in dense]
 
 
-def is_accepted(call, arguments):
+def is_accepted(call, arguments, other_refusals=()):
     before = contents(arguments)
     try:
         with simd_level(random.choice(SIMD_LEVELS)):
             call()
-    except (boxwood.InputError, MemoryError):
+    except (boxwood.InputError, MemoryError, *other_refusals):
         return False
     except (RuntimeError, ValueError) as error:
         # What torch and NumPy raise for a result that cannot be allocated.
@@ -75,9 +86,9 @@ def is_accepted(call, arguments):
 
 
 def fuzz(targets, attempt):
-    """Gives each seed to the next of `targets`. Each of the two tests has half of a long run's time."""
+    """Gives each seed to the next of `targets`. Each of the three tests has a third of a long run's time."""
     first, seconds = int(os.environ.get("BOXWOOD_FUZZ_SEED", 0)), float(os.environ.get("BOXWOOD_FUZZ_SECONDS", 0))
-    end, accepted = time.monotonic() + seconds / 2, 0
+    end, accepted = time.monotonic() + seconds / 3, 0
     try:
         for count, seed in enumerate(itertools.count(first), 1):
             target = targets[seed % len(targets)]
@@ -94,6 +105,10 @@ def fuzz(targets, attempt):
     print(f"{count} calls, {accepted} of them accepted")
 
 
+def label(value):
+    return "tensors" if tensors(value) else repr(value)
+
+
 def test_functions():
     few = {case.name: choices(case) for case in CASES}
     for name in ("crop_boxes", "letterbox"):
@@ -105,9 +120,7 @@ def test_functions():
         draw = random.choice([lambda: case.typical(random.randrange(3)), random.choice(list(case.awkward.values()))])
         arguments = defaults(case) | cast(draw(), random.choice([*FLOATS, torch.float32]))
         arguments |= {key: random.choice(values) for key, values in few[name].items() if random.random() < 0.7}
-        for key in random.choices(list(arguments), k=random.choice([0, 1, 1, 2, 3, 4])):
-            arguments[key] = spoiled(arguments[key])
-            were_spoiled.add((name, key))
+        were_spoiled.update((name, key) for key in spoil_some(arguments))
         route = random.choice([through_torch, through_numpy])
         if accepted := is_accepted(partial(route, case, dict(arguments)), arguments):
             were_taken.update((name, key, label(value)) for key, value in arguments.items())
@@ -117,7 +130,7 @@ def test_functions():
     fuzz(list(few), attempt)
 
     # From the package itself, so that a function or a parameter that the contract's cases forget is missed here.
-    # YOLO's detections have no torch form. The crate's fuzzer calls them.
+    # YOLO's detections have no torch form, and are left to the next test.
     names = set(boxwood.numpy.__all__) - {"yolo_detections", "YoloDetections"}
     signatures = {name: inspect.signature(getattr(boxwood.ops, name)).parameters for name in names}
     assert were_spoiled == {(name, key) for name in names for key in signatures[name]}
@@ -129,8 +142,25 @@ def test_functions():
         assert drawn - {label(signatures[name][key].default)}, f"{name} only ever ran with the default of {key}"
 
 
-def label(value):
-    return "tensors" if tensors(value) else repr(value)
+def test_runs_and_detections():
+    for function, draw in CALLS.values():
+        function(**draw())  # A draw that is refused as it stands would reach no kernel.
+    were_spoiled = set()
+
+    def attempt(name):
+        function, draw = CALLS[name]
+        arguments = cast(draw(), random.choice([*FLOATS, torch.float32]))
+        were_spoiled.update((function, key) for key in spoil_some(arguments))
+        given = random.choice([arguments, map_tensors(array, arguments)])
+        # Indexing is NumPy's, and so are its errors.
+        other_refusals = (IndexError, OverflowError, ValueError) if name == "__getitem__" else ()
+        return is_accepted(partial(function, **given), arguments, other_refusals)
+
+    fuzz(list(CALLS), attempt)
+
+    assert {name for name in vars(boxwood.RleMasks) if not name.startswith("_")} <= set(CALLS)
+    parameters = {(function, key) for function, _ in CALLS.values() for key in inspect.signature(function).parameters}
+    assert were_spoiled == {(function, key) for function, key in parameters if key != "self"}
 
 
 def test_registered_operators():
