@@ -3,7 +3,10 @@
 import pytest
 import torch
 
-from boxwood import ops
+from boxwood import RleMasks, ops
+from tests.contract.cases.assign_task_aligned import grid, scene
+from tests.contract.cases.masks_to_boxes import blobs
+from tests.contract.cases.resize_masks import smooth
 from tests.support.accuracy import assert_accurate, assert_identical
 
 PAST = 2**31 + 2**22
@@ -14,6 +17,13 @@ ROI_OPERATORS = {
     "ps_roi_pool": lambda input, rois: ops.ps_roi_pool(input, rois, 2),
     "multi_scale_roi_align": lambda input, rois: ops.multi_scale_roi_align([input], rois, 2, [1.0]),
     "roi_align_rotated": lambda input, rois: ops.roi_align_rotated(input, torch.cat([rois, rois[:, -1:]], 1), 2),
+}
+MASK_MAKERS = {
+    "resize_masks": lambda logits: ops.resize_masks(logits, 2048, 0.0),
+    "paste_masks": lambda logits: ops.paste_masks(
+        logits, torch.tensor([[9.0, 9, 2000, 2000]] * len(logits)), 2048, 0.0
+    ),
+    "RleMasks": lambda logits: torch.from_numpy(RleMasks.from_resized(logits, 2048).to_dense()),
 }
 
 
@@ -78,3 +88,33 @@ def test_multiclass_nms_of_a_huge_batch():
 def test_rotated_iou_of_a_huge_number_of_pairs():
     boxes = (torch.rand(46_400, 5) * torch.tensor([3000, 3000, 60, 60, 360])).bfloat16()
     assert_accurate(ops.box_iou_rotated(boxes, boxes)[-3:], ops.box_iou_rotated(boxes[-3:].double(), boxes))
+
+
+def test_assignment_in_a_huge_batch():
+    arguments = scene(1, 9, grid(320), classes=2048)
+    scores, points = arguments.pop("scores").bfloat16(), arguments.pop("points")
+    batch = ending_with(scores)
+    many = {name: arguments[name].repeat_interleave(len(batch), 0) for name in ("boxes", "truth", "labels")}
+    actual = [tensor[-1:] for tensor in ops.assign_task_aligned(batch, points=points, **many)]
+    assert_identical(actual, ops.assign_task_aligned(scores, points=points, **arguments))
+
+
+def test_letterbox_of_a_huge_batch():
+    frame = torch.randint(256, (1, 1080, 1920, 3), dtype=torch.uint8)
+    assert_identical(ops.letterbox(ending_with(frame), 32)[-1:], ops.letterbox(frame, 32))
+
+
+@pytest.mark.parametrize("name", MASK_MAKERS)
+def test_masks_to_a_huge_result(name):
+    logits = smooth(1, 20, 30)
+    assert_identical(MASK_MAKERS[name](logits.expand(PAST // 2**22, -1, -1))[-1:], MASK_MAKERS[name](logits))
+
+
+def test_argmax_of_a_huge_batch():
+    scores = torch.randn(1, 16, 512, 512).bfloat16()
+    assert_identical(ops.resize_argmax(ending_with(scores), 16)[-1:], ops.resize_argmax(scores, 16))
+
+
+def test_runs_of_a_huge_batch():
+    mask = blobs(1, 2048, 2048)
+    assert RleMasks.from_dense(ending_with(mask))[-1] == RleMasks.from_dense(mask)
