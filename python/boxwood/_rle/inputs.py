@@ -64,7 +64,8 @@ def labels(value: Any) -> Array | None:
 
 def whole_numbers(name: str, value: Any, most: int) -> Array:
     numbers = array(name, value)
-    wrong = numbers[~((numbers >= 0) & (numbers <= most) & (numbers == np.floor(numbers)))]
+    wide = numbers.astype(np.float64)  # In a narrow float, `most` would be rounded up, or be infinite.
+    wrong = numbers[~((wide >= 0) & (wide <= most) & (wide == np.floor(wide)))]
     if wrong.size or numbers.dtype.kind == "b":
         raise refusal(name, f"whole numbers from 0 to {most}", wrong[0] if wrong.size else "bools")
     return numbers.astype(np.int64)

@@ -135,17 +135,17 @@ fn pyramid(draw: &mut Draw) -> Outcome {
 
 fn frames(draw: &mut Draw) -> Outcome {
     let [channels, rows, columns] = [6, 40, 150].map(|most| draw.size(most));
-    let (mut sources, mut count) = (Vec::new(), 0);
+    let (mut sources, mut count, is_planar) = (Vec::new(), 0, draw.rng.bool());
     for _ in 0..draw.size(3) {
         let ([images, height, width], is_batch) = ([3, 60, 300].map(|most| draw.size(most)), draw.rng.bool());
         let kind = if draw.rng.bool() { Kind::U8 } else { draw.number() };
-        let shape = [images, height, width, channels];
+        let shape = if is_planar { [images, channels, height, width] } else { [images, height, width, channels] };
         sources.push(draw.tensor(kind, &shape[usize::from(!is_batch)..], |draw, _| draw.value(255.0)));
         count += if is_batch { images } else { 1 };
     }
     let [fill, mean, std] =
         [(); 3].map(|()| vec![draw.setting(); draw.one_of([1, 1, channels, channels, channels, 2])]);
-    let options = LetterboxOptions::default().reverse_channels(draw.rng.bool());
+    let options = LetterboxOptions::default().reverse_channels(draw.rng.bool()).channels_first(is_planar);
     let options = if draw.rng.bool() { options.fill(&fill).normalize(&mean, &std) } else { options };
     let (views, shape) =
         (|| sources.iter().map(Tensor::view).collect::<Result<Vec<_>>>(), [count, channels, rows, columns]);

@@ -67,6 +67,9 @@ fn parsed(draw: &mut Draw) -> Outcome {
 
 fn exercise(draw: &mut Draw, runs: RleMasks) -> Result<()> {
     let (count, [height, width]) = (runs.len(), runs.image_size());
+    let lengths = runs.to_lengths()?;
+    let records: Vec<_> = lengths.iter().map(|lengths| CocoCounts::Lengths(lengths)).collect();
+    assert_eq!(RleMasks::from_coco([height, width], &records), Ok(runs.clone()));
     let strings = runs.to_coco()?;
     let records: Vec<_> = strings.iter().map(|text| CocoCounts::Compressed(text.as_bytes())).collect();
     assert_eq!(RleMasks::from_coco([height, width], &records), Ok(runs.clone()));
@@ -89,7 +92,11 @@ fn exercise(draw: &mut Draw, runs: RleMasks) -> Result<()> {
             let others = if draw.one_of([true, false]) { runs.clone() } else { runs.select(&[])? };
             runs.iou(&others, &MaskIouOptions::default().metric(mask_bits::metric(draw)))?;
         }
-        _ => assert_distinct(runs.nms(scores.view()?, None, &MaskNmsOptions::new(draw.setting()))?, scores.view()?),
+        _ => {
+            let labels = draw.tensor(Kind::U8, &[count], |_, nth| (nth % 3) as f64);
+            let idxs = draw.rng.bool().then(|| labels.view()).transpose()?;
+            assert_distinct(runs.nms(scores.view()?, idxs, &MaskNmsOptions::new(draw.setting()))?, scores.view()?);
+        }
     }
     Ok(())
 }

@@ -228,6 +228,7 @@ IMAGE = np.zeros((300, 400, 3), np.uint8)
         ("groups", lambda masks: masks.united([0])),
         ("groups", lambda masks: masks.united([0, -1])),
         ("groups", lambda masks: masks.united([0, 2**40])),
+        ("groups", lambda masks: masks.united(np.array([0, np.inf], np.float16))),
         ("groups", lambda masks: masks.united([[0, 1]])),
         ("islands", lambda masks: masks.without_small_regions(-1)),
         ("holes", lambda masks: masks.without_small_regions(holes=0.01)),
