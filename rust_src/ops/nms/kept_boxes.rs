@@ -110,7 +110,10 @@ impl<S: Simd, B: NmsBox> Candidate<S, B> {
 
     /// Whether a box of `block` suppresses this one. Unless boxes are upright, `clashes` decides that for each lane
     /// that passes [`Self::overlaps`].
-    #[inline(always)]
+    ///
+    /// A debug build gives each inlined copy its own room on the stack, which would be more than a thread has.
+    #[cfg_attr(debug_assertions, inline)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn any_in(&self, block: &Block<B::Real>, clashes: impl FnMut(usize) -> bool) -> bool {
         if !B::IS_UPRIGHT && self.is_thin {
             let near = self.centres_in_corridor(block);
