@@ -22,7 +22,8 @@ fn frames(draw: &mut Draw) -> Outcome {
     let (kind, shape) =
         (draw.float(), if layout == V8 { [images, numbers, anchors] } else { [images, anchors, numbers] });
     let head = draw.tensor(kind, &shape, |draw, nth| {
-        match if layout == V8 { nth / anchors % numbers } else { nth % numbers } {
+        // A spoiled shape may have elements although there are no anchors.
+        match if layout == V8 { nth / anchors.max(1) % numbers } else { nth % numbers } {
             5 if layout == EndToEnd => draw.rng.u8(..3).into(),
             number if number < 4 || (number >= first_extra && task != Pose) => draw.value(90.0),
             _ => draw.rng.f64(),
