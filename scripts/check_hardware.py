@@ -6,6 +6,7 @@ compute-sanitizer that is absent or refuses the device, is only reported.
 
 import argparse
 import importlib
+import signal
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,8 @@ def check(args: argparse.Namespace, site: Path) -> list[str]:
 
 def main() -> None:
     args = parse_arguments()
+    # A step has a session of its own, and would outlive a plain kill.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as site:
         failed = check(args, Path(site))
     sys.exit(f"Did not pass: {', '.join(failed)}." if failed else 0)
