@@ -135,7 +135,7 @@ def test_a_librarys_loader_is_of_its_usual_class(first, tmp_path):
 import importlib.machinery, importlib.util
 assert isinstance(importlib.util.find_spec("torchvision").loader, importlib.machinery.SourceFileLoader)
 """
-    run(sys.executable, "-c", script, env=with_path(tmp_path))
+    run(sys.executable, "-c", script, PYTHONPATH=with_path(tmp_path))
 
 
 @pytest.mark.parametrize("command", ["true", "no-such-command"])

@@ -63,8 +63,10 @@ def test_it_times_all_that_the_patch_replaces(monkeypatch, capsys):
     assert taken == rows | {f"torchvision::{name}" for name in patching._NAMES}
     lines = capsys.readouterr().out.splitlines()
     _, _, *table = (line.split("|")[1:-1] for line in lines if line.startswith("|"))
-    assert all(len(cells) == 5 and cells[-1].endswith("x ") for cells in table)
-    assert lines[-1].startswith(f"**Of {len(table)} rows, {len(table)} were timed")
+    untimed = [cells[0].strip() for cells in table if not cells[-1].endswith("x ")]
+    assert {len(cells) for cells in table} == {5}
+    assert untimed == ([] if hasattr(torch.ops.torchvision, "box_iou_rotated") else ["box_iou, rotated"])
+    assert lines[-1].startswith(f"**Of {len(table)} rows, {len(table) - len(untimed)} were timed")
     assert any(line.startswith(f"- torch: {torch.__version__}") for line in lines)
 
 

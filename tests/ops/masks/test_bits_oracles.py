@@ -1,5 +1,6 @@
-"""`masks_to_boxes`, `mask_iou` and `mask_nms` against other libraries."""
+"""`masks_to_boxes`, `mask_iou`, `mask_nms` and `connected_components` against other libraries."""
 
+import cv2
 import numpy as np
 import pytest
 import supervision
@@ -8,6 +9,7 @@ import torchvision
 from pycocotools import mask as coco
 
 import boxwood.numpy
+from benches import workloads
 from boxwood import ops
 from tests.contract.cases.masks_to_boxes import blobs, specks
 from tests.support.accuracy import assert_identical
@@ -37,3 +39,12 @@ def test_iou_and_nms_are_supervisions(metric):
     kept = found.with_nms(0.4, overlap_metric=theirs, overlap_on="mask").data["row"].tolist()
     assert len(kept) < 90
     assert sorted(boxwood.numpy.mask_nms(masks, scores, 0.4, labels, metric)) == sorted(kept)
+
+
+@pytest.mark.parametrize("connectivity", [4, 8])
+def test_components_of_real_masks_are_those_of_opencv(connectivity):
+    masks = workloads.sam()[0] > 0
+    for mask, labels, areas in zip(masks.numpy(), *ops.connected_components(masks, connectivity), strict=True):
+        count, theirs, table, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=connectivity)
+        assert np.array_equal(areas, table[theirs, cv2.CC_STAT_AREA] * mask)
+        assert len(np.unique(labels.numpy() * count + theirs)) == count == labels.max() + 1

@@ -1,9 +1,7 @@
-"""Resizing beside torch's own, and on devices that have no kernel. Connected components beside OpenCV's."""
+"""Resizing beside torch's own, and on devices that have no kernel."""
 
 from unittest import mock
 
-import cv2
-import numpy as np
 import pytest
 import torch
 
@@ -48,12 +46,3 @@ def test_other_devices_take_a_few_masks_at_a_time(case, key, pixels, monkeypatch
 def test_other_devices_refuse_what_the_kernel_does():
     with mock.patch.object(devices, "has_kernels", return_value=False), pytest.raises(InputError, match="window"):
         ops.resize_masks(torch.ones(1, 4, 4), 8, window=(0, 0, 5, 4))
-
-
-@pytest.mark.parametrize("connectivity", [4, 8])
-def test_components_of_real_masks_are_those_of_opencv(connectivity):
-    masks = workloads.sam()[0] > 0
-    for mask, labels, areas in zip(masks.numpy(), *ops.connected_components(masks, connectivity), strict=True):
-        count, theirs, table, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=connectivity)
-        assert np.array_equal(areas, table[theirs, cv2.CC_STAT_AREA] * mask)
-        assert len(np.unique(labels.numpy() * count + theirs)) == count == labels.max() + 1
