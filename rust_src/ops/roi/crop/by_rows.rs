@@ -1,6 +1,6 @@
 //! Upright crops that resample each row of the image once, and blend those lines straight into the output.
 //!
-//! That is several times as fast as transposing, wherever there is a quick way to pick out the pixels of a row.
+//! That is mostly faster than transposing, wherever there is a quick way to pick out the pixels of a row.
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
