@@ -12,7 +12,7 @@ use fearless_simd::prelude::*;
 use super::copy::copy;
 use crate::real::{Real, V};
 use crate::vector::{LANES, Vector};
-use crate::{Result, View, ViewMut};
+use crate::{Element, Result, View, ViewMut};
 
 /// Up to here, float32 holds every whole position.
 pub(crate) const LARGEST_FLOAT32_SIDE: usize = 1 << 23;
@@ -50,12 +50,12 @@ impl Bordered {
 
     /// Fills `part` of a map from `source`, which is `[channel, row, column]`, and pads its pixels to `depth` with zeros.
     /// The part starts at row `first` of the bordered map, and is whole rows unless it is the last.
-    pub fn fill<F: Real>(self, source: View, part: &mut [F], first: usize, depth: usize) -> Result<()> {
+    pub fn fill<T: Element>(self, source: View, part: &mut [T], first: usize, depth: usize) -> Result<()> {
         let (channels, row_len) = (source.shape()[0], self.pitch() * depth);
         for (row, values) in (first..).zip(part.chunks_mut(row_len)) {
             let has_pixels = (1..=self.height).contains(&row) && channels == depth;
             let zeros = if has_pixels { depth } else { values.len() };
-            values[..zeros].fill(F::ZERO);
+            bytemuck::fill_zeroes(&mut values[..zeros]);
         }
         let rows = first.max(1) - 1..(first + part.len() / row_len).saturating_sub(1).min(self.height);
         if rows.start < rows.end {

@@ -28,11 +28,23 @@ pub(super) fn for_each<T: Stored, const N: usize>(
     results: [Option<ViewMut>; N],
     run: impl Fn(&Value<T>, &Block, [Option<ViewMut>; N]) -> Result<()> + Sync,
 ) -> Result<()> {
+    let copy = |groups, heads| Value::copy(plan, value, groups, heads);
+    for_each_with(plan, Value::borrow(plan, value), copy, results, run)
+}
+
+/// [`for_each`] with the value in any form. Unless it is `borrowed`, `copy` makes it of some groups of so many heads.
+pub(super) fn for_each_with<V: Sync, const N: usize>(
+    plan: &Plan,
+    borrowed: Option<V>,
+    copy: impl Fn(Range<usize>, usize) -> Result<V>,
+    results: [Option<ViewMut>; N],
+    run: impl Fn(&V, &Block, [Option<ViewMut>; N]) -> Result<()> + Sync,
+) -> Result<()> {
     // With one head at a time, the pixels around neighbouring queries stay in L2.
     let (heads, image_groups) = if plan.rereads_pixels() { (1, plan.heads) } else { (plan.heads, 1) };
     let query_work = (heads * plan.points.max(1)).saturating_mul(plan.depth() / OCTET);
-    let (groups, threads, borrowed) = (plan.images * image_groups, executor::threads(), Value::borrow(plan, value));
-    let group_bytes = (heads * plan.pixels).saturating_mul(plan.depth()).saturating_mul(size_of::<T>());
+    let (groups, threads) = (plan.images * image_groups, executor::threads());
+    let group_bytes = (heads * plan.pixels).saturating_mul(plan.depth()).saturating_mul(plan.storage.size());
     let step = if borrowed.is_some() { groups } else { (threads * COPIED_BYTES / group_bytes).clamp(1, groups) };
     // No result depends on the cut, so many threads get shorter tasks.
     let [fewest, most] = [TASK_WORK / 4, TASK_WORK * image_groups.min(8)].map(|work| work.div_ceil(query_work));
@@ -45,7 +57,7 @@ pub(super) fn for_each<T: Stored, const N: usize>(
         }
     }
     let group_tasks = plan.queries.div_ceil(queries);
-    let run_groups = |value: &Value<T>, groups: Range<usize>| {
+    let run_groups = |value: &V, groups: Range<usize>| {
         let cycles = (groups.len() * plan.queries).saturating_mul(query_work).saturating_mul(10);
         executor::for_each(groups.start * group_tasks..groups.end * group_tasks, cycles, |task| {
             let (group, nth) = (task / group_tasks, task % group_tasks);
@@ -61,6 +73,6 @@ pub(super) fn for_each<T: Stored, const N: usize>(
     }
     (0..groups).step_by(step).try_for_each(|first| {
         let groups = first..groups.min(first + step);
-        run_groups(&Value::copy(plan, value, groups.clone(), heads)?, groups)
+        run_groups(&copy(groups.clone(), heads)?, groups)
     })
 }

@@ -8,7 +8,7 @@ use super::channels::{Run, for_each_run};
 use super::corners::{Corners, parts};
 use super::rows::StagedRows;
 use super::sampler::Sampler;
-use super::{MsDeformAttnInputs, Plan, blocks};
+use super::{MsDeformAttnInputs, Plan, blocks, bordered};
 use crate::cpu::convert::Stored;
 use crate::cpu::simd::dispatch;
 use crate::{Result, ViewMut};
@@ -17,6 +17,9 @@ use crate::{Result, ViewMut};
 pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
     if output.layout().len() == 0 {
         return Ok(());
+    }
+    if bordered::suits(plan) {
+        return bordered::run::<T>(plan, inputs, output);
     }
     let (points, depth) = (plan.points, plan.depth());
     blocks::for_each::<T, _>(plan, inputs.value, [Some(output)], |value, block, [output]| {

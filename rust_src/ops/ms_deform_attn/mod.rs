@@ -2,6 +2,7 @@
 
 mod backward;
 mod blocks;
+mod bordered;
 mod channels;
 mod corners;
 #[cfg(feature = "cuda")]

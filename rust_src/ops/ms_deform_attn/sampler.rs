@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::rows::Rows;
 use super::{MsDeformAttnInputs, Plan};
-use crate::cpu::bilinear::{Eight, OCTET, Octet, Samples, load};
+use crate::cpu::bilinear::{Bordered, Eight, OCTET, Octet, Samples, load};
 use crate::memory::Scratch;
 use crate::real::Real;
 use crate::{Result, View};
@@ -31,8 +31,9 @@ impl Block {
     }
 }
 
-/// Places the samples of a block, a pass of a few queries at a time.
-pub(super) struct Sampler<'a, F> {
+/// Places the samples of a block, a pass of a few queries at a time. With `BORDERED`, each level is held as
+/// [`Bordered`] says, and there are only two lists of pixels: the elements at which the upper and lower pairs start.
+pub(super) struct Sampler<'a, F, const BORDERED: bool = false> {
     locations: Rows<'a, F>,
     factors: Rows<'a, F>,
     queries: usize,
@@ -47,9 +48,10 @@ pub(super) struct Sampler<'a, F> {
     weights: Scratch<F>,
     pitch: usize,
     placed: usize,
+    depth: usize,
 }
 
-impl<'a, F: Real> Sampler<'a, F> {
+impl<'a, F: Real, const BORDERED: bool> Sampler<'a, F, BORDERED> {
     pub fn new(plan: &Plan, inputs: &MsDeformAttnInputs<'a>, block: &Block) -> Result<Self> {
         let points = plan.points_of(block.levels.clone());
         let has_level_axis = inputs.attention_weights.shape().len() == 5;
@@ -71,7 +73,7 @@ impl<'a, F: Real> Sampler<'a, F> {
                     starts[sample / OCTET][lane] = start as i32;
                     sample += 1;
                 }
-                start += height * width;
+                start += if BORDERED { Bordered { height, width }.len() } else { height * width };
             }
         }
         let pass_queries = PASS_SAMPLES.div_ceil(query_samples.max(1)).min(queries);
@@ -90,11 +92,12 @@ impl<'a, F: Real> Sampler<'a, F> {
             weights,
             pitch,
             placed: 0,
+            depth: plan.depth(),
         })
     }
 
     /// The queries of each pass, counted from the block's first.
-    pub fn passes(&self) -> impl Iterator<Item = Range<usize>> + use<F> {
+    pub fn passes(&self) -> impl Iterator<Item = Range<usize>> + use<F, BORDERED> {
         let (queries, step) = (self.queries, self.pass_queries);
         (0..queries).step_by(step).map(move |first| first..queries.min(first + step))
     }
@@ -144,10 +147,16 @@ impl<'a, F: Real> Sampler<'a, F> {
                     octet_at(simd, locations, 2 * first).deinterleave(octet_at(simd, locations, 2 * first + OCTET));
                 let position = [y * size[0] - F::HALF, x * size[1] - F::HALF, octet_at(simd, factors, first)];
                 let (samples, lower_right) = Samples::weigh(simd, size, position, -F::ONE, for_gradient);
-                let pixels = corner_pixels::<S, F>(simd, size, lower_right, i32x8::from_slice(simd, start));
+                let start = i32x8::from_slice(simd, start);
+                let pixels = match BORDERED {
+                    true => pair_starts::<S, F>(simd, size[1], lower_right, start, self.depth),
+                    false => corner_pixels::<S, F>(simd, size, lower_right, start),
+                };
                 for (corner, pixels) in pixels.into_iter().enumerate() {
                     let at = corner * pitch + row * self.query_samples + first;
-                    pixels.store_slice(&mut all_pixels[at..at + OCTET]);
+                    if corner < 2 || !BORDERED {
+                        pixels.store_slice(&mut all_pixels[at..at + OCTET]);
+                    }
                     if kept.is_none() {
                         all_weights[at..at + OCTET].copy_from_slice(&samples.weights[corner]);
                     }
@@ -190,4 +199,20 @@ fn corner_pixels<S: Simd, F: Real>(
         pixels[corner] = (rows[corner / 2] & columns[corner % 2]).select(pixels[corner], i32x8::splat(simd, -1));
     }
     pixels
+}
+
+/// A sample that is outside has the row -1, so both of its rows are the top of the border.
+#[inline(always)]
+fn pair_starts<S: Simd, F: Real>(
+    simd: S,
+    width: Octet<F, S>,
+    [row, column]: [i32x8<S>; 2],
+    start: i32x8<S>,
+    depth: usize,
+) -> [i32x8<S>; 4] {
+    let pitch = F::truncate::<S>(width) + 1;
+    let upper = row * pitch + column;
+    let (upper, lower) = (start + upper.max(i32x8::splat(simd, 0)), start + upper + pitch);
+    let (upper, lower) = (upper * depth as i32, lower * depth as i32);
+    [upper, lower, upper, lower]
 }

@@ -22,7 +22,7 @@ macro_rules! with_storage {
 pub(super) use with_storage;
 
 /// Elements that a task copies.
-const COPIED_ELEMENTS: usize = 1 << 14;
+pub(super) const COPIED_ELEMENTS: usize = 1 << 14;
 
 pub(super) enum Value<'a, T> {
     /// That is how it came, as it usually does. The strides are those of images, pixels and heads.

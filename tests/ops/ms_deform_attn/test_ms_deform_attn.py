@@ -116,6 +116,26 @@ def test_threads_that_share_a_head_give_the_same_bits(points):
             assert_identical(results(arguments), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("channels", [3, 32, 56])
+@pytest.mark.parametrize("shapes", [[(9, 14), (5, 7), (2, 3)], [(1, 1), (1, 700), (700, 1)]], ids=["pyramid", "thin"])
+def test_many_queries_give_the_same_bits_as_a_few_at_a_time(shapes, channels, dtype):
+    arguments = cast(layer(2, 900, 2, channels, shapes, [2, 0, 9], reach=0.6), dtype)
+    # A sample that is outside must not read the pixels that lie next to the border.
+    arguments["value"][0, [0, -1], 0], arguments["value"][1, 1, 1] = nan, inf
+    locations, weights = arguments.pop("sampling_locations"), arguments.pop("attention_weights")
+    locations[:, 5::50, 0, 1, 0], locations[:, 7::50, 1, 4, 1] = nan, -inf
+
+    def attend(queries):
+        return ops.ms_deform_attn(
+            sampling_locations=locations[:, queries], attention_weights=weights[:, queries], **arguments
+        )
+
+    expected = torch.cat([attend(slice(first, first + 30)) for first in range(0, 900, 30)], 1)
+    assert 0.5 < expected.isfinite().double().mean() < 1
+    assert_identical(attend(slice(None)), expected)
+
+
 @pytest.mark.parametrize(("queries", "channels"), [(130, 500), (40, 499)], ids=["by head", "by image"])
 def test_a_value_that_is_copied_in_parts(queries, channels):
     with torch_threads(1):
