@@ -5,7 +5,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .row import Call
 
@@ -33,8 +35,15 @@ def _resident(call: Call) -> int | None:
     except OSError:
         return None
     with ThreadPoolExecutor(1) as fresh:  # Threads that have run before keep scratch, which would not show.
-        _result = fresh.submit(call).result()
-    return max(high_water_mark() - before, RESOLUTION)
+        result = fresh.submit(call).result()
+    # A new thread inherits the heap of one that has ended, and `malloc_trim` leaves the top of that resident.
+    return max(high_water_mark() - before, _written_bytes(result), RESOLUTION)
+
+
+def _written_bytes(result: object) -> int:
+    """At least so much of it is resident. Its zeros may lie on pages that were never touched."""
+    arrays = [part for part in tree_leaves(result) if isinstance(part, torch.Tensor | numpy.ndarray)]
+    return sum(int(torch.as_tensor(array).count_nonzero()) * array.itemsize for array in arrays)
 
 
 def reset_peak() -> int:

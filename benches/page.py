@@ -18,7 +18,8 @@ Results are first compared with the first peer's. A peer that differs is marked,
 OpenVINO reuses its output buffer, which spares it the page faults that the others pay.
 
 Peak memory is the rise in resident memory during one call of boxwood from a fresh thread, result included. It resolves
-1 MB, and reads low when an allocator reuses pages that it already holds."""
+1 MB, and reads low when an allocator reuses pages that it already holds. It never reads below the size of the
+result's non-zero elements."""
 GPU_METHOD = """\
 Each time is the median of interleaved rounds of the public Python call on contiguous float32 input, between two events
 on an idle device, so allocation and launch are included. A queued time is that of each of up to 200 calls that do not

@@ -1,5 +1,7 @@
 """What users stored with a release still loads, and gives the result that it gave then."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -46,10 +48,13 @@ def check(path):
         assert_close(case.function(**arguments), result)
         assert_close(case.through_numpy(arguments), tensors(result))
     if "patched" in stored:
+        model = stored["patched"]
         with spying_on_kernel("ms_deform_attn") as kernel:
-            stored["patched"](*stored["inputs"])
-            boxwood.patch_transformers(stored["patched"]).undo()
-            assert_close(stored["patched"](*stored["inputs"]), stored["output"])
+            # Only the pickles of 0.2.0 bring the patch into another process.
+            with nullcontext() if path.parent.name == "0.2.0" else boxwood.patch_transformers(model):
+                assert_close(model(*stored["inputs"]), stored["output"])
+            boxwood.patch_transformers(model).undo()
+            assert_close(model(*stored["inputs"]), stored["output"])
         assert kernel.call_count == len(stored["output"])
     return stored
 
