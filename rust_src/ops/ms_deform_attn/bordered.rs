@@ -4,9 +4,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
-use super::channels::{Run, for_each_run};
+use super::channels::{for_each_run, sum};
 use super::corners::parts;
 use super::rows::StagedRows;
 use super::sampler::Sampler;
@@ -35,7 +33,7 @@ fn bordered_pixels(plan: &Plan) -> usize {
 pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: ViewMut) -> Result<()> {
     let (points, depth, pixels) = (plan.points, plan.depth(), bordered_pixels(plan));
     let copy = |maps: Range<usize>, _| Ok((maps.start, copy::<T>(plan, inputs.value, maps)?));
-    blocks::for_each_with(plan, None, copy, [Some(output)], |(first_map, maps), block, [output]| {
+    blocks::for_each_with(plan, None, (pixels, copy), [Some(output)], |(first_map, maps), block, [output]| {
         let map = &maps[(block.image * plan.heads + block.heads.start - first_map) * pixels * depth..];
         let mut output = StagedRows::padded(output.expect("it was given"), depth)?;
         let mut sampler = Sampler::<T::Real, true>::new(plan, inputs, block)?;
@@ -45,7 +43,13 @@ pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: V
                 let (samples, sums) = (row * points..(row + 1) * points, output.next());
                 let ([upper, lower, ..], weights) = (parts(sampler.pixels(), samples.clone()), parts(sampler.weights(), samples));
                 for_each_run!(depth, |first, N| {
-                    sum::<_, T, N>(simd, (&map[first..], depth), [upper, lower], weights).store(&mut sums[first..])
+                    // With both of one length, a single comparison serves the two pixels of a row.
+                    let columns = [&map[first..map.len() - depth], &map[first + depth..]];
+                    let pixel = |corner: usize, sample: usize| {
+                        let at = [upper, lower][corner / 2][sample] as usize;
+                        &columns[corner % 2][at..at + N].as_chunks().0[0]
+                    };
+                    sum::<_, T, N>(simd, weights, pixel).store(&mut sums[first..])
                 });
             }
         });
@@ -74,27 +78,4 @@ fn copy<T: Stored>(plan: &Plan, value: View, maps: Range<usize>) -> Result<Scrat
     }
     executor::for_each(bands, cycles, |(level, source, band, first_row)| level.fill(source, band, first_row, depth))?;
     Ok(copies)
-}
-
-/// `rows` says where each sample's upper and lower pair of pixels starts. The order of terms is that of `forward`.
-#[inline(always)]
-fn sum<S: Simd, T: Stored, const N: usize>(
-    simd: S,
-    (map, depth): (&[T], usize),
-    rows: [&[u32]; 2],
-    weights: [&[T::Real]; 4],
-) -> Run<S, T::Real, N> {
-    let mut sums = [Run::zero(simd); 2];
-    // With both of one length, a single comparison serves the two pixels of a row.
-    let (lefts, rights) = (&map[..map.len() - depth], &map[depth..]);
-    for sample in 0..weights[0].len() {
-        for row in 0..2 {
-            let at = rows[row][sample] as usize;
-            for (column, pixels) in [lefts, rights].into_iter().enumerate() {
-                let pixel = Run::widen(simd, &pixels[at..at + N].as_chunks().0[0]);
-                sums[row] = sums[row].plus_scaled(simd, weights[2 * row + column][sample], pixel);
-            }
-        }
-    }
-    sums[0].plus(sums[1])
 }

@@ -89,3 +89,22 @@ impl<S: Simd, F: Real, const N: usize> Run<S, F, N> {
         if N == OCTET { load(simd, &halves[0]) } else { load(simd, &halves[0]) + load(simd, &halves[1]) }
     }
 }
+
+/// The weighted sum of some samples' corners. `pixel` gives the run of a corner and a sample.
+#[inline(always)]
+pub(super) fn sum<'a, S: Simd, T: Stored, const N: usize>(
+    simd: S,
+    weights: [&[T::Real]; 4],
+    pixel: impl Fn(usize, usize) -> &'a [T; N],
+) -> Run<S, T::Real, N> {
+    // Upper and lower corners have sums of their own, so that additions do not wait for each other.
+    let mut sums = [Run::zero(simd); 2];
+    #[expect(clippy::needless_range_loop, reason = "it indexes the list of each corner")]
+    for sample in 0..weights[0].len() {
+        for corner in 0..4 {
+            let pixel = Run::widen(simd, pixel(corner, sample));
+            sums[corner / 2] = sums[corner / 2].plus_scaled(simd, weights[corner][sample], pixel);
+        }
+    }
+    sums[0].plus(sums[1])
+}

@@ -2,10 +2,8 @@
 //!
 //! The samples of a few queries are placed a vector at a time. Then each head's channels are summed in registers.
 
-use fearless_simd::prelude::*;
-
-use super::channels::{Run, for_each_run};
-use super::corners::{Corners, parts};
+use super::channels::{for_each_run, sum};
+use super::corners::parts;
 use super::rows::StagedRows;
 use super::sampler::Sampler;
 use super::{MsDeformAttnInputs, Plan, blocks, bordered};
@@ -35,7 +33,8 @@ pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: V
                     let samples = sample..sample + points;
                     let (corners, weights) = (corners.of(samples.clone()), parts(weights, samples));
                     for_each_run!(depth, |first, N| {
-                        sum::<_, T, N>(simd, corners, weights, first).store(&mut sums[head * depth + first..])
+                        let pixel = |corner, sample| corners.read(corner, sample, first);
+                        sum::<_, T, N>(simd, weights, pixel).store(&mut sums[head * depth + first..])
                     });
                     sample += points;
                 }
@@ -44,23 +43,4 @@ pub(super) fn run<T: Stored>(plan: &Plan, inputs: &MsDeformAttnInputs, output: V
         output.flush();
         Ok(())
     })
-}
-
-#[inline(always)]
-fn sum<S: Simd, T: Stored, const N: usize>(
-    simd: S,
-    corners: Corners<T>,
-    weights: [&[T::Real]; 4],
-    first: usize,
-) -> Run<S, T::Real, N> {
-    // Upper and lower corners have sums of their own, so that additions do not wait for each other.
-    let mut sums = [Run::zero(simd); 2];
-    #[expect(clippy::needless_range_loop, reason = "it indexes the list of each corner")]
-    for sample in 0..weights[0].len() {
-        for corner in 0..4 {
-            let pixel = Run::widen(simd, corners.read(corner, sample, first));
-            sums[corner / 2] = sums[corner / 2].plus_scaled(simd, weights[corner][sample], pixel);
-        }
-    }
-    sums[0].plus(sums[1])
 }

@@ -148,21 +148,21 @@ impl<'a, F: Real, const BORDERED: bool> Sampler<'a, F, BORDERED> {
                 let position = [y * size[0] - F::HALF, x * size[1] - F::HALF, octet_at(simd, factors, first)];
                 let (samples, lower_right) = Samples::weigh(simd, size, position, -F::ONE, for_gradient);
                 let start = i32x8::from_slice(simd, start);
-                let pixels = match BORDERED {
-                    true => pair_starts::<S, F>(simd, size[1], lower_right, start, self.depth),
-                    false => corner_pixels::<S, F>(simd, size, lower_right, start),
+                let lists: &[_] = if BORDERED {
+                    &pair_starts::<S, F>(simd, size[1], lower_right, start, self.depth)
+                } else {
+                    &corner_pixels::<S, F>(simd, size, lower_right, start)
                 };
-                for (corner, pixels) in pixels.into_iter().enumerate() {
-                    let at = corner * pitch + row * self.query_samples + first;
-                    if corner < 2 || !BORDERED {
-                        pixels.store_slice(&mut all_pixels[at..at + OCTET]);
-                    }
-                    if kept.is_none() {
-                        all_weights[at..at + OCTET].copy_from_slice(&samples.weights[corner]);
-                    }
+                let at = row * self.query_samples + first;
+                for (list, pixels) in lists.iter().enumerate() {
+                    pixels.store_slice(&mut all_pixels[list * pitch + at..][..OCTET]);
                 }
                 if let Some(kept) = &mut kept {
                     kept[row * sizes.len() + nth] = samples;
+                } else {
+                    for (corner, weights) in samples.weights.iter().enumerate() {
+                        all_weights[corner * pitch + at..][..OCTET].copy_from_slice(weights);
+                    }
                 }
             }
         }
@@ -209,10 +209,9 @@ fn pair_starts<S: Simd, F: Real>(
     [row, column]: [i32x8<S>; 2],
     start: i32x8<S>,
     depth: usize,
-) -> [i32x8<S>; 4] {
+) -> [i32x8<S>; 2] {
     let pitch = F::truncate::<S>(width) + 1;
     let upper = row * pitch + column;
     let (upper, lower) = (start + upper.max(i32x8::splat(simd, 0)), start + upper + pitch);
-    let (upper, lower) = (upper * depth as i32, lower * depth as i32);
-    [upper, lower, upper, lower]
+    [upper * depth as i32, lower * depth as i32]
 }

@@ -106,8 +106,9 @@ def test_many_small_gradients_are_summed_in_float32():
 
 
 @pytest.mark.parametrize("points", [3, [2, 0, 9, 1]], ids=str)
-def test_threads_that_share_a_head_give_the_same_bits(points):
-    arguments = layer(1, 400, 2, 24, [(20, 31), (9, 14), (5, 7), (2, 3)], points)
+@pytest.mark.parametrize(("images", "heads"), [(1, 2), (2, 7)], ids=["few heads", "heads to go round"])
+def test_threads_that_share_a_head_give_the_same_bits(images, heads, points):
+    arguments = layer(images, 400, heads, 24, [(20, 31), (9, 14), (5, 7), (2, 3)], points)
     with torch_threads(1):
         Oracle(CASE, arguments).check()
         expected = results(arguments)
