@@ -7,7 +7,7 @@ use super::operators::detached;
 use super::runs::{Bytes, Runs, to_bytes, to_int64};
 use super::tensor::Tensor;
 use crate::declaration::arguments::Viewable;
-use crate::{FrameDetections, YoloOptions, memory};
+use crate::{Error, FrameDetections, YoloOptions, memory};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -41,8 +41,17 @@ pub(super) fn yolo_frames<'py>(
     (options.class_count, options.keypoint_shape) = (settings.class_count, settings.keypoint_shape);
     let tensors = memory::try_collect(outputs.iter().map(|output| Tensor::borrow("outputs", &output)))?;
     let (views, task) = (memory::collect(tensors.iter().map(Tensor::view))?, settings.task.parse()?);
-    let frames = detached(&outputs, || crate::yolo_frames(&views, input_size, &frame_sizes, task, &options))?;
+    let frames =
+        detached(&outputs, || crate::yolo_frames(&views, input_size, &frame_sizes, task, &options).map_err(renamed))?;
     memory::try_collect(frames.into_iter().map(|frame| record(outputs.py(), frame)))
+}
+
+/// In Python, the sizes of the frames are `frame_size`.
+fn renamed(error: Error) -> Error {
+    match error {
+        Error::Input { argument: "frame_sizes", expected, got } => Error::input("frame_size", expected, got),
+        other => other,
+    }
 }
 
 fn record(

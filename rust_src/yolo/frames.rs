@@ -46,7 +46,7 @@ pub fn yolo_frames(
     task: YoloTask,
     options: &YoloOptions,
 ) -> Result<Vec<FrameDetections>> {
-    for (name, size) in frame_sizes.iter().map(|size| ("frame_size", size)).chain([("input_size", &input_size)]) {
+    for (name, size) in frame_sizes.iter().map(|size| ("frame_sizes", size)).chain([("input_size", &input_size)]) {
         if !size.iter().all(|side| (1..=LONGEST_SIDE).contains(side))
             || size[0].saturating_mul(size[1]) > u32::MAX as usize
         {
@@ -60,7 +60,7 @@ pub fn yolo_frames(
     let all = Outputs::read(outputs, input_size, task, options)?;
     let images = all.len();
     if ![1, images].contains(&frame_sizes.len()) {
-        return Err(Error::input("frame_size", format!("one, or one for each of {images} images"), frame_sizes.len()));
+        return Err(Error::input("frame_sizes", format!("one, or one for each of {images} images"), frame_sizes.len()));
     }
     memory::try_collect(all.enumerate().map(|(image, own)| {
         let mut found = if task == YoloTask::Obb { own.head.rotated(options) } else { own.head.upright(options) }?;

@@ -5,6 +5,7 @@ use super::{YoloLayout, YoloOptions};
 use crate::cpu::copy::RowMajor;
 use crate::error::expect_number;
 use crate::geometry::rotated::{RotatedBox, reduced};
+use crate::ops::nms::as_a_score;
 use crate::{Detection, OverlapMetric, Result, View, memory, nms_rotated};
 
 /// Ultralytics suppresses among no more.
@@ -26,7 +27,8 @@ impl Head<'_> {
         expect_number("iou_threshold", options.suppression.nms.iou_threshold)?;
         // The score of the detection, or the objectness, above which no score can be.
         let (scores, mut passed) = (RowMajor::<f32>::of(self.rows.select(1, BOX))?, Vec::new());
-        for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > threshold as f32) {
+        let threshold = as_a_score(threshold, self.rows.dtype()) as f32;
+        for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > threshold) {
             memory::push(&mut passed, Detection { score, index, ..Detection::default() })?;
         }
         match self.layout {

@@ -53,6 +53,22 @@ def test_a_head_that_has_chosen_is_sorted_and_cut_but_not_suppressed():
     assert len(listed(rows)) == 3
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("layout", ["v8", "v5", "end2end"])
+def test_a_score_that_equals_the_threshold_is_dropped(layout, dtype):
+    def found(score):
+        outputs = {
+            "v8": v8([*BOX, 1]),
+            "v5": head((25200, 6), [*BOX, 1, 1]),
+            "end2end": head((300, 6), [80, 290, 120, 310, 1, 3]),
+        }[layout].astype(dtype)
+        outputs[(0, 4, -1) if layout == "v8" else (0, -1, 4)] = score
+        return len(listed(outputs, score_threshold=0.3))
+
+    # In float16, 0.3 is 0.30005.
+    assert (found(0.3), found(0.3003)) == (0, 1)
+
+
 def test_boxes_and_key_points_are_cut_to_the_frame():
     (found,) = yolo_detections(v8([0, 240, 40, 20, 0.5, -5, 250, 20, 600]), 640, FRAME, "pose", keypoint_shape=(2, 2))
     assert (found.boxes.tolist(), found.keypoints.tolist()) == ([[0, 0, 40, 20]], [[[0, 20], [40, 320]]])
@@ -131,5 +147,5 @@ def test_refusals_say_what_was_expected(outputs, options, message):
     ids=str,
 )
 def test_bad_frame_sizes(size):
-    with pytest.raises(InputError, match="frame_size"):
+    with pytest.raises(InputError, match=r"^frame_size\b"):
         yolo_detections(v8([*BOX, 0.5]), 640, size)

@@ -89,3 +89,12 @@ fn a_segmenter_has_no_key_points() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn bad_frame_sizes_are_named() -> Result<()> {
+    let (outputs, options) = ([head()?.insert_axis(0)?], YoloOptions::default().layout(YoloLayout::V8));
+    for sizes in [&[[0, 9]][..], &[[9, 9]; 2], &[]] {
+        assert_eq!(blamed(yolo_frames(&outputs, [256, 256], sizes, YoloTask::Detect, &options)), "frame_sizes");
+    }
+    Ok(())
+}

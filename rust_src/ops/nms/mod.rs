@@ -92,20 +92,20 @@ pub(crate) struct Plan {
     is_greedy: bool,
 }
 
+/// A score of 0.3 is not above a threshold of 0.3, just as `scores > 0.3` has it.
+pub(crate) fn as_a_score(threshold: f64, scores: DType) -> f64 {
+    if scores.is_float() { with_element!(scores, T => <T as Scalar>::from_f64(threshold).to_f64()) } else { threshold }
+}
+
 impl Plan {
     /// For `count` candidates whose scores have the dtype `scores`.
     fn with_settings(options: &NmsOptions, scores: DType, count: usize) -> Result<Self> {
         expect_number("iou_threshold", options.iou_threshold)?;
         expect_number("score_threshold", options.score_threshold.unwrap_or_default())?;
-        // A score of 0.3 is not above a threshold of 0.3, just as `scores > 0.3` has it.
-        let as_a_score = |threshold| match scores.is_float() {
-            true => with_element!(scores, T => <T as Scalar>::from_f64(threshold).to_f64()),
-            false => threshold,
-        };
         Ok(Self {
             // Adding zero turns -0 into +0, which can be divided by.
             iou_threshold: options.iou_threshold + 0.0,
-            score_threshold: options.score_threshold.map(as_a_score),
+            score_threshold: options.score_threshold.map(|threshold| as_a_score(threshold, scores)),
             max_output: options.max_output.map_or(count, |most| most.min(count)),
             metric: options.metric,
             is_greedy: options.greedy,
