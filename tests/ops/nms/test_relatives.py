@@ -65,6 +65,20 @@ def test_threads_that_share_an_image_find_what_one_does(best_class, transposed, 
     assert_identical(*found)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("count", "classes"), [(4_101, 7), (2_048, 1), (300, 300)])
+def test_each_box_takes_the_first_of_its_best_classes(count, classes, transposed, dtype):
+    scores = (torch.rand(1, count, classes) * 9).round().to(dtype)
+    scores[0, 3::50, classes // 2 :], scores[0, 7::50] = nan, -inf
+    corners = 2 * torch.arange(float(count)).expand(1, 2, count).mT
+    given = scores.mT.contiguous().mT if transposed else scores
+    indices, labels, _ = ops.multiclass_nms(torch.cat([corners, corners + 1], 2), given, 0.5, count, best_class=True)
+    best, expected = scores.max(2)
+    assert_identical(indices, best.argsort(descending=True, stable=True))
+    assert_identical(labels, expected.gather(1, indices))
+
+
 @also_on_stand_in
 class TestMulticlass:
     @pytest.mark.parametrize("class_agnostic", [False, True])

@@ -19,7 +19,7 @@ use crate::memory::{self, Scratch};
 use crate::real::{Real, with_real};
 use crate::tensor::Tiles;
 use crate::vector::LANES;
-use crate::{Result, View, ViewMut};
+use crate::{Result, View};
 
 /// Scores that are looked at together. They fit L1, if they have to be copied.
 const PIECE: usize = 4096;
@@ -89,6 +89,12 @@ impl Image<'_> {
         self.plan.max_output.saturating_mul(32).max(LONG_SHORTLIST)
     }
 
+    /// Whether the scores of a class lie closer together than those of a box.
+    fn is_by_class(&self) -> bool {
+        let strides = self.scores.layout().strides();
+        strides[0] < strides[1]
+    }
+
     fn shortlist<S: Real>(&self, boxes: Range<usize>, limit: usize) -> Result<Shortlist<S>> {
         let mut list = Shortlist::new(self.plan.cutoff::<S>(), limit);
         if self.options.takes_best_class() {
@@ -116,8 +122,7 @@ impl Image<'_> {
     }
 
     fn list_all<S: Real>(&self, Range { start, end }: Range<usize>, list: &mut Shortlist<S>) -> Result<()> {
-        let (classes, strides) = (self.scores.shape()[1], self.scores.layout().strides());
-        let is_by_class = strides[0] < strides[1];
+        let (classes, is_by_class) = (self.scores.shape()[1], self.is_by_class());
         // The first boxes win all ties. If they come first, equal scores do not keep pushing each other off the list.
         let head = if is_by_class { list.limit.div_ceil(classes).next_multiple_of(LANES).min(end - start) } else { 0 };
         [start..start + head, start + head..end]
@@ -147,23 +152,26 @@ impl Image<'_> {
     }
 
     fn list_best_classes<S: Real>(&self, boxes: Range<usize>, list: &mut Shortlist<S>) -> Result<()> {
-        const BOXES: usize = 128;
         let classes = self.scores.shape()[1];
-        let mut by_class = Scratch::<[S; BOXES]>::zeroed(&[classes.min(PIECE / BOXES * 4)])?;
-        for first in boxes.clone().step_by(BOXES) {
-            let (mut best, mut labels, len) = ([-S::INFINITY; BOXES], [0u32; BOXES], BOXES.min(boxes.end - first));
-            for first_class in (0..classes).step_by(by_class.len()) {
-                let some = by_class.len().min(classes - first_class);
-                let piece = self.scores.narrow(0, first..first + len).narrow(1, first_class..first_class + some);
-                copy(piece, ViewMut::with_strides(by_class.as_flattened_mut(), &[len, some], &[1, BOXES])?);
-                dispatch!(_simd => for (scores, class) in by_class[..some].iter().zip(first_class as u32..) {
-                    for ((best, label), &score) in best.iter_mut().zip(&mut labels).zip(scores) {
-                        let is_better = (score > *best) | (score.is_nan() & !best.is_nan());
+        // A class that lies in one line is read in place, in stretches so long that the hardware fetches them ahead.
+        let (step, piece) = if self.is_by_class() { (PIECE / 2, PIECE / 2) } else { (128, 4 * PIECE) };
+        let (mut best, mut labels) = (Scratch::<S>::new(&[step])?, Scratch::<u32>::new(&[step])?);
+        for first in boxes.clone().step_by(step) {
+            let len = step.min(boxes.end - first);
+            let (best, labels) = (&mut best[..len], &mut labels[..len]);
+            best.fill(-S::INFINITY);
+            labels.fill(0);
+            let (lines, some) = (self.scores.narrow(0, first..first + len).swap_axes(0, 1), piece / len);
+            for first_class in (0..classes).step_by(some) {
+                let lines = RowMajor::<S>::of(lines.narrow(0, first_class..classes.min(first_class + some)))?;
+                dispatch!(_simd => for (scores, class) in lines.chunks_exact(len).zip(first_class as u32..) {
+                    for ((best, label), &score) in best.iter_mut().zip(&mut *labels).zip(scores) {
+                        let is_better = ((score > *best) | score.is_nan()) & !best.is_nan();
                         (*best, *label) = if is_better { (score, class) } else { (*best, *label) };
                     }
                 });
             }
-            dispatch!(simd => list.offer(simd, &best[..len], |at| (first + at) * classes + labels[at] as usize))?;
+            dispatch!(simd => list.offer(simd, best, |at| (first + at) * classes + labels[at] as usize))?;
         }
         Ok(())
     }
