@@ -112,7 +112,7 @@ def _outputs(outputs: Any) -> list[_arrays.Array]:
 
 def _frame_sizes(value: Any) -> list[list[int]]:
     sizes = _arrays.array("frame_size", value).tolist() if hasattr(value, "shape") and len(value.shape) < 3 else value
-    is_several = isinstance(sizes, list | tuple) and all(map(_arguments.is_list, sizes))
+    is_several = isinstance(sizes, list | tuple) and (not sizes or any(map(_arguments.is_list, sizes)))
     found = []
     for size in sizes if is_several else [sizes]:
         if not _arguments.is_list(size) or len(size) not in (2, 3):

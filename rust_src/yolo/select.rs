@@ -3,9 +3,11 @@
 use super::head::{BOX, Head};
 use super::{YoloLayout, YoloOptions};
 use crate::cpu::copy::RowMajor;
+use crate::dtype::Scalar;
 use crate::error::expect_number;
 use crate::geometry::rotated::{RotatedBox, reduced};
 use crate::ops::nms::as_a_score;
+use crate::real::{Real, with_real};
 use crate::{Detection, OverlapMetric, Result, View, memory, nms_rotated};
 
 /// Ultralytics suppresses among no more.
@@ -25,25 +27,27 @@ impl Head<'_> {
         let threshold = options.suppression.nms.score_threshold.unwrap_or(f64::NEG_INFINITY);
         expect_number("score_threshold", threshold)?;
         expect_number("iou_threshold", options.suppression.nms.iou_threshold)?;
-        // The score of the detection, or the objectness, above which no score can be.
-        let (scores, mut passed) = (RowMajor::<f32>::of(self.rows.select(1, BOX))?, Vec::new());
-        let threshold = as_a_score(threshold, self.rows.dtype()) as f32;
-        for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > threshold) {
-            memory::push(&mut passed, Detection { score, index, ..Detection::default() })?;
-        }
-        match self.layout {
-            YoloLayout::V5 => self.with_objectness(&passed, options),
-            _ => Ok(self.as_listed(passed, options.max_output)),
-        }
+        let threshold = as_a_score(threshold, self.rows.dtype());
+        with_real!([self.rows.dtype()], F => {
+            // The score of the detection, or the objectness, above which no score can be.
+            let (scores, mut passed) = (RowMajor::<F>::of(self.rows.select(1, BOX))?, Vec::new());
+            for (index, &score) in scores.iter().enumerate().filter(|&(_, &score)| score > F::from_f64(threshold)) {
+                memory::push(&mut passed, Detection { score: score.to_f64() as f32, index, ..Detection::default() })?;
+            }
+            match self.layout {
+                YoloLayout::V5 => self.with_objectness::<F>(&passed, &options.score_threshold(threshold)),
+                _ => Ok(self.as_listed(passed, options.max_output)),
+            }
+        })
     }
 
-    fn with_objectness(&self, anchors: &[Detection], options: &YoloOptions) -> Result<Vec<Detection>> {
+    fn with_objectness<F: Real>(&self, anchors: &[Detection], options: &YoloOptions) -> Result<Vec<Detection>> {
         let (mut rows, first_class) =
             (memory::with_capacity(memory::product([anchors.len(), self.first_extra]))?, BOX + 1);
         for anchor in anchors {
-            let row = RowMajor::<f32>::of(self.rows.select(0, anchor.index))?;
+            let row = RowMajor::<F>::of(self.rows.select(0, anchor.index))?;
             rows.extend_from_slice(&row[..first_class]);
-            rows.extend(row[first_class..self.first_extra].iter().map(|score| score * anchor.score));
+            rows.extend(row[first_class..self.first_extra].iter().map(|&score| score * row[BOX]));
         }
         let rows = View::new(&rows, &[1, anchors.len(), self.first_extra])?;
         let mut found = options.suppress(rows, first_class..self.first_extra)?;
@@ -78,7 +82,9 @@ impl Head<'_> {
         let boxes = memory::collect(candidates.iter().map(|each| self.rotated_box(each)))?;
         let scores = memory::collect(candidates.iter().map(|each| each.score))?;
         let labels = memory::collect(candidates.iter().map(|each| each.label as i64))?;
-        let rule = options.suppression.nms.metric(OverlapMetric::ProbIou).greedy(false).max_output(options.max_output);
+        // They have passed the threshold already, in the head's own precision.
+        let rule = options.suppression.nms.score_threshold(f64::NEG_INFINITY);
+        let rule = rule.metric(OverlapMetric::ProbIou).greedy(false).max_output(options.max_output);
         let (boxes, scores) =
             (View::new(boxes.as_flattened(), &[boxes.len(), 5])?, View::new(&scores, &[scores.len()])?);
         let labels = (!options.suppression.class_agnostic).then_some(View::new(&labels, &[labels.len()])?);

@@ -54,19 +54,19 @@ def test_a_head_that_has_chosen_is_sorted_and_cut_but_not_suppressed():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("layout", ["v8", "v5", "end2end"])
-def test_a_score_that_equals_the_threshold_is_dropped(layout, dtype):
-    def found(score):
-        outputs = {
-            "v8": v8([*BOX, 1]),
-            "v5": head((25200, 6), [*BOX, 1, 1]),
-            "end2end": head((300, 6), [80, 290, 120, 310, 1, 3]),
-        }[layout].astype(dtype)
-        outputs[(0, 4, -1) if layout == "v8" else (0, -1, 4)] = score
-        return len(listed(outputs, score_threshold=0.3))
+@pytest.mark.parametrize("threshold", [0.1, 0.25, 0.3], ids=["rounds down", "exact", "rounds up"])
+@pytest.mark.parametrize("task", ["detect", "obb"])
+@pytest.mark.parametrize(("layout", "column"), [("v8", 4), ("v5", 4), ("v5", 5), ("end2end", 4)])
+def test_a_score_must_be_above_the_threshold_in_its_own_dtype(layout, column, task, threshold, dtype):
+    def count(score):
+        anchors, row = {"v8": (8400, [*BOX, 1]), "v5": (25200, [*BOX, 1, 1]), "end2end": (300, [*BOX, 1, 3])}[layout]
+        row = row + [0.5] * (task == "obb")
+        rows = head((anchors, len(row)), row).astype(dtype)
+        rows[0, -1, column] = score
+        outputs = rows.transpose(0, 2, 1) if layout == "v8" else rows
+        return len(listed(outputs, task, score_threshold=threshold, layout=layout))
 
-    # In float16, 0.3 is 0.30005.
-    assert (found(0.3), found(0.3003)) == (0, 1)
+    assert [count(dtype(threshold)), count(np.nextafter(dtype(threshold), dtype(1)))] == [0, 1]
 
 
 def test_boxes_and_key_points_are_cut_to_the_frame():
@@ -149,3 +149,9 @@ def test_refusals_say_what_was_expected(outputs, options, message):
 def test_bad_frame_sizes(size):
     with pytest.raises(InputError, match=r"^frame_size\b"):
         yolo_detections(v8([*BOX, 0.5]), 640, size)
+
+
+@pytest.mark.parametrize("bad", [None, 5])
+def test_the_bad_one_of_several_frame_sizes_is_shown(bad):
+    with pytest.raises(InputError, match=f"^frame_size.* {bad}$"):
+        yolo_detections(v8([*BOX, 0.5]).repeat(2, 0), 640, [FRAME, bad])
